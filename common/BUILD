@@ -1,0 +1,129 @@
+load("//tools/bazel:rules.bzl", "unit")
+
+package(default_visibility = ["//:above_common"])
+
+unit(name = "batch")
+
+unit(name = "errors")
+
+unit(
+    name = "files",
+    deps = [":errors"],
+)
+
+unit(name = "floats")
+
+unit(name = "ids")
+
+unit(
+    name = "job_file",
+    deps = [
+        ":errors",
+        ":files",
+        ":job_rules",
+        ":yaml_proto",
+        "//proto:job",
+        "@deps//:protobuf",
+    ],
+)
+
+unit(
+    name = "job_rules",
+    deps = [
+        ":errors",
+        ":schedule",
+        "//proto:job",
+    ],
+)
+
+unit(
+    name = "layout",
+    deps = [
+        ":errors",
+        ":ids",
+        ":range",
+        "//proto:plan",
+    ],
+)
+
+unit(
+    name = "machine",
+    deps = [
+        ":floats",
+        ":ids",
+        "//proto:link",
+    ],
+)
+
+unit(name = "portable_math")
+
+unit(name = "random")
+
+unit(name = "range")
+
+unit(
+    name = "safetensors",
+    test_deps = ["@deps//:json"],
+    deps = [
+        ":floats",
+        ":layout",
+        "@deps//:json",
+    ],
+)
+
+unit(
+    name = "schedule",
+    deps = [
+        ":ids",
+        ":range",
+    ],
+)
+
+unit(
+    name = "sha256",
+    deps = ["@deps//:crypto"],
+)
+
+unit(
+    name = "sum_tree",
+    deps = [":range"],
+)
+
+unit(name = "totals")
+
+unit(
+    name = "uplink",
+    deps = [":machine"],
+)
+
+unit(
+    name = "vector_add",
+    deps = ["@deps//:highway"],
+)
+
+unit(
+    name = "wire",
+    deps = [
+        ":range",
+        ":schedule",
+        ":totals",
+        "//proto:link",
+    ],
+)
+
+unit(
+    name = "yaml_proto",
+    deps = [
+        ":errors",
+        "@deps//:protobuf",
+        "@deps//:yaml",
+    ],
+)
+
+unit(
+    name = "host_limits",
+    deps = [
+        ":errors",
+        ":files",
+    ],
+)

@@ -1,0 +1,18 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+namespace tally {
+
+// The examples of one slice, ready for an engine.
+struct Batch {
+  int64_t size = 0;
+  std::vector<float> inputs;  // [example][height][width][channel], normalised.
+
+  // The targets: one of these is empty.
+  std::vector<int32_t> labels;  // A class for each example.
+  std::vector<float> values;    // [example][output].
+};
+
+}  // namespace tally

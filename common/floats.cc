@@ -1,0 +1,76 @@
+#include "common/floats.h"
+
+#include <bit>
+#include <cstring>
+#include <new>
+#include <string_view>
+#include <utility>
+
+#include "absl/base/thread_annotations.h"
+#include "absl/synchronization/mutex.h"
+
+namespace tally {
+
+static_assert(std::endian::native == std::endian::little, "floats travel as they lie in memory");
+
+Floats AllocateFloats(int64_t size) {
+  // Some kernels choose their code path, and so their rounding, by the alignment that they find.
+  static constexpr std::align_val_t kAlignment{256};
+  return {new (kAlignment) float[size](),
+          [](float* floats) { ::operator delete[](floats, kAlignment); }};
+}
+
+struct FloatPool::Shelf {
+  int64_t size = 0;
+  absl::Mutex mutex;
+  std::vector<Floats> free ABSL_GUARDED_BY(mutex);
+};
+
+FloatPool::FloatPool(int64_t size) : shelf_(std::make_shared<Shelf>()) { shelf_->size = size; }
+
+Floats FloatPool::Acquire() const {
+  Floats floats;
+  {
+    absl::MutexLock lock(shelf_->mutex);
+    if (!shelf_->free.empty()) {
+      // The last one returned is the likeliest to be in cache.
+      floats = std::move(shelf_->free.back());
+      shelf_->free.pop_back();
+    }
+  }
+  if (!floats) floats = AllocateFloats(shelf_->size);
+  float* data = floats.get();
+  return {data, [shelf = shelf_, floats = std::move(floats)](float*) mutable {
+            absl::MutexLock lock(shelf->mutex);
+            shelf->free.push_back(std::move(floats));
+          }};
+}
+
+Payload Share(Floats floats, int64_t offset, int64_t size) {
+  const std::string_view bytes(reinterpret_cast<const char*>(floats.get() + offset),
+                               FloatBytes(size));
+  return absl::MakeCordFromExternal(bytes, [floats = std::move(floats)] {});
+}
+
+const float* FloatsInPlace(const Payload& payload) {
+  const auto flat = payload.TryFlat();
+  if (!flat || reinterpret_cast<uintptr_t>(flat->data()) % alignof(float) != 0) return nullptr;
+  return reinterpret_cast<const float*>(flat->data());
+}
+
+const float* ReadFloats(const Payload& payload, std::vector<float>& scratch) {
+  if (const float* floats = FloatsInPlace(payload)) return floats;
+  if (scratch.size() * sizeof(float) < payload.size()) scratch.resize(payload.size() / sizeof(float));
+  CopyFloats(payload, scratch.data());
+  return scratch.data();
+}
+
+void CopyFloats(const Payload& payload, float* destination) {
+  char* next = reinterpret_cast<char*>(destination);
+  for (const std::string_view piece : payload.Chunks()) {
+    std::memcpy(next, piece.data(), piece.size());
+    next += piece.size();
+  }
+}
+
+}  // namespace tally

@@ -1,0 +1,99 @@
+#include "common/host_limits.h"
+
+#include <sched.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <string>
+#include <vector>
+
+#include "absl/algorithm/container.h"
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_format.h"
+#include "absl/strings/str_split.h"
+#include "common/errors.h"
+
+namespace tally {
+namespace {
+
+using Words = std::vector<std::string>;
+
+std::string Contents(const Path& path) { return ReadFile(path).value_or(""); }
+
+Words Lines(const Path& path) { return absl::StrSplit(Contents(path), '\n', absl::SkipEmpty()); }
+
+bool NamesCpu(const std::string& controllers) {
+  const Words names = absl::StrSplit(controllers, ',');
+  return absl::c_linear_search(names, "cpu");
+}
+
+// "QUOTA PERIOD". An unlimited quota is "max" in v2 and -1 in v1.
+std::optional<int> QuotaOf(const Path& group, bool v2) {
+  const std::string text = v2 ? Contents(group / "cpu.max")
+                              : absl::StrCat(Contents(group / "cpu.cfs_quota_us"), " ",
+                                             Contents(group / "cpu.cfs_period_us"));
+  const Words words = absl::StrSplit(text, absl::ByAnyChar(" \n"), absl::SkipEmpty());
+  double quota = 0;
+  double period = 0;
+  if (words.size() != 2 || !absl::SimpleAtod(words[0], &quota) ||
+      !absl::SimpleAtod(words[1], &period) || quota <= 0 || period <= 0) {
+    return std::nullopt;
+  }
+  return static_cast<int>(std::ceil(quota / period));
+}
+
+// This process's group, from lines of the form "ID:CONTROLLERS:PATH".
+Path OwnGroup(const Path& root, bool v2) {
+  for (const std::string& line : Lines(root / "proc/self/cgroup")) {
+    const Words fields = absl::StrSplit(line, absl::MaxSplits(':', 2));
+    if (fields.size() == 3 && (v2 ? fields[1].empty() : NamesCpu(fields[1]))) return fields[2];
+  }
+  return "/";
+}
+
+}  // namespace
+
+std::optional<int> CgroupCores(const Path& root) {
+  std::optional<int> tightest;
+  for (const std::string& line : Lines(root / "proc/self/mountinfo")) {
+    // ID PARENT DEVICE MOUNTED_GROUP MOUNT_POINT ... - TYPE SOURCE OPTIONS
+    const Words fields = absl::StrSplit(line, ' ');
+    if (fields.size() < 10) continue;
+    const std::string& type = fields[fields.size() - 3];
+    const bool v2 = type == "cgroup2";
+    if (!v2 && (type != "cgroup" || !NamesCpu(fields.back()))) continue;
+
+    Path group = root / Path(fields[4]).relative_path();
+    const auto tighten = [&] {
+      const std::optional<int> cores = QuotaOf(group, v2);
+      if (cores && (!tightest || cores < tightest)) tightest = cores;
+    };
+    tighten();
+    for (const Path& name : OwnGroup(root, v2).lexically_relative(fields[3])) {
+      if (name == "..") break;
+      group /= name;
+      tighten();
+    }
+  }
+  return tightest;
+}
+
+int UsableCores() {
+  std::array<cpu_set_t, 8> mask{};  // Room for 8,192 cores.
+  const int cores = sched_getaffinity(0, sizeof mask, mask.data()) == 0
+                        ? CPU_COUNT_S(sizeof mask, mask.data())
+                        : static_cast<int>(sysconf(_SC_NPROCESSORS_ONLN));
+  return std::max(1, std::min(cores, CgroupCores("/").value_or(cores)));
+}
+
+absl::Status CheckFitsInMemory(double bytes, std::string_view what, std::string_view remedy) {
+  const double memory =
+      static_cast<double>(sysconf(_SC_PHYS_PAGES)) * static_cast<double>(sysconf(_SC_PAGESIZE));
+  if (bytes <= memory) return absl::OkStatus();
+  return InputError(absl::StrFormat("%s would take %.1f GiB, but this host has %.1f GiB; %s", what,
+                                    bytes / 0x1p30, memory / 0x1p30, remedy));
+}
+
+}  // namespace tally

@@ -1,0 +1,70 @@
+#include "common/job_file.h"
+
+#include <filesystem>
+
+#include "absl/strings/str_split.h"
+#include "absl/strings/strip.h"
+#include "common/errors.h"
+#include "common/job_rules.h"
+#include "google/protobuf/util/message_differencer.h"
+
+namespace tally {
+namespace {
+
+void MakeAbsolute(const Path& folder, proto::Data::Split& split) {
+  for (std::string* path : {split.mutable_inputs(), split.mutable_targets()}) {
+    // Resolving links gives one name to a file however the job was reached.
+    std::error_code error;
+    const Path resolved = std::filesystem::weakly_canonical(folder / *path, error);
+    *path = (error ? folder / *path : resolved).string();
+  }
+}
+
+}  // namespace
+
+absl::StatusOr<JobFile> JobFile::Load(const Path& path, absl::Span<const std::string> assignments) {
+  const absl::StatusOr<std::string> text = ReadFile(path);
+  if (!text.ok()) return InputError(text.status().message());
+
+  JobFile file;
+  file.name_ = path.string();
+  RETURN_IF_ERROR(ParseYaml(*text, file.name_, file.job_, file.origins_));
+  for (const std::string& assignment : assignments) {
+    RETURN_IF_ERROR(AssignYaml(assignment, file.job_, file.origins_));
+  }
+  RETURN_IF_ERROR(file.Locate(ResolveJob(file.job_)));
+
+  const Path folder = std::filesystem::absolute(path).parent_path();
+  proto::Data& data = *file.job_.mutable_data();
+  if (data.has_train()) MakeAbsolute(folder, *data.mutable_train());
+  if (data.has_eval()) MakeAbsolute(folder, *data.mutable_eval());
+  return file;
+}
+
+absl::Status JobFile::Locate(const absl::Status& error) const {
+  std::optional<std::string> field = BlamedField(error);
+  if (!field) return error;
+  // A field that is missing is reported at the nearest one around it.
+  while (!origins_.contains(*field)) {
+    const size_t last = field->find_last_of(".[");
+    if (last == std::string::npos) return Prefixed(name_, error);
+    field->resize(last);
+  }
+  return Prefixed(origins_.find(*field)->second, error);
+}
+
+std::vector<std::string> JobDifferences(const proto::Job& before, const proto::Job& after) {
+  std::string report;
+  {
+    google::protobuf::util::MessageDifferencer differencer;
+    differencer.ReportDifferencesToString(&report);
+    differencer.Compare(before, after);
+  }
+  std::vector<std::string> differences;
+  for (const std::string_view line : absl::StrSplit(report, '\n', absl::SkipEmpty())) {
+    differences.emplace_back(absl::StripPrefix(line, "modified: "));
+  }
+  return differences;
+}
+
+}  // namespace tally

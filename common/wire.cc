@@ -1,0 +1,98 @@
+#include "common/wire.h"
+
+#include <cmath>
+#include <limits>
+
+#include "absl/strings/str_cat.h"
+
+namespace tally {
+namespace {
+
+// Far beyond real use, and small enough that no count of examples overflows.
+constexpr int64_t kMaxCount = int64_t{1} << 40;
+
+}  // namespace
+
+absl::Status CheckHello(const proto::Hello& hello, uint64_t generation) {
+  if (hello.protocol() != kProtocol) {
+    return absl::FailedPreconditionError(
+        absl::StrCat("the server speaks protocol ", kProtocol, " and its peer ", hello.protocol(),
+                     "; run the same release of tally on every host"));
+  }
+  if (hello.generation() != 0 && hello.generation() != generation) {
+    return absl::FailedPreconditionError(
+        "this process belongs to another run than the server does; start it again to join this one");
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Unexpected(const proto::Header& header) {
+  const auto* kind = proto::Header::descriptor()->FindFieldByNumber(header.kind_case());
+  return Malformed(kind == nullptr ? "it is of no known kind"
+                                   : absl::StrCat("'", kind->name(), "' is out of place"));
+}
+
+absl::Status Malformed(std::string_view what) {
+  return absl::OutOfRangeError(absl::StrCat("malformed message: ", what));
+}
+
+void Encode(Range range, proto::Range& encoded) {
+  encoded.set_lo(range.lo);
+  encoded.set_hi(range.hi);
+}
+
+absl::StatusOr<Totals> Decode(const proto::Totals& totals) {
+  if (totals.examples() < 1 || totals.examples() > kMaxCount || totals.weight() <= 0 ||
+      !std::isfinite(totals.weight()) || !std::isfinite(totals.loss()) ||
+      !std::isfinite(totals.correct())) {
+    return Malformed("its totals are impossible");
+  }
+  Totals decoded{totals.examples(), totals.loss(), totals.weight(), totals.correct()};
+  for (const proto::Totals::Absence& absence : totals.absent()) {
+    if (absence.examples() < 1 || absence.examples() > totals.examples()) {
+      return Malformed("a tensor is absent from an impossible number of examples");
+    }
+    decoded.absent[absence.tensor()] = absence.examples();
+  }
+  return decoded;
+}
+
+void Encode(const Totals& totals, proto::Totals& encoded) {
+  encoded.set_examples(totals.examples);
+  encoded.set_loss(totals.loss);
+  encoded.set_weight(totals.weight);
+  encoded.set_correct(totals.correct);
+  for (const auto& [tensor, examples] : totals.absent) {
+    proto::Totals::Absence& absence = *encoded.add_absent();
+    absence.set_tensor(tensor);
+    absence.set_examples(examples);
+  }
+}
+
+absl::Status Decode(const proto::End& end) {
+  return {static_cast<absl::StatusCode>(end.code()), end.message()};
+}
+
+absl::StatusOr<Schedule> MakeSchedule(const proto::Batch& batch, int64_t examples, int64_t steps) {
+  const Range counts{1, kMaxCount};
+  if (!counts.Contains(examples) || !counts.Contains(batch.global()) ||
+      !counts.Contains(batch.slice()) || !Range{0, kMaxCount}.Contains(steps) ||
+      CeilDiv(batch.global(), batch.slice()) > Schedule::kMaxSlicesPerStep) {
+    return absl::InvalidArgumentError(
+        "the job's batch or length is out of range; the limit is 2^40 steps");
+  }
+  return Schedule({examples, batch.global(), batch.slice(), steps});
+}
+
+absl::StatusOr<Schedule> MakeSchedule(const proto::Plan& plan) {
+  const proto::Job& job = plan.job();
+  auto one_step = MakeSchedule(job.batch(), plan.train_examples(), 1);
+  if (!one_step.ok()) return one_step;
+  int64_t steps = job.steps();
+  if (job.has_epochs() && __builtin_mul_overflow(job.epochs(), one_step->steps_per_epoch(), &steps)) {
+    steps = std::numeric_limits<int64_t>::max();
+  }
+  return MakeSchedule(job.batch(), plan.train_examples(), steps);
+}
+
+}  // namespace tally

@@ -1,0 +1,77 @@
+load("//tools/bazel:rules.bzl", "unit")
+
+unit(
+    name = "backend",
+    test_deps = [
+        "//model:init",
+        "//tests/conformance",
+        "//tests/support:jobs",
+    ],
+    visibility = ["//:above_backends"],
+    deps = [
+        ":engine",
+        ":memory",
+        "//common:errors",
+        "//common:host_limits",
+        "//model:backend",
+        "//model:dataflow",
+    ],
+)
+
+unit(
+    name = "engine",
+    deps = [
+        ":kernels",
+        ":loss",
+        ":memory",
+        "//model:backend",
+        "//model:dataflow",
+    ],
+)
+
+cc_library(
+    name = "kernels",
+    srcs = [
+        "batch_norm.cc",
+        "conv.cc",
+        "elementwise.cc",
+        "linear.cc",
+        "spatial.cc",
+    ],
+    hdrs = ["kernels.h"],
+    deps = [
+        ":memory",
+        ":primitive",
+        "//common:totals",
+        "//common:vector_add",
+        "//model:graph",
+    ],
+)
+
+unit(
+    name = "loss",
+    deps = [
+        "//common:batch",
+        "//common:portable_math",
+        "//common:totals",
+        "//proto:job",
+    ],
+)
+
+unit(
+    name = "memory",
+    deps = [
+        ":primitive",
+        "//common:vector_add",
+        "//model:backend",
+    ],
+)
+
+unit(
+    name = "primitive",
+    deps = [
+        "//common:floats",
+        "//model:graph",
+        "@deps//:onednn",
+    ],
+)

@@ -1,0 +1,108 @@
+#include "cpu/engine.h"
+
+#include <omp.h>
+
+#include <algorithm>
+#include <variant>
+
+#include "absl/functional/overload.h"
+#include "absl/strings/str_cat.h"
+#include "cpu/loss.h"
+
+namespace tally::cpu {
+namespace {
+
+// oneDNN splits its sums by the calling thread's OpenMP setting, both as it plans and as it runs.
+void UseThreads(int threads) {
+  omp_set_dynamic(0);
+  omp_set_num_threads(threads);
+}
+
+}  // namespace
+
+int64_t LargestBatch(const CompileOptions& options) {
+  int64_t largest = 0;
+  for (const auto* sizes : {&options.training_sizes, &options.evaluation_sizes}) {
+    if (!sizes->empty()) largest = std::max(largest, *sizes->rbegin());
+  }
+  return largest;
+}
+
+CpuEngine::CpuEngine(std::shared_ptr<const Graph> graph, Dataflow flow,
+                     const CompileOptions& options, Packings& packings)
+    : graph_(std::move(graph)), flow_(std::move(flow)), threads_(options.threads_per_slice) {
+  UseThreads(threads_);
+  for (const int64_t size : flow_.buffer_sizes) {
+    buffers_.push_back(AllocateFloats(size * LargestBatch(options)));
+  }
+  for (const int64_t examples : options.training_sizes) AddPlan(examples, true, packings);
+  for (const int64_t examples : options.evaluation_sizes) AddPlan(examples, false, packings);
+}
+
+void CpuEngine::AddPlan(int64_t examples, bool training, Packings& packings) {
+  Plan& plan = plans_[{examples, training}];
+  for (int i = 1; i <= Output(); ++i) {
+    const Graph::Value& value = graph_->values[i];
+    const int input = value.inputs[0];
+    const Site site{.examples = examples,
+                    .training = training,
+                    .in = graph_->values[input].dims,
+                    .out = value.dims,
+                    .x = ValueOf(input),
+                    .y = ValueOf(i),
+                    .dy = training ? GradientOf(i) : nullptr,
+                    .dx = training ? GradientOf(input) : nullptr};
+    plan.forward.push_back(
+        std::visit(absl::Overload{[](op::Input) { return std::unique_ptr<Kernel>(); },
+                                  [&](const auto& op) { return PlanKernel(op, site, {lane_, packings}); }},
+                   value.op));
+    if (site.dy != nullptr) plan.backward.push_back(plan.forward.back().get());
+  }
+  std::ranges::reverse(plan.backward);
+}
+
+absl::StatusOr<Totals> CpuEngine::Train(const SliceTask& task, const Weights& weights,
+                                        Buffer& gradient) {
+  return Run(task.batch, {.layout = graph_->layout,
+                          .weights = static_cast<const HostWeights&>(weights),
+                          .gradients = static_cast<HostBuffer&>(gradient).floats.get(),
+                          .step = task.step,
+                          .slice = task.slice});
+}
+
+absl::StatusOr<Totals> CpuEngine::Evaluate(const Batch& batch, const Weights& weights,
+                                           absl::Span<float> outputs) {
+  absl::StatusOr<Totals> totals = Run(batch, {graph_->layout, static_cast<const HostWeights&>(weights)});
+  if (totals.ok()) std::copy_n(ValueOf(Output()), outputs.size(), outputs.begin());
+  return totals;
+}
+
+absl::StatusOr<Totals> CpuEngine::Run(const Batch& batch, Pass pass) {
+  const bool training = pass.gradients != nullptr;
+  const auto plan = plans_.find({batch.size, training});
+  if (plan == plans_.end()) {
+    return absl::InternalError(absl::StrCat("no plan for a slice of ", batch.size));
+  }
+  Totals totals;
+  pass.totals = &totals;
+  UseThreads(threads_);
+  std::ranges::copy(batch.inputs, ValueOf(0));
+  try {
+    for (const auto& kernel : plan->second.forward) kernel->Forward(pass);
+    ScoreOutputs(graph_->loss, batch, ValueOf(Output()), graph_->outputs(),
+                 training ? GradientOf(Output()) : nullptr, totals);
+    for (Kernel* kernel : plan->second.backward) kernel->Backward(pass);
+  } catch (const dnnl::error& error) {
+    return absl::InternalError(absl::StrCat("oneDNN failed: ", error.what()));
+  }
+  return totals;
+}
+
+float* CpuEngine::ValueOf(int value) const { return buffers_[flow_.placements[value].value].get(); }
+
+float* CpuEngine::GradientOf(int value) const {
+  const std::optional<int> buffer = flow_.placements[value].gradient;
+  return buffer ? buffers_[*buffer].get() : nullptr;
+}
+
+}  // namespace tally::cpu

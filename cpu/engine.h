@@ -1,0 +1,51 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <utility>
+#include <vector>
+
+#include "cpu/kernels.h"
+#include "model/backend.h"
+#include "model/dataflow.h"
+
+namespace tally::cpu {
+
+// One lane: a buffer for each value and gradient, and a list of kernels for each batch size.
+class CpuEngine final : public Engine {
+ public:
+  // Throws dnnl::error.
+  CpuEngine(std::shared_ptr<const Graph> graph, Dataflow flow, const CompileOptions& options,
+            Packings& packings);
+
+  absl::StatusOr<Totals> Train(const SliceTask& task, const Weights& weights,
+                               Buffer& gradient) override;
+  absl::StatusOr<Totals> Evaluate(const Batch& batch, const Weights& weights,
+                                  absl::Span<float> outputs) override;
+
+ private:
+  struct Plan {
+    std::vector<std::unique_ptr<Kernel>> forward;
+    std::vector<Kernel*> backward;
+  };
+
+  void AddPlan(int64_t examples, bool training, Packings& packings);
+  absl::StatusOr<Totals> Run(const Batch& batch, Pass pass);
+
+  float* ValueOf(int value) const;
+  float* GradientOf(int value) const;
+  int Output() const { return static_cast<int>(graph_->values.size()) - 1; }
+
+  std::shared_ptr<const Graph> graph_;
+  Dataflow flow_;
+  int threads_;
+  Lane lane_;
+  std::vector<Floats> buffers_;
+  std::map<std::pair<int64_t, bool>, Plan> plans_;  // By examples, and whether for training.
+};
+
+// The most examples that any plan takes.
+int64_t LargestBatch(const CompileOptions& options);
+
+}  // namespace tally::cpu

@@ -1,0 +1,75 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+
+#include "common/ids.h"
+#include "common/totals.h"
+#include "cpu/memory.h"
+#include "cpu/primitive.h"
+#include "model/graph.h"
+
+namespace tally::cpu {
+
+// What a kernel is planned for: one op, at one batch size, on one lane's buffers.
+struct Site {
+  int64_t examples;
+  bool training;
+  Dims in;
+  Dims out;
+
+  // An elementwise op may find y at x, and dx at dy.
+  const float* x;
+  float* y;
+  float* dy;  // Null if Backward is never called.
+  float* dx;  // Null if nothing is learnt from it.
+};
+
+// What only planning needs.
+struct Workshop {
+  Lane& lane;
+  Packings& packings;
+};
+
+// What changes from one slice to the next.
+struct Pass {
+  const Layout& layout;
+  const HostWeights& weights;
+
+  // In training only.
+  float* gradients = nullptr;
+  Step step;
+  int64_t slice = 0;
+  Totals* totals = nullptr;
+
+  // Null for a tensor that the op does not have.
+  const float* Weight(std::optional<int> tensor) const {
+    return tensor ? weights.flat() + layout.tensor(*tensor).offset() : nullptr;
+  }
+  float* Gradient(std::optional<int> tensor) const {
+    return tensor ? gradients + layout.tensor(*tensor).offset() : nullptr;
+  }
+};
+
+class Kernel {
+ public:
+  virtual ~Kernel() = default;
+  virtual void Forward(const Pass& pass) = 0;
+  // Overwrites dx and the gradients of the op's tensors. It may destroy dy.
+  virtual void Backward(const Pass& pass) = 0;
+};
+
+std::unique_ptr<Kernel> PlanKernel(const op::Linear& op, const Site& site, Workshop shop);
+std::unique_ptr<Kernel> PlanKernel(const op::Conv& op, const Site& site, Workshop shop);
+std::unique_ptr<Kernel> PlanKernel(const op::BatchNorm& op, const Site& site, Workshop shop);
+std::unique_ptr<Kernel> PlanKernel(const op::Activation& op, const Site& site, Workshop shop);
+std::unique_ptr<Kernel> PlanKernel(const op::Dropout& op, const Site& site, Workshop shop);
+std::unique_ptr<Kernel> PlanKernel(const op::MaxPool& op, const Site& site, Workshop shop);
+std::unique_ptr<Kernel> PlanKernel(const op::Flatten& op, const Site& site, Workshop shop);
+
+inline dnnl::prop_kind ForwardKind(const Site& site) {
+  return site.training ? dnnl::prop_kind::forward_training : dnnl::prop_kind::forward_inference;
+}
+
+}  // namespace tally::cpu

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <cstdint>
+
+#include "absl/status/statusor.h"
+#include "common/files.h"
+#include "common/layout.h"
+#include "data/array_header.h"
+#include "data/mapped_file.h"
+
+namespace tally {
+
+// An IDX or NPY file, gzipped or not, as rows of numbers. It is mapped, never read whole.
+class Array {
+ public:
+  static absl::StatusOr<Array> Open(const Path& path);
+
+  const Path& path() const { return path_; }
+  const Shape& shape() const { return header_.shape; }
+  int64_t rows() const { return shape()[0]; }
+  int64_t row_size() const { return row_size_; }
+  bool holds_bytes() const {
+    return header_.type.kind == ElementType::Kind::kUnsigned && header_.type.bytes == 1;
+  }
+
+  // Converts `row_size()` values.
+  void ReadRow(int64_t row, float* values) const;
+
+ private:
+  Array(Path path, MappedFile file, ArrayHeader header);
+
+  Path path_;
+  MappedFile file_;
+  ArrayHeader header_;
+  int64_t row_size_;
+};
+
+}  // namespace tally

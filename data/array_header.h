@@ -1,0 +1,28 @@
+#pragma once
+
+#include <cstdint>
+#include <string_view>
+
+#include "absl/status/statusor.h"
+#include "common/layout.h"
+
+namespace tally {
+
+struct ElementType {
+  enum class Kind : uint8_t { kBool, kUnsigned, kSigned, kFloat };
+  Kind kind;
+  int bytes;
+  bool big_endian;
+};
+
+// What the start of an IDX or NPY file says of the row-major array after it.
+struct ArrayHeader {
+  ElementType type;
+  Shape shape;
+  int64_t data_offset;
+};
+
+// Takes the whole file, and also checks that it holds just what the header claims.
+absl::StatusOr<ArrayHeader> ParseArrayHeader(std::string_view file);
+
+}  // namespace tally

@@ -1,0 +1,110 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <optional>
+#include <variant>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "common/ids.h"
+#include "common/layout.h"
+#include "common/random.h"
+#include "proto/job.pb.h"
+
+namespace tally {
+
+// One example's share of a value. In memory it is [height][width][channel].
+struct Dims {
+  int64_t channels = 0;
+  int64_t height = 1;
+  int64_t width = 1;
+  bool flat = true;  // [features], as opposed to an image of one pixel.
+
+  int64_t pixels() const { return height * width; }
+  int64_t size() const { return channels * pixels(); }
+  // As PyTorch would print it.
+  Shape shape() const { return flat ? Shape{channels} : Shape{channels, height, width}; }
+};
+
+// Each is {height, width}.
+struct Window {
+  std::array<int64_t, 2> kernel;
+  std::array<int64_t, 2> stride;
+  std::array<int64_t, 2> padding;
+};
+
+// The ops. Each means what its namesake in torch.nn does. An int names a tensor of the layout.
+namespace op {
+
+struct Input {};
+struct Linear {
+  int weight;
+  std::optional<int> bias;
+};
+struct Conv {
+  Window window;
+  int weight;
+  std::optional<int> bias;
+};
+// Over a single value there is no variance to learn from, and the last three tensors are absent.
+struct BatchNorm {
+  float eps;
+  int weight;
+  int bias;
+  int running_mean;
+  int running_var;
+  int batches;
+};
+struct Activation {
+  enum class Kind : uint8_t { kRelu, kTanh, kSigmoid };
+  Kind kind;
+};
+struct MaxPool {
+  Window window;
+};
+// Its output is in PyTorch's order, [channel][height][width], so that weights carry over.
+struct Flatten {};
+struct Dropout {
+  float rate;
+  uint64_t seed;
+  int layer;
+
+  // The value at position i of the slice's memory is dropped if `Uniform(i) < rate`.
+  Random Draws(Step step, int64_t slice) const {
+    return {seed, Random::Purpose::kDropout, {step.value(), slice, layer}};
+  }
+};
+
+}  // namespace op
+
+using Op = std::variant<op::Input, op::Linear, op::Conv, op::BatchNorm, op::Activation, op::MaxPool,
+                        op::Flatten, op::Dropout>;
+
+// A tensor starts uniform in center ± spread.
+struct Initializer {
+  float center = 0;
+  float spread = 0;
+};
+
+// A model as a DAG, with every shape known.
+struct Graph {
+  // An op and the value that it makes.
+  struct Value {
+    Op op;
+    std::vector<int> inputs;  // Earlier values.
+    Dims dims;
+  };
+
+  std::vector<Value> values;  // The first is the input, and the last goes to the loss.
+  proto::Job::Loss loss;
+  Layout layout;
+  std::vector<Initializer> initializers;  // By tensor.
+
+  int64_t outputs() const { return values.back().dims.size(); }
+};
+
+// Infers the shapes of a resolved job's model. Errors blame the layer.
+absl::StatusOr<Graph> BuildGraph(const proto::Job& job);
+
+}  // namespace tally

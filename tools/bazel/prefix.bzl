@@ -1,0 +1,51 @@
+"""Offers the prebuilt libraries under $TALLY_PREFIX as `@deps//:NAME`."""
+
+# Target name to pkg-config packages, and to the libraries that pkg-config does not know.
+_LIBRARIES = {
+    "absl": ("absl_check absl_cord absl_log absl_statusor absl_str_format absl_synchronization absl_time", ""),
+    "cli11": ("", ""),
+    "crypto": ("libcrypto", ""),
+    "curl": ("libcurl", ""),
+    "grpc": ("grpc++", "-Wl,--no-as-needed -lgrpc++_reflection -Wl,--as-needed"),
+    "gtest": ("gmock_main", ""),
+    "highway": ("libhwy", ""),
+    "json": ("", ""),
+    "onednn": ("", "-ldnnl -lgomp"),
+    "protobuf": ("protobuf", ""),
+    "yaml": ("yaml-cpp", ""),
+    "zlib": ("zlib", ""),
+}
+
+_HEADER = """
+package(default_visibility = ["//visibility:public"])
+exports_files(["protoc", "grpc_cpp_plugin"])
+cc_library(name = "headers", hdrs = glob(["include/**"]), includes = ["include"], linkopts = %r)
+"""
+
+def _pkg_config(ctx, prefix, packages):
+    if not packages:
+        return ""
+    result = ctx.execute(
+        [prefix + "/bin/pkg-config", "--libs-only-l"] + packages.split(" "),
+        environment = {"PKG_CONFIG_PATH": prefix + "/lib/pkgconfig"},
+    )
+    if result.return_code != 0:
+        fail(result.stderr)
+    return result.stdout.strip()
+
+def _prefix_repository(ctx):
+    prefix = ctx.os.environ.get("TALLY_PREFIX")
+    if not prefix:
+        fail("TALLY_PREFIX is not set; run Bazel as `./dev bazel ...`")
+    ctx.symlink(prefix + "/include", "include")
+    for tool in ["protoc", "grpc_cpp_plugin"]:
+        ctx.symlink(prefix + "/bin/" + tool, tool)
+
+    build = _HEADER % ["-L%s/lib" % prefix, "-Wl,-rpath,%s/lib" % prefix]
+    for name, (packages, extra) in _LIBRARIES.items():
+        flags = "-Wl,--as-needed %s %s" % (extra, _pkg_config(ctx, prefix, packages))
+        linkopts = [flag for flag in flags.split(" ") if flag]
+        build += 'cc_library(name = %r, deps = [":headers"], linkopts = %r)\n' % (name, linkopts)
+    ctx.file("BUILD", build)
+
+prefix_repository = repository_rule(_prefix_repository, environ = ["TALLY_PREFIX"])

@@ -1,0 +1,19 @@
+# What it takes to build tally. ./dev installs it into the user's cache folder.
+channels: [conda-forge]
+dependencies:
+  - bazel=7.7.1
+  - gxx_linux-64=14
+  - pkg-config
+  - libgrpc=1.78.1
+  - libprotobuf=6.33.5
+  - libabseil=20260107.1
+  - onednn=3.13.4=omp*
+  - libhwy=1.4
+  - gtest=1.17
+  - gmock=1.17
+  - yaml-cpp=0.8
+  - cli11=2
+  - nlohmann_json=3
+  - libcurl=8
+  - openssl=3
+  - zlib=1

@@ -1,0 +1,12 @@
+# PyTorch, the reference for `./dev test` and the peer for `./dev bench`. tally itself needs no Python.
+channels: [conda-forge]
+dependencies:
+  - python=3.12
+  - pytorch-cpu=2.10
+  - numpy=2
+  - safetensors=0.8
+  - pyyaml=6
+  - pytest
+  - grpcurl=1.9
+  - mypy=1.20
+  - types-pyyaml

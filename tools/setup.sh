@@ -1,0 +1,78 @@
+# shellcheck shell=bash
+# Installs what ./dev needs into the user's cache folder. Sourced by ./dev, which sets $root.
+
+cache=${TALLY_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/tally}
+
+micromamba_url=https://github.com/mamba-org/micromamba-releases/releases/download/2.9.0-0/micromamba-linux-64
+micromamba_sha256=366cd9cd8be14df1ab8ed50352a82111082a36686b2d389fdb79a92c3fafb3e3
+
+say() { echo "dev: $*" >&2; }
+
+die() {
+  say "$*"
+  exit 2
+}
+
+# Prints the path of a program that installs conda packages, fetching micromamba if there is none.
+installer() {
+  command -v micromamba || command -v mamba || command -v conda && return
+  local program=$cache/micromamba
+  if [[ ! -x $program ]]; then
+    say "fetching micromamba"
+    if ! curl -fsSL --retry 2 -o "$program.part" "$micromamba_url" ||
+      ! sha256sum --check --status <<<"$micromamba_sha256  $program.part"; then
+      die "could not fetch $micromamba_url; put micromamba, mamba or conda on PATH and try again"
+    fi
+    chmod +x "$program.part"
+    mv "$program.part" "$program"
+  fi
+  echo "$program"
+}
+
+# Prints the prefix that holds tools/env/$1.yml, installing it on first use. The prefix is
+# named after the file's contents, so checkouts with different pins can share one cache.
+environment() (
+  set -e
+  local spec=${root:?}/tools/env/$1.yml prefix program
+  prefix=$cache/env/$1-$(grep -v '^#' "$spec" | sha256sum | cut -c1-8)
+  if [[ ! -e $prefix/.installed ]]; then
+    [[ $(uname -sm) == "Linux x86_64" ]] || die "tally builds on x86-64 Linux only; this is $(uname -sm)"
+    mkdir -p "$cache/env"
+    exec 9>"$cache/env/.lock"
+    flock 9
+    if [[ ! -e $prefix/.installed ]]; then
+      program=$(installer)
+      say "installing the $1 tools into $prefix (once)"
+      rm -rf "$prefix"
+      MAMBA_ROOT_PREFIX=${MAMBA_ROOT_PREFIX:-$cache/mamba} CONDA_ALWAYS_YES=true MAMBA_ALWAYS_YES=true \
+        "$program" env create --quiet --prefix "$prefix" --file "$spec" >&2
+      touch "$prefix/.installed"
+    fi
+  fi
+  echo "$prefix"
+)
+
+# Unpacks Debian's copy of Fashion-MNIST where tally looks for it. Where that cannot be
+# done, tally downloads the files itself.
+fetch_fashion_mnist() (
+  local target=$cache/datasets/fashion-mnist installed=usr/share/datasets/fashion-mnist
+  [[ -d /$installed || -d $target ]] && return
+  command -v apt-get >/dev/null || return 0
+  mkdir -p "$cache/datasets"
+  scratch=$(mktemp -d "$cache/datasets/apt.XXXXXX")
+  trap 'rm -rf "$scratch"' EXIT
+  cd "$scratch" || return 0
+  say "fetching Fashion-MNIST from Debian (once)"
+  # A new machine may have no package lists, and only root may update the system's.
+  mkdir -p lists/partial
+  local own_lists=(-o Dir::State::Lists="$scratch/lists" -o Dir::Cache="$scratch")
+  if {
+    apt-get download dataset-fashion-mnist ||
+      { apt-get "${own_lists[@]}" update && apt-get "${own_lists[@]}" download dataset-fashion-mnist; }
+  } &>/dev/null && dpkg -x ./*.deb .; then
+    mv -T "$installed" "$target" || true
+  else
+    say "Debian's package is not available; tally will download the data set when a job needs it"
+    mkdir -p "$target"
+  fi
+)
