@@ -4,7 +4,15 @@ package(default_visibility = ["//:above_common"])
 
 unit(name = "batch")
 
-unit(name = "errors")
+unit(
+    name = "errors",
+    deps = [":text"],
+)
+
+unit(
+    name = "text",
+    deps = ["@deps//:protobuf"],
+)
 
 unit(
     name = "files",
@@ -106,6 +114,7 @@ unit(
     deps = [
         ":range",
         ":schedule",
+        ":text",
         ":totals",
         "//proto:link",
     ],
@@ -125,5 +134,13 @@ unit(
     deps = [
         ":errors",
         ":files",
+    ],
+)
+
+unit(
+    name = "json",
+    deps = [
+        "@deps//:json",
+        "@deps//:protobuf",
     ],
 )

@@ -56,12 +56,4 @@ std::string Suggest(std::string_view word, absl::Span<const std::string> choices
   return absl::StrCat("the choices are: ", choices.empty() ? "none" : absl::StrJoin(choices, ", "));
 }
 
-std::string Count(int64_t count, std::string_view noun) {
-  return absl::StrCat(count, " ", noun, count == 1 ? "" : "s");
-}
-
-std::string ShapeText(absl::Span<const int64_t> shape) {
-  return absl::StrCat("[", absl::StrJoin(shape, ", "), "]");
-}
-
 }  // namespace tally

@@ -9,6 +9,7 @@
 #include "absl/status/statusor.h"
 #include "absl/strings/str_cat.h"
 #include "absl/types/span.h"
+#include "common/text.h"
 
 #define RETURN_IF_ERROR(expression)                           \
   do {                                                        \
@@ -52,11 +53,5 @@ absl::Status FieldError(std::string_view field, const Pieces&... pieces) {
 
 // "did you mean 'x'?" if a choice is close to `word`, and otherwise the list of choices.
 std::string Suggest(std::string_view word, absl::Span<const std::string> choices);
-
-// "1 slice", "4 slices".
-std::string Count(int64_t count, std::string_view noun);
-
-// "[1, 28, 28]".
-std::string ShapeText(absl::Span<const int64_t> shape);
 
 }  // namespace tally

@@ -9,7 +9,7 @@ namespace tally {
 namespace {
 
 // Shorter than the time for which a finished server 0 still answers.
-constexpr absl::Duration kLongestPause = absl::Seconds(1);
+constexpr absl::Duration kLongestPause = absl::Milliseconds(500);
 constexpr absl::Duration kShortestPause = absl::Milliseconds(20);
 
 // A break that heals at once is not worth a line, and neither is every attempt.

@@ -1,6 +1,8 @@
 #pragma once
 
 #include <cstdint>
+#include <string>
+#include <string_view>
 
 #include "absl/status/statusor.h"
 #include "common/range.h"
@@ -20,6 +22,12 @@ absl::Status CheckHello(const proto::Hello& hello, uint64_t generation);
 // The error for a message that the receiver cannot take from this peer, or at this time.
 absl::Status Unexpected(const proto::Header& header);
 absl::Status Malformed(std::string_view what);
+
+// The error that ends a job whose numbers are no longer finite.
+absl::Status Diverged(Step step, std::string_view symptom);
+
+// "eval loss 0.25, accuracy 0.9100".
+std::string DescribeEvaluation(const proto::EvaluationResult& result);
 
 inline Range Decode(const proto::Range& range) { return {range.lo(), range.hi()}; }
 void Encode(Range range, proto::Range& encoded);

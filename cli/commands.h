@@ -1,0 +1,47 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "absl/time/time.h"
+
+// What each command does with its flags. main.cc explains them.
+namespace tally {
+
+struct Flags {
+  std::string job;
+  std::vector<std::string> assignments;
+  std::string out;
+
+  int lanes = 0;
+  std::string device = "auto";
+  int servers = 0;
+  int workers = 0;
+
+  int shard = 0;
+  std::vector<std::string> cluster;
+  std::string listen;
+  int min_workers = 1;
+  int64_t spare_mib = 512;
+  absl::Duration linger = absl::Seconds(2);
+
+  bool insecure = false;
+  absl::Duration patience = absl::Minutes(10);
+
+  std::string target;  // An address, or a run's folder.
+  bool json = false;
+  std::string file;
+};
+
+// An exit code, if the command has already said all there is to say.
+using Outcome = absl::StatusOr<int>;
+
+Outcome Train(const Flags& flags);
+Outcome Serve(const Flags& flags);
+Outcome Work(const Flags& flags);
+Outcome ShowStatus(const Flags& flags);
+Outcome Export(const Flags& flags);
+
+}  // namespace tally

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <chrono>
+#include <mutex>
+#include <string>
+
+#include "cluster/daemons.h"
+
+namespace tally {
+
+// Prints to standard output: on a terminal, lines above a live progress bar; in a log, plain lines.
+class Console final : public Reporter {
+ public:
+  Console();
+  // Takes the bar away.
+  ~Console() override;
+
+  void Log(const std::string& line) override;
+  void Progress(const proto::JobStatus& status) override;
+
+ private:
+  using Clock = std::chrono::steady_clock;
+
+  void Print(const std::string& lines) const;
+
+  const bool is_terminal_;
+  std::mutex mutex_;
+  std::string bar_;
+  Clock::time_point next_line_at_;
+};
+
+}  // namespace tally

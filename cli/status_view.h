@@ -1,0 +1,19 @@
+#pragma once
+
+#include <string>
+
+#include "proto/status.pb.h"
+
+// A job's status, as text for people.
+namespace tally {
+
+// "step 120/938, epoch 1/2, loss 0.4312, 5,210 examples/s, 0:21 left".
+std::string ProgressLine(const proto::JobStatus& status);
+
+// A bar and as much of the same as fits in `columns`.
+std::string ProgressBar(const proto::JobStatus& status, int columns);
+
+// What `tally status` prints.
+std::string StatusReport(const proto::JobStatus& status);
+
+}  // namespace tally

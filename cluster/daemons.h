@@ -1,0 +1,61 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/time/time.h"
+#include "cluster/address.h"
+#include "common/files.h"
+#include "common/job_file.h"
+#include "proto/status.pb.h"
+
+// The kinds of process, each put together from machines and a host. Each call returns when the job
+// is over, with how it ended.
+namespace tally {
+
+// Any thread may call it.
+class Reporter {
+ public:
+  virtual ~Reporter() = default;
+  virtual void Log(const std::string& line) = 0;
+  // A few times a second, where the coordinator is.
+  virtual void Progress(const proto::JobStatus& status) = 0;
+};
+
+struct ServerOptions {
+  int shard = 0;
+  std::vector<Address> cluster;
+  std::optional<Address> listen;
+  bool insecure = false;
+  absl::Duration patience;
+  int64_t spare_bytes = 0;
+
+  // Of server 0 alone. See Coordinator::Options.
+  int min_workers = 1;
+  absl::Duration linger;
+};
+
+struct WorkerOptions {
+  std::string join;  // An address, or a run's folder.
+  int lanes = 0;     // If 0, one for each usable core.
+  bool insecure = false;
+  absl::Duration patience;
+};
+
+// Coordinator, shard and worker, calling each other directly. It answers Status and Export on
+// loopback.
+absl::Status TrainInProcess(const JobFile& job, const Path& out, int lanes, Reporter& reporter);
+
+// Server 0: the coordinator and shard 0.
+absl::Status RunFirstServer(const JobFile& job, const Path& out, const ServerOptions& options, Reporter& reporter);
+absl::Status RunOtherServer(const ServerOptions& options, Reporter& reporter);
+
+absl::Status RunWorker(const WorkerOptions& options, Reporter& reporter);
+
+// Whether text that may be either means a run's folder, and not HOST:PORT.
+bool NamesFolder(const std::string& text);
+
+}  // namespace tally

@@ -1,0 +1,157 @@
+#include "cluster/grpc_client.h"
+
+#include <chrono>
+#include <condition_variable>
+#include <map>
+#include <mutex>
+#include <functional>
+#include <utility>
+
+#include "absl/strings/match.h"
+#include "cluster/grpc_link.h"
+#include "common/errors.h"
+#include "proto/service.grpc.pb.h"
+
+namespace tally {
+namespace {
+
+std::shared_ptr<grpc::Channel> OpenChannel(const std::string& address) {
+  grpc::ChannelArguments arguments;
+  // A site's http_proxy is not meant for traffic within the cluster.
+  arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
+  arguments.SetInt(GRPC_ARG_ENABLE_RETRIES, 0);
+  // Daemons start in any order, and may come back at a new address under their old name.
+  arguments.SetInt(GRPC_ARG_INITIAL_RECONNECT_BACKOFF_MS, 100);
+  arguments.SetInt(GRPC_ARG_MAX_RECONNECT_BACKOFF_MS, 500);
+  arguments.SetInt(GRPC_ARG_DNS_MIN_TIME_BETWEEN_RESOLUTIONS_MS, 1000);
+  arguments.SetInt(GRPC_ARG_KEEPALIVE_TIME_MS, kKeepaliveMs);
+  arguments.SetInt(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, kKeepaliveTimeoutMs);
+  arguments.SetInt(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
+  arguments.SetMaxReceiveMessageSize(kMaxMessageBytes);
+  return grpc::CreateCustomChannel("dns:///" + address, grpc::InsecureChannelCredentials(), arguments);
+}
+
+// gRPC's own wording buries the cause under the history of its attempts.
+std::string Cause(const grpc::Status& status) {
+  if (status.ok()) return "it closed the link";
+  const std::string& message = status.error_message();
+  if (absl::StrContains(message, "Connection refused")) return "connection refused";
+  if (absl::StrContains(message, "errors resolving")) return "its name does not resolve";
+  return Printable(message);
+}
+
+class LinkCall final : public FrameStream<grpc::ClientBidiReactor<proto::Frame, proto::Frame>> {
+ public:
+  explicit LinkCall(std::function<void(LinkCall*)> on_done) : on_done_(std::move(on_done)) {}
+
+  void Open(proto::Cluster::Stub& stub, Peer::Role role, Port port) {
+    if (role == Peer::Role::kCoordinator) {
+      stub.async()->LinkToCoordinator(&context_, this);
+    } else {
+      stub.async()->LinkToShard(&context_, this);
+    }
+    AddHold();  // Writes start outside the reactions, until EndWrites.
+    ReadInto(port);
+    StartCall();
+  }
+
+  void Cancel() { context_.TryCancel(); }
+
+ private:
+  void OnReadInitialMetadataDone(bool ok) override {
+    if (ok) port().Up();
+  }
+  void EndWrites() override {
+    StartWritesDone();
+    RemoveHold();
+  }
+  void OnDone(const grpc::Status& status) override {
+    port().Down(Cause(status));
+    std::exchange(on_done_, nullptr)(this);
+  }
+
+  grpc::ClientContext context_;
+  std::function<void(LinkCall*)> on_done_;
+};
+
+class Dialer final : public GrpcDialer {
+ public:
+  ~Dialer() override {
+    std::unique_lock lock(mutex_);
+    const auto all_done = [&] { return calls_.empty(); };
+    if (ended_.wait_for(lock, std::chrono::seconds(1), all_done)) return;
+    const auto open = calls_;
+    lock.unlock();
+    for (const auto& [unused, call] : open) call->Cancel();
+    lock.lock();
+    ended_.wait(lock, all_done);
+  }
+
+  std::shared_ptr<Connection> Dial(const Peer& peer, Port port) override {
+    const auto call = std::make_shared<LinkCall>([this](LinkCall* done) {
+      const std::scoped_lock lock(mutex_);
+      calls_.erase(done);
+      ended_.notify_all();
+    });
+    std::unique_lock lock(mutex_);
+    calls_[call.get()] = call;
+    std::unique_ptr<proto::Cluster::Stub>& stub = stubs_[peer.address];
+    if (!stub) stub = proto::Cluster::NewStub(OpenChannel(peer.address));
+    lock.unlock();
+    call->Open(*stub, peer.role, port);
+    return call;
+  }
+
+ private:
+  std::mutex mutex_;
+  std::condition_variable ended_;
+  std::map<std::string, std::unique_ptr<proto::Cluster::Stub>> stubs_;
+  std::map<LinkCall*, std::shared_ptr<LinkCall>> calls_;
+};
+
+absl::Status CallError(const std::string& address, const grpc::Status& status) {
+  const std::string error = absl::StrCat("no answer from ", address, ": ", Cause(status));
+  if (status.error_code() == grpc::StatusCode::FAILED_PRECONDITION) return InputError(error);
+  return absl::UnavailableError(
+      absl::StrCat(error, "; check that this is server 0 of a running job, or give the job's folder"));
+}
+
+}  // namespace
+
+std::unique_ptr<GrpcDialer> GrpcDialer::Create() { return std::make_unique<Dialer>(); }
+
+absl::StatusOr<proto::JobStatus> FetchStatus(const std::string& address) {
+  grpc::ClientContext context;
+  context.set_deadline(std::chrono::system_clock::now() + std::chrono::seconds(10));
+  proto::JobStatus reply;
+  const grpc::Status status = proto::Tally::NewStub(OpenChannel(address))->Status(&context, {}, &reply);
+  if (!status.ok()) return CallError(address, status);
+  return reply;
+}
+
+absl::StatusOr<Version> FetchExport(const std::string& address, const PendingFile& file) {
+  // The call has no deadline, since a model may be of any size. Keepalive ends it if the server
+  // dies, and the server's --patience if a shard does.
+  grpc::ClientContext context;
+  const auto stub = proto::Tally::NewStub(OpenChannel(address));
+  const auto stream = stub->Export(&context, {});
+  proto::Frame frame;
+  proto::ExportPiece piece;
+  int64_t received = 0;
+  absl::Status failure;
+  while (failure.ok() && stream->Read(&frame)) {
+    failure = frame.header().has_end() ? absl::AbortedError(frame.header().end().message()) : file.Write(frame.data());
+    piece = frame.header().export_piece();
+    received += static_cast<int64_t>(frame.data().size());
+  }
+  if (!failure.ok()) context.TryCancel();
+  const grpc::Status status = stream->Finish();
+  RETURN_IF_ERROR(failure);
+  if (!status.ok()) return CallError(address, status);
+  if (received == 0 || received != piece.file_bytes()) {
+    return absl::UnavailableError("the server stopped during the export; export from the job's folder");
+  }
+  return Version(piece.version());
+}
+
+}  // namespace tally

@@ -1,0 +1,94 @@
+#pragma once
+
+#include <deque>
+#include <mutex>
+#include <utility>
+
+#include "cluster/host.h"
+#include "grpcpp/grpcpp.h"
+#include "proto/link.pb.h"
+
+// What the two ends of a link over gRPC share.
+namespace tally {
+
+// Chunks are far smaller. This leaves room for the layout of a model with very many tensors.
+inline constexpr int kMaxMessageBytes = 64 << 20;
+
+// A silent peer is pinged this often, and is taken for dead after the timeout.
+inline constexpr int kKeepaliveMs = 10'000;
+inline constexpr int kKeepaliveTimeoutMs = 20'000;
+
+// Makes a gRPC reactor a Connection: it queues frames, since gRPC takes one write at a time.
+template <typename Reactor>
+class FrameWriter : public Reactor, public Connection {
+ public:
+  void Send(Message message) override {
+    std::unique_lock lock(mutex_);
+    if (closed_) return;
+    proto::Frame& frame = queue_.emplace_back();
+    *frame.mutable_header() = std::move(message.header);
+    frame.set_data(std::move(message.data));
+    if (queue_.size() == 1) Continue(std::move(lock));
+  }
+
+  void Close() override {
+    std::unique_lock lock(mutex_);
+    if (!std::exchange(closed_, true) && queue_.empty()) Continue(std::move(lock));
+  }
+
+  void OnWriteDone(bool ok) override {
+    std::unique_lock lock(mutex_);
+    queue_.pop_front();
+    if (!ok) {
+      closed_ = true;
+      queue_.clear();
+    }
+    Continue(std::move(lock));
+  }
+
+ protected:
+  // Called once, after the last write.
+  virtual void EndWrites() = 0;
+
+ private:
+  void Continue(std::unique_lock<std::mutex> lock) {
+    const proto::Frame* next = queue_.empty() ? nullptr : &queue_.front();
+    const bool closed = closed_;
+    lock.unlock();
+    if (next != nullptr) {
+      this->StartWrite(next);
+    } else if (closed) {
+      EndWrites();
+    }
+  }
+
+  std::mutex mutex_;
+  std::deque<proto::Frame> queue_;  // The first is being written.
+  bool closed_ = false;
+};
+
+// A two-way stream, whose frames go to a port.
+template <typename Reactor>
+class FrameStream : public FrameWriter<Reactor> {
+ public:
+  void OnReadDone(bool ok) override {
+    if (!ok) return this->Close();
+    Message message{std::move(*incoming_.mutable_header()), incoming_.data()};
+    incoming_.Clear();
+    port_.Deliver(std::move(message));
+    this->StartRead(&incoming_);
+  }
+
+ protected:
+  void ReadInto(Port port) {
+    port_ = port;
+    this->StartRead(&incoming_);
+  }
+  const Port& port() const { return port_; }
+
+ private:
+  Port port_;
+  proto::Frame incoming_;
+};
+
+}  // namespace tally

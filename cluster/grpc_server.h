@@ -1,0 +1,32 @@
+#pragma once
+
+#include <memory>
+
+#include "absl/status/statusor.h"
+#include "cluster/address.h"
+#include "cluster/host.h"
+
+namespace tally {
+
+// The listening side of the gRPC host: the services of proto/service.proto, health and reflection.
+// Each call becomes a link to a machine.
+class GrpcServer {
+ public:
+  // Null for what this server does not offer.
+  struct Routes {
+    Runner* clients = nullptr;      // The coordinator, for Status and Export.
+    Runner* coordinator = nullptr;  // The same, for workers and shards.
+    Runner* shard = nullptr;
+  };
+
+  // Port 0 takes any free port. Calls are refused as unavailable until Serve.
+  static absl::StatusOr<std::unique_ptr<GrpcServer>> Listen(const Address& address);
+
+  // Gives calls a moment to end, and then cancels them. The runners must still exist.
+  virtual ~GrpcServer() = default;
+
+  virtual int port() const = 0;
+  virtual void Serve(Routes routes) = 0;
+};
+
+}  // namespace tally

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "common/floats.h"
+#include "common/layout.h"
+#include "common/totals.h"
+#include "proto/job.pb.h"
+#include "server/optimizer_passes.h"
+
+namespace tally {
+
+// The root of one chunk's sum tree, as its last addition.
+struct RootSum {
+  const float* left;
+  const float* right;  // Null if `left` is the whole sum.
+  Totals totals;
+};
+
+// One chunk's optimizer state, and its rule for each role of tensor.
+class ChunkOptimizer {
+ public:
+  // Keeps references to `layout` and `settings`.
+  ChunkOptimizer(const Layout& layout, ChunkId chunk, const proto::Optimizer& settings);
+
+  // Makes the next version. A tensor that is absent from every slice keeps its values and its
+  // state. Fails, naming the tensor, if a new value is not finite.
+  absl::Status Apply(const RootSum& sum, const float* weights, float* new_weights);
+
+ private:
+  bool Optimize(const PassOperands& operands, int64_t offset, int64_t update);
+
+  const Layout* layout_;
+  const Layout::Chunk* chunk_;
+  const proto::Optimizer* settings_;
+  Floats first_moment_;
+  Floats second_moment_;
+  std::vector<int64_t> updates_;  // By segment. Like PyTorch, each tensor counts its own steps.
+};
+
+}  // namespace tally

@@ -1,0 +1,82 @@
+#include "server/optimizer_passes.h"
+
+// Highway compiles this file once for each instruction set.
+// clang-format off
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "server/optimizer_passes.cc"
+#include "hwy/foreach_target.h"
+#include "hwy/highway.h"
+// clang-format on
+
+HWY_BEFORE_NAMESPACE();
+namespace tally::HWY_NAMESPACE {
+namespace hn = hwy::HWY_NAMESPACE;
+
+// Replaces each weight with `update(d, index, weight, gradient)`: in whole vectors, and then the
+// rest through the same code, one at a time.
+template <typename Update>
+HWY_INLINE bool Sweep(const PassOperands operands, const Update& update) {
+  int64_t i = 0;
+  const auto sweep = [&](auto d) HWY_ATTR {
+    const auto lanes = static_cast<int64_t>(hn::Lanes(d));
+    auto finite = hn::FirstN(d, lanes);
+    for (; i + lanes <= operands.size; i += lanes) {
+      auto sum = hn::LoadU(d, operands.left + i);
+      if (operands.right != nullptr) sum = sum + hn::LoadU(d, operands.right + i);
+      const auto weight =
+          update(d, i, hn::LoadU(d, operands.weights + i), sum * hn::Set(d, operands.to_mean));
+      finite = hn::And(finite, hn::IsFinite(weight));
+      hn::StoreU(weight, d, operands.new_weights + i);
+    }
+    return hn::AllTrue(d, finite);
+  };
+  const bool vectors_finite = sweep(hn::ScalableTag<float>());
+  return sweep(hn::CappedTag<float, 1>()) && vectors_finite;
+}
+
+bool Sgd(const PassOperands& operands, const SgdCoefficients& sgd, float* velocity) {
+  return Sweep(operands, [sgd, velocity](auto d, int64_t i, auto weight, auto gradient) HWY_ATTR {
+    if (sgd.weight_decay != 0) gradient = gradient + hn::Set(d, sgd.weight_decay) * weight;
+    if (velocity != nullptr) {
+      const auto momentum = hn::Set(d, sgd.momentum);
+      const auto v = momentum * hn::LoadU(d, velocity + i) + gradient;
+      hn::StoreU(v, d, velocity + i);
+      gradient = sgd.nesterov ? gradient + momentum * v : v;
+    }
+    return weight - hn::Set(d, sgd.lr) * gradient;
+  });
+}
+
+bool Adam(const PassOperands& operands, const AdamCoefficients& adam, float* mean, float* square) {
+  return Sweep(operands, [adam, mean, square](auto d, int64_t i, auto weight, auto gradient) HWY_ATTR {
+    if (adam.weight_decay != 0) gradient = gradient + hn::Set(d, adam.weight_decay) * weight;
+    auto m = hn::LoadU(d, mean + i);
+    m = m + hn::Set(d, adam.one_minus_beta1) * (gradient - m);
+    const auto v = hn::Set(d, adam.beta2) * hn::LoadU(d, square + i) +
+                   hn::Set(d, adam.one_minus_beta2) * gradient * gradient;
+    hn::StoreU(m, d, mean + i);
+    hn::StoreU(v, d, square + i);
+    const auto denominator = hn::Sqrt(v) * hn::Set(d, adam.unbias_root) + hn::Set(d, adam.eps);
+    return weight * hn::Set(d, adam.shrink) - hn::Set(d, adam.step_size) * (m / denominator);
+  });
+}
+
+}  // namespace tally::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace tally {
+
+HWY_EXPORT(Sgd);
+HWY_EXPORT(Adam);
+
+bool SgdPass(const PassOperands& operands, const SgdCoefficients& sgd, float* velocity) {
+  return HWY_DYNAMIC_DISPATCH(Sgd)(operands, sgd, velocity);
+}
+
+bool AdamPass(const PassOperands& operands, const AdamCoefficients& adam, float* mean, float* square) {
+  return HWY_DYNAMIC_DISPATCH(Adam)(operands, adam, mean, square);
+}
+
+}  // namespace tally
+#endif

@@ -1,0 +1,103 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <set>
+#include <vector>
+
+#include "absl/functional/function_ref.h"
+#include "absl/status/statusor.h"
+#include "common/layout.h"
+#include "common/machine.h"
+#include "common/schedule.h"
+#include "server/chunk_sum.h"
+#include "server/optimizer.h"
+
+namespace tally {
+
+// The numbers that one server holds: its chunks' versions, sums and optimizer state. Each chunk
+// goes through a step by itself, in tasks, so a shard's work spreads over its cores.
+class ShardState {
+ public:
+  class Observer {
+   public:
+    virtual ~Observer() = default;
+    virtual void OnChunkMade(Version version, ChunkId chunk, const Payload& data) = 0;
+    // All chunks have reached `version()`. `totals` are those of the step before.
+    virtual void OnVersionMade(const Totals& totals) = 0;
+    virtual void OnDiverged(const absl::Status& error) = 0;
+  };
+
+  static absl::StatusOr<std::unique_ptr<ShardState>> Create(const proto::Setup& setup, int shard,
+                                                            int servers, Outbox& out, Observer& observer);
+
+  const Schedule& schedule() const { return schedule_; }
+  int64_t bytes() const { return FloatBytes(size_); }
+
+  // Takes one chunk of version 0. Nothing below works until all have come.
+  absl::Status Initialize(ChunkId chunk, const Payload& data);
+  bool initialized() const { return chunks_.empty() || version_ >= Version(0); }
+
+  // Every chunk has reached `version()`, which is so the step in progress. Some have `newest()`.
+  Version version() const { return version_; }
+  Version newest() const { return versions_.rbegin()->first; }
+  // Visits the chunks that exist of a version. False if it has been freed.
+  bool Visit(Version version, absl::FunctionRef<void(ChunkId, const Payload&)> visit) const;
+
+  // Takes one chunk of a node of the step in progress. Returns how many of its slices were new.
+  absl::StatusOr<int64_t> Push(ChunkId chunk, Node node, ChunkSum::Value value);
+  // The lowest slice that some chunk lacks.
+  int64_t FirstMissing() const;
+
+  // See Pin and Hold in proto/link.proto.
+  void Pin(std::set<Version> versions, Version limit);
+  void Hold(bool holding);
+
+ private:
+  struct Chunk {
+    ChunkId id;
+    Range range;  // Within a version's slab.
+    ChunkOptimizer optimizer;
+    ChunkSum sum;
+  };
+  // One version. Its chunks lie side by side, so a worker in this process need not copy them.
+  struct Slab {
+    Floats floats;
+    std::vector<Payload> chunks;  // Empty until made.
+  };
+
+  ShardState(Layout layout, const proto::Setup& setup, Schedule schedule, int shard, int servers,
+             Outbox& out, Observer& observer);
+
+  absl::StatusOr<size_t> IndexOf(ChunkId chunk, const Payload& data) const;
+  void Advance(size_t index);
+  void StartAddition(size_t index, ChunkSum::Addition addition);
+  void StartApply(size_t index, std::vector<ChunkSum::Value> root);
+  void Publish(size_t index, const Totals& totals);
+  void FreeOldVersions();
+
+  Outbox& out_;
+  Observer& observer_;
+  const Layout layout_;
+  const std::vector<proto::Optimizer> settings_;
+  const Schedule schedule_;
+  const int shard_;
+  const int servers_;
+
+  std::vector<Chunk> chunks_;
+  const int64_t size_;
+  FloatPool slabs_;
+  FloatPool sums_;
+
+  std::map<Version, Slab> versions_;
+  Version version_{-1};
+  int64_t behind_;  // Chunks that have yet to reach the version after.
+  Floats next_;     // Their slab.
+
+  std::set<Version> pinned_;
+  Version limit_{0};
+  bool holding_ = false;
+};
+
+}  // namespace tally

@@ -1,0 +1,71 @@
+load("//tools/bazel:rules.bzl", "unit")
+
+package(default_visibility = ["//:above_machines"])
+
+unit(
+    name = "lanes",
+    deps = [
+        ":loader",
+        ":shard_links",
+        ":step_sum",
+        ":workload",
+        "//common:errors",
+        "//common:machine",
+        "//common:wire",
+    ],
+)
+
+unit(
+    name = "loader",
+    deps = [
+        ":workload",
+        "//common:machine",
+    ],
+)
+
+unit(
+    name = "shard_links",
+    deps = [
+        "//common:errors",
+        "//common:layout",
+        "//common:machine",
+        "//common:sum_tree",
+        "//common:uplink",
+        "//common:wire",
+    ],
+)
+
+unit(
+    name = "step_sum",
+    deps = [
+        "//common:sum_tree",
+        "//model:backend",
+    ],
+)
+
+unit(
+    name = "worker",
+    deps = [
+        ":lanes",
+        ":shard_links",
+        ":workload",
+        "//common:errors",
+        "//common:machine",
+        "//common:uplink",
+        "//common:wire",
+    ],
+)
+
+unit(
+    name = "workload",
+    deps = [
+        "//common:errors",
+        "//common:job_rules",
+        "//common:schedule",
+        "//common:sha256",
+        "//common:wire",
+        "//data:dataset",
+        "//model:backend",
+        "//model:init",
+    ],
+)

@@ -1,0 +1,62 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+
+#include "common/machine.h"
+#include "common/uplink.h"
+#include "model/backend.h"
+#include "worker/lanes.h"
+#include "worker/shard_links.h"
+#include "worker/workload.h"
+
+namespace tally {
+
+// A worker, as a machine. It gets the job from the coordinator and the weights from the shards,
+// and holds nothing that another worker could not compute again.
+class Worker final : public Machine, private Lanes::Observer {
+ public:
+  struct Options {
+    std::string coordinator;  // Its address.
+    std::string name;
+    Capacity capacity;
+    absl::Duration patience = absl::InfiniteDuration();
+    // If so, a push copies nothing, and the last addition is best left to the shard.
+    bool shard_is_local = false;
+  };
+
+  // Keeps a reference to `backend`.
+  Worker(Options options, const Backend& backend) : options_(std::move(options)), backend_(backend) {}
+
+ private:
+  void OnStarted() override;
+  void OnTick() override;
+  void OnLinkUp(LinkId link) override;
+  void OnLinkDown(LinkId link, const std::string& reason) override;
+  absl::Status OnMessage(LinkId link, Message message) override;
+  void OnBadMessage(LinkId link, const absl::Status& error) override;
+  void Advance() override;
+
+  void OnEvaluated(Version version, int64_t slice, const Totals& totals) override;
+  void OnJobFailed(const absl::Status& error) override;
+
+  absl::Status OnWelcome(const proto::Welcome& welcome);
+  void OnOpened(std::unique_ptr<Workload> workload, const proto::Welcome& welcome);
+  void Report();
+
+  const Options options_;
+  const Backend& backend_;
+
+  proto::Hello hello_;
+  std::unique_ptr<Uplink> coordinator_;
+  bool welcomed_ = false;  // On the present link.
+  absl::Status failure_;
+
+  // These exist once the job is open.
+  std::unique_ptr<Workload> workload_;
+  std::unique_ptr<Lanes> lanes_;
+  std::unique_ptr<ShardLinks> shards_;
+};
+
+}  // namespace tally

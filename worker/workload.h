@@ -1,0 +1,46 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "common/schedule.h"
+#include "data/dataset.h"
+#include "model/backend.h"
+#include "proto/plan.pb.h"
+
+namespace tally {
+
+// One slice of work.
+struct SliceKey {
+  enum class Purpose : uint8_t { kEvaluate, kTrain };
+  Purpose purpose;
+  Step step;  // For evaluation, the version.
+  int64_t slice;
+
+  friend auto operator<=>(const SliceKey&, const SliceKey&) = default;
+};
+
+// All that a worker needs to compute any slice of a job.
+struct Workload {
+  Layout layout;
+  Schedule schedule;
+  Slicing evaluation;
+  Dataset data;
+  Program program;
+  std::string arithmetic;  // See Ready in proto/link.proto.
+
+  absl::Status Load(SliceKey key, Batch& batch) const;
+};
+
+struct Capacity {
+  int cores = 1;
+  int lanes = 0;  // If 0, as many as the cores allow.
+};
+
+// Opens the data and compiles the model. Slow.
+absl::StatusOr<std::unique_ptr<Workload>> OpenWorkload(const proto::Plan& plan, const Backend& backend,
+                                                       Capacity capacity);
+
+}  // namespace tally
