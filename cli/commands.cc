@@ -21,7 +21,9 @@
 namespace tally {
 namespace {
 
-Path OutFolder(const Flags& flags) { return flags.out.empty() ? "runs" / Path(flags.job).stem() : Path(flags.out); }
+Path OutFolder(const Flags& flags) {
+  return flags.out.empty() ? "runs" / Path(flags.job).stem() : Path(flags.out);
+}
 
 absl::Status CheckDevice(const Flags& flags) {
   if (flags.device != "cuda") return absl::OkStatus();
@@ -30,19 +32,24 @@ absl::Status CheckDevice(const Flags& flags) {
 
 Outcome Summarize(const Path& out, Console& console) {
   ASSIGN_OR_RETURN(const proto::JobStatus status, RunFolder::ReadOutcome(out));
-  console.Log(absl::StrCat("done: ", ProgressLine(status), status.has_eval() ? ", " + DescribeEvaluation(status.eval()) : ""));
+  console.Log(absl::StrCat("done: ", ProgressLine(status),
+                           status.has_eval() ? ", " + DescribeEvaluation(status.eval()) : ""));
   console.Log(absl::StrCat("model: ", RunFolder::ModelPath(out).string()));
   console.Log(absl::StrCat("sha256: ", status.digest()));
   return 0;
 }
 
 LocalCluster ClusterFor(const Flags& flags, const proto::Job& job) {
-  LocalCluster cluster{.servers = std::max(flags.servers, 1), .workers = std::max(flags.workers, 1), .out = OutFolder(flags)};
-  for (const std::string& assignment : flags.assignments) cluster.job_arguments.push_back("--set=" + assignment);
+  LocalCluster cluster{.servers = std::max(flags.servers, 1),
+                       .workers = std::max(flags.workers, 1),
+                       .out = OutFolder(flags)};
+  for (const std::string& assignment : flags.assignments)
+    cluster.job_arguments.push_back("--set=" + assignment);
   cluster.job_arguments.insert(cluster.job_arguments.end(), {"--", flags.job});
   const int fair_share = UsableCores() / cluster.workers / job.batch().threads_per_slice();
-  cluster.worker_arguments = {"--device", flags.device, "--lanes",
-                              absl::StrCat(flags.lanes > 0 ? flags.lanes : std::max(fair_share, 1))};
+  cluster.worker_arguments = {
+      "--device", flags.device, "--lanes",
+      absl::StrCat(flags.lanes > 0 ? flags.lanes : std::max(fair_share, 1))};
   return cluster;
 }
 
@@ -63,8 +70,8 @@ absl::StatusOr<ServerOptions> ServerOptionsOf(const Flags& flags) {
     ASSIGN_OR_RETURN(options.listen, Address::Parse(flags.listen));
   }
   if (flags.shard >= std::ssize(options.cluster)) {
-    return InputError("--shard ", flags.shard, " is not in a --cluster of ", Count(std::ssize(options.cluster), "server"),
-                      "; shards count from 0");
+    return InputError("--shard ", flags.shard, " is not in a --cluster of ",
+                      Count(std::ssize(options.cluster), "server"), "; shards count from 0");
   }
   if (flags.shard > 0 && options.cluster[0].port == 0) {
     return InputError("--cluster needs the real port of server 0, not 0");
@@ -86,10 +93,12 @@ auto AskOrRead(const std::string& target, const Ask& ask, const Read& read) -> d
   return answer.ok() || !RunFolder::ReadOutcome(target).ok() ? answer : read();
 }
 
-absl::StatusOr<Version> WriteExport(const Path& path, absl::FunctionRef<absl::StatusOr<Version>(const PendingFile&)> fill) {
+absl::StatusOr<Version> WriteExport(
+    const Path& path, absl::FunctionRef<absl::StatusOr<Version>(const PendingFile&)> fill) {
   absl::StatusOr<PendingFile> file = PendingFile::Create(path);
   if (!file.ok() || IsFolder(path)) {
-    return InputError("cannot write ", path.string(), "; give the name of a file in a folder that exists");
+    return InputError("cannot write ", path.string(),
+                      "; give the name of a file in a folder that exists");
   }
   ASSIGN_OR_RETURN(const Version version, fill(*file));
   RETURN_IF_ERROR(file->Commit());
@@ -99,12 +108,14 @@ absl::StatusOr<Version> WriteExport(const Path& path, absl::FunctionRef<absl::St
 absl::StatusOr<Version> CopyModel(const Path& folder, const PendingFile& file) {
   ASSIGN_OR_RETURN(const proto::JobStatus status, RunFolder::ReadOutcome(folder));
   if (status.state() != proto::JobStatus::DONE) {
-    return absl::FailedPreconditionError(absl::StrCat("the job in ", folder.string(), " failed: ", status.error()));
+    return absl::FailedPreconditionError(
+        absl::StrCat("the job in ", folder.string(), " failed: ", status.error()));
   }
   ASSIGN_OR_RETURN(const MappedFile model, MappedFile::Open(RunFolder::ModelPath(folder)));
   if (Sha256(model.bytes()) != status.digest()) {
-    return absl::DataLossError(absl::StrCat(RunFolder::ModelPath(folder).string(),
-                                            " has changed since it was trained; delete it and run the job again"));
+    return absl::DataLossError(
+        absl::StrCat(RunFolder::ModelPath(folder).string(),
+                     " has changed since it was trained; delete it and run the job again"));
   }
   RETURN_IF_ERROR(file.Write(model.bytes()));
   return Version(status.step());
@@ -118,7 +129,9 @@ Outcome Train(const Flags& flags) {
   const Path out = OutFolder(flags);
   Console console;
   if (RunFolder::HoldsFinished(out, job.job())) {
-    console.Log(absl::StrCat(out.string(), " already holds this job's result; to train again, delete it or choose another --out"));
+    console.Log(absl::StrCat(
+        out.string(),
+        " already holds this job's result; to train again, delete it or choose another --out"));
   } else if (flags.servers > 0 || flags.workers > 0) {
     return RunLocalCluster(ClusterFor(flags, job.job()));
   } else {
@@ -135,7 +148,8 @@ Outcome Serve(const Flags& flags) {
     console.Log("the job is done");
     return 0;
   }
-  if (flags.job.empty()) return InputError("server 0 needs the job: tally server JOB --shard 0 ...");
+  if (flags.job.empty())
+    return InputError("server 0 needs the job: tally server JOB --shard 0 ...");
   ASSIGN_OR_RETURN(const JobFile job, JobFile::Load(flags.job, flags.assignments));
   RETURN_IF_ERROR(RunFirstServer(job, OutFolder(flags), options, console));
   return Summarize(OutFolder(flags), console);
@@ -150,21 +164,25 @@ Outcome Work(const Flags& flags) {
 }
 
 Outcome ShowStatus(const Flags& flags) {
-  ASSIGN_OR_RETURN(const proto::JobStatus status,
-                   AskOrRead(flags.target, FetchStatus, [&] { return RunFolder::ReadOutcome(flags.target); }));
+  ASSIGN_OR_RETURN(const proto::JobStatus status, AskOrRead(flags.target, FetchStatus, [&] {
+                     return RunFolder::ReadOutcome(flags.target);
+                   }));
   std::cout << (flags.json ? JsonText(ToJson(status)) : StatusReport(status));
   return 0;
 }
 
 Outcome Export(const Flags& flags) {
   const auto fetch = [&](const std::string& address) {
-    return WriteExport(flags.file, [&](const PendingFile& file) { return FetchExport(address, file); });
+    return WriteExport(flags.file,
+                       [&](const PendingFile& file) { return FetchExport(address, file); });
   };
   const auto copy = [&] {
-    return WriteExport(flags.file, [&](const PendingFile& file) { return CopyModel(flags.target, file); });
+    return WriteExport(flags.file,
+                       [&](const PendingFile& file) { return CopyModel(flags.target, file); });
   };
   ASSIGN_OR_RETURN(const Version version, AskOrRead(flags.target, fetch, copy));
-  std::cout << "wrote the weights after " << Count(version.value(), "step") << " to " << flags.file << "\n";
+  std::cout << "wrote the weights after " << Count(version.value(), "step") << " to " << flags.file
+            << "\n";
   return 0;
 }
 

@@ -27,7 +27,8 @@ Row Figures(const proto::JobStatus& status) {
                  absl::StrCat("epoch ", status.epoch(), "/", status.epochs())};
   if (status.has_train_loss()) figures.push_back(absl::StrFormat("loss %.4g", status.train_loss()));
   if (status.has_examples_per_second()) {
-    figures.push_back(absl::StrCat(Grouped(std::llround(status.examples_per_second())), " examples/s"));
+    figures.push_back(
+        absl::StrCat(Grouped(std::llround(status.examples_per_second())), " examples/s"));
   }
   if (status.has_seconds_left() && status.state() == proto::JobStatus::TRAINING) {
     figures.push_back(absl::StrCat(Clock(status.seconds_left()), " left"));
@@ -47,7 +48,8 @@ std::string Table(const std::vector<Row>& rows) {
   std::string text = "\n";
   for (const Row& row : rows) {
     std::string line;
-    for (size_t i = 0; i < row.size(); ++i) absl::StrAppendFormat(&line, "%-*s  ", widths[i], Printable(row[i]));
+    for (size_t i = 0; i < row.size(); ++i)
+      absl::StrAppendFormat(&line, "%-*s  ", widths[i], Printable(row[i]));
     absl::StrAppend(&text, absl::StripTrailingAsciiWhitespace(line), "\n");
   }
   return text;
@@ -65,9 +67,14 @@ std::string ProgressBar(const proto::JobStatus& status, int columns) {
   static constexpr int kWidest = 30;
   if (status.state() == proto::JobStatus::WAITING) return Waiting(status).substr(0, columns);
 
-  const double done = status.steps() == 0 ? 1 : static_cast<double>(status.step()) / static_cast<double>(status.steps());
+  const double done = status.steps() == 0 ? 1
+                                          : static_cast<double>(status.step()) /
+                                                static_cast<double>(status.steps());
   Row figures = Figures(status);
-  const auto text = [&] { return absl::StrFormat("] %3d%%  %s", static_cast<int>(100 * done), absl::StrJoin(figures, "  ")); };
+  const auto text = [&] {
+    return absl::StrFormat("] %3d%%  %s", static_cast<int>(100 * done),
+                           absl::StrJoin(figures, "  "));
+  };
   const auto room = [&] { return columns - 1 - static_cast<int>(text().size()); };
   while (room() < kNarrowest && !figures.empty()) figures.erase(figures.begin());
   const int width = std::clamp(room(), 0, kWidest);
@@ -77,26 +84,33 @@ std::string ProgressBar(const proto::JobStatus& status, int columns) {
 }
 
 std::string StatusReport(const proto::JobStatus& status) {
-  std::string text = absl::StrCat(status.state() == proto::JobStatus::WAITING
-                                      ? Waiting(status)
-                                      : absl::AsciiStrToLower(proto::JobStatus::State_Name(status.state())),
-                                  ": ", absl::StrJoin(Figures(status), ", "), "\n");
+  std::string text =
+      absl::StrCat(status.state() == proto::JobStatus::WAITING
+                       ? Waiting(status)
+                       : absl::AsciiStrToLower(proto::JobStatus::State_Name(status.state())),
+                   ": ", absl::StrJoin(Figures(status), ", "), "\n");
   if (!status.error().empty()) absl::StrAppend(&text, Printable(status.error()), "\n");
-  if (status.has_eval()) absl::StrAppend(&text, "at step ", status.eval().step(), ": ", DescribeEvaluation(status.eval()), "\n");
+  if (status.has_eval())
+    absl::StrAppend(&text, "at step ", status.eval().step(), ": ",
+                    DescribeEvaluation(status.eval()), "\n");
   absl::StrAppend(&text, Printable(status.parallelism()), "\n");
-  if (!status.reproducible()) absl::StrAppend(&text, "not reproducible: the workers round differently\n");
+  if (!status.reproducible())
+    absl::StrAppend(&text, "not reproducible: the workers round differently\n");
   if (!status.digest().empty()) absl::StrAppend(&text, "sha256 ", Printable(status.digest()), "\n");
 
   const auto yes_no = [](bool value) { return value ? "yes" : "no"; };
   std::vector<Row> servers = {{"server", "address", "connected", "chunks", "weights", "version"}};
   for (const proto::ServerStatus& server : status.servers()) {
     servers.push_back({absl::StrCat(server.shard()), server.address(), yes_no(server.connected()),
-                       Grouped(server.chunks()), Bytes(server.bytes()), absl::StrCat(server.version())});
+                       Grouped(server.chunks()), Bytes(server.bytes()),
+                       absl::StrCat(server.version())});
   }
-  std::vector<Row> workers = {{"worker", "name", "connected", "lanes", "slices/step", "slices used"}};
+  std::vector<Row> workers = {
+      {"worker", "name", "connected", "lanes", "slices/step", "slices used"}};
   for (const proto::WorkerStatus& worker : status.workers()) {
     workers.push_back({absl::StrCat(worker.id()), worker.name(), yes_no(worker.connected()),
-                       absl::StrCat(worker.lanes()), Grouped(worker.share()), Grouped(worker.slices())});
+                       absl::StrCat(worker.lanes()), Grouped(worker.share()),
+                       Grouped(worker.slices())});
   }
   return absl::StrCat(text, Table(servers), workers.size() > 1 ? Table(workers) : "");
 }

@@ -27,14 +27,16 @@ absl::StatusOr<Address> Address::Parse(std::string_view text) {
   };
   Address address{std::string(host)};
   if (colon == std::string_view::npos || host.empty() || !std::ranges::all_of(host, is_allowed) ||
-      !absl::SimpleAtoi(text.substr(colon + 1), &address.port) || address.port < 0 || address.port > 65535) {
+      !absl::SimpleAtoi(text.substr(colon + 1), &address.port) || address.port < 0 ||
+      address.port > 65535) {
     return InputError("'", text, "' is not an address; write HOST:PORT, as in 127.0.0.1:7070");
   }
   return address;
 }
 
 std::string Address::text() const {
-  return absl::StrContains(host, ':') ? absl::StrCat("[", host, "]:", port) : absl::StrCat(host, ":", port);
+  return absl::StrContains(host, ':') ? absl::StrCat("[", host, "]:", port)
+                                      : absl::StrCat(host, ":", port);
 }
 
 bool Address::IsLoopback() const {
@@ -43,20 +45,24 @@ bool Address::IsLoopback() const {
 
 bool Address::IsNumeric() const {
   in6_addr parsed{};
-  return inet_pton(AF_INET, host.c_str(), &parsed) == 1 || inet_pton(AF_INET6, host.c_str(), &parsed) == 1;
+  return inet_pton(AF_INET, host.c_str(), &parsed) == 1 ||
+         inet_pton(AF_INET6, host.c_str(), &parsed) == 1;
 }
 
 absl::Status CheckExposure(const Address& address, bool insecure) {
   if (insecure || address.IsLoopback()) return absl::OkStatus();
-  return InputError(address.text(), " is not a loopback address. tally's traffic is neither encrypted nor "
-                    "authenticated, so anyone who can reach it could read or spoil the job; on a network "
-                    "that you trust, add --insecure");
+  return InputError(
+      address.text(),
+      " is not a loopback address. tally's traffic is neither encrypted nor "
+      "authenticated, so anyone who can reach it could read or spoil the job; on a network "
+      "that you trust, add --insecure");
 }
 
 std::string WhyNotBindable(const Address& address) {
   const addrinfo hints{.ai_socktype = SOCK_STREAM};
   addrinfo* found = nullptr;
-  const int error = getaddrinfo(address.host.c_str(), absl::StrCat(address.port).c_str(), &hints, &found);
+  const int error =
+      getaddrinfo(address.host.c_str(), absl::StrCat(address.port).c_str(), &hints, &found);
   if (error != 0) return gai_strerror(error);
   const std::unique_ptr<addrinfo, decltype(&freeaddrinfo)> owner(found, freeaddrinfo);
   const int probe = socket(found->ai_family, SOCK_STREAM | SOCK_CLOEXEC, 0);

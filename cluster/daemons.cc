@@ -54,7 +54,8 @@ class Process {
 
   // Its end is the end of the process.
   void AddCoordinator(std::unique_ptr<Machine> machine) {
-    coordinator_ = &host_.Add(std::move(machine), [this](const absl::Status& status) { Finish(status); });
+    coordinator_ =
+        &host_.Add(std::move(machine), [this](const absl::Status& status) { Finish(status); });
   }
   // Beside a coordinator, a shard ends when it is told to, and the coordinator has more to do.
   void AddShard(std::unique_ptr<Machine> machine) {
@@ -71,7 +72,9 @@ class Process {
 
   absl::Status Run() {
     const bool is_closed = worker_ != nullptr;
-    if (server_) server_->Serve({coordinator_, is_closed ? nullptr : coordinator_, is_closed ? nullptr : shard_});
+    if (server_)
+      server_->Serve(
+          {coordinator_, is_closed ? nullptr : coordinator_, is_closed ? nullptr : shard_});
     for (Runner* runner : {coordinator_, shard_, worker_}) {
       if (runner != nullptr) runner->Start();
     }
@@ -136,11 +139,13 @@ struct Run {
   std::unique_ptr<RunFolder> folder;
 };
 
-absl::StatusOr<Run> BeginRun(const JobFile& file, const Path& out, const Address& address, Reporter& reporter) {
+absl::StatusOr<Run> BeginRun(const JobFile& file, const Path& out, const Address& address,
+                             Reporter& reporter) {
   absl::StatusOr<PreparedJob> job = PrepareJob(file.job());
   if (!job.ok()) return file.Locate(job.status());
   ASSIGN_OR_RETURN(std::unique_ptr<RunFolder> folder, RunFolder::Open(out, file.job()));
-  if (folder->was_used()) reporter.Log(absl::StrCat(out.string(), " holds an earlier run; training from the start"));
+  if (folder->was_used())
+    reporter.Log(absl::StrCat(out.string(), " holds an earlier run; training from the start"));
   RETURN_IF_ERROR(folder->Begin(address.text()));
   reporter.Log(DescribeJob(*job));
   return Run{*std::move(job), std::move(folder)};
@@ -163,14 +168,16 @@ struct Listener {
 
 absl::StatusOr<Listener> Listen(const ServerOptions& options, Reporter& reporter) {
   const Address local = ListenAddress(options);
-  for (const Address& address : options.cluster) RETURN_IF_ERROR(CheckExposure(address, options.insecure));
+  for (const Address& address : options.cluster)
+    RETURN_IF_ERROR(CheckExposure(address, options.insecure));
   RETURN_IF_ERROR(CheckExposure(local, options.insecure));
   ASSIGN_OR_RETURN(std::unique_ptr<GrpcServer> server, GrpcServer::Listen(local));
 
   Address address = options.cluster[options.shard];
   if (address.port == 0) address.port = server->port();
   const auto servers = static_cast<int>(options.cluster.size());
-  reporter.Log(absl::StrCat("server ", options.shard, " of ", servers, " listens on ", Address{local.host, server->port()}.text()));
+  reporter.Log(absl::StrCat("server ", options.shard, " of ", servers, " listens on ",
+                            Address{local.host, server->port()}.text()));
   const bool is_first = options.shard == 0;
   return Listener{std::move(server),
                   {.index = options.shard,
@@ -182,15 +189,18 @@ absl::StatusOr<Listener> Listen(const ServerOptions& options, Reporter& reporter
                   address};
 }
 
-absl::StatusOr<std::string> AwaitAddress(const Path& folder, absl::Duration patience, Reporter& reporter) {
+absl::StatusOr<std::string> AwaitAddress(const Path& folder, absl::Duration patience,
+                                         Reporter& reporter) {
   const absl::Time deadline = absl::Now() + patience;
   for (bool first = true; absl::Now() < deadline; first = false) {
-    if (std::optional<std::string> address = RunFolder::ReadAddress(folder)) return *std::move(address);
+    if (std::optional<std::string> address = RunFolder::ReadAddress(folder))
+      return *std::move(address);
     if (first) reporter.Log(absl::StrCat("waiting for server 0 to start in ", folder.string()));
     absl::SleepFor(absl::Milliseconds(100));
   }
-  return absl::UnavailableError(absl::StrCat("no server started in ", folder.string(), " for ", absl::FormatDuration(patience),
-                                             "; check that it is the --out of server 0, or raise --patience"));
+  return absl::UnavailableError(absl::StrCat(
+      "no server started in ", folder.string(), " for ", absl::FormatDuration(patience),
+      "; check that it is the --out of server 0, or raise --patience"));
 }
 
 }  // namespace
@@ -203,32 +213,39 @@ absl::Status TrainInProcess(const JobFile& job, const Path& out, int lanes, Repo
   const CpuBackend backend;
   const Capacity capacity{UsableCores(), lanes};
   Host::Options threads = ThreadsFor(capacity);
-  if (job.job().batch().threads_per_slice() == 1 && threads.compute_threads <= capacity.cores) threads.spin = kSpin;
+  if (job.job().batch().threads_per_slice() == 1 && threads.compute_threads <= capacity.cores)
+    threads.spin = kSpin;
 
   Process process(threads, std::move(server), reporter);
   process.AddCoordinator(std::make_unique<Coordinator>(
       std::move(run.job), Coordinator::Options{.generation = NewGeneration()}, *run.folder));
   // A push within the process copies nothing, so there is always room for it.
-  process.AddShard(std::make_unique<Shard>(Shard::Options{.coordinator = std::string(kThisProcess),
-                                                          .address = address.text(),
-                                                          .spare_bytes = std::numeric_limits<int64_t>::max()}));
-  process.AddWorker(std::make_unique<Worker>(
-      Worker::Options{.coordinator = std::string(kThisProcess), .name = WorkerName(), .capacity = capacity, .shard_is_local = true},
-      backend));
+  process.AddShard(
+      std::make_unique<Shard>(Shard::Options{.coordinator = std::string(kThisProcess),
+                                             .address = address.text(),
+                                             .spare_bytes = std::numeric_limits<int64_t>::max()}));
+  process.AddWorker(
+      std::make_unique<Worker>(Worker::Options{.coordinator = std::string(kThisProcess),
+                                               .name = WorkerName(),
+                                               .capacity = capacity,
+                                               .shard_is_local = true},
+                               backend));
   return process.Run();
 }
 
-absl::Status RunFirstServer(const JobFile& job, const Path& out, const ServerOptions& options, Reporter& reporter) {
+absl::Status RunFirstServer(const JobFile& job, const Path& out, const ServerOptions& options,
+                            Reporter& reporter) {
   ASSIGN_OR_RETURN(Listener listener, Listen(options, reporter));
   ASSIGN_OR_RETURN(Run run, BeginRun(job, out, listener.address, reporter));
   Process process({.compute_threads = UsableCores()}, std::move(listener.server), reporter);
-  process.AddCoordinator(std::make_unique<Coordinator>(std::move(run.job),
-                                                       Coordinator::Options{.generation = NewGeneration(),
-                                                                            .servers = listener.shard.servers,
-                                                                            .min_workers = options.min_workers,
-                                                                            .patience = options.patience,
-                                                                            .linger = options.linger},
-                                                       *run.folder));
+  process.AddCoordinator(
+      std::make_unique<Coordinator>(std::move(run.job),
+                                    Coordinator::Options{.generation = NewGeneration(),
+                                                         .servers = listener.shard.servers,
+                                                         .min_workers = options.min_workers,
+                                                         .patience = options.patience,
+                                                         .linger = options.linger},
+                                    *run.folder));
   process.AddShard(std::make_unique<Shard>(listener.shard));
   return process.Run();
 }
@@ -251,14 +268,17 @@ absl::Status RunWorker(const WorkerOptions& options, Reporter& reporter) {
   const CpuBackend backend;
   const Capacity capacity{UsableCores(), options.lanes};
   Process process(ThreadsFor(capacity), nullptr, reporter);
-  process.AddWorker(std::make_unique<Worker>(
-      Worker::Options{.coordinator = address.text(), .name = WorkerName(), .capacity = capacity, .patience = options.patience},
-      backend));
+  process.AddWorker(std::make_unique<Worker>(Worker::Options{.coordinator = address.text(),
+                                                             .name = WorkerName(),
+                                                             .capacity = capacity,
+                                                             .patience = options.patience},
+                                             backend));
   return process.Run();
 }
 
 bool NamesFolder(const std::string& text) {
-  return IsFolder(text) || !absl::StrContains(text, ':') || (absl::StrContains(text, '/') && !absl::StrContains(text, "://"));
+  return IsFolder(text) || !absl::StrContains(text, ':') ||
+         (absl::StrContains(text, '/') && !absl::StrContains(text, "://"));
 }
 
 }  // namespace tally

@@ -50,7 +50,8 @@ struct WorkerOptions {
 absl::Status TrainInProcess(const JobFile& job, const Path& out, int lanes, Reporter& reporter);
 
 // Server 0: the coordinator and shard 0.
-absl::Status RunFirstServer(const JobFile& job, const Path& out, const ServerOptions& options, Reporter& reporter);
+absl::Status RunFirstServer(const JobFile& job, const Path& out, const ServerOptions& options,
+                            Reporter& reporter);
 absl::Status RunOtherServer(const ServerOptions& options, Reporter& reporter);
 
 absl::Status RunWorker(const WorkerOptions& options, Reporter& reporter);

@@ -2,9 +2,9 @@
 
 #include <chrono>
 #include <condition_variable>
+#include <functional>
 #include <map>
 #include <mutex>
-#include <functional>
 #include <utility>
 
 #include "absl/strings/match.h"
@@ -28,7 +28,8 @@ std::shared_ptr<grpc::Channel> OpenChannel(const std::string& address) {
   arguments.SetInt(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, kKeepaliveTimeoutMs);
   arguments.SetInt(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
   arguments.SetMaxReceiveMessageSize(kMaxMessageBytes);
-  return grpc::CreateCustomChannel("dns:///" + address, grpc::InsecureChannelCredentials(), arguments);
+  return grpc::CreateCustomChannel("dns:///" + address, grpc::InsecureChannelCredentials(),
+                                   arguments);
 }
 
 // gRPC's own wording buries the cause under the history of its attempts.
@@ -112,8 +113,8 @@ class Dialer final : public GrpcDialer {
 absl::Status CallError(const std::string& address, const grpc::Status& status) {
   const std::string error = absl::StrCat("no answer from ", address, ": ", Cause(status));
   if (status.error_code() == grpc::StatusCode::FAILED_PRECONDITION) return InputError(error);
-  return absl::UnavailableError(
-      absl::StrCat(error, "; check that this is server 0 of a running job, or give the job's folder"));
+  return absl::UnavailableError(absl::StrCat(
+      error, "; check that this is server 0 of a running job, or give the job's folder"));
 }
 
 }  // namespace
@@ -124,7 +125,8 @@ absl::StatusOr<proto::JobStatus> FetchStatus(const std::string& address) {
   grpc::ClientContext context;
   context.set_deadline(std::chrono::system_clock::now() + std::chrono::seconds(10));
   proto::JobStatus reply;
-  const grpc::Status status = proto::Tally::NewStub(OpenChannel(address))->Status(&context, {}, &reply);
+  const grpc::Status status =
+      proto::Tally::NewStub(OpenChannel(address))->Status(&context, {}, &reply);
   if (!status.ok()) return CallError(address, status);
   return reply;
 }
@@ -140,7 +142,8 @@ absl::StatusOr<Version> FetchExport(const std::string& address, const PendingFil
   int64_t received = 0;
   absl::Status failure;
   while (failure.ok() && stream->Read(&frame)) {
-    failure = frame.header().has_end() ? absl::AbortedError(frame.header().end().message()) : file.Write(frame.data());
+    failure = frame.header().has_end() ? absl::AbortedError(frame.header().end().message())
+                                       : file.Write(frame.data());
     piece = frame.header().export_piece();
     received += static_cast<int64_t>(frame.data().size());
   }
@@ -149,7 +152,8 @@ absl::StatusOr<Version> FetchExport(const std::string& address, const PendingFil
   RETURN_IF_ERROR(failure);
   if (!status.ok()) return CallError(address, status);
   if (received == 0 || received != piece.file_bytes()) {
-    return absl::UnavailableError("the server stopped during the export; export from the job's folder");
+    return absl::UnavailableError(
+        "the server stopped during the export; export from the job's folder");
   }
   return Version(piece.version());
 }

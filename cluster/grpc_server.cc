@@ -65,7 +65,8 @@ class ExportCall final : public FrameWriter<WriteReactor> {
 
 class StatusCall final : public Connection {
  public:
-  StatusCall(grpc::ServerUnaryReactor& reactor, proto::JobStatus& reply) : reactor_(reactor), reply_(reply) {}
+  StatusCall(grpc::ServerUnaryReactor& reactor, proto::JobStatus& reply)
+      : reactor_(reactor), reply_(reply) {}
 
   void Send(Message message) override { Finish(&message.header.status()); }
   void Close() override { Finish(nullptr); }
@@ -73,7 +74,8 @@ class StatusCall final : public Connection {
  private:
   void Finish(const proto::JobStatus* status) {
     if (finished_.exchange(true)) return;
-    if (status == nullptr) return reactor_.Finish({grpc::StatusCode::UNAVAILABLE, "the server is stopping"});
+    if (status == nullptr)
+      return reactor_.Finish({grpc::StatusCode::UNAVAILABLE, "the server is stopping"});
     reply_ = *status;
     reactor_.Finish(grpc::Status::OK);
   }
@@ -105,12 +107,14 @@ class Router {
     std::unique_lock lock(mutex_);
     const std::optional<GrpcServer::Routes> routes = routes_;
     lock.unlock();
-    if (!routes) return new RefusedCall<Reactor>({grpc::StatusCode::UNAVAILABLE, "the server is starting"});
+    if (!routes)
+      return new RefusedCall<Reactor>({grpc::StatusCode::UNAVAILABLE, "the server is starting"});
     if (Runner* runner = (*routes).*route) return open(*runner);
     return new RefusedCall<Reactor>(
         {grpc::StatusCode::FAILED_PRECONDITION,
-         routes->clients == nullptr ? "this is not server 0; use the first address of --cluster"
-                                    : "this job runs in one process, which nobody can join; start it with --servers"});
+         routes->clients == nullptr
+             ? "this is not server 0; use the first address of --cluster"
+             : "this job runs in one process, which nobody can join; start it with --servers"});
   }
 
  private:
@@ -122,18 +126,21 @@ class TallyService final : public proto::Tally::CallbackService {
  public:
   explicit TallyService(Router& router) : router_(router) {}
 
-  grpc::ServerUnaryReactor* Status(grpc::CallbackServerContext* context, const proto::StatusRequest* /*request*/,
+  grpc::ServerUnaryReactor* Status(grpc::CallbackServerContext* context,
+                                   const proto::StatusRequest* /*request*/,
                                    proto::JobStatus* reply) override {
-    return router_.Dispatch<grpc::ServerUnaryReactor>(&GrpcServer::Routes::clients, [&](Runner& runner) {
-      grpc::ServerUnaryReactor* reactor = context->DefaultReactor();
-      Message request;
-      request.header.mutable_status_request();
-      runner.Accept(std::make_shared<StatusCall>(*reactor, *reply)).Deliver(std::move(request));
-      return reactor;
-    });
+    return router_.Dispatch<grpc::ServerUnaryReactor>(
+        &GrpcServer::Routes::clients, [&](Runner& runner) {
+          grpc::ServerUnaryReactor* reactor = context->DefaultReactor();
+          Message request;
+          request.header.mutable_status_request();
+          runner.Accept(std::make_shared<StatusCall>(*reactor, *reply)).Deliver(std::move(request));
+          return reactor;
+        });
   }
 
-  WriteReactor* Export(grpc::CallbackServerContext* /*context*/, const proto::ExportRequest* /*request*/) override {
+  WriteReactor* Export(grpc::CallbackServerContext* /*context*/,
+                       const proto::ExportRequest* /*request*/) override {
     return router_.Dispatch<WriteReactor>(&GrpcServer::Routes::clients, ExportCall::Open);
   }
 
@@ -198,8 +205,9 @@ class Server final : public GrpcServer {
 absl::StatusOr<std::unique_ptr<GrpcServer>> GrpcServer::Listen(const Address& address) {
   auto server = std::make_unique<Server>(address);
   if (server->listening()) return server;
-  return absl::UnavailableError(absl::StrCat("cannot listen on port ", address.port, " of ", address.host, ": ",
-                                             WhyNotBindable(address), "; choose another port or address"));
+  return absl::UnavailableError(absl::StrCat("cannot listen on port ", address.port, " of ",
+                                             address.host, ": ", WhyNotBindable(address),
+                                             "; choose another port or address"));
 }
 
 }  // namespace tally

@@ -43,7 +43,8 @@ void Runner::Drain(std::unique_lock<std::mutex> lock) {
     events_.pop_front();
     if (IsStale(event)) continue;
     lock.unlock();
-    for (Action& action : machine_->Handle(std::move(event), Host::Now())) Perform(std::move(action));
+    for (Action& action : machine_->Handle(std::move(event), Host::Now()))
+      Perform(std::move(action));
     lock.lock();
   }
   busy_ = false;
@@ -60,9 +61,12 @@ bool Runner::IsStale(const Event& event) {
 
 void Runner::Perform(Action action) {
   std::visit(absl::Overload{
-                 [&](const Dial& dial) { Keep(dial.link, host_.options_.dial(dial.peer, {this, dial.link})); },
+                 [&](const Dial& dial) {
+                   Keep(dial.link, host_.options_.dial(dial.peer, {this, dial.link}));
+                 },
                  [&](Send& send) {
-                   if (const auto connection = Find(send.link)) connection->Send(std::move(send.message));
+                   if (const auto connection = Find(send.link))
+                     connection->Send(std::move(send.message));
                  },
                  [&](Close close) {
                    if (const auto connection = Remove(close.link)) connection->Close();
@@ -168,7 +172,8 @@ void Host::RingAlarms(const std::stop_token& stop) {
     const absl::Duration wait = alarms_.empty() ? absl::Hours(1) : alarms_.begin()->first - Now();
     if (wait > absl::ZeroDuration()) {
       const size_t known = alarms_.size();
-      alarms_changed_.wait_for(lock, stop, absl::ToChronoNanoseconds(std::min(wait, absl::Hours(1))),
+      alarms_changed_.wait_for(lock, stop,
+                               absl::ToChronoNanoseconds(std::min(wait, absl::Hours(1))),
                                [&] { return alarms_.size() != known; });
       continue;
     }

@@ -38,9 +38,10 @@ class Children {
   Children() {
     sigemptyset(&signals_);
     for (const int signal : {SIGINT, SIGTERM, SIGHUP, SIGCHLD}) {
-      struct sigaction action {};
+      struct sigaction action{};
       sigaction(signal, nullptr, &action);
-      if (action.sa_handler != SIG_IGN || signal != SIGHUP) sigaddset(&signals_, signal);  // For nohup.
+      if (action.sa_handler != SIG_IGN || signal != SIGHUP)
+        sigaddset(&signals_, signal);  // For nohup.
     }
     std::signal(SIGCHLD, SIG_DFL);
     sigprocmask(SIG_BLOCK, &signals_, &original_mask_);
@@ -84,9 +85,12 @@ class Children {
     const absl::Time deadline = absl::Now() + timeout;
     for (absl::Duration left; true;) {
       const timespec pause = absl::ToTimespec(std::min(left, absl::Hours(1)));
-      if (const int signal = sigtimedwait(&signals_, nullptr, &pause); signal > 0 && signal != SIGCHLD) DieOf(signal);
+      if (const int signal = sigtimedwait(&signals_, nullptr, &pause);
+          signal > 0 && signal != SIGCHLD)
+        DieOf(signal);
       int status = 0;
-      if (const auto child = names_.extract(waitpid(-1, &status, WNOHANG))) return Exit{child.mapped(), status};
+      if (const auto child = names_.extract(waitpid(-1, &status, WNOHANG)))
+        return Exit{child.mapped(), status};
       left = deadline - absl::Now();
       if (left <= absl::ZeroDuration()) return std::nullopt;
     }
@@ -113,38 +117,47 @@ class Children {
 
 constexpr std::string_view kFirstServer = "server-0";
 
-Path LogOf(const LocalCluster& cluster, const std::string& name) { return cluster.out / "logs" / (name + ".log"); }
+Path LogOf(const LocalCluster& cluster, const std::string& name) {
+  return cluster.out / "logs" / (name + ".log");
+}
 
-Arguments ServerArguments(const LocalCluster& cluster, int shard, const std::string& first_address) {
+Arguments ServerArguments(const LocalCluster& cluster, int shard,
+                          const std::string& first_address) {
   Arguments addresses(cluster.servers, "127.0.0.1:0");
   if (shard > 0) addresses[0] = first_address;
   return {"server", "--shard", absl::StrCat(shard), "--cluster", absl::StrJoin(addresses, ",")};
 }
 
-absl::Status SpawnOthers(const LocalCluster& cluster, const std::string& address, Children& children) {
+absl::Status SpawnOthers(const LocalCluster& cluster, const std::string& address,
+                         Children& children) {
   RETURN_IF_ERROR(MakeFolder(cluster.out / "logs"));
   const auto spawn = [&](const std::string& name, Arguments arguments) -> absl::Status {
-    ASSIGN_OR_RETURN(const File log, File::Open(LogOf(cluster, name), O_WRONLY | O_CREAT | O_TRUNC));
+    ASSIGN_OR_RETURN(const File log,
+                     File::Open(LogOf(cluster, name), O_WRONLY | O_CREAT | O_TRUNC));
     return children.Spawn(name, std::move(arguments), &log);
   };
   for (int shard = 1; shard < cluster.servers; ++shard) {
-    RETURN_IF_ERROR(spawn(absl::StrCat("server-", shard), ServerArguments(cluster, shard, address)));
+    RETURN_IF_ERROR(
+        spawn(absl::StrCat("server-", shard), ServerArguments(cluster, shard, address)));
   }
   Arguments worker = {"worker", "--join", address};
   worker.insert(worker.end(), cluster.worker_arguments.begin(), cluster.worker_arguments.end());
-  for (int i = 1; i <= cluster.workers; ++i) RETURN_IF_ERROR(spawn(absl::StrCat("worker-", i), worker));
+  for (int i = 1; i <= cluster.workers; ++i)
+    RETURN_IF_ERROR(spawn(absl::StrCat("worker-", i), worker));
   return absl::OkStatus();
 }
 
 absl::Status Failure(const LocalCluster& cluster, const Children::Exit& exit) {
   if (WIFSIGNALED(exit.status)) {
-    return absl::AbortedError(absl::StrCat(exit.name, " was ended by a signal (", strsignal(WTERMSIG(exit.status)),
+    return absl::AbortedError(absl::StrCat(exit.name, " was ended by a signal (",
+                                           strsignal(WTERMSIG(exit.status)),
                                            "), so the job is stopped"));
   }
   const std::string log = ReadFile(LogOf(cluster, exit.name)).value_or("");
   const std::string_view text = absl::StripTrailingAsciiWhitespace(log);
-  const std::string message = absl::StrCat(exit.name, " failed; ", LogOf(cluster, exit.name).string(),
-                                           " ends: ", text.substr(text.rfind('\n') + 1));
+  const std::string message =
+      absl::StrCat(exit.name, " failed; ", LogOf(cluster, exit.name).string(),
+                   " ends: ", text.substr(text.rfind('\n') + 1));
   return WEXITSTATUS(exit.status) == 2 ? InputError(message) : absl::AbortedError(message);
 }
 
@@ -163,7 +176,8 @@ absl::StatusOr<Children::Exit> Supervise(const LocalCluster& cluster, Children& 
 absl::StatusOr<int> RunLocalCluster(const LocalCluster& cluster) {
   Children children;
   Arguments first = ServerArguments(cluster, 0, "");
-  first.insert(first.end(), {"--out", cluster.out.string(), "--linger", "0", "--min-workers", absl::StrCat(cluster.workers)});
+  first.insert(first.end(), {"--out", cluster.out.string(), "--linger", "0", "--min-workers",
+                             absl::StrCat(cluster.workers)});
   first.insert(first.end(), cluster.job_arguments.begin(), cluster.job_arguments.end());
   RETURN_IF_ERROR(children.Spawn(std::string(kFirstServer), first, nullptr));
 

@@ -15,7 +15,8 @@ absl::StatusOr<PreparedJob> PrepareJob(const proto::Job& job) {
   ASSIGN_OR_RETURN(Graph graph, BuildGraph(job));
   // Server 0 holds the whole model at the start, beside the versions of its own shard.
   const auto bytes = static_cast<double>(FloatBytes(graph.layout.size()));
-  if (const absl::Status fits = CheckFitsInMemory(2 * bytes, "two copies of the weights", "make the model smaller");
+  if (const absl::Status fits =
+          CheckFitsInMemory(2 * bytes, "two copies of the weights", "make the model smaller");
       !fits.ok()) {
     return Blame("model.layers", fits);
   }
@@ -33,8 +34,9 @@ absl::StatusOr<PreparedJob> PrepareJob(const proto::Job& job) {
 
 std::string DescribeJob(const PreparedJob& job) {
   const int64_t evaluated = job.plan.eval_examples();
-  return absl::StrCat(Count(job.layout.Parameters(), "parameter"), "; ", Grouped(job.plan.train_examples()),
-                      " training and ", evaluated == 0 ? "no" : Grouped(evaluated), " evaluation examples; ",
+  return absl::StrCat(Count(job.layout.Parameters(), "parameter"), "; ",
+                      Grouped(job.plan.train_examples()), " training and ",
+                      evaluated == 0 ? "no" : Grouped(evaluated), " evaluation examples; ",
                       Count(job.schedule.end().value(), "step"));
 }
 

@@ -25,6 +25,7 @@ unit(name = "ids")
 
 unit(
     name = "job_file",
+    test_deps = ["//tests/support:jobs"],
     deps = [
         ":errors",
         ":files",
@@ -71,7 +72,6 @@ unit(name = "range")
 
 unit(
     name = "safetensors",
-    test_deps = ["@deps//:json"],
     deps = [
         ":floats",
         ":layout",

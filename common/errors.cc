@@ -50,7 +50,8 @@ std::string Suggest(std::string_view word, absl::Span<const std::string> choices
   const std::string lower = absl::AsciiStrToLower(word);
   const auto distance = [&](const std::string& choice) { return EditDistance(lower, choice); };
   const auto* nearest = std::ranges::min_element(choices, {}, distance);
-  if (nearest != choices.end() && distance(*nearest) <= (std::min(lower.size(), nearest->size()) + 2) / 3) {
+  if (nearest != choices.end() &&
+      distance(*nearest) <= (std::min(lower.size(), nearest->size()) + 2) / 3) {
     return absl::StrCat("did you mean '", *nearest, "'?");
   }
   return absl::StrCat("the choices are: ", choices.empty() ? "none" : absl::StrJoin(choices, ", "));

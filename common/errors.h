@@ -11,11 +11,11 @@
 #include "absl/types/span.h"
 #include "common/text.h"
 
-#define RETURN_IF_ERROR(expression)                           \
-  do {                                                        \
-    if (absl::Status error_ = (expression); !error_.ok()) {   \
-      return error_;                                          \
-    }                                                         \
+#define RETURN_IF_ERROR(expression)                         \
+  do {                                                      \
+    if (absl::Status error_ = (expression); !error_.ok()) { \
+      return error_;                                        \
+    }                                                       \
   } while (false)
 
 #define ASSIGN_OR_RETURN(target, expression) \

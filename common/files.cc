@@ -38,7 +38,8 @@ absl::Status File::Write(std::string_view bytes) const {
 
 absl::StatusOr<PendingFile> PendingFile::Create(const Path& path) {
   // Process ids are not unique among the containers that may share a folder.
-  const Path draft_path = absl::StrCat(path.string(), ".", absl::Hex(std::random_device()()), ".part");
+  const Path draft_path =
+      absl::StrCat(path.string(), ".", absl::Hex(std::random_device()()), ".part");
   ASSIGN_OR_RETURN(File draft, File::Open(draft_path, O_WRONLY | O_CREAT | O_EXCL));
   return PendingFile(std::move(draft), path);
 }

@@ -42,6 +42,8 @@ const float* ReadFloats(const Payload& payload, std::vector<float>& scratch);
 
 void CopyFloats(const Payload& payload, float* destination);
 
-constexpr int64_t FloatBytes(int64_t floats) { return floats * static_cast<int64_t>(sizeof(float)); }
+constexpr int64_t FloatBytes(int64_t floats) {
+  return floats * static_cast<int64_t>(sizeof(float));
+}
 
 }  // namespace tally

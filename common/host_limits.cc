@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -55,8 +56,7 @@ Path OwnGroup(const Path& root, bool v2) {
 
 }  // namespace
 
-std::optional<int> CgroupCores(const Path& root) {
-  std::optional<int> tightest;
+int WithinCpuQuota(int cores, const Path& root) {
   for (const std::string& line : Lines(root / "proc/self/mountinfo")) {
     // ID PARENT DEVICE MOUNTED_GROUP MOUNT_POINT ... - TYPE SOURCE OPTIONS
     const Words fields = absl::StrSplit(line, ' ');
@@ -66,10 +66,7 @@ std::optional<int> CgroupCores(const Path& root) {
     if (!v2 && (type != "cgroup" || !NamesCpu(fields.back()))) continue;
 
     Path group = root / Path(fields[4]).relative_path();
-    const auto tighten = [&] {
-      const std::optional<int> cores = QuotaOf(group, v2);
-      if (cores && (!tightest || cores < tightest)) tightest = cores;
-    };
+    const auto tighten = [&] { cores = std::min(cores, QuotaOf(group, v2).value_or(cores)); };
     tighten();
     for (const Path& name : OwnGroup(root, v2).lexically_relative(fields[3])) {
       if (name == "..") break;
@@ -77,7 +74,7 @@ std::optional<int> CgroupCores(const Path& root) {
       tighten();
     }
   }
-  return tightest;
+  return cores;
 }
 
 int UsableCores() {
@@ -85,7 +82,7 @@ int UsableCores() {
   const int cores = sched_getaffinity(0, sizeof mask, mask.data()) == 0
                         ? CPU_COUNT_S(sizeof mask, mask.data())
                         : static_cast<int>(sysconf(_SC_NPROCESSORS_ONLN));
-  return std::max(1, std::min(cores, CgroupCores("/").value_or(cores)));
+  return std::max(1, WithinCpuQuota(cores, "/"));
 }
 
 absl::Status CheckFitsInMemory(double bytes, std::string_view what, std::string_view remedy) {

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <optional>
 #include <string_view>
 
 #include "absl/status/status.h"
@@ -11,9 +10,9 @@ namespace tally {
 // The cores that this process may keep busy: those of its affinity mask, within its cgroups' quota.
 int UsableCores();
 
-// The tightest CPU quota of this process's cgroups (v1 or v2) and their ancestors, in cores,
-// rounded up. `root` is where /proc and /sys are found.
-std::optional<int> CgroupCores(const Path& root);
+// `cores`, or the tightest CPU quota of this process's cgroups (v1 or v2) and their ancestors,
+// rounded up, if that is less. `root` is where /proc and /sys are found.
+int WithinCpuQuota(int cores, const Path& root);
 
 // Refuses, as the user's error, a need that is more than all of the host's memory.
 absl::Status CheckFitsInMemory(double bytes, std::string_view what, std::string_view remedy);

@@ -143,7 +143,8 @@ void Resolve(proto::Data::Normalize& normalize, int64_t channels, const Checker&
   };
   check_length(normalize.mean_size(), "mean");
   check_length(normalize.std_size(), "std");
-  for (const double deviation : normalize.std()) check.That(deviation > 0, "std", "must be above 0");
+  for (const double deviation : normalize.std())
+    check.That(deviation > 0, "std", "must be above 0");
 }
 
 void Resolve(proto::Data& data, int64_t channels, const Checker& check) {
@@ -190,9 +191,10 @@ void ResolveAdam(proto::Optimizer& adam, const Checker& check) {
     adam.add_betas(0.9);
     adam.add_betas(0.999);
   }
-  check.That(adam.betas_size() == 2 &&
-                 std::ranges::all_of(adam.betas(), [](double beta) { return beta >= 0 && beta < 1; }),
-             "betas", "expected two numbers, each at least 0 and below 1, such as [0.9, 0.999]");
+  check.That(
+      adam.betas_size() == 2 &&
+          std::ranges::all_of(adam.betas(), [](double beta) { return beta >= 0 && beta < 1; }),
+      "betas", "expected two numbers, each at least 0 and below 1, such as [0.9, 0.999]");
   if (!adam.has_eps()) adam.set_eps(1e-8);
   check.NotNegative(adam.eps(), "eps");
 }

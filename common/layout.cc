@@ -87,8 +87,8 @@ Layout::Layout(proto::Layout layout) : proto_(std::move(layout)) {
 void Layout::CutPart(int first_tensor, int end_tensor) {
   const Range part{RangeOf(first_tensor).lo, RoundUp(RangeOf(end_tensor - 1).hi, kAlignment)};
   const int64_t blocks = part.size() / kAlignment;
-  const int64_t count = std::max(CeilDiv(part.size(), kMaxChunk),
-                                 std::min(kFewChunks, part.size() / kShortChunk));
+  const int64_t count =
+      std::max(CeilDiv(part.size(), kMaxChunk), std::min(kFewChunks, part.size() / kShortChunk));
   const auto bound = [&](int64_t i) { return part.lo + blocks * i / count * kAlignment; };
 
   int next = first_tensor;

@@ -20,9 +20,9 @@ int64_t Elements(absl::Span<const int64_t> shape);
 // A model's tensors as ranges of one flat vector, and that vector's chunks.
 class Layout {
  public:
-  static constexpr int64_t kAlignment = 64;                   // Floats: 256 bytes.
-  static constexpr int64_t kMaxChunk = int64_t{1} << 18;      // Floats: 1 MiB.
-  static constexpr int64_t kMaxSize = int64_t{1} << 36;       // Floats: 256 GiB.
+  static constexpr int64_t kAlignment = 64;               // Floats: 256 bytes.
+  static constexpr int64_t kMaxChunk = int64_t{1} << 18;  // Floats: 1 MiB.
+  static constexpr int64_t kMaxSize = int64_t{1} << 36;   // Floats: 256 GiB.
 
   // The piece of a tensor that lies in a chunk.
   struct Segment {

@@ -40,7 +40,8 @@ std::vector<Action> Machine::Handle(Event event, absl::Time now) {
                  [&](LinkUp up) { OnLinkUp(up.link); },
                  [&](const LinkDown& down) { OnLinkDown(down.link, down.reason); },
                  [&](Received& received) {
-                   const absl::Status status = OnMessage(received.link, std::move(received.message));
+                   const absl::Status status =
+                       OnMessage(received.link, std::move(received.message));
                    if (!status.ok()) OnBadMessage(received.link, status);
                  },
                  [&](TaskDone& done) { std::move(done.continuation)(); },

@@ -42,21 +42,48 @@ enum class TaskKind : uint8_t {
 // came up, and its id is not used again.
 struct Started {};
 struct Tick {};
-struct LinkUp { LinkId link; };
-struct LinkDown { LinkId link; std::string reason; };
-struct Received { LinkId link; Message message; };
-struct TaskDone { Continuation continuation; };
+struct LinkUp {
+  LinkId link;
+};
+struct LinkDown {
+  LinkId link;
+  std::string reason;
+};
+struct Received {
+  LinkId link;
+  Message message;
+};
+struct TaskDone {
+  Continuation continuation;
+};
 using Event = std::variant<Started, Tick, LinkUp, LinkDown, Received, TaskDone>;
 
 // What a machine asks of its host. A message for a link that is down is dropped. Close and Finish
 // first deliver what was sent.
-struct Dial { LinkId link; Peer peer; };
-struct Send { LinkId link; Message message; };
-struct Close { LinkId link; };
-struct StartTask { TaskKind kind; Task task; };
-struct WakeAt { absl::Time time; };
-struct Log { std::string line; };
-struct Finish { absl::Status status; };
+struct Dial {
+  LinkId link;
+  Peer peer;
+};
+struct Send {
+  LinkId link;
+  Message message;
+};
+struct Close {
+  LinkId link;
+};
+struct StartTask {
+  TaskKind kind;
+  Task task;
+};
+struct WakeAt {
+  absl::Time time;
+};
+struct Log {
+  std::string line;
+};
+struct Finish {
+  absl::Status status;
+};
 using Action = std::variant<Dial, Send, Close, StartTask, WakeAt, Log, Finish>;
 
 // Collects the actions with which a machine, and its parts, answer one event.

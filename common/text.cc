@@ -36,7 +36,8 @@ std::string Grouped(int64_t number) {
 std::string Printable(std::string_view text) {
   std::string safe(text);
   std::ranges::replace_if(safe, absl::ascii_iscntrl, '?');
-  for (size_t at = 0; (at += utf8_range::SpanStructurallyValid(std::string_view(safe).substr(at))) < safe.size();) {
+  for (size_t at = 0; (at += utf8_range::SpanStructurallyValid(std::string_view(safe).substr(at))) <
+                      safe.size();) {
     safe[at] = '?';
   }
   return safe;

@@ -22,7 +22,8 @@ absl::Status CheckHello(const proto::Hello& hello, uint64_t generation) {
   }
   if (hello.generation() != 0 && hello.generation() != generation) {
     return absl::FailedPreconditionError(
-        "this process belongs to another run than the server does; start it again to join this one");
+        "this process belongs to another run than the server does; start it again to join this "
+        "one");
   }
   return absl::OkStatus();
 }
@@ -38,8 +39,9 @@ absl::Status Malformed(std::string_view what) {
 }
 
 absl::Status Diverged(Step step, std::string_view symptom) {
-  return absl::AbortedError(absl::StrCat("training diverged in step ", step + 1, ": ", symptom,
-                                         "; lower 'optimizer.lr', or scale the data with 'data.normalize'"));
+  return absl::AbortedError(
+      absl::StrCat("training diverged in step ", step + 1, ": ", symptom,
+                   "; lower 'optimizer.lr', or scale the data with 'data.normalize'"));
 }
 
 std::string DescribeEvaluation(const proto::EvaluationResult& result) {
@@ -101,7 +103,8 @@ absl::StatusOr<Schedule> MakeSchedule(const proto::Plan& plan) {
   auto one_step = MakeSchedule(job.batch(), plan.train_examples(), 1);
   if (!one_step.ok()) return one_step;
   int64_t steps = job.steps();
-  if (job.has_epochs() && __builtin_mul_overflow(job.epochs(), one_step->steps_per_epoch(), &steps)) {
+  if (job.has_epochs() &&
+      __builtin_mul_overflow(job.epochs(), one_step->steps_per_epoch(), &steps)) {
     steps = std::numeric_limits<int64_t>::max();
   }
   return MakeSchedule(job.batch(), plan.train_examples(), steps);

@@ -46,7 +46,8 @@ absl::StatusOr<const FieldDescriptor*> FindField(const Descriptor& type, std::st
 
 // Whether the message is just a choice of one field, which may then be written as its name.
 bool IsChoice(const Descriptor& type) {
-  return type.real_oneof_decl_count() == 1 && type.oneof_decl(0)->field_count() == type.field_count();
+  return type.real_oneof_decl_count() == 1 &&
+         type.oneof_decl(0)->field_count() == type.field_count();
 }
 
 absl::StatusOr<int> ParseEnum(const FieldDescriptor& field, const std::string& text) {
@@ -83,7 +84,8 @@ absl::StatusOr<bool> ParseBool(const YAML::Node& node) {
 absl::Status StoreScalar(const YAML::Node& node, Message& message, const FieldDescriptor& field) {
   if (!node.IsScalar()) return InputError("expected a single value, found ", Describe(node));
   const auto store = [&](auto parsed, auto set, auto add) {
-    if (parsed.ok()) (message.GetReflection()->*(field.is_repeated() ? add : set))(&message, &field, *parsed);
+    if (parsed.ok())
+      (message.GetReflection()->*(field.is_repeated() ? add : set))(&message, &field, *parsed);
     return parsed.status();
   };
   using SetString = void (Reflection::*)(Message*, const FieldDescriptor*, std::string) const;
@@ -137,14 +139,17 @@ class Reader {
     if (node.IsNull()) return absl::OkStatus();
     if (node.IsScalar() && IsChoice(type)) return ReadEntry(node, YAML::Node(), message, path);
     if (!node.IsMap()) {
-      const std::string example =
-          type.field_count() == 0 ? "" : absl::StrCat(" such as {", type.field(0)->name(), ": ...}");
-      return At(node, path, InputError("expected keys and values", example, ", found ", Describe(node)));
+      const std::string example = type.field_count() == 0
+                                      ? ""
+                                      : absl::StrCat(" such as {", type.field(0)->name(), ": ...}");
+      return At(node, path,
+                InputError("expected keys and values", example, ", found ", Describe(node)));
     }
     std::set<std::string> seen;
     for (const auto& entry : node) {
       if (!seen.insert(entry.first.Scalar()).second) {
-        return At(entry.first, path, InputError("'", entry.first.Scalar(), "' is given twice; remove one"));
+        return At(entry.first, path,
+                  InputError("'", entry.first.Scalar(), "' is given twice; remove one"));
       }
       RETURN_IF_ERROR(ReadEntry(entry.first, entry.second, message, path));
     }
@@ -155,7 +160,8 @@ class Reader {
   absl::Status ReadField(const YAML::Node& key, const YAML::Node& value, Message& message,
                          const FieldDescriptor& field, const std::string& path) {
     origins_[path] = Origin(key.Mark());
-    if (!field.is_repeated() || !value.IsSequence()) return ReadValue(key, value, message, field, path);
+    if (!field.is_repeated() || !value.IsSequence())
+      return ReadValue(key, value, message, field, path);
     int index = 0;
     for (const YAML::Node& element : value) {
       const std::string element_path = absl::StrCat(path, "[", index++, "]");
@@ -172,8 +178,9 @@ class Reader {
     if (!field.ok()) return At(key, path, field.status());
     if (const auto* choice = (*field)->real_containing_oneof()) {
       if (const auto* other = message.GetReflection()->GetOneofFieldDescriptor(message, choice)) {
-        return At(key, path, InputError("'", (*field)->name(), "' and '", other->name(),
-                                        "' cannot go together; give one of them here"));
+        return At(key, path,
+                  InputError("'", (*field)->name(), "' and '", other->name(),
+                             "' cannot go together; give one of them here"));
       }
     }
     return ReadField(key, value, message, **field, Child(path, key.Scalar()));
@@ -214,13 +221,15 @@ struct Place {
 };
 
 absl::StatusOr<Place> FindPlace(Message& root, std::string_view key) {
-  const std::vector<std::string> words = absl::StrSplit(absl::StrReplaceAll(key, {{"[", "."}, {"]", ""}}), '.');
+  const std::vector<std::string> words =
+      absl::StrSplit(absl::StrReplaceAll(key, {{"[", "."}, {"]", ""}}), '.');
   Place place{&root, nullptr, ""};
   for (size_t i = 0;; ++i) {
     ASSIGN_OR_RETURN(place.field, FindField(*place.message->GetDescriptor(), words[i]));
     place.path = Child(place.path, words[i]);
     if (i + 1 == words.size()) return place;
-    if (place.field->message_type() == nullptr) return InputError("set ", place.path, " as a whole");
+    if (place.field->message_type() == nullptr)
+      return InputError("set ", place.path, " as a whole");
 
     const Reflection& reflection = *place.message->GetReflection();
     if (!place.field->is_repeated()) {
@@ -229,7 +238,8 @@ absl::StatusOr<Place> FindPlace(Message& root, std::string_view key) {
     }
     const int size = reflection.FieldSize(*place.message, place.field);
     int index = 0;
-    if (!absl::SimpleAtoi(words[++i], &index) || index < 0 || index >= size || i + 1 == words.size()) {
+    if (!absl::SimpleAtoi(words[++i], &index) || index < 0 || index >= size ||
+        i + 1 == words.size()) {
       return InputError("expected ", place.path, "[INDEX].KEY, with an index from 0 to ", size - 1);
     }
     place.message = reflection.MutableRepeatedMessage(place.message, place.field, index);
@@ -248,7 +258,8 @@ std::string Shortest(double value) {
 void PrintMessage(const Message& message, YAML::Emitter& out);
 
 // `index` is ignored for a singular field.
-void PrintValue(const Message& message, const FieldDescriptor& field, int index, YAML::Emitter& out) {
+void PrintValue(const Message& message, const FieldDescriptor& field, int index,
+                YAML::Emitter& out) {
   const Reflection& reflection = *message.GetReflection();
   const auto get = [&](auto singular, auto repeated) -> decltype(auto) {
     return field.is_repeated() ? (reflection.*repeated)(message, &field, index)
@@ -278,7 +289,8 @@ void PrintValue(const Message& message, const FieldDescriptor& field, int index,
       break;
     case FieldDescriptor::CPPTYPE_MESSAGE:
       PrintMessage(field.is_repeated() ? reflection.GetRepeatedMessage(message, &field, index)
-                                       : reflection.GetMessage(message, &field), out);
+                                       : reflection.GetMessage(message, &field),
+                   out);
       break;
     default:
       LOG(FATAL) << "no YAML form for the type of " << field.full_name();
@@ -288,7 +300,9 @@ void PrintValue(const Message& message, const FieldDescriptor& field, int index,
 void PrintMessage(const Message& message, YAML::Emitter& out) {
   std::vector<const FieldDescriptor*> fields;
   message.GetReflection()->ListFields(message, &fields);
-  const auto is_message = [](const FieldDescriptor* field) { return field->message_type() != nullptr; };
+  const auto is_message = [](const FieldDescriptor* field) {
+    return field->message_type() != nullptr;
+  };
   if (IsChoice(*message.GetDescriptor()) && fields.size() == 1 && is_message(fields[0]) &&
       fields[0]->message_type()->field_count() == 0) {
     out << std::string(fields[0]->name());
@@ -331,6 +345,11 @@ absl::Status AssignYaml(std::string_view assignment, Message& message, FieldOrig
   Reader reader(flag, /*has_lines=*/false, origins);
   ASSIGN_OR_RETURN(const YAML::Node value, reader.Load(std::string(assignment.substr(equals + 1))));
   place->message->GetReflection()->ClearField(place->message, place->field);
+  std::erase_if(origins, [&](const auto& origin) {
+    return origin.first.starts_with(place->path + ".") ||
+           origin.first.starts_with(place->path + "[");
+  });
+  origins[place->path] = flag;
   if (value.IsNull()) return absl::OkStatus();
   return reader.ReadField(value, value, *place->message, *place->field, place->path);
 }

@@ -1,12 +1,8 @@
-load("//tools/bazel:rules.bzl", "unit")
+load("//tools/bazel:rules.bzl", "gtest", "unit")
 
 unit(
     name = "backend",
-    test_deps = [
-        "//model:init",
-        "//tests/conformance",
-        "//tests/support:jobs",
-    ],
+    test_deps = ["//tests/conformance"],
     visibility = ["//:above_backends"],
     deps = [
         ":engine",
@@ -73,5 +69,14 @@ unit(
         "//common:floats",
         "//model:graph",
         "@deps//:onednn",
+    ],
+)
+
+gtest(
+    name = "steady_state_test",
+    deps = [
+        ":backend",
+        "//model:init",
+        "//tests/support:jobs",
     ],
 )

@@ -12,21 +12,24 @@
 
 namespace tally {
 
-absl::StatusOr<Program> CpuBackend::Compile(const Graph& graph, const CompileOptions& options) const {
+absl::StatusOr<Program> CpuBackend::Compile(const Graph& graph,
+                                            const CompileOptions& options) const {
   const Dataflow flow = PlanDataflow(graph);
   const double floats_per_lane =
       std::accumulate(flow.buffer_sizes.begin(), flow.buffer_sizes.end(), 0.0) *
       static_cast<double>(cpu::LargestBatch(options));
-  RETURN_IF_ERROR(CheckFitsInMemory(floats_per_lane * sizeof(float) * options.lanes,
-                                    absl::StrCat("the activations of ", Count(options.lanes, "lane")),
-                                    "lower 'batch.slice' or --lanes"));
+  RETURN_IF_ERROR(
+      CheckFitsInMemory(floats_per_lane * sizeof(float) * options.lanes,
+                        absl::StrCat("the activations of ", Count(options.lanes, "lane")),
+                        "lower 'batch.slice' or --lanes"));
 
   const auto shared_graph = std::make_shared<const Graph>(graph);
   cpu::Packings packings;
   Program program;
   try {
     for (int lane = 0; lane < options.lanes; ++lane) {
-      program.lanes.push_back(std::make_unique<cpu::CpuEngine>(shared_graph, flow, options, packings));
+      program.lanes.push_back(
+          std::make_unique<cpu::CpuEngine>(shared_graph, flow, options, packings));
     }
   } catch (const dnnl::error& error) {
     return absl::InternalError(absl::StrCat("oneDNN cannot run this model: ", error.what()));

@@ -17,16 +17,18 @@ class BatchNorm final : public Kernel {
         site_(site),
         mean_(AllocateFloats(site.in.channels)),
         variance_(AllocateFloats(site.in.channels)),
-        forward_(lane, desc, {DNNL_ARG_SRC, DNNL_ARG_SCALE, DNNL_ARG_SHIFT, DNNL_ARG_MEAN,
-                              DNNL_ARG_VARIANCE, DNNL_ARG_DST}) {
+        forward_(lane, desc,
+                 {DNNL_ARG_SRC, DNNL_ARG_SCALE, DNNL_ARG_SHIFT, DNNL_ARG_MEAN, DNNL_ARG_VARIANCE,
+                  DNNL_ARG_DST}) {
     if (site.dy == nullptr) return;
     const Desc value = desc.src_desc();
-    backward_ = Primitive(
-        lane,
-        dnnl::batch_normalization_backward::primitive_desc(
-            Device(), dnnl::prop_kind::backward, value, value, value, op.eps, Affine(), desc, Attributes()),
-        {DNNL_ARG_SRC, DNNL_ARG_SCALE, DNNL_ARG_MEAN, DNNL_ARG_VARIANCE, DNNL_ARG_DIFF_DST,
-         DNNL_ARG_DIFF_SRC, DNNL_ARG_DIFF_SCALE, DNNL_ARG_DIFF_SHIFT});
+    backward_ =
+        Primitive(lane,
+                  dnnl::batch_normalization_backward::primitive_desc(
+                      Device(), dnnl::prop_kind::backward, value, value, value, op.eps, Affine(),
+                      desc, Attributes()),
+                  {DNNL_ARG_SRC, DNNL_ARG_SCALE, DNNL_ARG_MEAN, DNNL_ARG_VARIANCE,
+                   DNNL_ARG_DIFF_DST, DNNL_ARG_DIFF_SRC, DNNL_ARG_DIFF_SCALE, DNNL_ARG_DIFF_SHIFT});
   }
 
   void Forward(const Pass& pass) override {

@@ -26,7 +26,8 @@ struct Problem {
   }
 
   dnnl::convolution_backward_weights::primitive_desc ToFilter() const {
-    return {Device(), kDirect, x, any_filter, bias, y, stride, padding, padding, forward, Attributes()};
+    return {Device(), kDirect, x,       any_filter, bias,        y,
+            stride,   padding, padding, forward,    Attributes()};
   }
 
   static constexpr dnnl::algorithm kDirect = dnnl::algorithm::convolution_direct;
@@ -44,7 +45,8 @@ class PackedFilter {
         pack_(Primitive::Reorder(shop.lane, plain, packed)) {}
 
   const float* Get(const Pass& pass) const {
-    return pass.weights.Packed(packing_, [&](float* packed) { pack_({pass.Weight(tensor_), packed}); });
+    return pass.weights.Packed(packing_,
+                               [&](float* packed) { pack_({pass.Weight(tensor_), packed}); });
   }
 
  private:
@@ -65,9 +67,10 @@ class Conv final : public Kernel {
     if (site.dy != nullptr) {
       const auto desc = problem.ToFilter();
       staging_.Reserve(desc.diff_weights_desc());
-      to_filter_ = {
-          {shop.lane, desc, {DNNL_ARG_SRC, DNNL_ARG_DIFF_DST, DNNL_ARG_DIFF_WEIGHTS, DNNL_ARG_DIFF_BIAS}},
-          Primitive::Reorder(shop.lane, desc.diff_weights_desc(), problem.plain_filter)};
+      to_filter_ = {{shop.lane,
+                     desc,
+                     {DNNL_ARG_SRC, DNNL_ARG_DIFF_DST, DNNL_ARG_DIFF_WEIGHTS, DNNL_ARG_DIFF_BIAS}},
+                    Primitive::Reorder(shop.lane, desc.diff_weights_desc(), problem.plain_filter)};
     }
     if (site.dx != nullptr) {
       const auto desc = problem.ToInput();

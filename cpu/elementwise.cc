@@ -27,10 +27,11 @@ class Activation final : public Kernel {
       : site_(site), forward_(lane, desc, {DNNL_ARG_SRC, DNNL_ARG_DST}) {
     if (site.dx == nullptr) return;
     const Desc value = desc.dst_desc();
-    backward_ = Primitive(lane,
-                          dnnl::eltwise_backward::primitive_desc(
-                              Device(), desc.get_algorithm(), value, value, value, 0.0F, 0.0F, desc, Attributes()),
-                          {DNNL_ARG_DST, DNNL_ARG_DIFF_DST, DNNL_ARG_DIFF_SRC});
+    backward_ = Primitive(
+        lane,
+        dnnl::eltwise_backward::primitive_desc(Device(), desc.get_algorithm(), value, value, value,
+                                               0.0F, 0.0F, desc, Attributes()),
+        {DNNL_ARG_DST, DNNL_ARG_DIFF_DST, DNNL_ARG_DIFF_SRC});
   }
 
   void Forward(const Pass& /*pass*/) override { forward_({site_.x, site_.y}); }
@@ -80,8 +81,8 @@ class Dropout final : public Kernel {
 
 std::unique_ptr<Kernel> PlanKernel(const op::Activation& op, const Site& site, Workshop shop) {
   const Desc value = FloatDesc({site.examples * site.in.size()}, Tag::a);
-  const dnnl::eltwise_forward::primitive_desc desc(Device(), ForwardKind(site), AlgorithmOf(op.kind),
-                                                   value, value, 0.0F, 0.0F, Attributes());
+  const dnnl::eltwise_forward::primitive_desc desc(
+      Device(), ForwardKind(site), AlgorithmOf(op.kind), value, value, 0.0F, 0.0F, Attributes());
   return std::make_unique<Activation>(site, desc, shop.lane);
 }
 

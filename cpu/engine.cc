@@ -52,10 +52,10 @@ void CpuEngine::AddPlan(int64_t examples, bool training, Packings& packings) {
                     .y = ValueOf(i),
                     .dy = training ? GradientOf(i) : nullptr,
                     .dx = training ? GradientOf(input) : nullptr};
-    plan.forward.push_back(
-        std::visit(absl::Overload{[](op::Input) { return std::unique_ptr<Kernel>(); },
-                                  [&](const auto& op) { return PlanKernel(op, site, {lane_, packings}); }},
-                   value.op));
+    plan.forward.push_back(std::visit(
+        absl::Overload{[](op::Input) { return std::unique_ptr<Kernel>(); },
+                       [&](const auto& op) { return PlanKernel(op, site, {lane_, packings}); }},
+        value.op));
     if (site.dy != nullptr) plan.backward.push_back(plan.forward.back().get());
   }
   std::ranges::reverse(plan.backward);
@@ -72,7 +72,8 @@ absl::StatusOr<Totals> CpuEngine::Train(const SliceTask& task, const Weights& we
 
 absl::StatusOr<Totals> CpuEngine::Evaluate(const Batch& batch, const Weights& weights,
                                            absl::Span<float> outputs) {
-  absl::StatusOr<Totals> totals = Run(batch, {graph_->layout, static_cast<const HostWeights&>(weights)});
+  absl::StatusOr<Totals> totals =
+      Run(batch, {graph_->layout, static_cast<const HostWeights&>(weights)});
   if (totals.ok()) std::copy_n(ValueOf(Output()), outputs.size(), outputs.begin());
   return totals;
 }

@@ -14,7 +14,8 @@ Desc Transposed(int64_t rows, int64_t columns) { return FloatDesc({rows, columns
 // Takes a, b, bias and the product.
 Primitive Product(Lane& lane, const Desc& a, const Desc& b, const Desc& bias = {}) {
   const Desc product = Matrix(a.get_dims()[0], b.get_dims()[1]);
-  return {lane, dnnl::matmul::primitive_desc(Device(), a, b, bias, product, Attributes()),
+  return {lane,
+          dnnl::matmul::primitive_desc(Device(), a, b, bias, product, Attributes()),
           {DNNL_ARG_SRC, DNNL_ARG_WEIGHTS, DNNL_ARG_BIAS, DNNL_ARG_DST}};
 }
 
@@ -44,7 +45,8 @@ class Linear final : public Kernel {
     if (to_weight_) (*to_weight_)({site_.dy, site_.x, nullptr, pass.Gradient(op_.weight)});
     if (float* bias = pass.Gradient(op_.bias)) {
       std::copy_n(site_.dy, out(), bias);
-      for (int64_t i = 1; i < site_.examples; ++i) VectorAdd(bias, site_.dy + i * out(), out(), bias);
+      for (int64_t i = 1; i < site_.examples; ++i)
+        VectorAdd(bias, site_.dy + i * out(), out(), bias);
     }
   }
 

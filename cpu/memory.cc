@@ -7,7 +7,9 @@
 namespace tally::cpu {
 namespace {
 
-const Floats& FloatsOf(const Buffer& buffer) { return static_cast<const HostBuffer&>(buffer).floats; }
+const Floats& FloatsOf(const Buffer& buffer) {
+  return static_cast<const HostBuffer&>(buffer).floats;
+}
 
 }  // namespace
 
@@ -49,8 +51,8 @@ std::shared_ptr<const float[]> HostMemory::Join(std::vector<Payload> chunks) con
 
   // A lone shard in this process has already made the chunks side by side.
   const float* start = FloatsInPlace(chunks[0]);
-  bool joined = start != nullptr &&
-                reinterpret_cast<uintptr_t>(start) % FloatBytes(Layout::kAlignment) == 0;
+  bool joined =
+      start != nullptr && reinterpret_cast<uintptr_t>(start) % FloatBytes(Layout::kAlignment) == 0;
   for (size_t i = 1; joined && i < chunks.size(); ++i) {
     joined = FloatsInPlace(chunks[i]) == start + offset(i);
   }

@@ -35,7 +35,9 @@ class Packings {
 class HostWeights final : public Weights {
  public:
   HostWeights(std::shared_ptr<const float[]> flat, const Packings& packings, Floats packed)
-      : flat_(std::move(flat)), packings_(packings), packed_(std::move(packed)),
+      : flat_(std::move(flat)),
+        packings_(packings),
+        packed_(std::move(packed)),
         packed_once_(packings.count()) {}
 
   const float* flat() const { return flat_.get(); }

@@ -42,7 +42,8 @@ Primitive::Primitive(Lane& lane, const dnnl::primitive_desc_base& desc,
 }
 
 Primitive Primitive::Reorder(Lane& lane, const Desc& from, const Desc& to) {
-  return {lane, dnnl::reorder::primitive_desc(Device(), from, Device(), to, Attributes()),
+  return {lane,
+          dnnl::reorder::primitive_desc(Device(), from, Device(), to, Attributes()),
           {DNNL_ARG_FROM, DNNL_ARG_TO}};
 }
 

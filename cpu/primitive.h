@@ -49,7 +49,8 @@ class Primitive {
  public:
   // `parameters` are DNNL_ARG_ constants. Calls give their addresses in the same order; one that
   // the primitive does not have, such as a missing bias, is ignored.
-  Primitive(Lane& lane, const dnnl::primitive_desc_base& desc, std::initializer_list<int> parameters);
+  Primitive(Lane& lane, const dnnl::primitive_desc_base& desc,
+            std::initializer_list<int> parameters);
 
   // Takes a source and a destination.
   static Primitive Reorder(Lane& lane, const Desc& from, const Desc& to);

@@ -34,7 +34,8 @@ Converter OfWidth(int bytes) {
 
 Converter ConverterFor(ElementType type) {
   if (type.kind == ElementType::Kind::kFloat) return OfWidth<float, double>(type.bytes);
-  if (type.kind == ElementType::Kind::kSigned) return OfWidth<int8_t, int16_t, int32_t, int64_t>(type.bytes);
+  if (type.kind == ElementType::Kind::kSigned)
+    return OfWidth<int8_t, int16_t, int32_t, int64_t>(type.bytes);
   return OfWidth<uint8_t, uint16_t, uint32_t, uint64_t>(type.bytes);
 }
 
@@ -54,7 +55,8 @@ Array::Array(Path path, MappedFile file, ArrayHeader header)
       row_size_(Elements(shape()) / rows()) {}
 
 void Array::ReadRow(int64_t row, float* values) const {
-  const char* bytes = file_.bytes().data() + header_.data_offset + row * row_size_ * header_.type.bytes;
+  const char* bytes =
+      file_.bytes().data() + header_.data_offset + row * row_size_ * header_.type.bytes;
   ConverterFor(header_.type)(bytes, header_.type.big_endian, row_size_, values);
 }
 

@@ -61,7 +61,8 @@ absl::StatusOr<ArrayHeader> ParseIdx(std::string_view file, ElementType type) {
 std::string_view DictValue(std::string_view dict, std::string_view key, char end) {
   const size_t at = dict.find(absl::StrCat("'", key, "'"));
   if (at == std::string_view::npos || dict.find(':', at) == std::string_view::npos) return {};
-  const std::string_view rest = absl::StripLeadingAsciiWhitespace(dict.substr(dict.find(':', at) + 1));
+  const std::string_view rest =
+      absl::StripLeadingAsciiWhitespace(dict.substr(dict.find(':', at) + 1));
   return rest.substr(0, rest.find(end, 1));
 }
 
@@ -69,15 +70,23 @@ std::string_view DictValue(std::string_view dict, std::string_view key, char end
 absl::StatusOr<ElementType> NpyType(std::string_view text) {
   static constexpr std::array<std::tuple<std::string_view, Kind, int>, 11> kTypes = {{
       {"b1", Kind::kBool, 1},
-      {"u1", Kind::kUnsigned, 1}, {"u2", Kind::kUnsigned, 2}, {"u4", Kind::kUnsigned, 4}, {"u8", Kind::kUnsigned, 8},
-      {"i1", Kind::kSigned, 1}, {"i2", Kind::kSigned, 2}, {"i4", Kind::kSigned, 4}, {"i8", Kind::kSigned, 8},
-      {"f4", Kind::kFloat, 4}, {"f8", Kind::kFloat, 8},
+      {"u1", Kind::kUnsigned, 1},
+      {"u2", Kind::kUnsigned, 2},
+      {"u4", Kind::kUnsigned, 4},
+      {"u8", Kind::kUnsigned, 8},
+      {"i1", Kind::kSigned, 1},
+      {"i2", Kind::kSigned, 2},
+      {"i4", Kind::kSigned, 4},
+      {"i8", Kind::kSigned, 8},
+      {"f4", Kind::kFloat, 4},
+      {"f8", Kind::kFloat, 8},
   }};
   for (const auto& [code, kind, bytes] : kTypes) {
     if (text.size() == 4 && text.ends_with(code)) return ElementType{kind, bytes, text[1] == '>'};
   }
-  return InputError("the array's type is not an integer, float32 or float64; save it with "
-                    "np.save(path, array.astype('float32'))");
+  return InputError(
+      "the array's type is not an integer, float32 or float64; save it with "
+      "np.save(path, array.astype('float32'))");
 }
 
 // The magic, a version, the header's length, and then the header as a Python dict.
@@ -93,18 +102,22 @@ absl::StatusOr<ArrayHeader> ParseNpy(std::string_view file) {
   const std::string_view order = DictValue(dict, "fortran_order", ',');
   const bool fortran = order.starts_with("True");
   const auto damaged = [] { return InputError("the NPY header is damaged; save the array again"); };
-  if (!absl::ConsumePrefix(&extents, "(") || (!fortran && !order.starts_with("False"))) return damaged();
+  if (!absl::ConsumePrefix(&extents, "(") || (!fortran && !order.starts_with("False")))
+    return damaged();
 
   ASSIGN_OR_RETURN(const ElementType type, NpyType(DictValue(dict, "descr", '\'')));
   ArrayHeader header{type, {}, data_offset};
   for (const std::string_view word : absl::StrSplit(extents, ',', absl::SkipWhitespace())) {
     int64_t extent = 0;
-    if (!absl::SimpleAtoi(word, &extent) || extent < 0 || header.shape.size() == 64) return damaged();
+    if (!absl::SimpleAtoi(word, &extent) || extent < 0 || header.shape.size() == 64)
+      return damaged();
     header.shape.push_back(extent);
   }
-  if (fortran && std::ranges::count_if(header.shape, [](int64_t extent) { return extent > 1; }) > 1) {
-    return InputError("the array is in Fortran order; save it with "
-                      "np.save(path, np.ascontiguousarray(array))");
+  if (fortran &&
+      std::ranges::count_if(header.shape, [](int64_t extent) { return extent > 1; }) > 1) {
+    return InputError(
+        "the array is in Fortran order; save it with "
+        "np.save(path, np.ascontiguousarray(array))");
   }
   return header;
 }
@@ -113,8 +126,9 @@ absl::StatusOr<ArrayHeader> ParseEither(std::string_view file) {
   if (file.starts_with(kNpyMagic)) return ParseNpy(file);
   if (const std::optional<ElementType> type = IdxType(file)) return ParseIdx(file, *type);
   if (file.empty()) return InputError("the file is empty");
-  return InputError(file.starts_with("PK") ? "this is a zip or NPZ archive" : "this is not an IDX or NPY file",
-                    "; save each array with np.save(path, array)");
+  return InputError(
+      file.starts_with("PK") ? "this is a zip or NPZ archive" : "this is not an IDX or NPY file",
+      "; save each array with np.save(path, array)");
 }
 
 }  // namespace
@@ -124,9 +138,10 @@ absl::StatusOr<ArrayHeader> ParseArrayHeader(std::string_view file) {
   const int64_t needed = Elements({Elements(header.shape), header.type.bytes});
   const int64_t held = std::ssize(file) - header.data_offset;
   if (held != needed) {
-    return InputError(held < needed ? "the file is truncated" : "the file has more than one array, or is damaged",
-                      ": shape ", ShapeText(header.shape), " takes ", needed, " bytes, but it holds ",
-                      held, "; copy or save it again");
+    return InputError(
+        held < needed ? "the file is truncated" : "the file has more than one array, or is damaged",
+        ": shape ", ShapeText(header.shape), " takes ", needed, " bytes, but it holds ", held,
+        "; copy or save it again");
   }
   if (header.shape.empty() || needed == 0) {
     return InputError("the array, of shape ", ShapeText(header.shape), ", holds no examples");

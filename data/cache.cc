@@ -1,10 +1,11 @@
 #include "data/cache.h"
 
+#include <algorithm>
 #include <cstdlib>
-#include <memory>
 #include <string>
 #include <vector>
 
+#include "absl/cleanup/cleanup.h"
 #include "common/errors.h"
 #include "common/sha256.h"
 #include "zlib.h"
@@ -21,7 +22,8 @@ Path FromEnvironment(const char* name) {
 
 Path CacheRoot() {
   if (Path root = FromEnvironment("TALLY_CACHE"); !root.empty()) return root;
-  if (const Path caches = FromEnvironment("XDG_CACHE_HOME"); !caches.empty()) return caches / "tally";
+  if (const Path caches = FromEnvironment("XDG_CACHE_HOME"); !caches.empty())
+    return caches / "tally";
   return FromEnvironment("HOME") / ".cache/tally";
 }
 
@@ -36,17 +38,30 @@ absl::StatusOr<Path> CacheFolder(const Path& name) {
   return folder;
 }
 
+// zlib's own gzread can take a file that ends early for a whole one.
 absl::Status Gunzip(const Path& source, const PendingFile& target) {
-  const std::unique_ptr<gzFile_s, decltype(&gzclose)> file(gzopen(source.c_str(), "rbe"), gzclose);
-  if (!file) return FileError("read", source);
+  static constexpr int kGzipWindow = MAX_WBITS + 16;
+  ASSIGN_OR_RETURN(const MappedFile file, MappedFile::Open(source));
+  z_stream stream{};
+  if (inflateInit2(&stream, kGzipWindow) != Z_OK) return absl::InternalError("zlib does not start");
+  const absl::Cleanup end_stream = [&] { inflateEnd(&stream); };
+
+  std::string_view packed = file.bytes();
   std::vector<char> block(size_t{1} << 20);
-  int count = 0;
-  while ((count = gzread(file.get(), block.data(), block.size())) > 0) {
-    RETURN_IF_ERROR(target.Write(std::string_view(block.data(), count)));
-  }
   int code = Z_OK;
-  gzerror(file.get(), &code);
-  if (code == Z_OK) return absl::OkStatus();
+  while (code == Z_OK) {
+    const size_t offered = std::min(packed.size(), block.size());
+    stream.next_in = reinterpret_cast<Bytef*>(const_cast<char*>(packed.data()));
+    stream.avail_in = offered;
+    stream.next_out = reinterpret_cast<Bytef*>(block.data());
+    stream.avail_out = block.size();
+    code = inflate(&stream, Z_NO_FLUSH);
+    packed.remove_prefix(offered - stream.avail_in);
+    RETURN_IF_ERROR(target.Write(std::string_view(block.data(), block.size() - stream.avail_out)));
+    // Parallel compressors write several members.
+    if (code == Z_STREAM_END && packed.starts_with(kGzipMagic)) code = inflateReset(&stream);
+  }
+  if (code == Z_STREAM_END) return absl::OkStatus();
   return InputError(source.string(), code == Z_BUF_ERROR ? " is truncated" : " is damaged",
                     " and cannot be unpacked; copy or download it again");
 }

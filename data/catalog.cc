@@ -21,10 +21,14 @@ std::vector<NamedDataset> Catalog() {
       .system_folder = "/usr/share/datasets/fashion-mnist",
       .url = "https://github.com/zalandoresearch/fashion-mnist/raw/master/data/fashion",
       .parts = {{
-          {"train-images-idx3-ubyte", "c59f468a2f672dc815687fe0f83887768d799fd8a3f3276145d20f83aa44d888"},
-          {"train-labels-idx1-ubyte", "bad3541b69d912435c50bb6ba87bec294ff4f6a2e1246121d8633921760443d9"},
-          {"t10k-images-idx3-ubyte", "5b4141f0afbad91edebe8549f8fcffe087ea10ca49f1dbef5c9a5cd8815ce37b"},
-          {"t10k-labels-idx1-ubyte", "0402a96d92fd2663957122ceb108a494c5af83dab82d92729df917d7dec38c34"},
+          {"train-images-idx3-ubyte",
+           "c59f468a2f672dc815687fe0f83887768d799fd8a3f3276145d20f83aa44d888"},
+          {"train-labels-idx1-ubyte",
+           "bad3541b69d912435c50bb6ba87bec294ff4f6a2e1246121d8633921760443d9"},
+          {"t10k-images-idx3-ubyte",
+           "5b4141f0afbad91edebe8549f8fcffe087ea10ca49f1dbef5c9a5cd8815ce37b"},
+          {"t10k-labels-idx1-ubyte",
+           "0402a96d92fd2663957122ceb108a494c5af83dab82d92729df917d7dec38c34"},
       }},
   }};
 }
@@ -45,7 +49,8 @@ absl::Status Install(const Path& packed, std::string_view sha256, const Path& ta
   return file.Commit();
 }
 
-absl::Status FetchPart(const NamedDataset& dataset, const NamedDataset::Part& part, const Path& target) {
+absl::Status FetchPart(const NamedDataset& dataset, const NamedDataset::Part& part,
+                       const Path& target) {
   if (HasContents(target, part.sha256)) return absl::OkStatus();
   const std::string packed = part.name + ".gz";
   for (const Path& folder : {dataset.system_folder, target.parent_path()}) {
@@ -78,7 +83,8 @@ absl::StatusOr<std::array<Path, 4>> FetchDataset(const NamedDataset& dataset) {
     paths[i] = folder / dataset.parts[i].name;
     if (const absl::Status status = FetchPart(dataset, dataset.parts[i], paths[i]); !status.ok()) {
       return absl::UnavailableError(absl::StrCat(status.message(), "; try again, or put ",
-                                                 dataset.parts[i].name, ".gz in ", folder.string()));
+                                                 dataset.parts[i].name, ".gz in ",
+                                                 folder.string()));
     }
   }
   return paths;

@@ -20,7 +20,8 @@ absl::StatusOr<std::vector<DataFile>> FilesOf(const proto::Data& data) {
     for (const Path& path : paths) files.push_back({path, "data.dataset"});
     return files;
   }
-  files = {{data.train().inputs(), "data.train.inputs"}, {data.train().targets(), "data.train.targets"}};
+  files = {{data.train().inputs(), "data.train.inputs"},
+           {data.train().targets(), "data.train.targets"}};
   if (data.has_eval()) {
     files.push_back({data.eval().inputs(), "data.eval.inputs"});
     files.push_back({data.eval().targets(), "data.eval.targets"});
@@ -43,7 +44,10 @@ absl::StatusOr<Dataset> Dataset::Open(const proto::Job& job, int64_t outputs) {
 }
 
 Dataset::Dataset(Examples train, std::optional<Examples> eval, const proto::Job& job)
-    : train_(std::move(train)), eval_(std::move(eval)), seed_(job.seed()), shuffle_(job.data().shuffle()) {}
+    : train_(std::move(train)),
+      eval_(std::move(eval)),
+      seed_(job.seed()),
+      shuffle_(job.data().shuffle()) {}
 
 absl::Status Dataset::LoadTraining(int64_t epoch, Range positions, Batch& batch) const {
   if (!shuffle_) return train_.Load(positions, InOrder, batch);

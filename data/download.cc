@@ -24,7 +24,8 @@ size_t Receive(char* bytes, size_t /*one*/, size_t count, void* context) {
 }  // namespace
 
 absl::Status Download(const std::string& url, int64_t max_bytes, const PendingFile& target) {
-  const std::unique_ptr<CURL, decltype(&curl_easy_cleanup)> curl(curl_easy_init(), curl_easy_cleanup);
+  const std::unique_ptr<CURL, decltype(&curl_easy_cleanup)> curl(curl_easy_init(),
+                                                                 curl_easy_cleanup);
   if (!curl) return absl::InternalError("libcurl does not start");
   Sink sink{target};
   std::array<char, CURL_ERROR_SIZE> cause{};

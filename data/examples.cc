@@ -19,7 +19,8 @@ Shape WithoutOnes(Shape shape) {
 absl::Status CheckInputs(const Array& inputs, const Shape& wanted) {
   const Shape row = RowShape(inputs);
   const bool same_size = inputs.row_size() == Elements(wanted);
-  if (same_size && (wanted.size() == 1 || row.size() == 1 || WithoutOnes(row) == WithoutOnes(wanted))) {
+  if (same_size &&
+      (wanted.size() == 1 || row.size() == 1 || WithoutOnes(row) == WithoutOnes(wanted))) {
     return absl::OkStatus();
   }
   return InputError("each example in ", inputs.path().string(), " has shape ", ShapeText(row),
@@ -38,7 +39,8 @@ absl::StatusOr<bool> AreLabels(const Array& targets, proto::Job::Loss loss, int6
   };
   if (loss == proto::Job::CROSS_ENTROPY) {
     if (!single) return mismatch("cross_entropy takes one class number each: targets.argmax(1)");
-    if (outputs == 1) return mismatch("cross_entropy needs an output for each class, so at least 2");
+    if (outputs == 1)
+      return mismatch("cross_entropy needs an output for each class, so at least 2");
     return true;
   }
   if (targets.row_size() == outputs) return false;
@@ -46,7 +48,8 @@ absl::StatusOr<bool> AreLabels(const Array& targets, proto::Job::Loss loss, int6
   return mismatch("this loss needs a target for each output");
 }
 
-absl::Status CheckTargets(const Array& targets, bool are_labels, proto::Job::Loss loss, int64_t outputs) {
+absl::Status CheckTargets(const Array& targets, bool are_labels, proto::Job::Loss loss,
+                          int64_t outputs) {
   std::vector<float> row(targets.row_size());
   for (int64_t example = 0; example < targets.rows(); ++example) {
     targets.ReadRow(example, row.data());
@@ -56,9 +59,11 @@ absl::Status CheckTargets(const Array& targets, bool are_labels, proto::Job::Los
                           " has the ", are_labels ? "label " : "target ", value, remedy...);
       };
       if (!std::isfinite(value)) return wrong("; remove or repair it");
-      if (are_labels && (value != std::floor(value) || value < 0 || value >= static_cast<double>(outputs))) {
-        return wrong(", but the model has ", outputs, " outputs, so labels are whole numbers from 0 to ",
-                     outputs - 1, "; repair the label, or change the last layer");
+      if (are_labels &&
+          (value != std::floor(value) || value < 0 || value >= static_cast<double>(outputs))) {
+        return wrong(", but the model has ", outputs,
+                     " outputs, so labels are whole numbers from 0 to ", outputs - 1,
+                     "; repair the label, or change the last layer");
       }
       if (!are_labels && loss == proto::Job::BINARY_CROSS_ENTROPY && (value < 0 || value > 1)) {
         return wrong(", but binary_cross_entropy takes targets from 0 to 1");
@@ -68,8 +73,8 @@ absl::Status CheckTargets(const Array& targets, bool are_labels, proto::Job::Los
   return absl::OkStatus();
 }
 
-std::vector<float> PerChannel(const google::protobuf::RepeatedField<double>& values, int64_t channels,
-                              float otherwise) {
+std::vector<float> PerChannel(const google::protobuf::RepeatedField<double>& values,
+                              int64_t channels, float otherwise) {
   if (values.size() > 1) return {values.begin(), values.end()};
   std::vector<float> same(channels, values.empty() ? otherwise : static_cast<float>(values[0]));
   return same;
@@ -99,7 +104,8 @@ absl::StatusOr<Examples> Examples::Open(const DataFile& inputs, const DataFile& 
   return examples;
 }
 
-Examples::Examples(Array inputs, Array targets, bool has_labels, const proto::Job& job, int64_t outputs)
+Examples::Examples(Array inputs, Array targets, bool has_labels, const proto::Job& job,
+                   int64_t outputs)
     : inputs_(std::move(inputs)),
       targets_(std::move(targets)),
       has_labels_(has_labels),
@@ -107,7 +113,8 @@ Examples::Examples(Array inputs, Array targets, bool has_labels, const proto::Jo
       mean_(PerChannel(job.data().normalize().mean(), job.model().input(0), 0)),
       deviation_(PerChannel(job.data().normalize().std(), job.model().input(0), 1)) {}
 
-absl::Status Examples::Load(Range positions, absl::FunctionRef<int64_t(int64_t)> order, Batch& batch) const {
+absl::Status Examples::Load(Range positions, absl::FunctionRef<int64_t(int64_t)> order,
+                            Batch& batch) const {
   batch.size = positions.size();
   batch.inputs.resize(batch.size * inputs_.row_size());
   batch.labels.resize(has_labels_ ? batch.size : 0);
@@ -120,7 +127,8 @@ absl::Status Examples::Load(Range positions, absl::FunctionRef<int64_t(int64_t)>
       targets_.ReadRow(example, &label);
       // The file may have been written over since its labels were checked.
       if (!(label >= 0 && label < static_cast<double>(outputs_))) {
-        return InputError(targets_.path().string(), " changed while in use; restore it and run again");
+        return InputError(targets_.path().string(),
+                          " changed while in use; restore it and run again");
       }
       batch.labels[i] = static_cast<int32_t>(label);
     } else {

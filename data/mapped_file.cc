@@ -27,7 +27,7 @@ absl::StatusOr<MappedFile> MappedFile::Open(const Path& path) {
   // Without O_NONBLOCK, opening a pipe would wait for its writer.
   const absl::StatusOr<File> file = File::Open(path, O_RDONLY | O_NONBLOCK);
   if (!file.ok()) return InputError(file.status().message());
-  struct stat facts {};
+  struct stat facts{};
   if (fstat(file->descriptor(), &facts) != 0) return FileError("read", path);
   if (!S_ISREG(facts.st_mode)) return InputError(path.string(), " is not a regular file");
 

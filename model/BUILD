@@ -32,7 +32,6 @@ unit(
 
 unit(
     name = "init",
-    test_deps = ["//tests/support:jobs"],
     deps = [
         ":graph",
         "//common:floats",

@@ -83,7 +83,8 @@ struct Program {
 class Backend {
  public:
   virtual ~Backend() = default;
-  virtual absl::StatusOr<Program> Compile(const Graph& graph, const CompileOptions& options) const = 0;
+  virtual absl::StatusOr<Program> Compile(const Graph& graph,
+                                          const CompileOptions& options) const = 0;
 };
 
 }  // namespace tally

@@ -30,8 +30,10 @@ class Planner {
 
   Dataflow Plan() && {
     for (const Graph::Value& value : values_) {
-      const bool in_place = OwnsItsInput(value) && !BackwardReadsOutput(values_[value.inputs[0]].op);
-      flow_.placements.push_back({in_place ? flow_.placements[value.inputs[0]].value : Take(value)});
+      const bool in_place =
+          OwnsItsInput(value) && !BackwardReadsOutput(values_[value.inputs[0]].op);
+      flow_.placements.push_back(
+          {in_place ? flow_.placements[value.inputs[0]].value : Take(value)});
     }
     flow_.placements.back().gradient = Take(values_.back());
     for (size_t i = values_.size(); i-- > 0;) PlaceInputGradients(values_[i], flow_.placements[i]);

@@ -29,7 +29,8 @@ absl::StatusOr<Dims> Slide(std::string_view kind, const Window& window, Dims in,
   const std::array padded{in.height + 2 * window.padding[0], in.width + 2 * window.padding[1]};
   if (padded[0] < window.kernel[0] || padded[1] < window.kernel[1]) {
     return InputError(kind, "'s kernel ", ShapeText(window.kernel), " is larger than its input ",
-                      ShapeText(in.shape()), "; use a smaller kernel, more padding or less pooling");
+                      ShapeText(in.shape()),
+                      "; use a smaller kernel, more padding or less pooling");
   }
   const auto extent = [&](int axis) {
     return (padded[axis] - window.kernel[axis]) / window.stride[axis] + 1;
@@ -49,7 +50,8 @@ class Builder {
 
   absl::StatusOr<Graph> Build() && {
     const auto& input = job_.model().input();
-    const Dims dims = input.size() == 1 ? Dims{input[0]} : Dims{input[0], input[1], input[2], false};
+    const Dims dims =
+        input.size() == 1 ? Dims{input[0]} : Dims{input[0], input[1], input[2], false};
     if (absl::Status status = Append({op::Input{}, {}, dims}); !status.ok()) {
       return Blame("model.input", status);
     }
@@ -72,7 +74,8 @@ class Builder {
   absl::Status Append(Graph::Value value) {
     const Dims& dims = value.dims;
     if (Elements({job_.batch().slice(), dims.channels, dims.height, dims.width}) > kMaxValueSize) {
-      return InputError("a slice of ", job_.batch().slice(), " with shape ", ShapeText(dims.shape()),
+      return InputError("a slice of ", job_.batch().slice(), " with shape ",
+                        ShapeText(dims.shape()),
                         " passes the limit of 2^31 values; lower 'batch.slice' or the shape");
     }
     values_.push_back(std::move(value));
@@ -113,7 +116,8 @@ class Builder {
       case proto::Layer::kFlatten:
         return value(op::Flatten{}, {in.size()});
       case proto::Layer::kDropout:
-        return value(op::Dropout{static_cast<float>(layer.dropout().rate()), job_.seed(), layer_}, in);
+        return value(op::Dropout{static_cast<float>(layer.dropout().rate()), job_.seed(), layer_},
+                     in);
       case proto::Layer::KIND_NOT_SET:
         break;
     }

@@ -117,6 +117,7 @@ unit(
 
 unit(
     name = "shard",
+    test_deps = ["//tests/support:script"],
     deps = [
         ":admission",
         ":shard_state",

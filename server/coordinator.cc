@@ -51,7 +51,8 @@ Coordinator::Coordinator(PreparedJob job, Options options, RunStore& store)
 
 void Coordinator::OnStarted() {
   shards_ = std::make_unique<ShardSet>(out(), job_.layout, options_.servers,
-                                       SetupFor(job_, options_.generation), std::move(job_.first_weights));
+                                       SetupFor(job_, options_.generation),
+                                       std::move(job_.first_weights));
   WatchForSilence();
 }
 
@@ -61,9 +62,9 @@ void Coordinator::OnTick() {
   const bool is_alone = peers_.size() <= 1;  // Shard 0 is in this process.
   if ((absence && now() >= absence->since + options_.patience) ||
       (is_alone && now() >= alone_since_ + options_.patience)) {
-    End(absl::UnavailableError(absl::StrCat("gave up after ", absl::FormatDuration(options_.patience),
-                                            " of waiting for ", WaitingFor(),
-                                            "; check that it runs and has this address, or raise --patience")));
+    End(absl::UnavailableError(absl::StrCat(
+        "gave up after ", absl::FormatDuration(options_.patience), " of waiting for ", WaitingFor(),
+        "; check that it runs and has this address, or raise --patience")));
   }
 }
 
@@ -110,8 +111,10 @@ absl::Status Coordinator::FromStranger(LinkId link, const proto::Header& header)
 absl::Status Coordinator::OnHello(LinkId link, const proto::Hello& hello) {
   RETURN_IF_ERROR(CheckHello(hello, options_.generation));
   if (phase_ < Phase::kSaving) {
-    if (hello.sender_case() == proto::Hello::SENDER_NOT_SET) return Malformed("a Hello names no sender");
-    RETURN_IF_ERROR(hello.has_shard() ? shards_->OnHello(link, hello) : roster_.OnHello(link, hello.worker()));
+    if (hello.sender_case() == proto::Hello::SENDER_NOT_SET)
+      return Malformed("a Hello names no sender");
+    RETURN_IF_ERROR(hello.has_shard() ? shards_->OnHello(link, hello)
+                                      : roster_.OnHello(link, hello.worker()));
   }
   peers_.insert(link);
   if (announced_at_) out().SendEnd(link, outcome_);
@@ -159,7 +162,8 @@ void Coordinator::Advance() {
     if (welcome_.servers().empty()) {
       welcome_.set_generation(options_.generation);
       *welcome_.mutable_plan() = job_.plan;
-      for (int i = 0; i < options_.servers; ++i) welcome_.add_servers(i == 0 ? "" : shards_->address(i));
+      for (int i = 0; i < options_.servers; ++i)
+        welcome_.add_servers(i == 0 ? "" : shards_->address(i));
     }
     roster_.Welcome(welcome_);
     AdvanceTraining();
@@ -175,7 +179,8 @@ void Coordinator::Advance() {
       out().Close(client);
     }
   }
-  if (now() >= *announced_at_ + options_.linger + (peers_.empty() ? absl::ZeroDuration() : kFarewell)) {
+  if (now() >=
+      *announced_at_ + options_.linger + (peers_.empty() ? absl::ZeroDuration() : kFarewell)) {
     out().Finish(outcome_);
   }
 }
@@ -189,9 +194,10 @@ void Coordinator::AdvanceTraining() {
   }
   AdvanceEvaluation();
   WriteRecords();
-  roster_.Lease(shards_->version(),
-                evaluation_ ? std::optional<Roster::PendingEvaluation>({evaluation_->version(), evaluation_->slices()})
-                            : std::nullopt);
+  roster_.Lease(shards_->version(), evaluation_
+                                        ? std::optional<Roster::PendingEvaluation>(
+                                              {evaluation_->version(), evaluation_->slices()})
+                                        : std::nullopt);
 }
 
 void Coordinator::AdvanceEvaluation() {
@@ -223,7 +229,8 @@ void Coordinator::WriteRecords() {
   }
   if (lines.empty()) return;
   out().Start(
-      TaskKind::kSave, [&store = store_, lines = std::move(lines)] { return store.AppendMetrics(lines); },
+      TaskKind::kSave,
+      [&store = store_, lines = std::move(lines)] { return store.AppendMetrics(lines); },
       [this](const absl::Status& status) {
         if (!status.ok()) End(status);
       });
@@ -234,7 +241,8 @@ void Coordinator::AdvanceSnapshots() {
   const bool trained = phase_ == Phase::kTraining && shards_->version() == end && !next_evaluated_;
   if (const std::optional<ShardSet::Snapshot> snapshot = shards_->TakeSnapshot()) {
     Payload file = EncodeSafetensors(job_.layout, snapshot->chunks);
-    for (const LinkId client : std::exchange(exports_, {})) SendExport(client, snapshot->version, file);
+    for (const LinkId client : std::exchange(exports_, {}))
+      SendExport(client, snapshot->version, file);
     if (trained && snapshot->version == end) return SaveModel(std::move(file));
   }
   if (!shards_->gathering() && (trained || !exports_.empty())) shards_->BeginSnapshot();
@@ -242,7 +250,8 @@ void Coordinator::AdvanceSnapshots() {
 
 void Coordinator::SendExport(LinkId client, Version version, const Payload& file) {
   for (size_t at = 0; at < file.size(); at += kExportPiece) {
-    proto::ExportPiece& piece = *out().Send(client, file.Subcord(at, kExportPiece)).mutable_export_piece();
+    proto::ExportPiece& piece =
+        *out().Send(client, file.Subcord(at, kExportPiece)).mutable_export_piece();
     piece.set_version(version.value());
     piece.set_file_bytes(static_cast<int64_t>(file.size()));
   }
@@ -254,7 +263,9 @@ void Coordinator::SaveModel(Payload file) {
   final_model_ = std::move(file);
   out().Start(
       TaskKind::kSave,
-      [&store = store_, file = final_model_] { return std::pair(store.SaveModel(file), Sha256(file)); },
+      [&store = store_, file = final_model_] {
+        return std::pair(store.SaveModel(file), Sha256(file));
+      },
       [this](const std::pair<absl::Status, std::string>& saved) {
         if (saved.first.ok()) digest_ = saved.second;
         End(saved.first);
@@ -287,7 +298,8 @@ proto::JobStatus Coordinator::Status() const {
     status.set_digest(digest_);
   } else {
     status.set_waiting_for(WaitingFor());
-    status.set_state(status.waiting_for().empty() ? proto::JobStatus::TRAINING : proto::JobStatus::WAITING);
+    status.set_state(status.waiting_for().empty() ? proto::JobStatus::TRAINING
+                                                  : proto::JobStatus::WAITING);
   }
   return status;
 }
@@ -298,7 +310,8 @@ std::string Coordinator::WaitingFor() const {
   }
   const int wanted = phase_ == Phase::kAssembling ? options_.min_workers : 1;
   if (roster_.ready() >= wanted) return "";
-  return wanted == 1 ? "a worker" : absl::StrCat(wanted - roster_.ready(), " of ", wanted, " workers");
+  return wanted == 1 ? "a worker"
+                     : absl::StrCat(wanted - roster_.ready(), " of ", wanted, " workers");
 }
 
 }  // namespace tally

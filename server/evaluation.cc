@@ -13,7 +13,8 @@ absl::Status Evaluation::Add(const proto::SliceEvaluated& result) {
   ASSIGN_OR_RETURN(Totals totals, Decode(result.totals()));
   const int64_t slice = result.slice();
   if (!Range{0, slices()}.Contains(slice) || totals.examples != slices_.Slice(slice).size()) {
-    return Malformed(absl::StrCat("the evaluation has no slice ", slice, " of ", Count(totals.examples, "example")));
+    return Malformed(absl::StrCat("the evaluation has no slice ", slice, " of ",
+                                  Count(totals.examples, "example")));
   }
   if (results_[slice].examples == 0) {
     results_[slice] = std::move(totals);

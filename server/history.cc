@@ -49,8 +49,9 @@ void History::EndEvaluation(const proto::EvaluationResult& result) {
 }
 
 std::vector<History::Record> History::TakeRecords() {
-  const auto waiting = std::ranges::find_if(
-      records_, [&](const Record& record) { return evaluates_ && record.epoch_loss && !record.eval; });
+  const auto waiting = std::ranges::find_if(records_, [&](const Record& record) {
+    return evaluates_ && record.epoch_loss && !record.eval;
+  });
   std::vector<Record> ready(records_.begin(), waiting);
   records_.erase(records_.begin(), waiting);
   return ready;
@@ -69,7 +70,8 @@ void History::Describe(proto::JobStatus& status) const {
   status.set_train_loss(MeanLoss(epoch_));
   const Speed& speed = steady_.examples > 0 ? steady_ : early_;
   if (speed.time > absl::ZeroDuration()) {
-    status.set_examples_per_second(static_cast<double>(speed.examples) / absl::ToDoubleSeconds(speed.time));
+    status.set_examples_per_second(static_cast<double>(speed.examples) /
+                                   absl::ToDoubleSeconds(speed.time));
   }
   const absl::Duration per_step = (last_step_at_ - started_) / step_.value();
   status.set_seconds_left(absl::ToDoubleSeconds(per_step * (steps - step_.value())));

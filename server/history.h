@@ -20,9 +20,9 @@ class History {
   // A line of metrics.jsonl. Like the weights, these do not depend on the cluster.
   struct Record {
     Version version;
-    int64_t epoch;                      // From 1.
-    double loss;                        // The mean since the record before.
-    std::optional<double> epoch_loss;   // At the end of an epoch.
+    int64_t epoch;                     // From 1.
+    double loss;                       // The mean since the record before.
+    std::optional<double> epoch_loss;  // At the end of an epoch.
     std::optional<proto::EvaluationResult> eval;
 
     std::string JsonLine() const;

@@ -35,11 +35,13 @@ std::vector<Range> DealSlices(int64_t slices, absl::Span<const int> lanes) {
 }
 
 std::string DescribeParallelism(const Slicing& step, int64_t lanes) {
-  std::string text = absl::StrCat("batch ", step.examples(), " = ", Count(step.count(), "slice"), " of ",
-                                  absl::StrJoin(step.Sizes(), " or "));
+  std::string text = absl::StrCat("batch ", step.examples(), " = ", Count(step.count(), "slice"),
+                                  " of ", absl::StrJoin(step.Sizes(), " or "));
   if (lanes == 0) return text;
-  absl::StrAppend(&text, "; ", std::min(lanes, step.count()), " of ", Count(lanes, "lane"), " usable");
-  if (lanes > step.count()) absl::StrAppend(&text, " (to use more, raise batch.global or lower batch.slice)");
+  absl::StrAppend(&text, "; ", std::min(lanes, step.count()), " of ", Count(lanes, "lane"),
+                  " usable");
+  if (lanes > step.count())
+    absl::StrAppend(&text, " (to use more, raise batch.global or lower batch.slice)");
   return text;
 }
 

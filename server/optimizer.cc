@@ -29,7 +29,8 @@ AdamCoefficients AdamAt(const proto::Optimizer& adam, int64_t update) {
 bool UpdateStatistic(const PassOperands& operands, double momentum) {
   bool finite = true;
   for (int64_t i = 0; i < operands.size; ++i) {
-    const float sum = operands.right == nullptr ? operands.left[i] : operands.left[i] + operands.right[i];
+    const float sum =
+        operands.right == nullptr ? operands.left[i] : operands.left[i] + operands.right[i];
     operands.new_weights[i] =
         Narrow(1 - momentum) * operands.weights[i] + Narrow(momentum) * (sum * operands.to_mean);
     finite = finite && std::isfinite(operands.new_weights[i]);
@@ -46,8 +47,12 @@ void Increment(const float* counter, float* new_counter) {
 
 }  // namespace
 
-ChunkOptimizer::ChunkOptimizer(const Layout& layout, ChunkId chunk, const proto::Optimizer& settings)
-    : layout_(&layout), chunk_(&layout.chunk(chunk)), settings_(&settings), updates_(chunk_->segments.size()) {
+ChunkOptimizer::ChunkOptimizer(const Layout& layout, ChunkId chunk,
+                               const proto::Optimizer& settings)
+    : layout_(&layout),
+      chunk_(&layout.chunk(chunk)),
+      settings_(&settings),
+      updates_(chunk_->segments.size()) {
   const bool adam = settings.kind() != proto::Optimizer::SGD;
   if (adam || settings.momentum() != 0) first_moment_ = AllocateFloats(chunk_->range.size());
   if (adam) second_moment_ = AllocateFloats(chunk_->range.size());
@@ -76,7 +81,8 @@ absl::Status ChunkOptimizer::Apply(const RootSum& sum, const float* weights, flo
       finite = Optimize(operands, range.lo, ++updates_[i]);
     }
     if (!finite) {
-      return absl::AbortedError(absl::StrCat("tensor '", tensor.name(), "' became NaN or infinite"));
+      return absl::AbortedError(
+          absl::StrCat("tensor '", tensor.name(), "' became NaN or infinite"));
     }
   }
   return absl::OkStatus();
@@ -85,7 +91,8 @@ absl::Status ChunkOptimizer::Apply(const RootSum& sum, const float* weights, flo
 bool ChunkOptimizer::Optimize(const PassOperands& operands, int64_t offset, int64_t update) {
   const proto::Optimizer& settings = *settings_;
   if (settings.kind() != proto::Optimizer::SGD) {
-    return AdamPass(operands, AdamAt(settings, update), &first_moment_[offset], &second_moment_[offset]);
+    return AdamPass(operands, AdamAt(settings, update), &first_moment_[offset],
+                    &second_moment_[offset]);
   }
   const SgdCoefficients sgd{Narrow(settings.lr()), Narrow(settings.weight_decay()),
                             Narrow(settings.momentum()), settings.nesterov()};

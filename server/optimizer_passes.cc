@@ -48,17 +48,18 @@ bool Sgd(const PassOperands& operands, const SgdCoefficients& sgd, float* veloci
 }
 
 bool Adam(const PassOperands& operands, const AdamCoefficients& adam, float* mean, float* square) {
-  return Sweep(operands, [adam, mean, square](auto d, int64_t i, auto weight, auto gradient) HWY_ATTR {
-    if (adam.weight_decay != 0) gradient = gradient + hn::Set(d, adam.weight_decay) * weight;
-    auto m = hn::LoadU(d, mean + i);
-    m = m + hn::Set(d, adam.one_minus_beta1) * (gradient - m);
-    const auto v = hn::Set(d, adam.beta2) * hn::LoadU(d, square + i) +
-                   hn::Set(d, adam.one_minus_beta2) * gradient * gradient;
-    hn::StoreU(m, d, mean + i);
-    hn::StoreU(v, d, square + i);
-    const auto denominator = hn::Sqrt(v) * hn::Set(d, adam.unbias_root) + hn::Set(d, adam.eps);
-    return weight * hn::Set(d, adam.shrink) - hn::Set(d, adam.step_size) * (m / denominator);
-  });
+  return Sweep(
+      operands, [adam, mean, square](auto d, int64_t i, auto weight, auto gradient) HWY_ATTR {
+        if (adam.weight_decay != 0) gradient = gradient + hn::Set(d, adam.weight_decay) * weight;
+        auto m = hn::LoadU(d, mean + i);
+        m = m + hn::Set(d, adam.one_minus_beta1) * (gradient - m);
+        const auto v = hn::Set(d, adam.beta2) * hn::LoadU(d, square + i) +
+                       hn::Set(d, adam.one_minus_beta2) * gradient * gradient;
+        hn::StoreU(m, d, mean + i);
+        hn::StoreU(v, d, square + i);
+        const auto denominator = hn::Sqrt(v) * hn::Set(d, adam.unbias_root) + hn::Set(d, adam.eps);
+        return weight * hn::Set(d, adam.shrink) - hn::Set(d, adam.step_size) * (m / denominator);
+      });
 }
 
 }  // namespace tally::HWY_NAMESPACE
@@ -74,7 +75,8 @@ bool SgdPass(const PassOperands& operands, const SgdCoefficients& sgd, float* ve
   return HWY_DYNAMIC_DISPATCH(Sgd)(operands, sgd, velocity);
 }
 
-bool AdamPass(const PassOperands& operands, const AdamCoefficients& adam, float* mean, float* square) {
+bool AdamPass(const PassOperands& operands, const AdamCoefficients& adam, float* mean,
+              float* square) {
   return HWY_DYNAMIC_DISPATCH(Adam)(operands, adam, mean, square);
 }
 

@@ -29,13 +29,14 @@ struct AdamCoefficients {
   float one_minus_beta1;
   float beta2;
   float one_minus_beta2;
-  float step_size;       // lr / (1 - beta1^t)
-  float unbias_root;     // 1 / sqrt(1 - beta2^t)
+  float step_size;    // lr / (1 - beta1^t)
+  float unbias_root;  // 1 / sqrt(1 - beta2^t)
   float eps;
 };
 
 // Each returns whether all new weights are finite. `velocity` is null without momentum.
 bool SgdPass(const PassOperands& operands, const SgdCoefficients& sgd, float* velocity);
-bool AdamPass(const PassOperands& operands, const AdamCoefficients& adam, float* mean, float* square);
+bool AdamPass(const PassOperands& operands, const AdamCoefficients& adam, float* mean,
+              float* square);
 
 }  // namespace tally

@@ -14,12 +14,15 @@ namespace {
 constexpr int kMaxLanes = 1 << 16;
 constexpr size_t kMaxName = 100;
 
-std::string Title(WorkerId id, const std::string& name) { return absl::StrCat("worker ", id, " (", name, ")"); }
+std::string Title(WorkerId id, const std::string& name) {
+  return absl::StrCat("worker ", id, " (", name, ")");
+}
 
 }  // namespace
 
 int Roster::ready() const {
-  return static_cast<int>(std::ranges::count_if(workers_, [](const auto& entry) { return entry.second.ready; }));
+  return static_cast<int>(
+      std::ranges::count_if(workers_, [](const auto& entry) { return entry.second.ready; }));
 }
 
 absl::Status Roster::OnHello(LinkId link, const proto::Hello::Worker& hello) {
@@ -53,8 +56,10 @@ absl::Status Roster::OnReady(LinkId link, const proto::Ready& ready) {
   if (arithmetic_.empty()) arithmetic_ = ready.arithmetic();
   if (ready.arithmetic() != arithmetic_) {
     reproducible_ = false;
-    out_.Log(absl::StrCat("warning: ", Title(id, worker.name), " rounds differently from the first worker, "
-                          "so this run will not repeat byte for byte; use one kind of processor throughout"));
+    out_.Log(absl::StrCat(
+        "warning: ", Title(id, worker.name),
+        " rounds differently from the first worker, "
+        "so this run will not repeat byte for byte; use one kind of processor throughout"));
   }
   return absl::OkStatus();
 }
@@ -73,7 +78,8 @@ std::optional<std::string> Roster::Remove(LinkId link) {
 }
 
 void Roster::Credit(WorkerId worker, int64_t slices) {
-  if (const auto found = workers_.find(worker); found != workers_.end()) found->second.slices += slices;
+  if (const auto found = workers_.find(worker); found != workers_.end())
+    found->second.slices += slices;
 }
 
 void Roster::Welcome(const proto::Welcome& welcome) {
@@ -87,7 +93,8 @@ void Roster::Welcome(const proto::Welcome& welcome) {
 }
 
 void Roster::Lease(Step step, std::optional<PendingEvaluation> evaluation) {
-  const std::optional<Version> version = evaluation ? std::optional(evaluation->version) : std::nullopt;
+  const std::optional<Version> version =
+      evaluation ? std::optional(evaluation->version) : std::nullopt;
   if (!changed_ && version == leased_evaluation_) return;
   changed_ = false;
   leased_evaluation_ = version;

@@ -30,7 +30,8 @@ struct flock WholeFile() { return {.l_type = F_WRLCK, .l_whence = SEEK_SET}; }
 bool IsLocked(const Path& folder) {
   const absl::StatusOr<File> file = File::Open(folder / kLock, O_RDONLY);
   struct flock lock = WholeFile();
-  return file.ok() && (fcntl(file->descriptor(), F_OFD_GETLK, &lock) != 0 || lock.l_type != F_UNLCK);
+  return file.ok() &&
+         (fcntl(file->descriptor(), F_OFD_GETLK, &lock) != 0 || lock.l_type != F_UNLCK);
 }
 
 bool IsSameOrLonger(const proto::Job& before, proto::Job after) {
@@ -52,14 +53,17 @@ Json ResultOf(const proto::JobStatus& status) {
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<RunFolder>> RunFolder::Open(const Path& path, const proto::Job& job) {
+absl::StatusOr<std::unique_ptr<RunFolder>> RunFolder::Open(const Path& path,
+                                                           const proto::Job& job) {
   const auto unusable = [](const absl::Status& error) {
     return InputError(error.message(), "; choose another --out");
   };
   if (const absl::Status made = MakeFolder(path); !made.ok()) return unusable(made);
   if (!Exists(path / kLock)) {
-    for (const Path& file : {path / kJob, path / kMetrics, path / kResult, path / kStatus, path / kAddress, ModelPath(path)}) {
-      if (Exists(file)) return unusable(InputError(file.string(), " is not from a run, and would be written over"));
+    for (const Path& file : {path / kJob, path / kMetrics, path / kResult, path / kStatus,
+                             path / kAddress, ModelPath(path)}) {
+      if (Exists(file))
+        return unusable(InputError(file.string(), " is not from a run, and would be written over"));
     }
   }
   absl::StatusOr<File> file = File::Open(path / kLock, O_RDWR | O_CREAT);
@@ -86,7 +90,8 @@ absl::Status RunFolder::CheckEarlierRun() const {
                       before.status().message(), "); choose another --out, or delete the folder");
   }
   if (!IsSameOrLonger(before->job(), job_)) {
-    return InputError(path_.string(), " holds the model of a different job (", absl::StrJoin(JobDifferences(before->job(), job_), "; "),
+    return InputError(path_.string(), " holds the model of a different job (",
+                      absl::StrJoin(JobDifferences(before->job(), job_), "; "),
                       "); choose another --out, or delete the folder");
   }
   return absl::OkStatus();
@@ -133,17 +138,21 @@ bool RunFolder::HoldsFinished(const Path& folder, const proto::Job& job) {
 
 absl::StatusOr<proto::JobStatus> RunFolder::ReadOutcome(const Path& folder) {
   if (!Exists(folder / kLock)) {
-    return InputError(folder.string(), " is not a run's folder; give the --out of a job, or HOST:PORT of its server 0");
+    return InputError(
+        folder.string(),
+        " is not a run's folder; give the --out of a job, or HOST:PORT of its server 0");
   }
   if (!Exists(folder / kStatus)) {
-    return absl::UnavailableError(absl::StrCat(
-        "the job in ", folder.string(),
-        IsLocked(folder) ? " is starting; try again" : " was stopped before its end; run it again"));
+    return absl::UnavailableError(absl::StrCat("the job in ", folder.string(),
+                                               IsLocked(folder)
+                                                   ? " is starting; try again"
+                                                   : " was stopped before its end; run it again"));
   }
   ASSIGN_OR_RETURN(const std::string text, ReadFile(folder / kStatus));
   proto::JobStatus status;
   if (!FromJson(text, status).ok()) {
-    return absl::DataLossError(absl::StrCat((folder / kStatus).string(), " is damaged; run the job again"));
+    return absl::DataLossError(
+        absl::StrCat((folder / kStatus).string(), " is damaged; run the job again"));
   }
   return status;
 }

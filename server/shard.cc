@@ -122,17 +122,21 @@ absl::Status Shard::FromCoordinator(const Message& message) {
 }
 
 absl::Status Shard::OnSetup(const proto::Setup& setup) {
-  ASSIGN_OR_RETURN(state_, ShardState::Create(setup, options_.index, options_.servers, out(), *this));
+  ASSIGN_OR_RETURN(state_,
+                   ShardState::Create(setup, options_.index, options_.servers, out(), *this));
   generation_ = setup.generation();
   if (options_.index > 0) {
-    out().Log(absl::StrCat("joined ", coordinator_->description(), ", and holds ", Bytes(state_->bytes()), " of the model"));
+    out().Log(absl::StrCat("joined ", coordinator_->description(), ", and holds ",
+                           Bytes(state_->bytes()), " of the model"));
   }
   if (serving()) ReportState();  // It has no chunks to wait for.
   return absl::OkStatus();
 }
 
 absl::Status Shard::OnFetch(Version version) {
-  const auto send = [&](ChunkId chunk, const Payload& data) { Label(coordinator_->Send(data), version, chunk); };
+  const auto send = [&](ChunkId chunk, const Payload& data) {
+    Label(coordinator_->Send(data), version, chunk);
+  };
   if (version > state_->version() || !state_->Visit(version, send)) {
     return Malformed(absl::StrCat("version ", version, " is not here to fetch"));
   }
@@ -141,14 +145,16 @@ absl::Status Shard::OnFetch(Version version) {
 }
 
 void Shard::ReportState() {
-  coordinator_->Send().mutable_progress()->set_version(std::max(state_->version(), Version(0)).value());
+  coordinator_->Send().mutable_progress()->set_version(
+      std::max(state_->version(), Version(0)).value());
   if (!failure_.ok()) coordinator_->SendEnd(failure_);
 }
 
 absl::Status Shard::FromWorker(LinkId link, Message message) {
   const proto::Header& header = message.header;
   const auto worker = workers_.find(link);
-  if (worker == workers_.end()) return header.has_hello() ? OnHello(link, header.hello()) : Unexpected(header);
+  if (worker == workers_.end())
+    return header.has_hello() ? OnHello(link, header.hello()) : Unexpected(header);
   switch (header.kind_case()) {
     case proto::Header::kPull:
       return OnPull(link, Version(header.pull().version()));
@@ -177,10 +183,13 @@ absl::Status Shard::OnHello(LinkId link, const proto::Hello& hello) {
 
 absl::Status Shard::OnPull(LinkId link, Version version) {
   if (version < Version(0) || version > state_->version() + 1) {
-    return Malformed(absl::StrCat("version ", version, " is pulled during step ", state_->version()));
+    return Malformed(
+        absl::StrCat("version ", version, " is pulled during step ", state_->version()));
   }
   if (version > state_->version()) awaiting_next_.insert(link);
-  const auto send = [&](ChunkId chunk, const Payload& data) { SendChunk(link, version, chunk, data); };
+  const auto send = [&](ChunkId chunk, const Payload& data) {
+    SendChunk(link, version, chunk, data);
+  };
   if (!state_->Visit(version, send)) {
     proto::Gone& gone = *out().Send(link).mutable_gone();
     gone.set_version(version.value());
@@ -194,15 +203,18 @@ absl::Status Shard::OnPush(WorkerId worker, const proto::Push& push, Payload dat
   const Node node = Decode(push.node());
   ASSIGN_OR_RETURN(const bool is_current, IsCurrent(step, node));
   if (!is_current) return absl::OkStatus();
-  if (!AdmitsAll() && !admission_.Admitted(node)) return Malformed("a node is pushed without room for it");
+  if (!AdmitsAll() && !admission_.Admitted(node))
+    return Malformed("a node is pushed without room for it");
 
   ASSIGN_OR_RETURN(Totals totals, Decode(push.totals()));
   const Slicing slices = state_->schedule().SlicesOf(step);
   if (totals.examples != slices.Slice(node.hi - 1).hi - slices.Slice(node.lo).lo) {
-    return Malformed(absl::StrCat("node ", node, " does not have ", Count(totals.examples, "example")));
+    return Malformed(
+        absl::StrCat("node ", node, " does not have ", Count(totals.examples, "example")));
   }
   const ChunkId chunk(push.chunk());
-  ASSIGN_OR_RETURN(const int64_t fresh, state_->Push(chunk, node, {std::move(data), std::move(totals)}));
+  ASSIGN_OR_RETURN(const int64_t fresh,
+                   state_->Push(chunk, node, {std::move(data), std::move(totals)}));
   if (chunk == ChunkId(0) && fresh > 0) contributions_[worker] += fresh;
   return absl::OkStatus();
 }

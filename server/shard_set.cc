@@ -10,7 +10,10 @@ namespace tally {
 
 ShardSet::ShardSet(Outbox& out, const Layout& layout, int servers, proto::Setup setup,
                    std::vector<Payload> first_weights)
-    : out_(out), layout_(layout), setup_(std::move(setup)), first_weights_(std::move(first_weights)) {
+    : out_(out),
+      layout_(layout),
+      setup_(std::move(setup)),
+      first_weights_(std::move(first_weights)) {
   for (int shard = 0; shard < servers; ++shard) {
     shards_.push_back({.chunks = layout.ChunksOf(shard, servers), .absent_since = out.now()});
   }
@@ -25,8 +28,9 @@ std::optional<int> ShardSet::IndexOf(LinkId link) const {
 absl::Status ShardSet::OnHello(LinkId link, const proto::Hello& hello) {
   const int index = hello.shard().index();
   if (hello.shard().servers() != std::ssize(shards_) || index < 0 || index >= std::ssize(shards_)) {
-    return InputError("server ", index, " has a --cluster of ", Count(hello.shard().servers(), "server"),
-                      ", but server 0 has one of ", shards_.size(), "; give all servers the same");
+    return InputError("server ", index, " has a --cluster of ",
+                      Count(hello.shard().servers(), "server"), ", but server 0 has one of ",
+                      shards_.size(), "; give all servers the same");
   }
   Member& member = shards_[index];
   const bool is_new = hello.generation() == 0;
@@ -35,7 +39,8 @@ absl::Status ShardSet::OnHello(LinkId link, const proto::Hello& hello) {
                       "; give each server its own --shard");
   }
   if (is_new && all_set_up()) {
-    return absl::DataLossError(absl::StrCat("server ", index, " was restarted, and its share of the ",
+    return absl::DataLossError(absl::StrCat("server ", index,
+                                            " was restarted, and its share of the ",
                                             "weights is lost; start the job again"));
   }
   if (member.link) out_.Close(*member.link);
@@ -51,7 +56,8 @@ absl::Status ShardSet::OnHello(LinkId link, const proto::Hello& hello) {
 
 absl::Status ShardSet::OnMessage(int shard, const Message& message) {
   const proto::Header& header = message.header;
-  if (header.has_progress()) return OnProgress(shards_[shard], Version(header.progress().version()));
+  if (header.has_progress())
+    return OnProgress(shards_[shard], Version(header.progress().version()));
   if (header.has_held()) {
     OnHeld(shard, header.held());
     return absl::OkStatus();
@@ -59,7 +65,8 @@ absl::Status ShardSet::OnMessage(int shard, const Message& message) {
   if (!header.has_chunk()) return Unexpected(header);
 
   const ChunkId chunk(header.chunk().chunk());
-  if (!layout_.Fits(chunk, message.data.size())) return Malformed("a chunk does not fit the layout");
+  if (!layout_.Fits(chunk, message.data.size()))
+    return Malformed("a chunk does not fit the layout");
   if (gathering_ && gathering_->version == Version(header.chunk().version()) &&
       gathering_->chunks[chunk.value()].empty()) {
     gathering_->chunks[chunk.value()] = message.data;
@@ -121,7 +128,8 @@ void ShardSet::Pin(std::vector<Version> versions, Version limit) {
 
 void ShardSet::BeginSnapshot() {
   ++snapshots_;
-  gathering_ = {.chunks = std::vector<Payload>(layout_.num_chunks()), .missing = layout_.num_chunks()};
+  gathering_ = {.chunks = std::vector<Payload>(layout_.num_chunks()),
+                .missing = layout_.num_chunks()};
   if (version() == Version(setup_.steps())) gathering_->version = version();
   InstructAll(/*for_snapshot=*/true);
 }

@@ -24,7 +24,8 @@ int64_t SizeOfShard(const Layout& layout, int shard, int servers) {
 
 int64_t LargestChunk(const Layout& layout) {
   int64_t largest = 0;
-  for (const ChunkId id : layout.ChunksOf(0, 1)) largest = std::max(largest, layout.chunk(id).range.size());
+  for (const ChunkId id : layout.ChunksOf(0, 1))
+    largest = std::max(largest, layout.chunk(id).range.size());
   return largest;
 }
 
@@ -38,9 +39,11 @@ const float* Operand(const ChunkSum::Value& value, int side) {
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<ShardState>> ShardState::Create(const proto::Setup& setup, int shard,
-                                                               int servers, Outbox& out, Observer& observer) {
+                                                               int servers, Outbox& out,
+                                                               Observer& observer) {
   ASSIGN_OR_RETURN(Layout layout, Layout::Parse(setup.layout()));
-  ASSIGN_OR_RETURN(const Schedule schedule, MakeSchedule(setup.batch(), setup.train_examples(), setup.steps()));
+  ASSIGN_OR_RETURN(const Schedule schedule,
+                   MakeSchedule(setup.batch(), setup.train_examples(), setup.steps()));
   const auto is_whole = [](const proto::Optimizer& optimizer) {
     return optimizer.kind() == proto::Optimizer::SGD || optimizer.betas_size() == 2;
   };
@@ -68,8 +71,10 @@ ShardState::ShardState(Layout layout, const proto::Setup& setup, Schedule schedu
   int64_t offset = 0;
   for (const ChunkId id : layout_.ChunksOf(shard, servers)) {
     const Layout::Chunk& chunk = layout_.chunk(id);
-    chunks_.push_back({id, {offset, offset + chunk.range.size()},
-                       ChunkOptimizer(layout_, id, settings_[chunk.part]), ChunkSum(1)});
+    chunks_.push_back({id,
+                       {offset, offset + chunk.range.size()},
+                       ChunkOptimizer(layout_, id, settings_[chunk.part]),
+                       ChunkSum(1)});
     offset += chunk.range.size();
   }
   behind_ = std::ssize(chunks_);
@@ -85,7 +90,8 @@ absl::Status ShardState::Initialize(ChunkId chunk, const Payload& data) {
   return absl::OkStatus();
 }
 
-bool ShardState::Visit(Version version, absl::FunctionRef<void(ChunkId, const Payload&)> visit) const {
+bool ShardState::Visit(Version version,
+                       absl::FunctionRef<void(ChunkId, const Payload&)> visit) const {
   const auto slab = versions_.find(version);
   if (slab == versions_.end()) return version > version_;
   for (size_t i = 0; i < chunks_.size(); ++i) {
@@ -121,7 +127,8 @@ void ShardState::Hold(bool holding) {
 
 absl::StatusOr<size_t> ShardState::IndexOf(ChunkId chunk, const Payload& data) const {
   if (!layout_.Fits(chunk, data.size()) || Layout::OwnerOf(chunk, servers_) != shard_) {
-    return Malformed(absl::StrCat("server ", shard_, " has no chunk ", chunk, " of ", data.size(), " bytes"));
+    return Malformed(
+        absl::StrCat("server ", shard_, " has no chunk ", chunk, " of ", data.size(), " bytes"));
   }
   return chunk.value() / servers_;
 }
@@ -132,7 +139,8 @@ void ShardState::Advance(size_t index) {
     StartAddition(index, *std::move(addition));
   }
   if (version_ >= limit_) return;
-  if (std::vector<ChunkSum::Value> root = sum.TakeRoot(); !root.empty()) StartApply(index, std::move(root));
+  if (std::vector<ChunkSum::Value> root = sum.TakeRoot(); !root.empty())
+    StartApply(index, std::move(root));
 }
 
 void ShardState::StartAddition(size_t index, ChunkSum::Addition addition) {

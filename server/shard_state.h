@@ -30,7 +30,8 @@ class ShardState {
   };
 
   static absl::StatusOr<std::unique_ptr<ShardState>> Create(const proto::Setup& setup, int shard,
-                                                            int servers, Outbox& out, Observer& observer);
+                                                            int servers, Outbox& out,
+                                                            Observer& observer);
 
   const Schedule& schedule() const { return schedule_; }
   int64_t bytes() const { return FloatBytes(size_); }

@@ -27,9 +27,11 @@ Lanes::Lanes(Outbox& out, const Workload& workload, bool leave_root, Observer& o
       workload_(workload),
       leave_root_(leave_root),
       observer_(observer),
-      loader_(out, workload, [&observer](const absl::Status& error) { observer.OnJobFailed(error); }),
+      loader_(out, workload,
+              [&observer](const absl::Status& error) { observer.OnJobFailed(error); }),
       sum_(workload.schedule.SlicesOf(Step(0)).count(), leave_root) {
-  for (auto lane = static_cast<int>(workload.program.lanes.size()); lane-- > 0;) idle_.push_back(lane);
+  for (auto lane = static_cast<int>(workload.program.lanes.size()); lane-- > 0;)
+    idle_.push_back(lane);
 }
 
 absl::Status Lanes::OnLease(const proto::Lease& lease) {
@@ -37,7 +39,8 @@ absl::Status Lanes::OnLease(const proto::Lease& lease) {
   const auto fits = [](const proto::Range& range, const Slicing& slices) {
     return range.lo() <= range.hi() && Range{0, slices.count()}.Contains(Decode(range));
   };
-  if (!fits(lease.full_step(), schedule.full_step()) || !fits(lease.short_step(), schedule.short_step()) ||
+  if (!fits(lease.full_step(), schedule.full_step()) ||
+      !fits(lease.short_step(), schedule.short_step()) ||
       !fits(lease.evaluation().slices(), workload_.evaluation)) {
     return Malformed("a lease names slices that the job does not have");
   }
@@ -66,7 +69,8 @@ void Lanes::OnVersion(Version version, std::vector<Payload> chunks) {
       },
       [this, version](absl::StatusOr<std::unique_ptr<Weights>> weights) {
         if (!weights.ok()) return Quit(weights.status());
-        if (const auto found = weights_.find(version); found != weights_.end()) found->second = *std::move(weights);
+        if (const auto found = weights_.find(version); found != weights_.end())
+          found->second = *std::move(weights);
       });
 }
 
@@ -91,7 +95,8 @@ bool Lanes::training() const {
 Range Lanes::LeaseOf(Step step) const {
   const Schedule& schedule = workload_.schedule;
   if (step >= schedule.end()) return {};
-  return schedule.SlicesOf(step).count() == schedule.full_step().count() ? full_lease_ : short_lease_;
+  return schedule.SlicesOf(step).count() == schedule.full_step().count() ? full_lease_
+                                                                         : short_lease_;
 }
 
 void Lanes::Advance(ShardLinks& shards) {
@@ -105,7 +110,8 @@ void Lanes::Advance(ShardLinks& shards) {
   while (std::optional<StepSum::Partial> partial = sum_.TakeFinished()) Read(*std::move(partial));
 
   std::vector<SliceKey> upcoming = Upcoming();
-  const auto waiting = std::ranges::find_if_not(upcoming, [&](SliceKey key) { return TryToRun(key); });
+  const auto waiting =
+      std::ranges::find_if_not(upcoming, [&](SliceKey key) { return TryToRun(key); });
   loader_.Prepare(waiting == upcoming.begin() ? upcoming : Upcoming());
 }
 
@@ -130,7 +136,8 @@ std::vector<SliceKey> Lanes::Upcoming() const {
     }
   };
   if (evaluation_) append(Purpose::kEvaluate, evaluation_->version, evaluation_->owed);
-  for (const int64_t slice : sum_.Owed(depth - keys.size())) keys.push_back({Purpose::kTrain, step_, slice});
+  for (const int64_t slice : sum_.Owed(depth - keys.size()))
+    keys.push_back({Purpose::kTrain, step_, slice});
   for (int64_t ahead = 1; keys.size() < depth && std::cmp_less_equal(ahead, depth); ++ahead) {
     append(Purpose::kTrain, step_ + ahead, LeaseOf(step_ + ahead));
   }
@@ -157,10 +164,12 @@ bool Lanes::TryToRun(SliceKey key) {
 void Lanes::Train(int lane, SliceKey key, std::unique_ptr<Batch> batch, WeightsPtr weights) {
   out_.Start(
       TaskKind::kCompute,
-      [&program = workload_.program, lane, key, batch = std::move(batch), weights = std::move(weights)]() mutable {
+      [&program = workload_.program, lane, key, batch = std::move(batch),
+       weights = std::move(weights)]() mutable {
         auto partial = [&]() -> absl::StatusOr<StepSum::Partial> {
           ASSIGN_OR_RETURN(std::unique_ptr<Buffer> gradient, program.memory->Acquire(lane));
-          ASSIGN_OR_RETURN(Totals totals, program.lanes[lane]->Train({*batch, key.step, key.slice}, *weights, *gradient));
+          ASSIGN_OR_RETURN(Totals totals, program.lanes[lane]->Train({*batch, key.step, key.slice},
+                                                                     *weights, *gradient));
           return StepSum::Partial{SumTree::Leaf(key.slice), std::move(gradient), std::move(totals)};
         }();
         return Ran<StepSum::Partial>{std::move(partial), std::move(batch)};
@@ -170,7 +179,8 @@ void Lanes::Train(int lane, SliceKey key, std::unique_ptr<Batch> batch, WeightsP
         loader_.Recycle(std::move(ran.batch));
         if (!ran.result.ok()) return Quit(ran.result.status());
         if (const double loss = ran.result->totals.loss; !std::isfinite(loss)) {
-          return observer_.OnJobFailed(Diverged(key.step, absl::StrCat("the loss is ", std::isnan(loss) ? "NaN" : "infinite")));
+          return observer_.OnJobFailed(Diverged(
+              key.step, absl::StrCat("the loss is ", std::isnan(loss) ? "NaN" : "infinite")));
         }
         if (key.step == step_) sum_.Insert(*std::move(ran.result));
       });
@@ -179,7 +189,8 @@ void Lanes::Train(int lane, SliceKey key, std::unique_ptr<Batch> batch, WeightsP
 void Lanes::Evaluate(int lane, SliceKey key, std::unique_ptr<Batch> batch, WeightsPtr weights) {
   out_.Start(
       TaskKind::kCompute,
-      [&engine = *workload_.program.lanes[lane], batch = std::move(batch), weights = std::move(weights)]() mutable {
+      [&engine = *workload_.program.lanes[lane], batch = std::move(batch),
+       weights = std::move(weights)]() mutable {
         absl::StatusOr<Totals> totals = engine.Evaluate(*batch, *weights, {});
         return Ran<Totals>{std::move(totals), std::move(batch)};
       },
@@ -188,7 +199,8 @@ void Lanes::Evaluate(int lane, SliceKey key, std::unique_ptr<Batch> batch, Weigh
         loader_.Recycle(std::move(ran.batch));
         if (!ran.result.ok()) return Quit(ran.result.status());
         if (!std::isfinite(ran.result->loss)) {
-          return observer_.OnJobFailed(Diverged(key.step - 1, "the evaluation loss is NaN or infinite"));
+          return observer_.OnJobFailed(
+              Diverged(key.step - 1, "the evaluation loss is NaN or infinite"));
         }
         observer_.OnEvaluated(key.step, key.slice, *ran.result);
       });
@@ -197,10 +209,12 @@ void Lanes::Evaluate(int lane, SliceKey key, std::unique_ptr<Batch> batch, Weigh
 void Lanes::Add(StepSum::Addition addition) {
   out_.Start(
       TaskKind::kCompute,
-      [&memory = *workload_.program.memory, addition = std::move(addition)]() mutable -> absl::StatusOr<StepSum::Partial> {
+      [&memory = *workload_.program.memory,
+       addition = std::move(addition)]() mutable -> absl::StatusOr<StepSum::Partial> {
         auto& [left, right] = addition;
         RETURN_IF_ERROR(memory.Add(*left.gradient, *right.gradient));
-        return StepSum::Partial{{left.node.lo, right.node.hi}, std::move(left.gradient), left.totals + right.totals};
+        return StepSum::Partial{
+            {left.node.lo, right.node.hi}, std::move(left.gradient), left.totals + right.totals};
       },
       [this, step = step_](absl::StatusOr<StepSum::Partial> sum) {
         if (!sum.ok()) return Quit(sum.status());
@@ -214,7 +228,8 @@ void Lanes::Read(StepSum::Partial partial) {
       [&workload = workload_, partial = std::move(partial)]() -> absl::StatusOr<FinishedNode> {
         FinishedNode finished{partial.node, partial.totals};
         for (const ChunkId chunk : workload.layout.ChunksOf(0, 1)) {
-          ASSIGN_OR_RETURN(finished.chunks.emplace_back(), workload.program.memory->Read(*partial.gradient, chunk));
+          ASSIGN_OR_RETURN(finished.chunks.emplace_back(),
+                           workload.program.memory->Read(*partial.gradient, chunk));
         }
         return finished;
       },

@@ -10,7 +10,9 @@ void Loader::Prepare(absl::Span<const SliceKey> upcoming) {
   const auto is_known = [&](SliceKey key) { return batches_.contains(key); };
   if (std::ranges::all_of(upcoming.subspan(0, depth() / 2), is_known)) return;
 
-  std::erase_if(batches_, [&](const auto& entry) { return !std::ranges::binary_search(upcoming, entry.first); });
+  std::erase_if(batches_, [&](const auto& entry) {
+    return !std::ranges::binary_search(upcoming, entry.first);
+  });
   for (const SliceKey key : upcoming) {
     if (!is_known(key)) StartLoading(key);
   }
@@ -35,7 +37,8 @@ void Loader::StartLoading(SliceKey key) {
       },
       [this, key](std::pair<absl::Status, std::unique_ptr<Batch>> loaded) {
         if (!loaded.first.ok()) return on_error_(loaded.first);
-        if (const auto found = batches_.find(key); found != batches_.end()) found->second = std::move(loaded.second);
+        if (const auto found = batches_.find(key); found != batches_.end())
+          found->second = std::move(loaded.second);
       });
 }
 

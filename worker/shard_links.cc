@@ -13,8 +13,9 @@ ShardLinks::ShardLinks(Outbox& out, const Layout& layout, absl::Span<const std::
     : out_(out), layout_(layout), hello_(std::move(hello)), observer_(observer) {
   const int servers = static_cast<int>(addresses.size());
   for (int i = 0; i < servers && i < layout.num_chunks(); ++i) {
-    shards_.push_back({Uplink(out, absl::StrCat("server ", i), {Peer::Role::kShard, addresses[i]}, patience),
-                       layout.ChunksOf(i, servers)});
+    shards_.push_back(
+        {Uplink(out, absl::StrCat("server ", i), {Peer::Role::kShard, addresses[i]}, patience),
+         layout.ChunksOf(i, servers)});
   }
 }
 
@@ -27,7 +28,8 @@ void ShardLinks::OnLinkUp(LinkId link) {
   if (shard == nullptr) return;
   shard->link.OnUp();
   *shard->link.Send().mutable_hello() = hello_;
-  for (const auto& [version, unused] : assemblies_) shard->link.Send().mutable_pull()->set_version(version.value());
+  for (const auto& [version, unused] : assemblies_)
+    shard->link.Send().mutable_pull()->set_version(version.value());
   for (const auto& [unused, node] : nodes_) Offer(*shard, node);
 }
 
@@ -44,13 +46,15 @@ absl::Status ShardLinks::OnMessage(LinkId link, Message message) {
     case proto::Header::kChunk:
       return OnChunk(header.chunk(), std::move(message.data));
     case proto::Header::kGone:
-      observer_.OnGone(Version(header.gone().version()), Step(std::max<int64_t>(header.gone().newest(), 1) - 1));
+      observer_.OnGone(Version(header.gone().version()),
+                       Step(std::max<int64_t>(header.gone().newest(), 1) - 1));
       return absl::OkStatus();
     case proto::Header::kAdmit:
       OnAdmit(*shard, header.admit());
       return absl::OkStatus();
     case proto::Header::kEnd:
-      out_.Finish(absl::AbortedError(absl::StrCat(shard->link.description(), " refused this worker: ", header.end().message())));
+      out_.Finish(absl::AbortedError(absl::StrCat(
+          shard->link.description(), " refused this worker: ", header.end().message())));
       return absl::OkStatus();
     default:
       return Unexpected(header);
@@ -79,14 +83,17 @@ void ShardLinks::Push(Step step, Node node, const Totals& totals, std::vector<Pa
 }
 
 ShardLinks::Shard* ShardLinks::Find(LinkId link) {
-  const auto found = std::ranges::find_if(shards_, [&](const Shard& shard) { return shard.link.Owns(link); });
+  const auto found =
+      std::ranges::find_if(shards_, [&](const Shard& shard) { return shard.link.Owns(link); });
   return found == shards_.end() ? nullptr : &*found;
 }
 
 absl::Status ShardLinks::OnChunk(const proto::Chunk& label, Payload data) {
-  if (!layout_.Fits(ChunkId(label.chunk()), data.size())) return Malformed("a chunk does not fit the layout");
+  if (!layout_.Fits(ChunkId(label.chunk()), data.size()))
+    return Malformed("a chunk does not fit the layout");
   const auto found = assemblies_.find(Version(label.version()));
-  if (found == assemblies_.end() || !found->second.chunks[label.chunk()].empty()) return absl::OkStatus();
+  if (found == assemblies_.end() || !found->second.chunks[label.chunk()].empty())
+    return absl::OkStatus();
   found->second.chunks[label.chunk()] = std::move(data);
   if (--found->second.missing == 0) {
     auto whole = assemblies_.extract(found);
@@ -98,7 +105,8 @@ absl::Status ShardLinks::OnChunk(const proto::Chunk& label, Payload data) {
 void ShardLinks::OnAdmit(Shard& shard, const proto::Admit& admit) {
   if (admit.always()) shard.admits_all = true;
   const auto found = nodes_.find(Decode(admit.node()));
-  if (found != nodes_.end() && found->second.header.step() == admit.step()) Send(shard, found->second);
+  if (found != nodes_.end() && found->second.header.step() == admit.step())
+    Send(shard, found->second);
 }
 
 void ShardLinks::Offer(Shard& shard, const Outgoing& node) {

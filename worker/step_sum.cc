@@ -34,7 +34,8 @@ std::optional<StepSum::Addition> StepSum::TakeAddition() {
 }
 
 std::optional<StepSum::Partial> StepSum::TakeFinished() {
-  const auto finished = std::ranges::find_if(held_, [&](const auto& entry) { return !AwaitsSibling(entry.first); });
+  const auto finished =
+      std::ranges::find_if(held_, [&](const auto& entry) { return !AwaitsSibling(entry.first); });
   if (finished == held_.end()) return std::nullopt;
   std::fill_n(states_.begin() + finished->first.lo, finished->first.size(), State::kHandedOver);
   return std::move(held_.extract(finished).mapped());
@@ -45,7 +46,8 @@ bool StepSum::AwaitsSibling(Node node) const {
   const Node sibling = tree_.Sibling(node);
   for (int64_t slice = sibling.lo; slice < sibling.hi; ++slice) {
     const State state = states_[slice];
-    if (state == State::kHandedOver || (state == State::kUnclaimed && !lease_.Contains(slice))) return false;
+    if (state == State::kHandedOver || (state == State::kUnclaimed && !lease_.Contains(slice)))
+      return false;
   }
   return true;
 }

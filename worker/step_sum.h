@@ -27,7 +27,8 @@ class StepSum {
   };
 
   // With `leave_root`, the last addition is left to the shard, which does it for free.
-  StepSum(int64_t slices, bool leave_root) : tree_(slices), leave_root_(leave_root), states_(slices) {}
+  StepSum(int64_t slices, bool leave_root)
+      : tree_(slices), leave_root_(leave_root), states_(slices) {}
 
   // Slices that were claimed stay so, even outside the new lease.
   void Lease(Range slices);

@@ -36,7 +36,8 @@ void Worker::OnLinkDown(LinkId link, const std::string& reason) {
 }
 
 absl::Status Worker::OnMessage(LinkId link, Message message) {
-  if (!coordinator_->Owns(link)) return shards_ ? shards_->OnMessage(link, std::move(message)) : absl::OkStatus();
+  if (!coordinator_->Owns(link))
+    return shards_ ? shards_->OnMessage(link, std::move(message)) : absl::OkStatus();
   coordinator_->OnHeard();
   const proto::Header& header = message.header;
   if (header.has_welcome()) return OnWelcome(header.welcome());
@@ -69,7 +70,8 @@ void Worker::OnJobFailed(const absl::Status& error) {
 }
 
 absl::Status Worker::OnWelcome(const proto::Welcome& welcome) {
-  if (welcome.generation() == 0 || welcome.servers().empty()) return Malformed("a Welcome is incomplete");
+  if (welcome.generation() == 0 || welcome.servers().empty())
+    return Malformed("a Welcome is incomplete");
   welcomed_ = true;
   if (hello_.generation() != 0) {
     Report();
@@ -95,10 +97,11 @@ void Worker::OnOpened(std::unique_ptr<Workload> workload, const proto::Welcome& 
   lanes_ = std::make_unique<Lanes>(out(), *workload_, options_.shard_is_local, observer);
   std::vector<std::string> addresses(welcome.servers().begin(), welcome.servers().end());
   addresses[0] = options_.coordinator;
-  shards_ = std::make_unique<ShardLinks>(out(), workload_->layout, addresses, hello_, options_.patience, *lanes_);
+  shards_ = std::make_unique<ShardLinks>(out(), workload_->layout, addresses, hello_,
+                                         options_.patience, *lanes_);
   if (!options_.shard_is_local) {
-    out().Log(absl::StrCat("joined ", coordinator_->description(), " as worker ", welcome.worker(), ", with ",
-                           Count(std::ssize(workload_->program.lanes), "lane")));
+    out().Log(absl::StrCat("joined ", coordinator_->description(), " as worker ", welcome.worker(),
+                           ", with ", Count(std::ssize(workload_->program.lanes), "lane")));
   }
   Report();
 }

@@ -27,7 +27,8 @@ class Worker final : public Machine, private Lanes::Observer {
   };
 
   // Keeps a reference to `backend`.
-  Worker(Options options, const Backend& backend) : options_(std::move(options)), backend_(backend) {}
+  Worker(Options options, const Backend& backend)
+      : options_(std::move(options)), backend_(backend) {}
 
  private:
   void OnStarted() override;

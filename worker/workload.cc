@@ -15,8 +15,10 @@ namespace {
 
 // Libraries choose their blocking by instruction set and cache size, so only a result can tell
 // whether two hosts compute alike.
-absl::StatusOr<std::string> ProbeArithmetic(const Graph& graph, int64_t examples, const Program& program) {
-  Batch batch{.size = examples, .inputs = std::vector<float>(examples * graph.values[0].dims.size())};
+absl::StatusOr<std::string> ProbeArithmetic(const Graph& graph, int64_t examples,
+                                            const Program& program) {
+  Batch batch{.size = examples,
+              .inputs = std::vector<float>(examples * graph.values[0].dims.size())};
   const Random random(0, Random::Purpose::kInit, {});
   for (size_t i = 0; i < batch.inputs.size(); ++i) batch.inputs[i] = random.Uniform(i);
   if (graph.loss == proto::Job::CROSS_ENTROPY) {
@@ -39,38 +41,45 @@ absl::StatusOr<std::string> ProbeArithmetic(const Graph& graph, int64_t examples
 }  // namespace
 
 absl::Status Workload::Load(SliceKey key, Batch& batch) const {
-  if (key.purpose == SliceKey::Purpose::kEvaluate) return data.LoadEvaluation(evaluation.Slice(key.slice), batch);
-  return data.LoadTraining(schedule.EpochOf(key.step), schedule.Positions(key.step, key.slice), batch);
+  if (key.purpose == SliceKey::Purpose::kEvaluate)
+    return data.LoadEvaluation(evaluation.Slice(key.slice), batch);
+  return data.LoadTraining(schedule.EpochOf(key.step), schedule.Positions(key.step, key.slice),
+                           batch);
 }
 
-absl::StatusOr<std::unique_ptr<Workload>> OpenWorkload(const proto::Plan& plan, const Backend& backend,
-                                                       Capacity capacity) {
+absl::StatusOr<std::unique_ptr<Workload>> OpenWorkload(const proto::Plan& plan,
+                                                       const Backend& backend, Capacity capacity) {
   proto::Job job = plan.job();
   RETURN_IF_ERROR(ResolveJob(job));  // It came over the network.
   ASSIGN_OR_RETURN(const Schedule schedule, MakeSchedule(plan));
   ASSIGN_OR_RETURN(Graph graph, BuildGraph(job));
   if (graph.layout.proto().SerializeAsString() != plan.layout().SerializeAsString()) {
     return absl::FailedPreconditionError(
-        "this worker lays the model out otherwise than server 0; run the same release of tally on every host");
+        "this worker lays the model out otherwise than server 0; run the same release of tally on "
+        "every host");
   }
 
   absl::StatusOr<Dataset> data = Dataset::Open(job, graph.outputs());
-  if (!data.ok()) return Prefixed("a worker needs the job's data at the same paths as server 0", data.status());
+  if (!data.ok())
+    return Prefixed("a worker needs the job's data at the same paths as server 0", data.status());
   if (data->train_size() != plan.train_examples() || data->eval_size() != plan.eval_examples()) {
-    return InputError("this worker's copy of the data has ", data->train_size(), " training and ", data->eval_size(),
-                      " evaluation examples, but server 0's has ", plan.train_examples(), " and ",
-                      plan.eval_examples(), "; give every host the same files");
+    return InputError("this worker's copy of the data has ", data->train_size(), " training and ",
+                      data->eval_size(), " evaluation examples, but server 0's has ",
+                      plan.train_examples(), " and ", plan.eval_examples(),
+                      "; give every host the same files");
   }
 
   const Slicing evaluation(plan.eval_examples(), job.batch().slice());
   const int threads = job.batch().threads_per_slice();
-  CompileOptions options{.lanes = capacity.lanes > 0 ? capacity.lanes : std::max(1, capacity.cores / threads),
-                         .threads_per_slice = threads,
-                         .training_sizes = schedule.full_step().Sizes(),
-                         .evaluation_sizes = evaluation.Sizes()};
+  CompileOptions options{
+      .lanes = capacity.lanes > 0 ? capacity.lanes : std::max(1, capacity.cores / threads),
+      .threads_per_slice = threads,
+      .training_sizes = schedule.full_step().Sizes(),
+      .evaluation_sizes = evaluation.Sizes()};
   options.training_sizes.merge(schedule.short_step().Sizes());
   ASSIGN_OR_RETURN(Program program, backend.Compile(graph, options));
-  ASSIGN_OR_RETURN(std::string arithmetic, ProbeArithmetic(graph, schedule.full_step().Slice(0).size(), program));
+  ASSIGN_OR_RETURN(std::string arithmetic,
+                   ProbeArithmetic(graph, schedule.full_step().Slice(0).size(), program));
   return std::make_unique<Workload>(std::move(graph.layout), schedule, evaluation, *std::move(data),
                                     std::move(program), std::move(arithmetic));
 }

@@ -40,7 +40,7 @@ struct Capacity {
 };
 
 // Opens the data and compiles the model. Slow.
-absl::StatusOr<std::unique_ptr<Workload>> OpenWorkload(const proto::Plan& plan, const Backend& backend,
-                                                       Capacity capacity);
+absl::StatusOr<std::unique_ptr<Workload>> OpenWorkload(const proto::Plan& plan,
+                                                       const Backend& backend, Capacity capacity);
 
 }  // namespace tally

@@ -1,14 +1,35 @@
+load("//tools/bazel:rules.bzl", "unit")
+
 package(
     default_testonly = True,
     default_visibility = ["//visibility:public"],
 )
 
-cc_library(
-    name = "testing",
-    srcs = ["testing.cc"],
-    hdrs = ["testing.h"],
+unit(
+    name = "arrays",
     deps = [
-        "@deps//:absl",
-        "@deps//:gtest",
+        ":testing",
+        "@deps//:zlib",
     ],
+)
+
+unit(
+    name = "jobs",
+    deps = [
+        ":testing",
+        "//common:job_file",
+    ],
+)
+
+unit(
+    name = "script",
+    deps = [
+        "//common:machine",
+        "@deps//:protobuf",
+    ],
+)
+
+unit(
+    name = "testing",
+    deps = ["@deps//:gtest"],
 )

@@ -1,0 +1,31 @@
+#include "cluster/address.h"
+
+#include "tests/support/testing.h"
+
+namespace tally {
+namespace {
+
+TEST(Address, ReadsBackAsWritten) {
+  for (const std::string text : {"127.0.0.1:7070", "[::1]:0", "server-0.tally.svc:65535"}) {
+    EXPECT_EQ(Must(Address::Parse(text)).text(), text);
+  }
+}
+
+TEST(Address, RefusesWhatIsNotHostAndPort) {
+  for (const char* text :
+       {"", "host", "7070", ":7070", "host:", "host:65536", "::1:7070", "http://host:1", "a b:1"}) {
+    EXPECT_THAT(InputErrorOf(Address::Parse(text)), Mentions("HOST:PORT")) << text;
+  }
+}
+
+TEST(Address, OnlyLoopbackIsAllowedWithoutInsecure) {
+  for (const char* host : {"localhost", "127.0.0.1", "127.8.9.1", "::1"})
+    EXPECT_TRUE(CheckExposure({host, 1}, false).ok()) << host;
+  for (const char* host : {"0.0.0.0", "::", "192.0.2.1", "127.example.org", "node1"}) {
+    EXPECT_THAT(InputErrorOf(CheckExposure({host, 1}, false)), Mentions("--insecure")) << host;
+    EXPECT_TRUE(CheckExposure({host, 1}, true).ok());
+  }
+}
+
+}  // namespace
+}  // namespace tally

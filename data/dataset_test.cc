@@ -1,0 +1,96 @@
+#include "data/dataset.h"
+
+#include <limits>
+#include <numeric>
+#include <string>
+#include <vector>
+
+#include "tests/support/arrays.h"
+#include "tests/support/jobs.h"
+#include "tests/support/testing.h"
+
+namespace tally {
+namespace {
+
+using ::testing::ElementsAre;
+using ::testing::FloatEq;
+using ::testing::Pointwise;
+
+constexpr float kNan = std::numeric_limits<float>::quiet_NaN();
+
+void WriteFloats(const std::string& name, std::string_view shape,
+                 const std::vector<float>& values) {
+  WriteTestFile(name, Npy("<f4", shape, RawBytes(values)));
+}
+
+// Of three examples with four features.
+std::string ErrorOfTargets(const std::string& loss, int64_t outputs, std::string_view shape,
+                           const std::vector<float>& targets) {
+  WriteFloats("x.npy", "(3, 4)", std::vector<float>(12));
+  WriteFloats("y.npy", shape, targets);
+  return InputErrorOf(Dataset::Open(SampleJob({"loss=" + loss}), outputs));
+}
+
+TEST(Dataset, ScalesBytesNormalisesEachChannelAndPutsChannelsLast) {
+  WriteTestFile("x.npy", Npy("|u1", "(1, 2, 1, 2)", RawBytes<uint8_t>({0, 255, 51, 102})));
+  WriteFloats("y.npy", "(1,)", {2});
+  const proto::Job job =
+      SampleJob({"model.input=[2, 1, 2]", "data.normalize={mean: [0.5, 0], std: [0.5, 2]}"});
+  Batch batch;
+  ASSERT_TRUE(Must(Dataset::Open(job, 3)).LoadTraining(0, {0, 1}, batch).ok());
+  EXPECT_THAT(batch.inputs, Pointwise(FloatEq(), {-1.0F, 0.1F, 1.0F, 0.2F}));
+  EXPECT_THAT(batch.labels, ElementsAre(2));
+}
+
+TEST(Dataset, ShufflesEachEpochAnewAndKeepsTargetsWithTheirInputs) {
+  std::vector<float> numbers(103);
+  std::iota(numbers.begin(), numbers.end(), 0);
+  WriteFloats("x.npy", "(103,)", numbers);
+  WriteFloats("y.npy", "(103, 1)", numbers);
+  const Dataset data = Must(Dataset::Open(SampleJob({"model.input=1", "loss=mse"}), 1));
+  Batch first;
+  Batch second;
+  ASSERT_TRUE(data.LoadTraining(0, {0, 103}, first).ok());
+  ASSERT_TRUE(data.LoadTraining(1, {0, 103}, second).ok());
+  EXPECT_EQ(first.inputs, first.values);
+  EXPECT_NE(first.inputs, second.inputs);
+  EXPECT_THAT(first.inputs, ::testing::UnorderedElementsAreArray(numbers));
+}
+
+TEST(Dataset, AWrongTargetNamesItsExample) {
+  EXPECT_THAT(ErrorOfTargets("cross_entropy", 3, "(3,)", {0, 2, 3}),
+              Mentions("data.train.targets", "example 2 ", "label 3", "0 to 2"));
+  EXPECT_THAT(ErrorOfTargets("cross_entropy", 3, "(3,)", {0, -1, 1}),
+              Mentions("example 1 ", "label -1"));
+  EXPECT_THAT(ErrorOfTargets("cross_entropy", 3, "(3,)", {0.5, 1, 1}),
+              Mentions("example 0 ", "label 0.5"));
+  EXPECT_THAT(ErrorOfTargets("binary_cross_entropy", 1, "(3,)", {0, 1, 2}),
+              Mentions("example 2 ", "from 0 to 1"));
+  EXPECT_THAT(ErrorOfTargets("mse", 1, "(3,)", {0, kNan, 2}), Mentions("example 1 ", "nan"));
+}
+
+TEST(Dataset, AShapeMismatchNamesBothShapes) {
+  EXPECT_THAT(ErrorOfTargets("mse", 5, "(3, 2)", std::vector<float>(6)), Mentions("[2]", "[5]"));
+  EXPECT_THAT(ErrorOfTargets("cross_entropy", 2, "(3, 2)", std::vector<float>(6)),
+              Mentions("argmax"));
+  EXPECT_THAT(ErrorOfTargets("mse", 1, "(2,)", {0, 0}), Mentions("2 targets", "3 examples"));
+  EXPECT_THAT(InputErrorOf(Dataset::Open(SampleJob({"model.input=5"}), 3)),
+              Mentions("data.train.inputs", "[4]", "[5]"));
+}
+
+TEST(Dataset, ChannelsLastIsRefusedAndNotScrambled) {
+  WriteFloats("x.npy", "(1, 2, 2, 3)", std::vector<float>(12));
+  EXPECT_THAT(InputErrorOf(Dataset::Open(SampleJob({"model.input=[3, 2, 2]"}), 3)),
+              Mentions("[2, 2, 3]", "[examples, channels"));
+}
+
+TEST(Dataset, AnInputThatIsNotFiniteNamesItsExample) {
+  WriteFloats("x.npy", "(2, 4)", {0, 0, 0, 0, 0, kNan, 0, 0});
+  WriteFloats("y.npy", "(2,)", {0, 0});
+  Batch batch;
+  EXPECT_THAT(InputErrorOf(Must(Dataset::Open(SampleJob(), 3)).LoadTraining(0, {0, 2}, batch)),
+              Mentions("example 1 ", "NaN"));
+}
+
+}  // namespace
+}  // namespace tally

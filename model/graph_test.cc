@@ -1,0 +1,49 @@
+#include "model/graph.h"
+
+#include "common/errors.h"
+#include "tests/support/jobs.h"
+#include "tests/support/testing.h"
+
+namespace tally {
+namespace {
+
+using ::testing::ElementsAre;
+
+std::string ErrorOf(std::string_view input, std::string_view layers) {
+  return InputErrorOf(BuildGraph(JobWithModel(input, layers)));
+}
+
+TEST(Graph, NamesAndShapesAreThoseOfTorchSequential) {
+  const Graph graph = Must(BuildGraph(JobWithModel(
+      "[3, 11, 9]",
+      "conv: {channels: 4, kernel: 3, stride: 2, padding: 1, bias: false}, batch_norm, "
+      "max_pool: {kernel: 2}, flatten, linear: {features: 5}")));
+  std::vector<std::string> tensors;
+  for (const proto::Tensor& tensor : graph.layout.proto().tensors())
+    tensors.push_back(tensor.name() + ShapeText(tensor.shape()));
+  EXPECT_THAT(tensors, ElementsAre("0.weight[4, 3, 3, 3]", "1.weight[4]", "1.bias[4]",
+                                   "1.running_mean[4]", "1.running_var[4]",
+                                   "1.num_batches_tracked[]", "4.weight[5, 24]", "4.bias[5]"));
+}
+
+TEST(Graph, AShapeMismatchNamesTheLayerAndBothShapes) {
+  EXPECT_THAT(ErrorOf("[2, 3, 4]", "relu, linear: {features: 1}"),
+              Mentions("model.layers[1]", "[24]", "[2, 3, 4]", "flatten"));
+  EXPECT_THAT(ErrorOf("[2, 3, 4]", "conv: {channels: 1, kernel: 5}, flatten"),
+              Mentions("model.layers[0]", "[5, 5]", "[2, 3, 4]"));
+  EXPECT_THAT(ErrorOf("[9]", "max_pool: {kernel: 2}"),
+              Mentions("max_pool", "[channels, height, width]", "[9]"));
+  EXPECT_THAT(ErrorOf("[1, 3, 3]", "conv: {channels: 2, kernel: 1}"),
+              Mentions("the loss", "[2, 3, 3]"));
+}
+
+TEST(Graph, RefusesAModelWithNothingToTrainOrPastTheLimits) {
+  EXPECT_THAT(ErrorOf("[4]", "relu"), Mentions("nothing to train"));
+  EXPECT_THAT(ErrorOf("[1000000000, 1000000000, 1000000000]", "flatten"),
+              Mentions("model.input", "limit"));
+  EXPECT_THAT(ErrorOf("[100000000]", "linear: {features: 100000000}"),
+              Mentions("0.weight", "limit"));
+}
+
+}  // namespace
+}  // namespace tally

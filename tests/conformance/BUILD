@@ -1,0 +1,23 @@
+load("//tools/bazel:rules.bzl", "unit")
+
+package(default_testonly = True)
+
+unit(
+    name = "conformance",
+    visibility = ["//visibility:public"],
+    deps = [
+        ":reference",
+        "//model:backend",
+        "//tests/support:jobs",
+        "//tests/support:testing",
+    ],
+    alwayslink = True,
+)
+
+unit(
+    name = "reference",
+    deps = [
+        "//common:batch",
+        "//model:graph",
+    ],
+)

@@ -1,0 +1,264 @@
+#include "tests/conformance/conformance.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <limits>
+#include <memory>
+#include <random>
+#include <vector>
+
+#include "absl/strings/str_cat.h"
+#include "tests/conformance/reference.h"
+#include "tests/support/jobs.h"
+#include "tests/support/testing.h"
+
+namespace tally {
+namespace {
+
+using reference::Numbers;
+
+// An op's input gradient shows in the weight gradient of the layer before it.
+ConformanceCase OnImage(std::string name, std::string_view input, int channels,
+                        std::string_view layers) {
+  return {std::move(name), std::string(input),
+          absl::StrCat("conv: {channels: ", channels, ", kernel: 1, bias: false}, ", layers,
+                       ", flatten")};
+}
+
+ConformanceCase OnFeatures(std::string name, std::string_view layers) {
+  return {std::move(name), "[5]", absl::StrCat("linear: {features: 19, bias: false}, ", layers)};
+}
+
+std::vector<ConformanceCase> Cases() {
+  const std::string head = "linear: {features: 7}";
+  return {
+      OnFeatures("Linear", "linear: {features: 33}"),
+      OnFeatures("LinearToOne", "linear: {features: 1}"),
+      {"LinearFromOne", "[1]", "linear: {features: 1}, linear: {features: 70, bias: false}"},
+      OnImage("Conv", "[2, 7, 5]", 3, "conv: {channels: 5, kernel: 3}"),
+      OnImage("ConvPadded", "[2, 5, 6]", 17, "conv: {channels: 19, kernel: 3, padding: 1}"),
+      OnImage("ConvStrided", "[1, 9, 8]", 3,
+              "conv: {channels: 4, kernel: 3, stride: 2, padding: 1}"),
+      OnImage("ConvEvenKernel", "[1, 6, 7]", 2,
+              "conv: {channels: 3, kernel: 4, stride: 3, padding: 2, bias: false}"),
+      OnImage("ConvSkipsInput", "[1, 8, 7]", 16, "conv: {channels: 16, kernel: 1, stride: 3}"),
+      OnImage("ConvRectangular", "[1, 9, 7]", 3,
+              "conv: {channels: 2, kernel: [5, 2], stride: [1, 2], padding: [2, 0]}"),
+      OnImage("ConvOnOnePixel", "[3, 1, 1]", 9, "conv: {channels: 33, kernel: 3, padding: 1}"),
+      OnImage("ConvPaddedPastKernel", "[1, 3, 3]", 2, "conv: {channels: 2, kernel: 2, padding: 3}"),
+      {"ConvOnTheInput", "[1, 11, 9]",
+       "conv: {channels: 8, kernel: 5, stride: 2, padding: 1}, flatten"},
+      // With few input channels, some output has hardly any variance, and dividing by it magnifies
+      // rounding a hundredfold.
+      OnImage("BatchNorm", "[9, 3, 5]", 19, "batch_norm"),
+      OnFeatures("BatchNormOnFeatures", "batch_norm: {eps: 0.01}"),
+      {"BatchNormOnTheInput", "[3, 2, 3]", "batch_norm, flatten"},
+      OnImage("Relu", "[2, 3, 5]", 3, "relu"),
+      OnFeatures("Tanh", "tanh"),
+      OnFeatures("Sigmoid", "sigmoid"),
+      OnFeatures("ActivationsInARow", "tanh, relu, sigmoid"),
+      OnImage("MaxPool", "[2, 7, 5]", 3, "max_pool: {kernel: 2}"),
+      OnImage("MaxPoolOverlapping", "[2, 8, 7]", 17,
+              "max_pool: {kernel: 3, stride: 2, padding: 1}"),
+      OnImage("MaxPoolRectangular", "[2, 5, 9]", 2,
+              "max_pool: {kernel: [1, 4], stride: [2, 3], padding: [0, 2]}"),
+      OnImage("Flatten", "[2, 3, 5]", 7, "flatten, linear: {features: 3}"),
+      OnImage("Dropout", "[2, 3, 5]", 3, "dropout: {rate: 0.3}"),
+      OnFeatures("DropoutAfterActivation", "tanh, dropout, dropout: {rate: 0}"),
+      {"NothingToLearnAtFirst", "[2, 4, 4]",
+       "dropout, relu, max_pool: {kernel: 2}, flatten, " + head},
+      {"CrossEntropy", "[5]", head, proto::Job::CROSS_ENTROPY, /*labels=*/true},
+      {"BinaryCrossEntropy", "[5]", head, proto::Job::BINARY_CROSS_ENTROPY},
+      {"BinaryCrossEntropyOnLabels", "[5]", head, proto::Job::BINARY_CROSS_ENTROPY,
+       /*labels=*/true},
+      {"WholeNetwork", "[3, 9, 9]",
+       "conv: {channels: 5, kernel: 3, bias: false}, batch_norm, relu, max_pool: {kernel: 2}, "
+       "flatten, dropout, " +
+           head,
+       proto::Job::CROSS_ENTROPY, /*labels=*/true},
+  };
+}
+
+// Float sums of a few hundred terms are good to about a millionth of their largest values.
+constexpr double kTolerance = 1e-5;
+
+// Within kTolerance of the largest wanted value, or of 1. NaN and infinity never pass.
+::testing::AssertionResult Close(absl::Span<const float> got, const Numbers& want) {
+  if (got.size() != want.size()) return ::testing::AssertionFailure() << "sizes differ";
+  double scale = 1;
+  for (const double value : want) scale = std::max(scale, std::abs(value));
+  for (size_t i = 0; i < got.size(); ++i) {
+    if (!(std::isfinite(want[i]) && std::abs(got[i] - want[i]) <= kTolerance * scale)) {
+      return ::testing::AssertionFailure()
+             << "element " << i << " is " << got[i] << ", not " << want[i];
+    }
+  }
+  return ::testing::AssertionSuccess();
+}
+
+constexpr std::array<int64_t, 3> kBatchSizes = {1, 5, 32};
+
+// A case compiled for two lanes, with seeded weights.
+class Rig {
+ public:
+  explicit Rig(const ConformanceParam& param)
+      : case_(std::get<ConformanceCase>(param)), graph_(GraphOf(case_)) {
+    const std::set<int64_t> sizes(kBatchSizes.begin(), kBatchSizes.end());
+    program_ = Must(std::get<const Backend*>(param)->Compile(
+        graph_, {.lanes = 2, .training_sizes = sizes, .evaluation_sizes = sizes}));
+    DrawWeights();
+  }
+
+  const Layout& layout() const { return graph_.layout; }
+  Memory& memory() const { return *program_.memory; }
+
+  void DrawWeights() {
+    const Floats flat = AllocateFloats(layout().size());
+    tensors_.clear();
+    for (int i = 0; i < layout().num_tensors(); ++i) {
+      const Range range = layout().RangeOf(i);
+      const auto [center, spread] = graph_.initializers[i];
+      for (int64_t at = range.lo; at < range.hi; ++at)
+        flat[at] = center + Draw(spread > 0 ? 2 * spread : 0.5F);
+      tensors_.emplace_back(&flat[range.lo], &flat[range.lo] + range.size());
+    }
+    std::vector<Payload> chunks;
+    for (const ChunkId id : layout().ChunksOf(0, 1)) {
+      // Copied, so that they come in pieces, as from the network.
+      chunks.emplace_back(
+          std::string(Share(flat, layout().chunk(id).range.lo, layout().chunk(id).range.size())));
+    }
+    weights_ = Must(memory().Load(std::move(chunks)));
+  }
+
+  Batch DrawBatch(int64_t size) {
+    Batch batch{.size = size};
+    for (int64_t i = 0; i < size * graph_.values[0].dims.size(); ++i)
+      batch.inputs.push_back(Draw(2));
+    for (int64_t i = 0; case_.labels && i < size; ++i)
+      batch.labels.push_back(static_cast<int32_t>(random_() % graph_.outputs()));
+    for (int64_t i = 0; !case_.labels && i < size * graph_.outputs(); ++i)
+      batch.values.push_back(0.5F + Draw(0.5F));
+    return batch;
+  }
+
+  Totals Train(int lane, const Batch& batch, reference::Slice slice, Buffer& gradient) const {
+    return Must(program_.lanes[lane]->Train({batch, slice.step, slice.index}, *weights_, gradient));
+  }
+  Totals Evaluate(const Batch& batch, std::vector<float>& outputs) const {
+    outputs.resize(batch.size * graph_.outputs());
+    return Must(program_.lanes[0]->Evaluate(batch, *weights_, absl::MakeSpan(outputs)));
+  }
+  reference::Result Reference(const Batch& batch, std::optional<reference::Slice> slice) const {
+    return reference::Run(graph_, tensors_, batch, slice);
+  }
+
+  std::vector<float> Read(const Buffer& buffer) const {
+    std::vector<float> flat(layout().size());
+    for (const ChunkId id : layout().ChunksOf(0, 1))
+      CopyFloats(Must(memory().Read(buffer, id)), &flat[layout().chunk(id).range.lo]);
+    return flat;
+  }
+
+ private:
+  static Graph GraphOf(const ConformanceCase& test) {
+    proto::Job job = JobWithModel(test.input, test.layers);
+    job.set_loss(test.loss);
+    return Must(BuildGraph(job));
+  }
+  float Draw(float spread) {
+    return std::uniform_real_distribution<float>(-spread, spread)(random_);
+  }
+
+  ConformanceCase case_;
+  Graph graph_;
+  Program program_;
+  std::mt19937 random_{7};
+  std::vector<Numbers> tensors_;
+  std::unique_ptr<Weights> weights_;
+};
+
+void ExpectTotals(const Totals& got, const reference::Result& want, int64_t examples) {
+  EXPECT_EQ(got.examples, examples);
+  EXPECT_EQ(got.weight, want.weight);
+  EXPECT_TRUE(Close({static_cast<float>(got.loss)}, {want.loss})) << "the loss";
+}
+
+bool IsNegativeZero(float value) { return value == 0 && std::signbit(value); }
+
+}  // namespace
+
+::testing::internal::ParamGenerator<ConformanceParam> ConformanceCasesFor(const Backend& backend) {
+  return ::testing::Combine(::testing::Values(&backend), ::testing::ValuesIn(Cases()));
+}
+
+TEST(ConformanceComparator, RejectsNanInfinityAndANearMiss) {
+  constexpr float kNan = std::numeric_limits<float>::quiet_NaN();
+  constexpr float kInfinity = std::numeric_limits<float>::infinity();
+  EXPECT_TRUE(Close({1, 2.00001F}, {1, 2}));
+  EXPECT_FALSE(Close({1, 2.00003F}, {1, 2}));
+  EXPECT_FALSE(Close({kNan}, {1}));
+  EXPECT_FALSE(Close({1}, {kNan}));
+  EXPECT_FALSE(Close({1}, {kInfinity}));
+  EXPECT_FALSE(Close({kInfinity}, {kInfinity}));
+}
+
+TEST_P(Conformance, EvaluationMatchesTheReference) {
+  Rig rig(GetParam());
+  for (const int64_t size : kBatchSizes) {
+    SCOPED_TRACE(absl::StrCat("batch of ", size));
+    const Batch batch = rig.DrawBatch(size);
+    const reference::Result want = rig.Reference(batch, std::nullopt);
+    std::vector<float> outputs;
+    const Totals totals = rig.Evaluate(batch, outputs);
+    EXPECT_TRUE(Close(outputs, want.outputs));
+    ExpectTotals(totals, want, size);
+    EXPECT_NEAR(totals.correct, want.correct, 1e-9);
+  }
+}
+
+TEST_P(Conformance, GradientsMatchTheReference) {
+  Rig rig(GetParam());
+  for (const int64_t size : kBatchSizes) {
+    SCOPED_TRACE(absl::StrCat("batch of ", size));
+    rig.DrawWeights();  // Nothing of the previous version, or gradient, may linger.
+    const Batch batch = rig.DrawBatch(size);
+    const reference::Slice slice{Step(3), size};
+    const reference::Result want = rig.Reference(batch, slice);
+    const std::unique_ptr<Buffer> buffer = Must(rig.memory().Acquire(0));
+    const Totals totals = rig.Train(0, batch, slice, *buffer);
+    ExpectTotals(totals, want, size);
+
+    const std::vector<float> flat = rig.Read(*buffer);
+    for (int i = 0; i < rig.layout().num_tensors(); ++i) {
+      SCOPED_TRACE(rig.layout().tensor(i).name());
+      const auto got =
+          absl::MakeSpan(flat).subspan(rig.layout().RangeOf(i).lo, rig.layout().RangeOf(i).size());
+      const bool absent = want.gradients[i].empty();
+      EXPECT_EQ(totals.Present(i), absent ? 0 : size);
+      EXPECT_TRUE(absent ? ::testing::AssertionResult(std::ranges::all_of(got, IsNegativeZero))
+                         : Close(got, want.gradients[i]));
+    }
+  }
+}
+
+TEST_P(Conformance, AnyLaneGivesTheSameBitsAndAddsThemExactly) {
+  Rig rig(GetParam());
+  const Batch batch = rig.DrawBatch(5);
+  const std::unique_ptr<Buffer> first = Must(rig.memory().Acquire(0));
+  const std::unique_ptr<Buffer> second = Must(rig.memory().Acquire(1));
+  rig.Train(0, batch, {Step(1), 2}, *first);
+  rig.Train(1, rig.DrawBatch(32), {Step(0), 0}, *second);
+  rig.Train(1, batch, {Step(1), 2}, *second);
+  std::vector<float> gradient = rig.Read(*second);
+  EXPECT_EQ(rig.Read(*first), gradient);
+
+  const std::unique_ptr<Buffer> sum = Must(rig.memory().Acquire(0));
+  rig.Train(0, batch, {Step(1), 2}, *sum);
+  ASSERT_TRUE(rig.memory().Add(*sum, *second).ok());
+  for (float& value : gradient) value += value;
+  EXPECT_EQ(rig.Read(*sum), gradient);
+}
+
+}  // namespace tally

@@ -1,0 +1,139 @@
+"""Runs the real program, on loopback, in a folder of each test's own."""
+
+import json
+import re
+import subprocess
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+import yaml
+
+ROOT = Path(__file__).resolve().parents[2]
+PROGRAM = str(ROOT / "bazel-bin/cli/tally")
+TIMEOUT = 120
+
+
+def eventually(condition, what):
+    deadline = time.monotonic() + TIMEOUT
+    while not (value := condition()):
+        assert time.monotonic() < deadline, f"gave up waiting for {what}"
+        time.sleep(0.02)
+    return value
+
+
+class Daemon:
+    """A running tally whose output goes to a file."""
+
+    def __init__(self, arguments, log, **options):
+        self.log = log
+        with log.open("w") as file:
+            self.process = subprocess.Popen(
+                [PROGRAM, *map(str, arguments)], stdout=file, stderr=file, cwd=log.parent, **options
+            )
+
+    @property
+    def output(self):
+        return self.log.read_text()
+
+    def says(self, pattern):
+        def search():
+            ended = self.process.poll() is not None
+            match = re.search(pattern, self.output)
+            assert match or not ended, f"it ended without {pattern!r}:\n{self.output}"
+            return match
+
+        return eventually(search, pattern)
+
+    def wait(self):
+        return self.process.wait(TIMEOUT)
+
+
+class Workspace:
+    program = PROGRAM
+    examples = ROOT / "examples"
+    eventually = staticmethod(eventually)
+
+    def __init__(self, folder):
+        self.folder = folder
+        self.daemons = []
+
+    def run(self, *arguments, code=0, **options):
+        """Returns what it printed."""
+        daemon = self.start(*arguments, **options)
+        assert daemon.wait() == code, daemon.output
+        return daemon.output
+
+    def start(self, *arguments, **options):
+        self.daemons.append(Daemon(arguments, self.folder / f"{len(self.daemons)}.log", **options))
+        return self.daemons[-1]
+
+    def start_server(self, *flags, out="run"):
+        """Starts a lone server on job.yaml, and returns it with its address."""
+        server = self.start("server", "job.yaml", "--cluster", "127.0.0.1:0", "--out", out, *flags)
+        server.says("parameters")
+        return server, server.says(r"listens on (\S+)")[1]
+
+    def train(self, out, *flags):
+        self.run("train", "job.yaml", "--out", out, *flags)
+        return self.result(out)
+
+    def result(self, out):
+        return json.loads((self.folder / out / "result.json").read_text())
+
+    def model(self, out):
+        return (self.folder / out / "model.safetensors").read_bytes()
+
+    def status(self, target):
+        return json.loads(self.run("status", target, "--json"))
+
+    def save(self, **arrays):
+        for name, array in arrays.items():
+            np.save(self.folder / f"{name}.npy", array)
+
+    def write_job(self, **changes):
+        """Batch norm and dropout on small images: 5 slices a step, and a short last batch."""
+        random = np.random.default_rng(1)
+        self.save(
+            x=random.integers(0, 256, (203, 2, 8, 8), np.uint8),
+            y=random.integers(0, 4, 203),
+            eval_x=random.integers(0, 256, (1001, 2, 8, 8), np.uint8),
+            eval_y=random.integers(0, 4, 1001),
+        )
+        layers = [
+            {"conv": {"channels": 6, "kernel": 3, "padding": 1}},
+            "batch_norm",
+            "relu",
+            {"max_pool": {"kernel": 2}},
+            "flatten",
+            {"dropout": {"rate": 0.25}},
+            {"linear": {"features": 32}},
+            "tanh",
+            {"linear": {"features": 4}},
+        ]
+        job = {
+            "seed": 1,
+            "model": {"input": [2, 8, 8], "layers": layers},
+            "loss": "cross_entropy",
+            "data": {
+                "train": {"inputs": "x.npy", "targets": "y.npy"},
+                "eval": {"inputs": "eval_x.npy", "targets": "eval_y.npy"},
+                "normalize": {"mean": [0.5, 0.4], "std": [0.3, 0.2]},
+            },
+            "batch": {"global": 40, "slice": 8},
+            "optimizer": {"kind": "adamw", "lr": 0.01},
+            "epochs": 3,
+        }
+        job = {key: value for key, value in (job | changes).items() if value is not None}
+        (self.folder / "job.yaml").write_text(yaml.safe_dump(job, sort_keys=False))
+
+
+@pytest.fixture
+def tally(tmp_path):
+    workspace = Workspace(tmp_path)
+    workspace.write_job()
+    yield workspace
+    for daemon in workspace.daemons:
+        daemon.process.kill()
+        daemon.process.wait()

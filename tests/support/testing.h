@@ -1,0 +1,44 @@
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <string_view>
+#include <utility>
+
+#include "absl/log/check.h"
+#include "absl/status/statusor.h"
+#include "gmock/gmock.h"
+#include "gtest/gtest.h"
+
+// What every test may use.
+namespace tally {
+
+// The value of something that is not under test, or must not fail.
+template <typename T>
+T Must(absl::StatusOr<T> result) {
+  CHECK_OK(result);
+  return *std::move(result);
+}
+
+// The message of an error that is blamed on the user's input. Any other result gives text that
+// no test expects.
+std::string InputErrorOf(const absl::Status& status);
+
+template <typename T>
+std::string InputErrorOf(const absl::StatusOr<T>& result) {
+  return InputErrorOf(result.status());
+}
+
+// Matches text that contains each of the pieces.
+template <typename... Pieces>
+auto Mentions(const Pieces&... pieces) {
+  return ::testing::AllOf(::testing::HasSubstr(pieces)...);
+}
+
+// A folder of the running test's own. tally's cache lies in it too.
+std::filesystem::path TestFolder();
+
+// Writes a file under TestFolder(), and returns its path.
+std::filesystem::path WriteTestFile(const std::filesystem::path& name, std::string_view contents);
+
+}  // namespace tally

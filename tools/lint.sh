@@ -1,0 +1,55 @@
+# shellcheck shell=bash
+# `./dev lint`. Sourced by ./dev, whose functions it uses.
+
+# Prints the checkout's files that match the patterns, committed or not.
+files() {
+  git ls-files --cached --others --exclude-standard -- "$@" | while read -r file; do
+    [[ ! -e $file ]] || echo "$file"
+  done
+}
+
+# Bazel's visibility cannot hide an external library, so this does: only cluster/ knows gRPC, and
+# only cpu/ knows oneDNN.
+check_layers() {
+  local machines='//server/... + //worker/... + //model/... + //data/... + //common/...' leak
+  leak=$(bazel query --noshow_progress \
+    "somepath(kind(cc_library, $machines), @deps//:grpc + @deps//:onednn)" 2>&1 | grep '^[/@]') ||
+    return 0
+  say "this chain of dependencies breaks the layers:"$'\n'"$leak"
+  return 1
+}
+
+lint() {
+  [[ $# -eq 0 || $* == --fix ]] || die "./dev lint takes only --fix"
+  cd "${root:?}" || return
+  local bin status=0 cpp units starlark shell source_python
+  bin=$(environment lint)/bin
+  mapfile -t cpp < <(files '*.cc' '*.h')
+  mapfile -t units < <(files '*.cc')
+  mapfile -t starlark < <(files '*BUILD' '*WORKSPACE' '*.bzl')
+  mapfile -t shell < <(files dev .ci/run '*.sh')
+  mapfile -t source_python < <(files '*.py' ':!tests/')
+  export RUFF_NO_CACHE=true
+  # The rule sets that these warnings ask for cannot be fetched; see WORKSPACE.
+  local warnings=--warnings=-native-cc-binary,-native-cc-library,-native-cc-test
+
+  if [[ $# -gt 0 ]]; then
+    "$bin/clang-format" -i "${cpp[@]}"
+    "$bin/buildifier" --lint=fix "$warnings" "${starlark[@]}"
+    "$bin/ruff" check --quiet --fix-only
+    "$bin/ruff" format --quiet
+    return
+  fi
+  "$bin/clang-format" --dry-run --Werror "${cpp[@]}" || status=1
+  "$bin/buildifier" --mode=check --lint=warn "$warnings" "${starlark[@]}" || status=1
+  "$bin/shellcheck" --external-sources "${shell[@]}" || status=1
+  "$bin/ruff" check --quiet || status=1
+  "$bin/ruff" format --quiet --check || status=1
+  python -m mypy --cache-dir="${cache:?}/mypy" --no-error-summary "${source_python[@]}" || status=1
+  check_layers || status=1
+  bazel build --ui_event_filters=-info --show_result=0 //proto:all
+  python tools/tidy.py --tidy "$bin/clang-tidy" --prefix "$(environment build)" \
+    --cache "$cache/tidy" "${units[@]}" || status=1
+  [[ $status -ne 0 ]] || say "lint is clean"
+  return "$status"
+}

@@ -1,0 +1,55 @@
+#include "worker/step_sum.h"
+
+#include <vector>
+
+#include "tests/support/testing.h"
+
+namespace tally {
+namespace {
+
+using ::testing::ElementsAre;
+using ::testing::IsEmpty;
+
+// Computes up to `slices` of those owed, and returns the nodes that can then be pushed.
+std::vector<Node> Compute(StepSum& sum, size_t slices = 100) {
+  for (const int64_t slice : sum.Owed(slices)) {
+    sum.Claim(slice);
+    sum.Insert({SumTree::Leaf(slice)});
+  }
+  while (const auto addition = sum.TakeAddition())
+    sum.Insert({{addition->left.node.lo, addition->right.node.hi}});
+  std::vector<Node> finished;
+  while (const auto partial = sum.TakeFinished()) finished.push_back(partial->node);
+  return finished;
+}
+
+TEST(StepSum, PushesTheFewestNodesThatMakeUpItsLease) {
+  StepSum sum(7, /*leave_root=*/false);
+  sum.Lease({1, 7});
+  EXPECT_THAT(Compute(sum), ElementsAre(Node{1, 2}, Node{2, 4}, Node{4, 7}));
+}
+
+TEST(StepSum, CanLeaveTheLastAdditionToTheShard) {
+  StepSum sum(6, /*leave_root=*/true);
+  sum.Lease({0, 6});
+  EXPECT_THAT(Compute(sum), ElementsAre(Node{0, 4}, Node{4, 6}));
+}
+
+TEST(StepSum, ANodeStopsWaitingWhenItsSiblingIsLeasedAway) {
+  StepSum sum(4, /*leave_root=*/false);
+  sum.Lease({0, 4});
+  EXPECT_THAT(Compute(sum, 2), IsEmpty());
+  sum.Lease({0, 2});
+  EXPECT_THAT(Compute(sum), ElementsAre(Node{0, 2}));
+}
+
+TEST(StepSum, AGrownLeaseComputesOnlyWhatIsNew) {
+  StepSum sum(4, /*leave_root=*/false);
+  sum.Lease({0, 1});
+  EXPECT_THAT(Compute(sum), ElementsAre(Node{0, 1}));
+  sum.Lease({0, 4});
+  EXPECT_THAT(Compute(sum), ElementsAre(Node{1, 2}, Node{2, 4}));
+}
+
+}  // namespace
+}  // namespace tally
