@@ -69,8 +69,8 @@ def measure(name: str, rounds: int) -> Rates:
     for number in range(1, rounds + 1):
         print(f"{name}: round {number} of {rounds}", file=sys.stderr)
         with tempfile.TemporaryDirectory() as scratch:
-            for setup, flags in SETUPS.items():
-                run = Path(scratch, setup)
+            for index, (setup, flags) in enumerate(SETUPS.items()):
+                run = Path(scratch, str(index))
                 rates[setup].append(run_tally(name, flags, run))
             for layout in WORKLOADS[name].layouts:
                 rates[layout].append(run_ddp(run, layout))

@@ -32,7 +32,7 @@ def read_training_data(job: torch_twin.Job) -> tuple[Tensor, Tensor]:
 
 def shuffled_shares(examples: int, global_batch: int, rank: int) -> Iterator[Tensor]:
     while True:
-        for batch in torch.randperm(examples).split(global_batch):
+        for batch in torch.split(torch.randperm(examples), global_batch):
             if len(batch) == global_batch:
                 yield batch.chunk(RANKS)[rank]
 
@@ -70,8 +70,8 @@ def main() -> None:
 
     torch.set_num_threads(1)
     torch.manual_seed(0)
-    meeting = distributed.FileStore(str(arguments.run / f"ddp-{arguments.layout}"), RANKS)
-    distributed.init_process_group("gloo", store=meeting, rank=arguments.rank, world_size=RANKS)
+    meeting = f"file://{arguments.run}/ddp-{arguments.layout}"
+    distributed.init_process_group("gloo", meeting, rank=arguments.rank, world_size=RANKS)
     job = torch_twin.read_job(arguments.run)
     print(examples_per_second(job, arguments.rank, getattr(torch, arguments.layout)))
     distributed.destroy_process_group()

@@ -59,7 +59,8 @@ absl::StatusOr<ServerOptions> ServerOptionsOf(const Flags& flags) {
                         .patience = flags.patience,
                         .spare_bytes = flags.spare_mib << 20,
                         .min_workers = flags.min_workers,
-                        .linger = flags.linger};
+                        .linger = flags.linger,
+                        .address_pipe = flags.address_pipe};
   for (const std::string& text : flags.cluster) {
     ASSIGN_OR_RETURN(options.cluster.emplace_back(), Address::Parse(text));
     if (options.cluster.back().port != 0 && std::ranges::count(flags.cluster, text) > 1) {

@@ -26,6 +26,7 @@ struct Flags {
   int min_workers = 1;
   int64_t spare_mib = 512;
   absl::Duration linger = absl::Seconds(2);
+  int address_pipe = -1;
 
   bool insecure = false;
   absl::Duration patience = absl::Minutes(10);

@@ -124,6 +124,7 @@ void DescribeServer(CLI::App& command, Flags& flags) {
   AddDaemonFlags(command, flags);
   AddDuration(command, "--linger", flags.linger,
               "At the end, tell latecomers that the job is over for this long");
+  command.add_option("--address-pipe", flags.address_pipe)->group("");  // Hidden: the launcher's.
   command.footer(
       R"(Servers and workers start in any order, and all exit with 0 when the job is done.
 

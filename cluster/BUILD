@@ -20,6 +20,7 @@ unit(
         "//common:job_file",
         "//cpu:backend",
         "//server:coordinator",
+        "//server:epilogue",
         "//server:run_folder",
         "//server:shard",
         "//worker",
@@ -52,6 +53,7 @@ unit(
         ":address",
         ":grpc_link",
         ":host",
+        "//proto:health",
         "//proto:service",
     ],
 )
@@ -69,7 +71,6 @@ unit(
     deps = [
         "//common:errors",
         "//common:files",
-        "//server:run_folder",
     ],
 )
 

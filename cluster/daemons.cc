@@ -2,7 +2,9 @@
 
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
+#include <cstdio>
 #include <limits>
 #include <memory>
 #include <mutex>
@@ -20,6 +22,7 @@
 #include "common/host_limits.h"
 #include "cpu/backend.h"
 #include "server/coordinator.h"
+#include "server/epilogue.h"
 #include "server/run_folder.h"
 #include "server/shard.h"
 #include "worker/worker.h"
@@ -189,12 +192,19 @@ absl::StatusOr<Listener> Listen(const ServerOptions& options, Reporter& reporter
                   address};
 }
 
-absl::StatusOr<std::string> AwaitAddress(const Path& folder, absl::Duration patience,
-                                         Reporter& reporter) {
-  const absl::Time deadline = absl::Now() + patience;
-  for (bool first = true; absl::Now() < deadline; first = false) {
-    if (std::optional<std::string> address = RunFolder::ReadAddress(folder))
-      return *std::move(address);
+// Nothing if the job there is done, and no server comes to take it further.
+absl::StatusOr<std::optional<std::string>> AwaitAddress(const Path& folder, absl::Duration patience,
+                                                        Reporter& reporter) {
+  static constexpr absl::Duration kWaitIfDone = absl::Seconds(5);
+  const absl::Time start = absl::Now();
+  for (bool first = true;; first = false) {
+    if (std::optional<std::string> address = RunFolder::ReadAddress(folder)) return address;
+    const absl::Duration waited = absl::Now() - start;
+    if (waited >= std::min(patience, kWaitIfDone)) {
+      const absl::StatusOr<proto::JobStatus> outcome = RunFolder::ReadOutcome(folder);
+      if (outcome.ok() && outcome->state() == proto::JobStatus::DONE) return std::nullopt;
+    }
+    if (waited >= patience) break;
     if (first) reporter.Log(absl::StrCat("waiting for server 0 to start in ", folder.string()));
     absl::SleepFor(absl::Milliseconds(100));
   }
@@ -236,7 +246,16 @@ absl::Status TrainInProcess(const JobFile& job, const Path& out, int lanes, Repo
 absl::Status RunFirstServer(const JobFile& job, const Path& out, const ServerOptions& options,
                             Reporter& reporter) {
   ASSIGN_OR_RETURN(Listener listener, Listen(options, reporter));
+  if (RunFolder::HoldsFinished(out, job.job())) {
+    reporter.Log(absl::StrCat(out.string(), " already holds this job's result"));
+    ASSIGN_OR_RETURN(proto::JobStatus status, RunFolder::ReadOutcome(out));
+    Process process({}, std::move(listener.server), reporter);
+    process.AddCoordinator(std::make_unique<Epilogue>(std::move(status), options.linger));
+    return process.Run();
+  }
   ASSIGN_OR_RETURN(Run run, BeginRun(job, out, listener.address, reporter));
+  if (options.address_pipe >= 0)
+    dprintf(options.address_pipe, "%s", listener.address.text().c_str());
   Process process({.compute_threads = UsableCores()}, std::move(listener.server), reporter);
   process.AddCoordinator(
       std::make_unique<Coordinator>(std::move(run.job),
@@ -258,11 +277,12 @@ absl::Status RunOtherServer(const ServerOptions& options, Reporter& reporter) {
 }
 
 absl::Status RunWorker(const WorkerOptions& options, Reporter& reporter) {
-  std::string join = options.join;
-  if (NamesFolder(join)) {
+  std::optional<std::string> join = options.join;
+  if (NamesFolder(options.join)) {
     ASSIGN_OR_RETURN(join, AwaitAddress(options.join, options.patience, reporter));
   }
-  ASSIGN_OR_RETURN(const Address address, Address::Parse(join));
+  if (!join) return absl::OkStatus();
+  ASSIGN_OR_RETURN(const Address address, Address::Parse(*join));
   RETURN_IF_ERROR(CheckExposure(address, options.insecure));
 
   const CpuBackend backend;

@@ -36,6 +36,7 @@ struct ServerOptions {
   // Of server 0 alone. See Coordinator::Options.
   int min_workers = 1;
   absl::Duration linger;
+  int address_pipe = -1;  // Gets its address once the job has begun; for the local launcher.
 };
 
 struct WorkerOptions {

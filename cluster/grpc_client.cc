@@ -67,6 +67,13 @@ class LinkCall final : public FrameStream<grpc::ClientBidiReactor<proto::Frame, 
     RemoveHold();
   }
   void OnDone(const grpc::Status& status) override {
+    if (status.error_code() == grpc::StatusCode::FAILED_PRECONDITION) {
+      // The address is that of the wrong process, so dialling again will not help.
+      Message refusal;
+      refusal.header.mutable_end()->set_code(grpc::StatusCode::INVALID_ARGUMENT);
+      refusal.header.mutable_end()->set_message(status.error_message());
+      port().Deliver(std::move(refusal));
+    }
     port().Down(Cause(status));
     std::exchange(on_done_, nullptr)(this);
   }

@@ -27,7 +27,7 @@ class FrameWriter : public Reactor, public Connection {
     if (closed_) return;
     proto::Frame& frame = queue_.emplace_back();
     *frame.mutable_header() = std::move(message.header);
-    frame.set_data(std::move(message.data));
+    frame.set_data(message.data);
     if (queue_.size() == 1) Continue(std::move(lock));
   }
 

@@ -6,17 +6,18 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
 #include <csignal>
 #include <cstring>
 #include <map>
 #include <optional>
 #include <utility>
 
+#include "absl/cleanup/cleanup.h"
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_join.h"
 #include "absl/time/clock.h"
 #include "common/errors.h"
-#include "server/run_folder.h"
 
 namespace tally {
 namespace {
@@ -174,17 +175,23 @@ absl::StatusOr<Children::Exit> Supervise(const LocalCluster& cluster, Children& 
 }  // namespace
 
 absl::StatusOr<int> RunLocalCluster(const LocalCluster& cluster) {
+  // The address in the folder will not do: it may be that of another job.
+  std::array<int, 2> pipe{};
+  if (pipe2(pipe.data(), O_NONBLOCK) != 0) return FileError("open", "a pipe");
+  const absl::Cleanup close_pipe = [&] { std::ranges::for_each(pipe, close); };
+
   Children children;
   Arguments first = ServerArguments(cluster, 0, "");
-  first.insert(first.end(), {"--out", cluster.out.string(), "--linger", "0", "--min-workers",
-                             absl::StrCat(cluster.workers)});
+  first.insert(first.end(),
+               {"--out", cluster.out.string(), "--linger", "0", "--min-workers",
+                absl::StrCat(cluster.workers), "--address-pipe", absl::StrCat(pipe[1])});
   first.insert(first.end(), cluster.job_arguments.begin(), cluster.job_arguments.end());
   RETURN_IF_ERROR(children.Spawn(std::string(kFirstServer), first, nullptr));
 
   std::optional<Children::Exit> exit;
   while (!(exit = children.Wait(absl::Milliseconds(10)))) {
-    if (const std::optional<std::string> address = RunFolder::ReadAddress(cluster.out)) {
-      RETURN_IF_ERROR(SpawnOthers(cluster, *address, children));
+    if (std::array<char, 64> address{}; read(pipe[0], address.data(), address.size() - 1) > 0) {
+      RETURN_IF_ERROR(SpawnOthers(cluster, address.data(), children));
       ASSIGN_OR_RETURN(exit, Supervise(cluster, children));
       break;
     }

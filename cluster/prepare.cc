@@ -27,6 +27,7 @@ absl::StatusOr<PreparedJob> PrepareJob(const proto::Job& job) {
   *plan.mutable_layout() = graph.layout.proto();
   plan.set_train_examples(data.train_size());
   plan.set_eval_examples(data.eval_size());
+  plan.set_data_fingerprint(data.Fingerprint());
   ASSIGN_OR_RETURN(const Schedule schedule, MakeSchedule(plan));
   std::vector<Payload> weights = InitialWeights(graph, job.seed());
   return PreparedJob{std::move(plan), std::move(graph.layout), schedule, std::move(weights)};

@@ -11,13 +11,16 @@
 namespace tally {
 namespace {
 
-void MakeAbsolute(const Path& folder, proto::Data::Split& split) {
+absl::Status MakeAbsolute(const Path& folder, proto::Data::Split& split) {
   for (std::string* path : {split.mutable_inputs(), split.mutable_targets()}) {
     // Resolving links gives one name to a file however the job was reached.
     std::error_code error;
     const Path resolved = std::filesystem::weakly_canonical(folder / *path, error);
     *path = (error ? folder / *path : resolved).string();
+    if (Printable(*path) != *path)
+      return InputError("the path ", *path, " is not printable UTF-8; rename it");
   }
+  return absl::OkStatus();
 }
 
 }  // namespace
@@ -36,8 +39,8 @@ absl::StatusOr<JobFile> JobFile::Load(const Path& path, absl::Span<const std::st
 
   const Path folder = std::filesystem::absolute(path).parent_path();
   proto::Data& data = *file.job_.mutable_data();
-  if (data.has_train()) MakeAbsolute(folder, *data.mutable_train());
-  if (data.has_eval()) MakeAbsolute(folder, *data.mutable_eval());
+  if (data.has_train()) RETURN_IF_ERROR(MakeAbsolute(folder, *data.mutable_train()));
+  if (data.has_eval()) RETURN_IF_ERROR(MakeAbsolute(folder, *data.mutable_eval()));
   return file;
 }
 

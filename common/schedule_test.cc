@@ -18,8 +18,7 @@ TEST(Schedule, SlicesCoverEachEpochOnceInOrder) {
         for (int64_t i = 0; i < schedule.SlicesOf(step).count(); ++i) {
           const Range positions = schedule.Positions(step, i);
           ASSERT_EQ(positions.lo, seen % examples);
-          ASSERT_TRUE(positions.size() >= 1 && positions.size() <= slice &&
-                      positions.hi <= examples);
+          ASSERT_TRUE(!positions.empty() && positions.size() <= slice && positions.hi <= examples);
           seen += positions.size();
         }
       }

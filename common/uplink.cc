@@ -18,10 +18,10 @@ constexpr absl::Duration kReportEvery = absl::Seconds(30);
 
 }  // namespace
 
-Uplink::Uplink(Outbox& out, std::string name, Peer peer, absl::Duration patience)
+Uplink::Uplink(Outbox& out, std::string_view name, Peer peer, absl::Duration patience)
     : out_(&out),
       peer_(std::move(peer)),
-      description_(absl::StrCat(std::move(name), " at ", peer_.address)),
+      description_(absl::StrCat(name, " at ", peer_.address)),
       patience_(patience),
       link_(out.Dial(peer_)),
       lost_since_(out.now()),

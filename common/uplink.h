@@ -2,6 +2,7 @@
 
 #include <optional>
 #include <string>
+#include <string_view>
 
 #include "absl/time/time.h"
 #include "common/machine.h"
@@ -14,7 +15,7 @@ namespace tally {
 class Uplink {
  public:
   // Dials at once. `name` is for messages: "server 0".
-  Uplink(Outbox& out, std::string name, Peer peer, absl::Duration patience);
+  Uplink(Outbox& out, std::string_view name, Peer peer, absl::Duration patience);
 
   bool up() const { return up_; }
   bool Owns(LinkId link) const { return link_ == link; }

@@ -238,7 +238,8 @@ absl::StatusOr<Place> FindPlace(Message& root, std::string_view key) {
     }
     const int size = reflection.FieldSize(*place.message, place.field);
     int index = 0;
-    if (!absl::SimpleAtoi(words[++i], &index) || index < 0 || index >= size ||
+    ++i;
+    if (!absl::SimpleAtoi(words[i], &index) || index < 0 || index >= size ||
         i + 1 == words.size()) {
       return InputError("expected ", place.path, "[INDEX].KEY, with an index from 0 to ", size - 1);
     }

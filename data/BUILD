@@ -61,6 +61,7 @@ unit(
         ":permutation",
         "//common:batch",
         "//common:errors",
+        "//common:sha256",
         "//proto:job",
     ],
 )

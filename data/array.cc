@@ -54,10 +54,13 @@ Array::Array(Path path, MappedFile file, ArrayHeader header)
       header_(std::move(header)),
       row_size_(Elements(shape()) / rows()) {}
 
+std::string_view Array::RowBytes(int64_t row) const {
+  const int64_t bytes = row_size_ * header_.type.bytes;
+  return file_.bytes().substr(header_.data_offset + row * bytes, bytes);
+}
+
 void Array::ReadRow(int64_t row, float* values) const {
-  const char* bytes =
-      file_.bytes().data() + header_.data_offset + row * row_size_ * header_.type.bytes;
-  ConverterFor(header_.type)(bytes, header_.type.big_endian, row_size_, values);
+  ConverterFor(header_.type)(RowBytes(row).data(), header_.type.big_endian, row_size_, values);
 }
 
 }  // namespace tally

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <string_view>
 
 #include "absl/status/statusor.h"
 #include "common/files.h"
@@ -23,6 +24,7 @@ class Array {
     return header_.type.kind == ElementType::Kind::kUnsigned && header_.type.bytes == 1;
   }
 
+  std::string_view RowBytes(int64_t row) const;
   // Converts `row_size()` values.
   void ReadRow(int64_t row, float* values) const;
 

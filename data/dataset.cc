@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "common/errors.h"
+#include "common/sha256.h"
 #include "data/catalog.h"
 #include "data/permutation.h"
 
@@ -48,6 +49,13 @@ Dataset::Dataset(Examples train, std::optional<Examples> eval, const proto::Job&
       eval_(std::move(eval)),
       seed_(job.seed()),
       shuffle_(job.data().shuffle()) {}
+
+std::string Dataset::Fingerprint() const {
+  std::string sample;
+  train_.AppendSample(sample);
+  if (eval_) eval_->AppendSample(sample);
+  return Sha256(sample);
+}
 
 absl::Status Dataset::LoadTraining(int64_t epoch, Range positions, Batch& batch) const {
   if (!shuffle_) return train_.Load(positions, InOrder, batch);

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <string>
 
 #include "absl/status/statusor.h"
 #include "common/batch.h"
@@ -19,6 +20,9 @@ class Dataset {
 
   int64_t train_size() const { return train_.size(); }
   int64_t eval_size() const { return eval_ ? eval_->size() : 0; }
+
+  // See `data_fingerprint` in proto/plan.proto.
+  std::string Fingerprint() const;
 
   // `positions` are in the epoch's own order of examples.
   absl::Status LoadTraining(int64_t epoch, Range positions, Batch& batch) const;

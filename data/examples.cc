@@ -4,6 +4,7 @@
 #include <cmath>
 #include <utility>
 
+#include "absl/crc/crc32c.h"
 #include "common/errors.h"
 
 namespace tally {
@@ -48,6 +49,10 @@ absl::StatusOr<bool> AreLabels(const Array& targets, proto::Job::Loss loss, int6
   return mismatch("this loss needs a target for each output");
 }
 
+bool IsLabel(float value, int64_t classes) {
+  return value == std::floor(value) && value >= 0 && value < static_cast<double>(classes);
+}
+
 absl::Status CheckTargets(const Array& targets, bool are_labels, proto::Job::Loss loss,
                           int64_t outputs) {
   std::vector<float> row(targets.row_size());
@@ -59,8 +64,7 @@ absl::Status CheckTargets(const Array& targets, bool are_labels, proto::Job::Los
                           " has the ", are_labels ? "label " : "target ", value, remedy...);
       };
       if (!std::isfinite(value)) return wrong("; remove or repair it");
-      if (are_labels &&
-          (value != std::floor(value) || value < 0 || value >= static_cast<double>(outputs))) {
+      if (are_labels && !IsLabel(value, outputs)) {
         return wrong(", but the model has ", outputs,
                      " outputs, so labels are whole numbers from 0 to ", outputs - 1,
                      "; repair the label, or change the last layer");
@@ -126,9 +130,9 @@ absl::Status Examples::Load(Range positions, absl::FunctionRef<int64_t(int64_t)>
       float label = 0;
       targets_.ReadRow(example, &label);
       // The file may have been written over since its labels were checked.
-      if (!(label >= 0 && label < static_cast<double>(outputs_))) {
-        return InputError(targets_.path().string(),
-                          " changed while in use; restore it and run again");
+      if (!IsLabel(label, outputs_)) {
+        return absl::DataLossError(absl::StrCat(targets_.path().string(),
+                                                " changed while in use; restore it and run again"));
       }
       batch.labels[i] = static_cast<int32_t>(label);
     } else {
@@ -136,6 +140,16 @@ absl::Status Examples::Load(Range positions, absl::FunctionRef<int64_t(int64_t)>
     }
   }
   return absl::OkStatus();
+}
+
+void Examples::AppendSample(std::string& bytes) const {
+  static constexpr int64_t kSampled = 256;
+  absl::StrAppend(&bytes, size(), ";");
+  for (int64_t example = 0; example < size(); example += CeilDiv(size(), kSampled)) {
+    absl::StrAppend(&bytes, static_cast<uint32_t>(absl::ComputeCrc32c(inputs_.RowBytes(example))),
+                    ",", static_cast<uint32_t>(absl::ComputeCrc32c(targets_.RowBytes(example))),
+                    ";");
+  }
 }
 
 absl::Status Examples::LoadInput(int64_t example, float* destination) const {

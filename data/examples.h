@@ -28,6 +28,10 @@ class Examples {
 
   int64_t size() const { return inputs_.rows(); }
 
+  // Appends the number of examples, and checksums of a few hundred of them, spread evenly. Reading
+  // them all would hold up every worker's start by the size of the data.
+  void AppendSample(std::string& bytes) const;
+
   // Fills `batch` with example `order(p)` for each p of `positions`, reusing its memory.
   absl::Status Load(Range positions, absl::FunctionRef<int64_t(int64_t)> order, Batch& batch) const;
 

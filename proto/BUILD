@@ -2,6 +2,12 @@ load("//tools/bazel:rules.bzl", "proto")
 
 package(default_visibility = ["//:above_proto"])
 
+# Reflection finds a schema by name, so the linker sees no use of it.
+proto(
+    name = "health",
+    alwayslink = True,
+)
+
 proto(name = "job")
 
 proto(
@@ -27,4 +33,5 @@ proto(
         "//cluster:__pkg__",
         "//tests:__subpackages__",
     ],
+    alwayslink = True,  # For reflection.
 )

@@ -151,3 +151,8 @@ unit(
         "//common:wire",
     ],
 )
+
+unit(
+    name = "epilogue",
+    deps = ["//common:machine"],
+)

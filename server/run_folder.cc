@@ -21,6 +21,7 @@ constexpr std::string_view kAddress = "address";
 constexpr std::string_view kJob = "job.yaml";
 constexpr std::string_view kLock = ".lock";
 constexpr std::string_view kMetrics = "metrics.jsonl";
+constexpr std::string_view kNextMetrics = "metrics.next.jsonl";
 constexpr std::string_view kResult = "result.json";
 constexpr std::string_view kStatus = "status.json";
 
@@ -100,23 +101,37 @@ absl::Status RunFolder::CheckEarlierRun() const {
 bool RunFolder::was_used() const { return Exists(path_ / kJob); }
 
 absl::Status RunFolder::Begin(const std::string& address) {
-  // An earlier model stays until this run has one to put in its place.
-  for (const std::string_view name : {kStatus, kResult}) unlink((path_ / name).c_str());
-  RETURN_IF_ERROR(WriteFile(path_ / kJob, Payload(PrintYaml(job_))));
-  RETURN_IF_ERROR(WriteFile(path_ / kMetrics, {}));
+  keeps_earlier_model_ = Exists(ModelPath(path_));
+  if (!keeps_earlier_model_) RETURN_IF_ERROR(RecordJob());
+  RETURN_IF_ERROR(WriteFile(MetricsPath(), {}));
   return WriteFile(path_ / kAddress, Payload(address + "\n"));
 }
 
+absl::Status RunFolder::RecordJob() const {
+  for (const std::string_view name : {kStatus, kResult}) unlink((path_ / name).c_str());
+  return WriteFile(path_ / kJob, Payload(PrintYaml(job_)));
+}
+
+Path RunFolder::MetricsPath() const {
+  return path_ / (keeps_earlier_model_ ? kNextMetrics : kMetrics);
+}
+
 absl::Status RunFolder::AppendMetrics(const std::string& lines) {
-  ASSIGN_OR_RETURN(const File file, File::Open(path_ / kMetrics, O_WRONLY | O_APPEND | O_CREAT));
+  ASSIGN_OR_RETURN(const File file, File::Open(MetricsPath(), O_WRONLY | O_APPEND | O_CREAT));
   return file.Write(lines);
 }
 
 absl::Status RunFolder::SaveModel(const Payload& safetensors) {
-  return WriteFile(ModelPath(path_), safetensors);
+  RETURN_IF_ERROR(WriteFile(ModelPath(path_), safetensors));
+  if (!std::exchange(keeps_earlier_model_, false)) return absl::OkStatus();
+  RETURN_IF_ERROR(RecordJob());
+  if (rename((path_ / kNextMetrics).c_str(), MetricsPath().c_str()) != 0)
+    return FileError("write", MetricsPath());
+  return absl::OkStatus();
 }
 
 absl::Status RunFolder::SaveOutcome(const proto::JobStatus& status) {
+  if (keeps_earlier_model_) return absl::OkStatus();
   if (status.state() == proto::JobStatus::DONE) {
     RETURN_IF_ERROR(WriteFile(path_ / kResult, Payload(JsonText(ResultOf(status)))));
   }

@@ -21,7 +21,8 @@ class RunFolder final : public RunStore {
 
   bool was_used() const;
 
-  // Records the job, and where its server listens.
+  // Records the job, and where its server listens. If the folder has a model, that and its records
+  // stay as they are until this run has a model to put in their place.
   absl::Status Begin(const std::string& address);
 
   absl::Status AppendMetrics(const std::string& lines) override;
@@ -42,10 +43,13 @@ class RunFolder final : public RunStore {
       : path_(std::move(path)), job_(std::move(job)), lock_(std::move(lock)) {}
 
   absl::Status CheckEarlierRun() const;
+  absl::Status RecordJob() const;
+  Path MetricsPath() const;
 
   Path path_;
   proto::Job job_;
   File lock_;
+  bool keeps_earlier_model_ = false;
 };
 
 }  // namespace tally

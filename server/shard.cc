@@ -177,7 +177,7 @@ absl::Status Shard::OnHello(LinkId link, const proto::Hello& hello) {
     return Malformed("only a worker that server 0 has welcomed may greet a shard");
   }
   workers_[link] = WorkerId(hello.worker().id());
-  if (AdmitsAll()) out().Send(link).mutable_admit()->set_always(true);
+  out().Send(link).mutable_admit()->set_always(AdmitsAll());
   return absl::OkStatus();
 }
 

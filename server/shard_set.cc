@@ -38,7 +38,7 @@ absl::Status ShardSet::OnHello(LinkId link, const proto::Hello& hello) {
     return InputError("shard ", index, " is already served from ", member.address,
                       "; give each server its own --shard");
   }
-  if (is_new && all_set_up()) {
+  if (is_new && all_set_up() && !member.chunks.empty()) {
     return absl::DataLossError(absl::StrCat("server ", index,
                                             " was restarted, and its share of the ",
                                             "weights is lost; start the job again"));
@@ -105,7 +105,7 @@ std::optional<ShardSet::Absence> ShardSet::LongestAbsence() const {
   std::optional<Absence> longest;
   for (int i = 0; i < std::ssize(shards_); ++i) {
     const Member& member = shards_[i];
-    if (member.link && member.version) continue;
+    if ((member.link && member.version) || (all_set_up() && member.chunks.empty())) continue;
     if (!longest || member.absent_since < longest->since) longest = {i, member.absent_since};
   }
   return longest;
@@ -150,11 +150,11 @@ void ShardSet::SendSetup(LinkId link, const Member& member) {
 }
 
 void ShardSet::Instruct(const Member& member, bool for_snapshot) {
-  if (!member.link || member.chunks.empty()) return;
+  if (!member.link) return;
   proto::Pin& pin = *out_.Send(*member.link).mutable_pin();
   pin.set_limit(limit_.value());
   for (const Version version : pinned_) pin.add_versions(version.value());
-  if (!gathering_) return;
+  if (!gathering_ || member.chunks.empty()) return;
   if (gathering_->version) pin.add_versions(gathering_->version->value());
   if (!for_snapshot) return;
 

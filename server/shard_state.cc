@@ -16,6 +16,9 @@ namespace {
 // still need that step's weights from them.
 constexpr int64_t kKeptVersions = 2;
 
+// A hold lasts a round trip, unless some shard is out of reach. Then memory must not fill up.
+constexpr int64_t kStepsWhileHolding = 2;
+
 int64_t SizeOfShard(const Layout& layout, int shard, int servers) {
   int64_t size = 0;
   for (const ChunkId id : layout.ChunksOf(shard, servers)) size += layout.chunk(id).range.size();
@@ -116,13 +119,17 @@ int64_t ShardState::FirstMissing() const {
 void ShardState::Pin(std::set<Version> versions, Version limit) {
   pinned_ = std::move(versions);
   limit_ = limit;
-  FreeOldVersions();
-  for (size_t index = 0; index < chunks_.size(); ++index) Advance(index);
+  AdvanceAll();
 }
 
 void ShardState::Hold(bool holding) {
-  holding_ = holding;
+  held_at_ = holding ? std::optional(held_at_.value_or(version_)) : std::nullopt;
+  AdvanceAll();
+}
+
+void ShardState::AdvanceAll() {
   FreeOldVersions();
+  for (size_t index = 0; index < chunks_.size(); ++index) Advance(index);
 }
 
 absl::StatusOr<size_t> ShardState::IndexOf(ChunkId chunk, const Payload& data) const {
@@ -138,7 +145,7 @@ void ShardState::Advance(size_t index) {
   while (std::optional<ChunkSum::Addition> addition = sum.TakeAddition()) {
     StartAddition(index, *std::move(addition));
   }
-  if (version_ >= limit_) return;
+  if (version_ >= limit_ || (held_at_ && version_ >= *held_at_ + kStepsWhileHolding)) return;
   if (std::vector<ChunkSum::Value> root = sum.TakeRoot(); !root.empty())
     StartApply(index, std::move(root));
 }
@@ -198,7 +205,7 @@ void ShardState::Publish(size_t index, const Totals& totals) {
 }
 
 void ShardState::FreeOldVersions() {
-  if (holding_ || versions_.empty()) return;
+  if (held_at_ || versions_.empty()) return;
   std::erase_if(versions_, [this, stale = newest() - kKeptVersions](const auto& entry) {
     return entry.first <= stale && !pinned_.contains(entry.first);
   });

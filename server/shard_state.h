@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <map>
 #include <memory>
+#include <optional>
 #include <set>
 #include <vector>
 
@@ -72,6 +73,7 @@ class ShardState {
              Outbox& out, Observer& observer);
 
   absl::StatusOr<size_t> IndexOf(ChunkId chunk, const Payload& data) const;
+  void AdvanceAll();
   void Advance(size_t index);
   void StartAddition(size_t index, ChunkSum::Addition addition);
   void StartApply(size_t index, std::vector<ChunkSum::Value> root);
@@ -98,7 +100,7 @@ class ShardState {
 
   std::set<Version> pinned_;
   Version limit_{0};
-  bool holding_ = false;
+  std::optional<Version> held_at_;
 };
 
 }  // namespace tally

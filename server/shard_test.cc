@@ -114,6 +114,24 @@ TEST(Shard, MakesNoVersionBeyondTheLimitUntilItIsRaised) {
   EXPECT_THAT(script.TakeHeaders(1), ElementsAre("chunk { version: 1 }"));
 }
 
+TEST(Shard, AHoldThatDragsOnPausesStepsInsteadOfFillingMemory) {
+  Shard shard({.spare_bytes = kPlenty});
+  ShardScript script(shard);
+  script.Receive(kCoordinator, "hold {}");
+  for (int step = 0; step < 3; ++step) script.Push(2, step, 0, 4, 1);
+  EXPECT_THAT(script.Pull(0).at(0).data, Each(0));
+  EXPECT_THAT(script.Pull(3), IsEmpty());
+  script.Receive(kCoordinator, "fetch {}");
+  EXPECT_THAT(script.TakeHeaders(1), ElementsAre("chunk { version: 3 }"));
+}
+
+TEST(Shard, AlwaysAnswersHelloSoThatAnIdleWorkerKnowsItIsReached) {
+  Shard shard({.spare_bytes = 0});
+  ShardScript script(shard);
+  script.Receive(5, "hello { protocol: 1 generation: 7 worker {} }");
+  EXPECT_THAT(script.TakeHeaders(5), ElementsAre("admit { }"));
+}
+
 TEST(Shard, NodesBeyondItsSpareRoomWaitButTheFirstMissingNeverDoes) {
   Shard shard({.spare_bytes = FloatBytes(kSize)});
   ShardScript script(shard);

@@ -28,7 +28,11 @@ Lanes::Lanes(Outbox& out, const Workload& workload, bool leave_root, Observer& o
       leave_root_(leave_root),
       observer_(observer),
       loader_(out, workload,
-              [&observer](const absl::Status& error) { observer.OnJobFailed(error); }),
+              [this](const absl::Status& error) {
+                // A wrong example is wrong for every worker. Any other error is this host's.
+                if (!absl::IsInvalidArgument(error)) return Quit(error);
+                observer_.OnJobFailed(error);
+              }),
       sum_(workload.schedule.SlicesOf(Step(0)).count(), leave_root) {
   for (auto lane = static_cast<int>(workload.program.lanes.size()); lane-- > 0;)
     idle_.push_back(lane);

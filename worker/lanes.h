@@ -63,7 +63,7 @@ class Lanes final : public ShardLinks::Observer {
   void Evaluate(int lane, SliceKey key, std::unique_ptr<Batch> batch, WeightsPtr weights);
   void Add(StepSum::Addition addition);
   void Read(StepSum::Partial partial);
-  // A device has failed. That ends this worker, and others take its slices.
+  // Something has failed on this host. That ends this worker, and others take its slices.
   void Quit(const absl::Status& error) { out_.Finish(error); }
 
   Outbox& out_;

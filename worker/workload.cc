@@ -62,11 +62,10 @@ absl::StatusOr<std::unique_ptr<Workload>> OpenWorkload(const proto::Plan& plan,
   absl::StatusOr<Dataset> data = Dataset::Open(job, graph.outputs());
   if (!data.ok())
     return Prefixed("a worker needs the job's data at the same paths as server 0", data.status());
-  if (data->train_size() != plan.train_examples() || data->eval_size() != plan.eval_examples()) {
-    return InputError("this worker's copy of the data has ", data->train_size(), " training and ",
-                      data->eval_size(), " evaluation examples, but server 0's has ",
-                      plan.train_examples(), " and ", plan.eval_examples(),
-                      "; give every host the same files");
+  if (data->train_size() != plan.train_examples() || data->eval_size() != plan.eval_examples() ||
+      data->Fingerprint() != plan.data_fingerprint()) {
+    return InputError(
+        "this worker's copy of the data differs from server 0's; give every host the same files");
   }
 
   const Slicing evaluation(plan.eval_examples(), job.batch().slice());

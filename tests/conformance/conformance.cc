@@ -49,9 +49,9 @@ std::vector<ConformanceCase> Cases() {
       OnImage("ConvPaddedPastKernel", "[1, 3, 3]", 2, "conv: {channels: 2, kernel: 2, padding: 3}"),
       {"ConvOnTheInput", "[1, 11, 9]",
        "conv: {channels: 8, kernel: 5, stride: 2, padding: 1}, flatten"},
-      // With few input channels, some output has hardly any variance, and dividing by it magnifies
-      // rounding a hundredfold.
-      OnImage("BatchNorm", "[9, 3, 5]", 19, "batch_norm"),
+      // Straight after batch norm, mse's gradient lies along the very direction that batch norm
+      // takes out, and floats keep few digits of the rest. So a layer comes between.
+      OnImage("BatchNorm", "[2, 3, 5]", 19, "batch_norm, flatten, " + head),
       OnFeatures("BatchNormOnFeatures", "batch_norm: {eps: 0.01}"),
       {"BatchNormOnTheInput", "[3, 2, 3]", "batch_norm, flatten"},
       OnImage("Relu", "[2, 3, 5]", 3, "relu"),
@@ -89,7 +89,8 @@ constexpr double kTolerance = 1e-5;
   double scale = 1;
   for (const double value : want) scale = std::max(scale, std::abs(value));
   for (size_t i = 0; i < got.size(); ++i) {
-    if (!(std::isfinite(want[i]) && std::abs(got[i] - want[i]) <= kTolerance * scale)) {
+    const bool close = std::isfinite(want[i]) && std::abs(got[i] - want[i]) <= kTolerance * scale;
+    if (!close) {
       return ::testing::AssertionFailure()
              << "element " << i << " is " << got[i] << ", not " << want[i];
     }

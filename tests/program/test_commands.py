@@ -88,6 +88,21 @@ def test_a_finished_folder_is_kept_from_other_jobs(tally):
 
     longer = ["--set", "epochs=4"]
     assert tally.train("run", *longer)["digest"] == tally.train("fresh", *longer)["digest"]
+    for name in ["job.yaml", "metrics.jsonl"]:
+        assert (tally.folder / "run" / name).read_text() == (
+            tally.folder / "fresh" / name
+        ).read_text()
+
+
+def test_a_longer_run_that_is_interrupted_leaves_the_earlier_result_whole(tally):
+    tally.train("run")
+    before = {path: path.read_bytes() for path in (tally.folder / "run").iterdir()}
+    longer = tally.start("train", "job.yaml", "--out", "run", "--set", "epochs=1000000")
+    longer.says("usable")
+    longer.process.kill()
+    longer.wait()
+    assert {path: path.read_bytes() for path in before} == before
+    tally.run("export", "run", "copy.safetensors")
 
 
 def test_the_resolved_job_repeats_the_run(tally):
@@ -142,7 +157,8 @@ def test_a_truncated_file_is_refused_before_any_work(tally, mode):
 
 def test_a_model_beyond_the_hosts_memory_is_refused_before_any_work(tally):
     layers = [{"linear": {"features": 250_000}}] * 2
-    tally.write_job(model={"input": [128], "layers": layers})
+    data = {"train": {"inputs": "x.npy", "targets": "y.npy"}}
+    tally.write_job(model={"input": [128], "layers": layers}, data=data)
     assert "GiB" in refusal(tally, [])
 
 

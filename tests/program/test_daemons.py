@@ -8,6 +8,7 @@ import subprocess
 import time
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 
@@ -130,7 +131,7 @@ def test_a_job_in_one_process_answers_status_and_export_but_takes_no_workers(tal
     tally.start("train", "job.yaml", "--out", "run").says("lanes? usable")
     assert tally.status("run")["state"] == "training"
     tally.run("export", "run", "now.safetensors")
-    assert "--servers" in tally.run("worker", "--join", "run", "--patience", "2s", code=1)
+    assert "--servers" in tally.run("worker", "--join", "run", code=2)
     assert "another tally is running" in tally.run("train", "job.yaml", "--out", "run", code=2)
 
 
@@ -166,10 +167,12 @@ def test_malformed_messages_are_refused_and_the_job_goes_on(tally):
     assert tally.model("run") == tally.model("alone")
 
 
-def test_a_worker_that_cannot_read_the_data_says_so_and_the_job_waits_for_another(tally):
+def test_a_worker_without_the_right_data_says_so_and_the_job_waits_for_another(tally):
     server, address = tally.start_server("--linger", 0)
     (tally.folder / "x.npy").rename(tally.folder / "hidden")
     assert "x.npy" in tally.run("worker", "--join", address, code=2)
+    tally.save(x=np.load(tally.folder / "hidden")[::-1])
+    assert "differs from server 0's" in tally.run("worker", "--join", address, code=2)
     (tally.folder / "hidden").rename(tally.folder / "x.npy")
     tally.run("worker", "--join", address)
     assert server.wait() == 0
@@ -204,3 +207,22 @@ def test_a_local_cluster_stops_clearly_when_a_server_dies(tally):
     assert launcher.wait() == 1
     assert "server-1 was ended by a signal" in launcher.output
     assert not any(map(is_running, children))
+
+
+def test_a_second_cluster_on_a_folder_in_use_leaves_the_first_alone(tally):
+    start_endless_cluster(tally)
+    flags = ["--out", "run", "--servers", 2, "--workers", 2]
+    assert "another tally is running" in tally.run("train", "job.yaml", *flags, code=2)
+    assert len(tally.status("run")["workers"]) == 2
+    assert "joined" in (tally.folder / "run/logs/server-1.log").read_text()
+
+
+def test_daemons_started_again_on_a_finished_job_exit_0_and_change_nothing(tally):
+    result = tally.train("run")
+    server = tally.start(
+        "server", "job.yaml", "--cluster", "127.0.0.1:0", "--out", "run", "--linger", "1h"
+    )
+    tally.run("worker", "--join", server.says(r"listens on (\S+)")[1])
+    tally.run("worker", "--join", "run", "--patience", 0)
+    tally.run("server", "job.yaml", "--cluster", "127.0.0.1:0", "--out", "run", "--linger", 0)
+    assert tally.result("run") == result

@@ -234,6 +234,19 @@ TEST(Protocol, ARestartedServerFailsTheJobInsteadOfServingFreshWeights) {
   EXPECT_EQ(cluster.outputs().model, "");
 }
 
+TEST(Protocol, AServerThatOwnsNothingMayDieAndComeBack) {
+  Cluster cluster(Must(PrepareJob(Job("epochs=20"))), 1, 5);
+  for (int shard = 0; shard < 4; ++shard) cluster.AddShard(shard, 0);
+  const int idle = cluster.AddShard(4, 0);
+  cluster.AddWorker(1);
+  while (cluster.outputs().metrics.empty()) ASSERT_TRUE(cluster.host().Step());
+  cluster.host().Kill(idle);
+  cluster.Run(1000);
+  cluster.AddShard(4, 0);
+  cluster.Run();
+  EXPECT_EQ(cluster.outputs().status.state(), proto::JobStatus::DONE);
+}
+
 TEST(Protocol, ASecondCopyOfAShardIsRefusedAndTheJobGoesOn) {
   Cluster cluster(Must(PrepareJob(Job("epochs=3"))), 1, 2);
   cluster.AddShard(0, 0);
