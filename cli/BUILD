@@ -24,8 +24,8 @@ unit(
         "//common:host_limits",
         "//common:json",
         "//common:sha256",
-        "//common:wire",
         "//data:mapped_file",
+        "//server:evaluation",
         "//server:run_folder",
     ],
 )
@@ -43,7 +43,7 @@ unit(
     name = "status_view",
     deps = [
         "//common:text",
-        "//common:wire",
         "//proto:status",
+        "//server:evaluation",
     ],
 )

@@ -13,9 +13,9 @@
 #include "common/host_limits.h"
 #include "common/json.h"
 #include "common/sha256.h"
-#include "common/wire.h"
 #include "data/mapped_file.h"
 #include "nlohmann/json.hpp"
+#include "server/evaluation.h"
 #include "server/run_folder.h"
 
 namespace tally {

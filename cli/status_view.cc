@@ -8,7 +8,7 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "common/text.h"
-#include "common/wire.h"
+#include "server/evaluation.h"
 
 namespace tally {
 namespace {

@@ -7,6 +7,7 @@
 #include <mutex>
 #include <utility>
 
+#include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "cluster/grpc_link.h"
 #include "common/errors.h"
@@ -36,9 +37,9 @@ std::shared_ptr<grpc::Channel> OpenChannel(const std::string& address) {
 std::string Cause(const grpc::Status& status) {
   if (status.ok()) return "it closed the link";
   const std::string& message = status.error_message();
-  if (absl::StrContains(message, "Connection refused")) return "connection refused";
   if (absl::StrContains(message, "errors resolving")) return "its name does not resolve";
-  return Printable(message);
+  if (!message.starts_with("failed to connect")) return Printable(message);
+  return Printable(absl::StripLeadingAsciiWhitespace(message.substr(message.rfind(':') + 1)));
 }
 
 class LinkCall final : public FrameStream<grpc::ClientBidiReactor<proto::Frame, proto::Frame>> {

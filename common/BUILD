@@ -114,7 +114,6 @@ unit(
     deps = [
         ":range",
         ":schedule",
-        ":text",
         ":totals",
         "//proto:link",
     ],

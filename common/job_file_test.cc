@@ -77,6 +77,13 @@ TEST(JobFile, BrokenFilesAreRefused) {
               Mentions("none.yaml", "No such file"));
 }
 
+TEST(JobFile, DamageFromPastingIsNamed) {
+  EXPECT_THAT(ErrorWith("\n  ", "\n\t"), Mentions("tabs"));
+  EXPECT_THAT(ErrorWith("seed: ", "seed:\u00a0"), Mentions("non-breaking spaces"));
+  EXPECT_THAT(ErrorWith("seed", "```yaml\nseed"), Mentions("backticks"));
+  EXPECT_THAT(ErrorWith("\n", "\r"), Mentions("line ends"));
+}
+
 TEST(JobFile, ReadsAFileAsWindowsSavesIt) {
   const proto::Job clean = SampleJob();
   std::string utf16 = "\xff\xfe";

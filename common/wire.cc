@@ -4,7 +4,6 @@
 #include <limits>
 
 #include "absl/strings/str_cat.h"
-#include "absl/strings/str_format.h"
 
 namespace tally {
 namespace {
@@ -42,12 +41,6 @@ absl::Status Diverged(Step step, std::string_view symptom) {
   return absl::AbortedError(
       absl::StrCat("training diverged in step ", step + 1, ": ", symptom,
                    "; lower 'optimizer.lr', or scale the data with 'data.normalize'"));
-}
-
-std::string DescribeEvaluation(const proto::EvaluationResult& result) {
-  std::string text = absl::StrFormat("eval loss %.4g", result.loss());
-  if (result.has_accuracy()) absl::StrAppendFormat(&text, ", accuracy %.4f", result.accuracy());
-  return text;
 }
 
 void Encode(Range range, proto::Range& encoded) {

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <cstdint>
-#include <string>
 #include <string_view>
 
 #include "absl/status/statusor.h"
@@ -25,9 +24,6 @@ absl::Status Malformed(std::string_view what);
 
 // The error that ends a job whose numbers are no longer finite.
 absl::Status Diverged(Step step, std::string_view symptom);
-
-// "eval loss 0.25, accuracy 0.9100".
-std::string DescribeEvaluation(const proto::EvaluationResult& result);
 
 inline Range Decode(const proto::Range& range) { return {range.lo(), range.hi()}; }
 void Encode(Range range, proto::Range& encoded);

@@ -114,6 +114,16 @@ absl::Status StoreScalar(const YAML::Node& node, Message& message, const FieldDe
   }
 }
 
+// What an editor or a web page may have left in the text, of which the parser's errors say nothing.
+std::string_view LikelyCause(std::string_view text) {
+  if (absl::StrContains(text, "\n\t")) return "; indent with spaces, not tabs";
+  if (absl::StrContains(text, "\u00a0")) return "; replace its non-breaking spaces with plain ones";
+  if (absl::StrContains(text, "```")) return "; remove the lines of backticks";
+  if (absl::StrContains(text, '\r') && !absl::StrContains(text, '\n'))
+    return "; save it with LF or CRLF line ends";
+  return "";
+}
+
 class Reader {
  public:
   // `source` is a file, whose lines are worth naming, or a flag.
@@ -129,8 +139,7 @@ class Reader {
       }
       return documents.empty() ? YAML::Node() : documents[0];
     } catch (const YAML::Exception& error) {
-      return InputError(Origin(error.mark), ": not valid YAML: ", error.msg,
-                        absl::StrContains(text, "\n\t") ? "; indent with spaces, not tabs" : "");
+      return InputError(Origin(error.mark), ": not valid YAML: ", error.msg, LikelyCause(text));
     }
   }
 

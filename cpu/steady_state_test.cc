@@ -18,9 +18,12 @@ void* Allocate(size_t bytes, size_t alignment) {
 
 }  // namespace
 
-// Containers allocate through the first of these, and AllocateFloats through the second.
+// Containers allocate through the first two of these, and AllocateFloats through the third.
 // NOLINTBEGIN(readability-inconsistent-declaration-parameter-name)
 void* operator new(size_t bytes) { return Allocate(bytes, alignof(std::max_align_t)); }
+void* operator new(size_t bytes, const std::nothrow_t& /*tag*/) noexcept {
+  return operator new(bytes);
+}
 void* operator new[](size_t bytes, std::align_val_t alignment) {
   return Allocate(bytes, static_cast<size_t>(alignment));
 }

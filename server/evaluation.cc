@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "absl/strings/str_format.h"
 #include "common/errors.h"
 #include "common/sum_tree.h"
 #include "common/wire.h"
@@ -31,6 +32,12 @@ proto::EvaluationResult Evaluation::Result(bool with_accuracy) const {
   result.set_loss(sum.loss / sum.weight);
   if (with_accuracy) result.set_accuracy(sum.correct / static_cast<double>(sum.examples));
   return result;
+}
+
+std::string DescribeEvaluation(const proto::EvaluationResult& result) {
+  std::string text = absl::StrFormat("eval loss %.4g", result.loss());
+  if (result.has_accuracy()) absl::StrAppendFormat(&text, ", accuracy %.4f", result.accuracy());
+  return text;
 }
 
 }  // namespace tally

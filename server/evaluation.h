@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <string>
 #include <vector>
 
 #include "absl/status/status.h"
@@ -33,5 +34,8 @@ class Evaluation {
   std::vector<Totals> results_;  // One that has not come has no examples.
   int64_t missing_;
 };
+
+// "eval loss 0.25, accuracy 0.9100".
+std::string DescribeEvaluation(const proto::EvaluationResult& result);
 
 }  // namespace tally

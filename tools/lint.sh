@@ -23,7 +23,7 @@ lint() {
   [[ $# -eq 0 || $* == --fix ]] || die "./dev lint takes only --fix"
   cd "${root:?}" || return
   local bin status=0 cpp units starlark shell source_python
-  bin=$(environment lint)/bin
+  bin=$(environment lint)/bin || exit
   mapfile -t cpp < <(files '*.cc' '*.h')
   mapfile -t units < <(files '*.cc')
   mapfile -t starlark < <(files '*BUILD' '*WORKSPACE' '*.bzl')

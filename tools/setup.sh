@@ -32,7 +32,6 @@ installer() {
 # Prints the prefix that holds tools/env/$1.yml, installing it on first use. The prefix is
 # named after the file's contents, so checkouts with different pins can share one cache.
 environment() (
-  set -e
   local spec=${root:?}/tools/env/$1.yml prefix program
   prefix=$cache/env/$1-$(grep -v '^#' "$spec" | sha256sum | cut -c1-8)
   if [[ ! -e $prefix/.installed ]]; then
@@ -41,11 +40,12 @@ environment() (
     exec 9>"$cache/env/.lock"
     flock 9
     if [[ ! -e $prefix/.installed ]]; then
-      program=$(installer)
+      program=$(installer) || exit
       say "installing the $1 tools into $prefix (once)"
       rm -rf "$prefix"
       MAMBA_ROOT_PREFIX=${MAMBA_ROOT_PREFIX:-$cache/mamba} CONDA_ALWAYS_YES=true MAMBA_ALWAYS_YES=true \
-        "$program" env create --quiet --prefix "$prefix" --file "$spec" >&2
+        "$program" env create --quiet --prefix "$prefix" --file "$spec" >&2 ||
+        die "could not install $spec; check that conda-forge can be reached, and try again"
       touch "$prefix/.installed"
     fi
   fi

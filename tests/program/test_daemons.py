@@ -54,7 +54,7 @@ def test_workers_that_start_20_s_early_wait_saying_for_what_and_all_exit_0(tally
     started = time.monotonic()
     by_address = tally.start("worker", "--join", addresses[0])
     by_folder = tally.start("worker", "--join", "run")
-    by_address.says(f"waiting for server 0 at {addresses[0]}")
+    by_address.says(rf"waiting for server 0 at {addresses[0]} \(Connection refused\)")
     by_folder.says("waiting for server 0 to start in run")
     tally.train("alone")
     time.sleep(max(0, started + 20 - time.monotonic()))

@@ -39,6 +39,12 @@ def test_lanes_and_thread_settings_change_no_byte_but_the_seed_does(tally):
     assert tally.model("reseeded") != tally.model("one")
 
 
+def test_a_seed_gives_the_same_first_weights_on_every_host_and_in_every_release(tally):
+    tally.run("train", tally.examples / "mlp.yaml", "--set", "steps=0")
+    digest = "b821b1b4c89de3e26bfeff677669b5b993b37f3082041d696292fe10afaeffc7"
+    assert tally.result("runs/mlp")["digest"] == digest
+
+
 def test_two_threads_per_slice_give_the_same_bytes_on_any_cluster(tally):
     threads = ["--set", "batch.threads_per_slice=2", "--set", "epochs=1"]
     tally.train("alone", *threads)

@@ -14,6 +14,7 @@ def unit(name, deps = [], test_deps = [], **kwargs):
         hdrs = [name + ".h"],
         srcs = native.glob([name + ".cc"], allow_empty = True),
         deps = deps + ["@deps//:absl"],
+        linkstatic = True,
         **kwargs
     )
     if native.glob([name + "_test.cc"], allow_empty = True):
@@ -53,6 +54,7 @@ def proto(name, imports = [], grpc = False, **kwargs):
         hdrs = [stem + ".h" for stem in stems],
         srcs = [stem + ".cc" for stem in stems],
         copts = ["-w"],
+        linkstatic = True,
         deps = imports + ["@deps//:protobuf"] + (["@deps//:grpc"] if grpc else []),
         **kwargs
     )
