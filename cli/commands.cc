@@ -43,8 +43,9 @@ LocalCluster ClusterFor(const Flags& flags, const proto::Job& job) {
   LocalCluster cluster{.servers = std::max(flags.servers, 1),
                        .workers = std::max(flags.workers, 1),
                        .out = OutFolder(flags)};
-  for (const std::string& assignment : flags.assignments)
+  for (const std::string& assignment : flags.assignments) {
     cluster.job_arguments.push_back("--set=" + assignment);
+  }
   cluster.job_arguments.insert(cluster.job_arguments.end(), {"--", flags.job});
   const int fair_share = UsableCores() / cluster.workers / job.batch().threads_per_slice();
   cluster.worker_arguments = {
@@ -149,8 +150,9 @@ Outcome Serve(const Flags& flags) {
     console.Log("the job is done");
     return 0;
   }
-  if (flags.job.empty())
+  if (flags.job.empty()) {
     return InputError("server 0 needs the job: tally server JOB --shard 0 ...");
+  }
   ASSIGN_OR_RETURN(const JobFile job, JobFile::Load(flags.job, flags.assignments));
   RETURN_IF_ERROR(RunFirstServer(job, OutFolder(flags), options, console));
   return Summarize(OutFolder(flags), console);

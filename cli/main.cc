@@ -220,8 +220,9 @@ Exit codes: 0 done, 1 the run failed, 2 the input is wrong.)");
 
 void SetUpProcess() {
   // gRPC's own log lines repeat, less clearly, what tally reports.
-  if (std::getenv("GRPC_VERBOSITY") == nullptr)
+  if (std::getenv("GRPC_VERBOSITY") == nullptr) {
     absl::SetMinLogLevel(absl::LogSeverityAtLeast::kFatal);
+  }
 
   // gRPC allocates a buffer for every read. Giving those back to the system in between would cost
   // a page fault for every 4 KiB received.

@@ -48,8 +48,9 @@ std::string Table(const std::vector<Row>& rows) {
   std::string text = "\n";
   for (const Row& row : rows) {
     std::string line;
-    for (size_t i = 0; i < row.size(); ++i)
+    for (size_t i = 0; i < row.size(); ++i) {
       absl::StrAppendFormat(&line, "%-*s  ", widths[i], Printable(row[i]));
+    }
     absl::StrAppend(&text, absl::StripTrailingAsciiWhitespace(line), "\n");
   }
   return text;
@@ -90,12 +91,14 @@ std::string StatusReport(const proto::JobStatus& status) {
                        : absl::AsciiStrToLower(proto::JobStatus::State_Name(status.state())),
                    ": ", absl::StrJoin(Figures(status), ", "), "\n");
   if (!status.error().empty()) absl::StrAppend(&text, Printable(status.error()), "\n");
-  if (status.has_eval())
+  if (status.has_eval()) {
     absl::StrAppend(&text, "at step ", status.eval().step(), ": ",
                     DescribeEvaluation(status.eval()), "\n");
+  }
   absl::StrAppend(&text, Printable(status.parallelism()), "\n");
-  if (!status.reproducible())
+  if (!status.reproducible()) {
     absl::StrAppend(&text, "not reproducible: the workers round differently\n");
+  }
   if (!status.digest().empty()) absl::StrAppend(&text, "sha256 ", Printable(status.digest()), "\n");
 
   const auto yes_no = [](bool value) { return value ? "yes" : "no"; };

@@ -26,8 +26,9 @@ TEST(StatusView, TheLineHasLossRateAndTimeLeft) {
 TEST(StatusView, TheBarFitsAnyTerminal) {
   EXPECT_EQ(ProgressBar(Halfway(), 79),
             "[########--------]  50%  epoch 1/2  loss 0.4312  5,210 examples/s  1:02:05 left");
-  for (int columns = 1; columns < 200; ++columns)
+  for (int columns = 1; columns < 200; ++columns) {
     EXPECT_LE(ProgressBar(Halfway(), columns).size(), columns);
+  }
 }
 
 TEST(StatusView, APeersNameCannotSteerTheTerminal) {

@@ -75,9 +75,10 @@ class Process {
 
   absl::Status Run() {
     const bool is_closed = worker_ != nullptr;
-    if (server_)
+    if (server_) {
       server_->Serve(
           {coordinator_, is_closed ? nullptr : coordinator_, is_closed ? nullptr : shard_});
+    }
     for (Runner* runner : {coordinator_, shard_, worker_}) {
       if (runner != nullptr) runner->Start();
     }
@@ -147,8 +148,9 @@ absl::StatusOr<Run> BeginRun(const JobFile& file, const Path& out, const Address
   absl::StatusOr<PreparedJob> job = PrepareJob(file.job());
   if (!job.ok()) return file.Locate(job.status());
   ASSIGN_OR_RETURN(std::unique_ptr<RunFolder> folder, RunFolder::Open(out, file.job()));
-  if (folder->was_used())
+  if (folder->was_used()) {
     reporter.Log(absl::StrCat(out.string(), " holds an earlier run; training from the start"));
+  }
   RETURN_IF_ERROR(folder->Begin(address.text()));
   reporter.Log(DescribeJob(*job));
   return Run{*std::move(job), std::move(folder)};
@@ -171,8 +173,9 @@ struct Listener {
 
 absl::StatusOr<Listener> Listen(const ServerOptions& options, Reporter& reporter) {
   const Address local = ListenAddress(options);
-  for (const Address& address : options.cluster)
+  for (const Address& address : options.cluster) {
     RETURN_IF_ERROR(CheckExposure(address, options.insecure));
+  }
   RETURN_IF_ERROR(CheckExposure(local, options.insecure));
   ASSIGN_OR_RETURN(std::unique_ptr<GrpcServer> server, GrpcServer::Listen(local));
 
@@ -223,8 +226,9 @@ absl::Status TrainInProcess(const JobFile& job, const Path& out, int lanes, Repo
   const CpuBackend backend;
   const Capacity capacity{UsableCores(), lanes};
   Host::Options threads = ThreadsFor(capacity);
-  if (job.job().batch().threads_per_slice() == 1 && threads.compute_threads <= capacity.cores)
+  if (job.job().batch().threads_per_slice() == 1 && threads.compute_threads <= capacity.cores) {
     threads.spin = kSpin;
+  }
 
   Process process(threads, std::move(server), reporter);
   process.AddCoordinator(std::make_unique<Coordinator>(
@@ -254,8 +258,9 @@ absl::Status RunFirstServer(const JobFile& job, const Path& out, const ServerOpt
     return process.Run();
   }
   ASSIGN_OR_RETURN(Run run, BeginRun(job, out, listener.address, reporter));
-  if (options.address_pipe >= 0)
+  if (options.address_pipe >= 0) {
     dprintf(options.address_pipe, "%s", listener.address.text().c_str());
+  }
   Process process({.compute_threads = UsableCores()}, std::move(listener.server), reporter);
   process.AddCoordinator(
       std::make_unique<Coordinator>(std::move(run.job),

@@ -74,8 +74,9 @@ class StatusCall final : public Connection {
  private:
   void Finish(const proto::JobStatus* status) {
     if (finished_.exchange(true)) return;
-    if (status == nullptr)
+    if (status == nullptr) {
       return reactor_.Finish({grpc::StatusCode::UNAVAILABLE, "the server is stopping"});
+    }
     reply_ = *status;
     reactor_.Finish(grpc::Status::OK);
   }
@@ -107,8 +108,9 @@ class Router {
     std::unique_lock lock(mutex_);
     const std::optional<GrpcServer::Routes> routes = routes_;
     lock.unlock();
-    if (!routes)
+    if (!routes) {
       return new RefusedCall<Reactor>({grpc::StatusCode::UNAVAILABLE, "the server is starting"});
+    }
     if (Runner* runner = (*routes).*route) return open(*runner);
     return new RefusedCall<Reactor>(
         {grpc::StatusCode::FAILED_PRECONDITION,

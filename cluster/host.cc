@@ -43,8 +43,9 @@ void Runner::Drain(std::unique_lock<std::mutex> lock) {
     events_.pop_front();
     if (IsStale(event)) continue;
     lock.unlock();
-    for (Action& action : machine_->Handle(std::move(event), Host::Now()))
+    for (Action& action : machine_->Handle(std::move(event), Host::Now())) {
       Perform(std::move(action));
+    }
     lock.lock();
   }
   busy_ = false;
@@ -65,8 +66,9 @@ void Runner::Perform(Action action) {
                    Keep(dial.link, host_.options_.dial(dial.peer, {this, dial.link}));
                  },
                  [&](Send& send) {
-                   if (const auto connection = Find(send.link))
+                   if (const auto connection = Find(send.link)) {
                      connection->Send(std::move(send.message));
+                   }
                  },
                  [&](Close close) {
                    if (const auto connection = Remove(close.link)) connection->Close();

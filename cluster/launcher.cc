@@ -41,8 +41,9 @@ class Children {
     for (const int signal : {SIGINT, SIGTERM, SIGHUP, SIGCHLD}) {
       struct sigaction action{};
       sigaction(signal, nullptr, &action);
-      if (action.sa_handler != SIG_IGN || signal != SIGHUP)
+      if (action.sa_handler != SIG_IGN || signal != SIGHUP) {
         sigaddset(&signals_, signal);  // For nohup.
+      }
     }
     std::signal(SIGCHLD, SIG_DFL);
     sigprocmask(SIG_BLOCK, &signals_, &original_mask_);
@@ -87,11 +88,13 @@ class Children {
     for (absl::Duration left; true;) {
       const timespec pause = absl::ToTimespec(std::min(left, absl::Hours(1)));
       if (const int signal = sigtimedwait(&signals_, nullptr, &pause);
-          signal > 0 && signal != SIGCHLD)
+          signal > 0 && signal != SIGCHLD) {
         DieOf(signal);
+      }
       int status = 0;
-      if (const auto child = names_.extract(waitpid(-1, &status, WNOHANG)))
+      if (const auto child = names_.extract(waitpid(-1, &status, WNOHANG))) {
         return Exit{child.mapped(), status};
+      }
       left = deadline - absl::Now();
       if (left <= absl::ZeroDuration()) return std::nullopt;
     }
@@ -143,8 +146,9 @@ absl::Status SpawnOthers(const LocalCluster& cluster, const std::string& address
   }
   Arguments worker = {"worker", "--join", address};
   worker.insert(worker.end(), cluster.worker_arguments.begin(), cluster.worker_arguments.end());
-  for (int i = 1; i <= cluster.workers; ++i)
+  for (int i = 1; i <= cluster.workers; ++i) {
     RETURN_IF_ERROR(spawn(absl::StrCat("worker-", i), worker));
+  }
   return absl::OkStatus();
 }
 

@@ -60,8 +60,9 @@ const float* FloatsInPlace(const Payload& payload) {
 
 const float* ReadFloats(const Payload& payload, std::vector<float>& scratch) {
   if (const float* floats = FloatsInPlace(payload)) return floats;
-  if (scratch.size() * sizeof(float) < payload.size())
+  if (scratch.size() * sizeof(float) < payload.size()) {
     scratch.resize(payload.size() / sizeof(float));
+  }
   CopyFloats(payload, scratch.data());
   return scratch.data();
 }

@@ -17,8 +17,9 @@ absl::Status MakeAbsolute(const Path& folder, proto::Data::Split& split) {
     std::error_code error;
     const Path resolved = std::filesystem::weakly_canonical(folder / *path, error);
     *path = (error ? folder / *path : resolved).string();
-    if (Printable(*path) != *path)
+    if (Printable(*path) != *path) {
       return InputError("the path ", *path, " is not printable UTF-8; rename it");
+    }
   }
   return absl::OkStatus();
 }

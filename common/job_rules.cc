@@ -143,8 +143,9 @@ void Resolve(proto::Data::Normalize& normalize, int64_t channels, const Checker&
   };
   check_length(normalize.mean_size(), "mean");
   check_length(normalize.std_size(), "std");
-  for (const double deviation : normalize.std())
+  for (const double deviation : normalize.std()) {
     check.That(deviation > 0, "std", "must be above 0");
+  }
 }
 
 void Resolve(proto::Data& data, int64_t channels, const Checker& check) {

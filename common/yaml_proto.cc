@@ -84,8 +84,9 @@ absl::StatusOr<bool> ParseBool(const YAML::Node& node) {
 absl::Status StoreScalar(const YAML::Node& node, Message& message, const FieldDescriptor& field) {
   if (!node.IsScalar()) return InputError("expected a single value, found ", Describe(node));
   const auto store = [&](auto parsed, auto set, auto add) {
-    if (parsed.ok())
+    if (parsed.ok()) {
       (message.GetReflection()->*(field.is_repeated() ? add : set))(&message, &field, *parsed);
+    }
     return parsed.status();
   };
   using SetString = void (Reflection::*)(Message*, const FieldDescriptor*, std::string) const;
@@ -119,8 +120,9 @@ std::string_view LikelyCause(std::string_view text) {
   if (absl::StrContains(text, "\n\t")) return "; indent with spaces, not tabs";
   if (absl::StrContains(text, "\u00a0")) return "; replace its non-breaking spaces with plain ones";
   if (absl::StrContains(text, "```")) return "; remove the lines of backticks";
-  if (absl::StrContains(text, '\r') && !absl::StrContains(text, '\n'))
+  if (absl::StrContains(text, '\r') && !absl::StrContains(text, '\n')) {
     return "; save it with LF or CRLF line ends";
+  }
   return "";
 }
 
@@ -169,8 +171,9 @@ class Reader {
   absl::Status ReadField(const YAML::Node& key, const YAML::Node& value, Message& message,
                          const FieldDescriptor& field, const std::string& path) {
     origins_[path] = Origin(key.Mark());
-    if (!field.is_repeated() || !value.IsSequence())
+    if (!field.is_repeated() || !value.IsSequence()) {
       return ReadValue(key, value, message, field, path);
+    }
     int index = 0;
     for (const YAML::Node& element : value) {
       const std::string element_path = absl::StrCat(path, "[", index++, "]");
@@ -237,8 +240,9 @@ absl::StatusOr<Place> FindPlace(Message& root, std::string_view key) {
     ASSIGN_OR_RETURN(place.field, FindField(*place.message->GetDescriptor(), words[i]));
     place.path = Child(place.path, words[i]);
     if (i + 1 == words.size()) return place;
-    if (place.field->message_type() == nullptr)
+    if (place.field->message_type() == nullptr) {
       return InputError("set ", place.path, " as a whole");
+    }
 
     const Reflection& reflection = *place.message->GetReflection();
     if (!place.field->is_repeated()) {

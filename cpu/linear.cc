@@ -45,8 +45,9 @@ class Linear final : public Kernel {
     if (to_weight_) (*to_weight_)({site_.dy, site_.x, nullptr, pass.Gradient(op_.weight)});
     if (float* bias = pass.Gradient(op_.bias)) {
       std::copy_n(site_.dy, out(), bias);
-      for (int64_t i = 1; i < site_.examples; ++i)
+      for (int64_t i = 1; i < site_.examples; ++i) {
         VectorAdd(bias, site_.dy + i * out(), out(), bias);
+      }
     }
   }
 

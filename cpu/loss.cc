@@ -56,8 +56,9 @@ double SquaredError(Row row, const float* targets) {
 // The share of outputs that fall on their target's side of one half.
 double ShareOnTheRightSide(Row row, const float* targets) {
   int64_t right = 0;
-  for (int64_t i = 0; i < row.width; ++i)
+  for (int64_t i = 0; i < row.width; ++i) {
     right += (row.outputs[i] > 0) == (targets[i] > 0.5F) ? 1 : 0;
+  }
   return static_cast<double>(right) / static_cast<double>(row.width);
 }
 

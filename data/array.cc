@@ -34,8 +34,9 @@ Converter OfWidth(int bytes) {
 
 Converter ConverterFor(ElementType type) {
   if (type.kind == ElementType::Kind::kFloat) return OfWidth<float, double>(type.bytes);
-  if (type.kind == ElementType::Kind::kSigned)
+  if (type.kind == ElementType::Kind::kSigned) {
     return OfWidth<int8_t, int16_t, int32_t, int64_t>(type.bytes);
+  }
   return OfWidth<uint8_t, uint16_t, uint32_t, uint64_t>(type.bytes);
 }
 

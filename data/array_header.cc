@@ -102,15 +102,17 @@ absl::StatusOr<ArrayHeader> ParseNpy(std::string_view file) {
   const std::string_view order = DictValue(dict, "fortran_order", ',');
   const bool fortran = order.starts_with("True");
   const auto damaged = [] { return InputError("the NPY header is damaged; save the array again"); };
-  if (!absl::ConsumePrefix(&extents, "(") || (!fortran && !order.starts_with("False")))
+  if (!absl::ConsumePrefix(&extents, "(") || (!fortran && !order.starts_with("False"))) {
     return damaged();
+  }
 
   ASSIGN_OR_RETURN(const ElementType type, NpyType(DictValue(dict, "descr", '\'')));
   ArrayHeader header{type, {}, data_offset};
   for (const std::string_view word : absl::StrSplit(extents, ',', absl::SkipWhitespace())) {
     int64_t extent = 0;
-    if (!absl::SimpleAtoi(word, &extent) || extent < 0 || header.shape.size() == 64)
+    if (!absl::SimpleAtoi(word, &extent) || extent < 0 || header.shape.size() == 64) {
       return damaged();
+    }
     header.shape.push_back(extent);
   }
   if (fortran &&

@@ -69,8 +69,9 @@ TEST(Array, AHeaderDamagedAtRandomNeverClaimsMoreThanTheFileHolds) {
   for (int i = 0; i < 50'000; ++i) {
     std::string file =
         i % 2 == 0 ? Npy("<i2", "(3, 2)", "abcdefghijkl") : Idx(0x0B, {3, 2}, "abcdefghijkl");
-    for (int hits = 0; hits < 2; ++hits)
+    for (int hits = 0; hits < 2; ++hits) {
       file[random() % std::min<size_t>(file.size(), 70)] = static_cast<char>(random());
+    }
     if (const absl::StatusOr<ArrayHeader> header = ParseArrayHeader(file); header.ok()) {
       ASSERT_EQ(header->data_offset + Elements(header->shape) * header->type.bytes, file.size());
     }

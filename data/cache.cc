@@ -22,8 +22,9 @@ Path FromEnvironment(const char* name) {
 
 Path CacheRoot() {
   if (Path root = FromEnvironment("TALLY_CACHE"); !root.empty()) return root;
-  if (const Path caches = FromEnvironment("XDG_CACHE_HOME"); !caches.empty())
+  if (const Path caches = FromEnvironment("XDG_CACHE_HOME"); !caches.empty()) {
     return caches / "tally";
+  }
   return FromEnvironment("HOME") / ".cache/tally";
 }
 

@@ -40,8 +40,9 @@ absl::StatusOr<bool> AreLabels(const Array& targets, proto::Job::Loss loss, int6
   };
   if (loss == proto::Job::CROSS_ENTROPY) {
     if (!single) return mismatch("cross_entropy takes one class number each: targets.argmax(1)");
-    if (outputs == 1)
+    if (outputs == 1) {
       return mismatch("cross_entropy needs an output for each class, so at least 2");
+    }
     return true;
   }
   if (targets.row_size() == outputs) return false;

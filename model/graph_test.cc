@@ -19,8 +19,9 @@ TEST(Graph, NamesAndShapesAreThoseOfTorchSequential) {
       "conv: {channels: 4, kernel: 3, stride: 2, padding: 1, bias: false}, batch_norm, "
       "max_pool: {kernel: 2}, flatten, linear: {features: 5}")));
   std::vector<std::string> tensors;
-  for (const proto::Tensor& tensor : graph.layout.proto().tensors())
+  for (const proto::Tensor& tensor : graph.layout.proto().tensors()) {
     tensors.push_back(tensor.name() + ShapeText(tensor.shape()));
+  }
   EXPECT_THAT(tensors, ElementsAre("0.weight[4, 3, 3, 3]", "1.weight[4]", "1.bias[4]",
                                    "1.running_mean[4]", "1.running_var[4]",
                                    "1.num_batches_tracked[]", "4.weight[5, 24]", "4.bias[5]"));

@@ -111,8 +111,9 @@ absl::Status Coordinator::FromStranger(LinkId link, const proto::Header& header)
 absl::Status Coordinator::OnHello(LinkId link, const proto::Hello& hello) {
   RETURN_IF_ERROR(CheckHello(hello, options_.generation));
   if (phase_ < Phase::kSaving) {
-    if (hello.sender_case() == proto::Hello::SENDER_NOT_SET)
+    if (hello.sender_case() == proto::Hello::SENDER_NOT_SET) {
       return Malformed("a Hello names no sender");
+    }
     RETURN_IF_ERROR(hello.has_shard() ? shards_->OnHello(link, hello)
                                       : roster_.OnHello(link, hello.worker()));
   }
@@ -162,8 +163,9 @@ void Coordinator::Advance() {
     if (welcome_.servers().empty()) {
       welcome_.set_generation(options_.generation);
       *welcome_.mutable_plan() = job_.plan;
-      for (int i = 0; i < options_.servers; ++i)
+      for (int i = 0; i < options_.servers; ++i) {
         welcome_.add_servers(i == 0 ? "" : shards_->address(i));
+      }
     }
     roster_.Welcome(welcome_);
     AdvanceTraining();
@@ -241,8 +243,9 @@ void Coordinator::AdvanceSnapshots() {
   const bool trained = phase_ == Phase::kTraining && shards_->version() == end && !next_evaluated_;
   if (const std::optional<ShardSet::Snapshot> snapshot = shards_->TakeSnapshot()) {
     Payload file = EncodeSafetensors(job_.layout, snapshot->chunks);
-    for (const LinkId client : std::exchange(exports_, {}))
+    for (const LinkId client : std::exchange(exports_, {})) {
       SendExport(client, snapshot->version, file);
+    }
     if (trained && snapshot->version == end) return SaveModel(std::move(file));
   }
   if (!shards_->gathering() && (trained || !exports_.empty())) shards_->BeginSnapshot();

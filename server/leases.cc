@@ -40,8 +40,9 @@ std::string DescribeParallelism(const Slicing& step, int64_t lanes) {
   if (lanes == 0) return text;
   absl::StrAppend(&text, "; ", std::min(lanes, step.count()), " of ", Count(lanes, "lane"),
                   " usable");
-  if (lanes > step.count())
+  if (lanes > step.count()) {
     absl::StrAppend(&text, " (to use more, raise batch.global or lower batch.slice)");
+  }
   return text;
 }
 

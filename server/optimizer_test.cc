@@ -68,8 +68,9 @@ class Trainee {
 Vector Gradient(int64_t key) {
   const Random random(1, Random::Purpose::kInit, {key});
   Vector gradient(kSize);
-  for (int64_t i = 0; i < kSize; ++i)
+  for (int64_t i = 0; i < kSize; ++i) {
     gradient[i] = (random.Uniform(i) - 0.5F) * (i % 7 == 0 ? 1e-19F : 1);
+  }
   return gradient;
 }
 
@@ -85,8 +86,9 @@ TEST_P(EachOptimizer, GivesTheSameBitsOnEveryInstructionSet) {
   for (const int64_t target : targets) {
     hwy::SetSupportedTargetsForTest(target);
     Trainee trainee(GetParam());
-    for (int step = 0; step < 20; ++step)
+    for (int step = 0; step < 20; ++step) {
       ASSERT_TRUE(trainee.Step(Gradient(step), Gradient(-step)).ok());
+    }
     results.push_back(trainee.weights());
   }
   hwy::SetSupportedTargetsForTest(0);

@@ -78,8 +78,9 @@ std::optional<std::string> Roster::Remove(LinkId link) {
 }
 
 void Roster::Credit(WorkerId worker, int64_t slices) {
-  if (const auto found = workers_.find(worker); found != workers_.end())
+  if (const auto found = workers_.find(worker); found != workers_.end()) {
     found->second.slices += slices;
+  }
 }
 
 void Roster::Welcome(const proto::Welcome& welcome) {

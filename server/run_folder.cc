@@ -63,8 +63,9 @@ absl::StatusOr<std::unique_ptr<RunFolder>> RunFolder::Open(const Path& path,
   if (!Exists(path / kLock)) {
     for (const Path& file : {path / kJob, path / kMetrics, path / kResult, path / kStatus,
                              path / kAddress, ModelPath(path)}) {
-      if (Exists(file))
+      if (Exists(file)) {
         return unusable(InputError(file.string(), " is not from a run, and would be written over"));
+      }
     }
   }
   absl::StatusOr<File> file = File::Open(path / kLock, O_RDWR | O_CREAT);
@@ -125,8 +126,9 @@ absl::Status RunFolder::SaveModel(const Payload& safetensors) {
   RETURN_IF_ERROR(WriteFile(ModelPath(path_), safetensors));
   if (!std::exchange(keeps_earlier_model_, false)) return absl::OkStatus();
   RETURN_IF_ERROR(RecordJob());
-  if (rename((path_ / kNextMetrics).c_str(), MetricsPath().c_str()) != 0)
+  if (rename((path_ / kNextMetrics).c_str(), MetricsPath().c_str()) != 0) {
     return FileError("write", MetricsPath());
+  }
   return absl::OkStatus();
 }
 

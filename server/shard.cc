@@ -153,8 +153,9 @@ void Shard::ReportState() {
 absl::Status Shard::FromWorker(LinkId link, Message message) {
   const proto::Header& header = message.header;
   const auto worker = workers_.find(link);
-  if (worker == workers_.end())
+  if (worker == workers_.end()) {
     return header.has_hello() ? OnHello(link, header.hello()) : Unexpected(header);
+  }
   switch (header.kind_case()) {
     case proto::Header::kPull:
       return OnPull(link, Version(header.pull().version()));
@@ -203,8 +204,9 @@ absl::Status Shard::OnPush(WorkerId worker, const proto::Push& push, Payload dat
   const Node node = Decode(push.node());
   ASSIGN_OR_RETURN(const bool is_current, IsCurrent(step, node));
   if (!is_current) return absl::OkStatus();
-  if (!AdmitsAll() && !admission_.Admitted(node))
+  if (!AdmitsAll() && !admission_.Admitted(node)) {
     return Malformed("a node is pushed without room for it");
+  }
 
   ASSIGN_OR_RETURN(Totals totals, Decode(push.totals()));
   const Slicing slices = state_->schedule().SlicesOf(step);

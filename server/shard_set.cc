@@ -56,8 +56,9 @@ absl::Status ShardSet::OnHello(LinkId link, const proto::Hello& hello) {
 
 absl::Status ShardSet::OnMessage(int shard, const Message& message) {
   const proto::Header& header = message.header;
-  if (header.has_progress())
+  if (header.has_progress()) {
     return OnProgress(shards_[shard], Version(header.progress().version()));
+  }
   if (header.has_held()) {
     OnHeld(shard, header.held());
     return absl::OkStatus();
@@ -65,8 +66,9 @@ absl::Status ShardSet::OnMessage(int shard, const Message& message) {
   if (!header.has_chunk()) return Unexpected(header);
 
   const ChunkId chunk(header.chunk().chunk());
-  if (!layout_.Fits(chunk, message.data.size()))
+  if (!layout_.Fits(chunk, message.data.size())) {
     return Malformed("a chunk does not fit the layout");
+  }
   if (gathering_ && gathering_->version == Version(header.chunk().version()) &&
       gathering_->chunks[chunk.value()].empty()) {
     gathering_->chunks[chunk.value()] = message.data;

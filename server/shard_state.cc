@@ -27,8 +27,9 @@ int64_t SizeOfShard(const Layout& layout, int shard, int servers) {
 
 int64_t LargestChunk(const Layout& layout) {
   int64_t largest = 0;
-  for (const ChunkId id : layout.ChunksOf(0, 1))
+  for (const ChunkId id : layout.ChunksOf(0, 1)) {
     largest = std::max(largest, layout.chunk(id).range.size());
+  }
   return largest;
 }
 
@@ -146,8 +147,9 @@ void ShardState::Advance(size_t index) {
     StartAddition(index, *std::move(addition));
   }
   if (version_ >= limit_ || (held_at_ && version_ >= *held_at_ + kStepsWhileHolding)) return;
-  if (std::vector<ChunkSum::Value> root = sum.TakeRoot(); !root.empty())
+  if (std::vector<ChunkSum::Value> root = sum.TakeRoot(); !root.empty()) {
     StartApply(index, std::move(root));
+  }
 }
 
 void ShardState::StartAddition(size_t index, ChunkSum::Addition addition) {

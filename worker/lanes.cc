@@ -34,8 +34,9 @@ Lanes::Lanes(Outbox& out, const Workload& workload, bool leave_root, Observer& o
                 observer_.OnJobFailed(error);
               }),
       sum_(workload.schedule.SlicesOf(Step(0)).count(), leave_root) {
-  for (auto lane = static_cast<int>(workload.program.lanes.size()); lane-- > 0;)
+  for (auto lane = static_cast<int>(workload.program.lanes.size()); lane-- > 0;) {
     idle_.push_back(lane);
+  }
 }
 
 absl::Status Lanes::OnLease(const proto::Lease& lease) {
@@ -73,8 +74,9 @@ void Lanes::OnVersion(Version version, std::vector<Payload> chunks) {
       },
       [this, version](absl::StatusOr<std::unique_ptr<Weights>> weights) {
         if (!weights.ok()) return Quit(weights.status());
-        if (const auto found = weights_.find(version); found != weights_.end())
+        if (const auto found = weights_.find(version); found != weights_.end()) {
           found->second = *std::move(weights);
+        }
       });
 }
 
@@ -140,8 +142,9 @@ std::vector<SliceKey> Lanes::Upcoming() const {
     }
   };
   if (evaluation_) append(Purpose::kEvaluate, evaluation_->version, evaluation_->owed);
-  for (const int64_t slice : sum_.Owed(depth - keys.size()))
+  for (const int64_t slice : sum_.Owed(depth - keys.size())) {
     keys.push_back({Purpose::kTrain, step_, slice});
+  }
   for (int64_t ahead = 1; keys.size() < depth && std::cmp_less_equal(ahead, depth); ++ahead) {
     append(Purpose::kTrain, step_ + ahead, LeaseOf(step_ + ahead));
   }

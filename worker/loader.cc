@@ -37,8 +37,9 @@ void Loader::StartLoading(SliceKey key) {
       },
       [this, key](std::pair<absl::Status, std::unique_ptr<Batch>> loaded) {
         if (!loaded.first.ok()) return on_error_(loaded.first);
-        if (const auto found = batches_.find(key); found != batches_.end())
+        if (const auto found = batches_.find(key); found != batches_.end()) {
           found->second = std::move(loaded.second);
+        }
       });
 }
 

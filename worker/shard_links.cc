@@ -28,8 +28,9 @@ void ShardLinks::OnLinkUp(LinkId link) {
   if (shard == nullptr) return;
   shard->link.OnUp();
   *shard->link.Send().mutable_hello() = hello_;
-  for (const auto& [version, unused] : assemblies_)
+  for (const auto& [version, unused] : assemblies_) {
     shard->link.Send().mutable_pull()->set_version(version.value());
+  }
   for (const auto& [unused, node] : nodes_) Offer(*shard, node);
 }
 
@@ -89,11 +90,13 @@ ShardLinks::Shard* ShardLinks::Find(LinkId link) {
 }
 
 absl::Status ShardLinks::OnChunk(const proto::Chunk& label, Payload data) {
-  if (!layout_.Fits(ChunkId(label.chunk()), data.size()))
+  if (!layout_.Fits(ChunkId(label.chunk()), data.size())) {
     return Malformed("a chunk does not fit the layout");
+  }
   const auto found = assemblies_.find(Version(label.version()));
-  if (found == assemblies_.end() || !found->second.chunks[label.chunk()].empty())
+  if (found == assemblies_.end() || !found->second.chunks[label.chunk()].empty()) {
     return absl::OkStatus();
+  }
   found->second.chunks[label.chunk()] = std::move(data);
   if (--found->second.missing == 0) {
     auto whole = assemblies_.extract(found);
@@ -105,8 +108,9 @@ absl::Status ShardLinks::OnChunk(const proto::Chunk& label, Payload data) {
 void ShardLinks::OnAdmit(Shard& shard, const proto::Admit& admit) {
   if (admit.always()) shard.admits_all = true;
   const auto found = nodes_.find(Decode(admit.node()));
-  if (found != nodes_.end() && found->second.header.step() == admit.step())
+  if (found != nodes_.end() && found->second.header.step() == admit.step()) {
     Send(shard, found->second);
+  }
 }
 
 void ShardLinks::Offer(Shard& shard, const Outgoing& node) {

@@ -46,8 +46,9 @@ bool StepSum::AwaitsSibling(Node node) const {
   const Node sibling = tree_.Sibling(node);
   for (int64_t slice = sibling.lo; slice < sibling.hi; ++slice) {
     const State state = states_[slice];
-    if (state == State::kHandedOver || (state == State::kUnclaimed && !lease_.Contains(slice)))
+    if (state == State::kHandedOver || (state == State::kUnclaimed && !lease_.Contains(slice))) {
       return false;
+    }
   }
   return true;
 }

@@ -16,8 +16,9 @@ std::vector<Node> Compute(StepSum& sum, size_t slices = 100) {
     sum.Claim(slice);
     sum.Insert({SumTree::Leaf(slice)});
   }
-  while (const auto addition = sum.TakeAddition())
+  while (const auto addition = sum.TakeAddition()) {
     sum.Insert({{addition->left.node.lo, addition->right.node.hi}});
+  }
   std::vector<Node> finished;
   while (const auto partial = sum.TakeFinished()) finished.push_back(partial->node);
   return finished;

@@ -36,8 +36,9 @@ void Worker::OnLinkDown(LinkId link, const std::string& reason) {
 }
 
 absl::Status Worker::OnMessage(LinkId link, Message message) {
-  if (!coordinator_->Owns(link))
+  if (!coordinator_->Owns(link)) {
     return shards_ ? shards_->OnMessage(link, std::move(message)) : absl::OkStatus();
+  }
   coordinator_->OnHeard();
   const proto::Header& header = message.header;
   if (header.has_welcome()) return OnWelcome(header.welcome());
@@ -70,8 +71,9 @@ void Worker::OnJobFailed(const absl::Status& error) {
 }
 
 absl::Status Worker::OnWelcome(const proto::Welcome& welcome) {
-  if (welcome.generation() == 0 || welcome.servers().empty())
+  if (welcome.generation() == 0 || welcome.servers().empty()) {
     return Malformed("a Welcome is incomplete");
+  }
   welcomed_ = true;
   if (hello_.generation() != 0) {
     Report();

@@ -41,8 +41,9 @@ absl::StatusOr<std::string> ProbeArithmetic(const Graph& graph, int64_t examples
 }  // namespace
 
 absl::Status Workload::Load(SliceKey key, Batch& batch) const {
-  if (key.purpose == SliceKey::Purpose::kEvaluate)
+  if (key.purpose == SliceKey::Purpose::kEvaluate) {
     return data.LoadEvaluation(evaluation.Slice(key.slice), batch);
+  }
   return data.LoadTraining(schedule.EpochOf(key.step), schedule.Positions(key.step, key.slice),
                            batch);
 }
@@ -60,8 +61,9 @@ absl::StatusOr<std::unique_ptr<Workload>> OpenWorkload(const proto::Plan& plan,
   }
 
   absl::StatusOr<Dataset> data = Dataset::Open(job, graph.outputs());
-  if (!data.ok())
+  if (!data.ok()) {
     return Prefixed("a worker needs the job's data at the same paths as server 0", data.status());
+  }
   if (data->train_size() != plan.train_examples() || data->eval_size() != plan.eval_examples() ||
       data->Fingerprint() != plan.data_fingerprint()) {
     return InputError(

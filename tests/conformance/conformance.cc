@@ -120,8 +120,9 @@ class Rig {
     for (int i = 0; i < layout().num_tensors(); ++i) {
       const Range range = layout().RangeOf(i);
       const auto [center, spread] = graph_.initializers[i];
-      for (int64_t at = range.lo; at < range.hi; ++at)
+      for (int64_t at = range.lo; at < range.hi; ++at) {
         flat[at] = center + Draw(spread > 0 ? 2 * spread : 0.5F);
+      }
       tensors_.emplace_back(&flat[range.lo], &flat[range.lo] + range.size());
     }
     std::vector<Payload> chunks;
@@ -135,12 +136,15 @@ class Rig {
 
   Batch DrawBatch(int64_t size) {
     Batch batch{.size = size};
-    for (int64_t i = 0; i < size * graph_.values[0].dims.size(); ++i)
+    for (int64_t i = 0; i < size * graph_.values[0].dims.size(); ++i) {
       batch.inputs.push_back(Draw(2));
-    for (int64_t i = 0; case_.labels && i < size; ++i)
+    }
+    for (int64_t i = 0; case_.labels && i < size; ++i) {
       batch.labels.push_back(static_cast<int32_t>(random_() % graph_.outputs()));
-    for (int64_t i = 0; !case_.labels && i < size * graph_.outputs(); ++i)
+    }
+    for (int64_t i = 0; !case_.labels && i < size * graph_.outputs(); ++i) {
       batch.values.push_back(0.5F + Draw(0.5F));
+    }
     return batch;
   }
 
@@ -157,8 +161,9 @@ class Rig {
 
   std::vector<float> Read(const Buffer& buffer) const {
     std::vector<float> flat(layout().size());
-    for (const ChunkId id : layout().ChunksOf(0, 1))
+    for (const ChunkId id : layout().ChunksOf(0, 1)) {
       CopyFloats(Must(memory().Read(buffer, id)), &flat[layout().chunk(id).range.lo]);
+    }
     return flat;
   }
 

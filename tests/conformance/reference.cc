@@ -49,8 +49,9 @@ class Tape {
     Numbers derivatives(entries_.size());
     derivatives[result] = 1;
     for (Number number = result + 1; number-- > 0;) {
-      for (const Term& term : entries_[number].terms)
+      for (const Term& term : entries_[number].terms) {
         derivatives[term.number] += derivatives[number] * term.derivative;
+      }
     }
     return derivatives;
   }
@@ -191,8 +192,9 @@ class Interpreter {
           static_cast<double>(batch_.size) * tape_[variance[c]] * count / (count - 1);
     }
     if (count == 1) {
-      for (const int tensor : {op.running_mean, op.running_var, op.batches})
+      for (const int tensor : {op.running_mean, op.running_var, op.batches}) {
         result_.gradients[tensor].clear();
+      }
     }
     return Build(dims, [&](Position p) {
       const Number scale = tape_.Power(tape_.Sum({variance[p.channel], tape_.Make(op.eps)}), -0.5);
@@ -229,8 +231,10 @@ class Interpreter {
       std::vector<Number> row(outputs.numbers.begin() + example * width,
                               outputs.numbers.begin() + (example + 1) * width);
       const int label = batch_.labels.empty() ? -1 : batch_.labels[example];
-      if (label >= 0 && row[label] == std::ranges::max(row, {}, [&](Number x) { return tape_[x]; }))
+      if (label >= 0 &&
+          row[label] == std::ranges::max(row, {}, [&](Number x) { return tape_[x]; })) {
         ++result_.correct;
+      }
       if (graph_.loss == proto::Job::CROSS_ENTROPY) {
         const Number chosen = row[label];
         for (Number& x : row) x = tape_.Exp(x);
@@ -242,8 +246,9 @@ class Interpreter {
             label >= 0 ? static_cast<double>(i == label) : batch_.values[example * width + i];
         losses.push_back(ElementLoss(row[i], target));
         const bool counts = label < 0 && graph_.loss == proto::Job::BINARY_CROSS_ENTROPY;
-        if (counts && (tape_[row[i]] > 0) == (target > 0.5))
+        if (counts && (tape_[row[i]] > 0) == (target > 0.5)) {
           result_.correct += 1.0 / static_cast<double>(width);
+        }
       }
     }
     result_.weight = static_cast<double>(losses.size());

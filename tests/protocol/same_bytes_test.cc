@@ -179,8 +179,9 @@ std::vector<int> Disturb(Cluster& cluster, int servers, std::deque<Export>& expo
 TEST(SameBytes, OnAnyClusterInAnyOrderWhileWorkersAndLinksComeAndGo) {
   constexpr int kSteps = 11;
   std::map<int64_t, Outputs> after;
-  for (int steps = 0; steps <= kSteps; ++steps)
+  for (int steps = 0; steps <= kSteps; ++steps) {
     after[steps] = Undisturbed(Job(absl::StrCat("steps=", steps)));
+  }
   ASSERT_NE(after[kSteps].model, after[kSteps - 1].model);
   const PreparedJob job = Must(PrepareJob(Job(absl::StrCat("steps=", kSteps))));
   ASSERT_EQ(job.layout.num_chunks(), 4);
@@ -194,8 +195,9 @@ TEST(SameBytes, OnAnyClusterInAnyOrderWhileWorkersAndLinksComeAndGo) {
     const std::vector<int> living = Disturb(cluster, servers, exports);
     cluster.Run();
 
-    for (const int process : living)
+    for (const int process : living) {
       ASSERT_EQ(cluster.host().outcome(process), absl::OkStatus()) << "process " << process;
+    }
     ASSERT_TRUE(cluster.outputs().model == after[kSteps].model);
     ASSERT_EQ(cluster.outputs().metrics, after[kSteps].metrics);
     for (const Export& result : exports) {

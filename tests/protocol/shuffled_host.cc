@@ -61,14 +61,16 @@ void ShuffledHost::Kill(int process) {
 void ShuffledHost::BreakALink(std::pair<int, int> except) {
   if (far_ends_.empty()) return;
   const auto [end, far] = *std::next(far_ends_.begin(), Draw(std::ssize(far_ends_)));
-  if (std::minmax(end.first, far.first) != std::minmax(except.first, except.second))
+  if (std::minmax(end.first, far.first) != std::minmax(except.first, except.second)) {
     Disconnect(end, /*lose_messages=*/true);
+  }
 }
 
 void ShuffledHost::Deliver(int process, Event event) {
   if (processes_[process].outcome) return;
-  for (Action& action : processes_[process].machine->Handle(std::move(event), now_))
+  for (Action& action : processes_[process].machine->Handle(std::move(event), now_)) {
     Perform(process, std::move(action));
+  }
 }
 
 void ShuffledHost::Perform(int process, Action action) {
@@ -77,15 +79,17 @@ void ShuffledHost::Perform(int process, Action action) {
           [&](const Dial& dial) { Connect({process, dial.link}, dial.peer); },
           [&](Send& send) {
             const auto far = far_ends_.find({process, send.link});
-            if (far != far_ends_.end())
+            if (far != far_ends_.end()) {
               inboxes_[far->second].emplace_back(
                   Received{far->second.second, std::move(send.message)});
+            }
           },
           [&](Close close) {
             if (const auto inbox = inboxes_.find({process, close.link}); inbox != inboxes_.end()) {
               inbox->second.clear();
-              if (!far_ends_.contains(inbox->first))
+              if (!far_ends_.contains(inbox->first)) {
                 inbox->second.emplace_back(LinkDown{close.link, "closed"});
+              }
             }
             Disconnect({process, close.link}, /*lose_messages=*/false);
           },

@@ -24,8 +24,9 @@ Script::Sent Describe(const Message& message) {
 void Script::Handle(Event event) {
   std::vector<Task> tasks;
   for (Action& action : machine_.Handle(std::move(event), absl::UnixEpoch())) {
-    if (const auto* send = std::get_if<Send>(&action))
+    if (const auto* send = std::get_if<Send>(&action)) {
       sent_[send->link].push_back(Describe(send->message));
+    }
     if (const auto* close = std::get_if<Close>(&action)) sent_[close->link].push_back({"closed"});
     if (auto* start = std::get_if<StartTask>(&action)) tasks.push_back(std::move(start->task));
   }
