@@ -129,4 +129,10 @@ std::vector<ChunkId> Layout::ChunksOf(int shard, int servers) const {
   return owned;
 }
 
+int64_t Layout::SizeOfChunks(absl::Span<const ChunkId> ids) const {
+  int64_t size = 0;
+  for (const ChunkId id : ids) size += chunk(id).range.size();
+  return size;
+}
+
 }  // namespace tally

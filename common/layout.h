@@ -58,6 +58,9 @@ class Layout {
   // Chunks are dealt out in turn. They are of one size, so shards are balanced.
   static int OwnerOf(ChunkId id, int servers) { return static_cast<int>(id.value() % servers); }
   std::vector<ChunkId> ChunksOf(int shard, int servers) const;
+  std::vector<ChunkId> AllChunks() const { return ChunksOf(0, 1); }
+  // In floats.
+  int64_t SizeOfChunks(absl::Span<const ChunkId> ids) const;
 
  private:
   explicit Layout(proto::Layout layout);

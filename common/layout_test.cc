@@ -22,7 +22,7 @@ TEST(Layout, ChunksTileTheVectorAndSegmentsTileTheTensors) {
   const Layout layout = Must(Layout::Pack(Tensors(sizes)));
   std::vector<int64_t> covered(sizes.size());
   int64_t end = 0;
-  for (const ChunkId id : layout.ChunksOf(0, 1)) {
+  for (const ChunkId id : layout.AllChunks()) {
     const Layout::Chunk& chunk = layout.chunk(id);
     EXPECT_EQ(chunk.range.lo, std::exchange(end, chunk.range.hi));
     EXPECT_LE(chunk.range.size(), Layout::kMaxChunk);
@@ -40,8 +40,7 @@ TEST(Layout, OffsetsGoPast32BitsAndShardsStayBalanced) {
   const Layout layout = Must(Layout::Pack(Tensors({int64_t{1} << 33, 10})));
   EXPECT_EQ(layout.RangeOf(1).lo, int64_t{1} << 33);
   for (int shard = 0; shard < 7; ++shard) {
-    int64_t size = 0;
-    for (const ChunkId id : layout.ChunksOf(shard, 7)) size += layout.chunk(id).range.size();
+    const int64_t size = layout.SizeOfChunks(layout.ChunksOf(shard, 7));
     EXPECT_LE(std::abs(size - layout.size() / 7), 2 * Layout::kMaxChunk);
   }
 }

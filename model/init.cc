@@ -17,7 +17,7 @@ std::vector<Payload> InitialWeights(const Graph& graph, uint64_t seed) {
   }
 
   std::vector<Payload> chunks;
-  for (const ChunkId id : layout.ChunksOf(0, 1)) {
+  for (const ChunkId id : layout.AllChunks()) {
     const Range range = layout.chunk(id).range;
     chunks.push_back(Share(weights, range.lo, range.size()));
   }

@@ -62,7 +62,7 @@ void Shard::Advance() {
 }
 
 void Shard::OnChunkMade(Version version, ChunkId chunk, const Payload& data) {
-  for (const LinkId link : awaiting_next_) SendChunk(link, version, chunk, data);
+  for (const LinkId link : awaiting_next_) Label(out().Send(link, data), version, chunk);
 }
 
 void Shard::OnVersionMade(const Totals& totals) {
@@ -189,7 +189,7 @@ absl::Status Shard::OnPull(LinkId link, Version version) {
   }
   if (version > state_->version()) awaiting_next_.insert(link);
   const auto send = [&](ChunkId chunk, const Payload& data) {
-    SendChunk(link, version, chunk, data);
+    Label(out().Send(link, data), version, chunk);
   };
   if (!state_->Visit(version, send)) {
     proto::Gone& gone = *out().Send(link).mutable_gone();
@@ -228,10 +228,6 @@ absl::StatusOr<bool> Shard::IsCurrent(Step step, Node node) const {
     return Malformed(absl::StrCat("there is no node ", node, " of step ", step, " to take"));
   }
   return step == state_->version();
-}
-
-void Shard::SendChunk(LinkId link, Version version, ChunkId chunk, const Payload& data) {
-  Label(out().Send(link, data), version, chunk);
 }
 
 void Shard::Forget(LinkId link) {

@@ -53,7 +53,6 @@ class Shard final : public Machine, private ShardState::Observer {
   absl::Status OnPush(WorkerId worker, const proto::Push& push, Payload data);
   // False if the step is over, and an error if a worker cannot have computed such a node.
   absl::StatusOr<bool> IsCurrent(Step step, Node node) const;
-  void SendChunk(LinkId link, Version version, ChunkId chunk, const Payload& data);
   void Forget(LinkId link);
 
   bool serving() const { return state_ != nullptr && state_->initialized(); }

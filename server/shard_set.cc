@@ -180,9 +180,7 @@ void ShardSet::Describe(proto::JobStatus& status) const {
     entry.set_connected(member.link.has_value());
     entry.set_chunks(std::ssize(member.chunks));
     entry.set_version(member.version.value_or(Version(0)).value());
-    for (const ChunkId chunk : member.chunks) {
-      entry.set_bytes(entry.bytes() + FloatBytes(layout_.chunk(chunk).range.size()));
-    }
+    entry.set_bytes(FloatBytes(layout_.SizeOfChunks(member.chunks)));
   }
 }
 

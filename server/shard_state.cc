@@ -19,15 +19,9 @@ constexpr int64_t kKeptVersions = 2;
 // A hold lasts a round trip, unless some shard is out of reach. Then memory must not fill up.
 constexpr int64_t kStepsWhileHolding = 2;
 
-int64_t SizeOfShard(const Layout& layout, int shard, int servers) {
-  int64_t size = 0;
-  for (const ChunkId id : layout.ChunksOf(shard, servers)) size += layout.chunk(id).range.size();
-  return size;
-}
-
 int64_t LargestChunk(const Layout& layout) {
   int64_t largest = 0;
-  for (const ChunkId id : layout.ChunksOf(0, 1)) {
+  for (const ChunkId id : layout.AllChunks()) {
     largest = std::max(largest, layout.chunk(id).range.size());
   }
   return largest;
@@ -68,7 +62,7 @@ ShardState::ShardState(Layout layout, const proto::Setup& setup, Schedule schedu
       schedule_(schedule),
       shard_(shard),
       servers_(servers),
-      size_(SizeOfShard(layout_, shard, servers)),
+      size_(layout_.SizeOfChunks(layout_.ChunksOf(shard, servers))),
       slabs_(size_),
       sums_(LargestChunk(layout_)),
       next_(slabs_.Acquire()) {

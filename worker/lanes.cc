@@ -233,12 +233,9 @@ void Lanes::Read(StepSum::Partial partial) {
   out_.Start(
       TaskKind::kCompute,
       [&workload = workload_, partial = std::move(partial)]() -> absl::StatusOr<FinishedNode> {
-        FinishedNode finished{partial.node, partial.totals};
-        for (const ChunkId chunk : workload.layout.ChunksOf(0, 1)) {
-          ASSIGN_OR_RETURN(finished.chunks.emplace_back(),
-                           workload.program.memory->Read(*partial.gradient, chunk));
-        }
-        return finished;
+        ASSIGN_OR_RETURN(std::vector<Payload> chunks,
+                         ReadChunks(*workload.program.memory, *partial.gradient, workload.layout));
+        return FinishedNode{partial.node, partial.totals, std::move(chunks)};
       },
       [this, step = step_](absl::StatusOr<FinishedNode> finished) {
         if (!finished.ok()) return Quit(finished.status());

@@ -30,15 +30,23 @@ absl::StatusOr<std::string> ProbeArithmetic(const Graph& graph, int64_t examples
   ASSIGN_OR_RETURN(const auto weights, program.memory->Load(InitialWeights(graph, 0)));
   ASSIGN_OR_RETURN(const auto gradient, program.memory->Acquire(0));
   RETURN_IF_ERROR(program.lanes[0]->Train({batch, Step(0), 0}, *weights, *gradient).status());
+  ASSIGN_OR_RETURN(const std::vector<Payload> chunks,
+                   ReadChunks(*program.memory, *gradient, graph.layout));
   Payload bytes;
-  for (const ChunkId chunk : graph.layout.ChunksOf(0, 1)) {
-    ASSIGN_OR_RETURN(Payload piece, program.memory->Read(*gradient, chunk));
-    bytes.Append(std::move(piece));
-  }
+  for (const Payload& chunk : chunks) bytes.Append(chunk);
   return Sha256(bytes);
 }
 
 }  // namespace
+
+absl::StatusOr<std::vector<Payload>> ReadChunks(Memory& memory, const Buffer& buffer,
+                                                const Layout& layout) {
+  std::vector<Payload> chunks;
+  for (const ChunkId chunk : layout.AllChunks()) {
+    ASSIGN_OR_RETURN(chunks.emplace_back(), memory.Read(buffer, chunk));
+  }
+  return chunks;
+}
 
 absl::Status Workload::Load(SliceKey key, Batch& batch) const {
   if (key.purpose == SliceKey::Purpose::kEvaluate) {

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <memory>
 #include <string>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "common/schedule.h"
@@ -33,6 +34,10 @@ struct Workload {
 
   absl::Status Load(SliceKey key, Batch& batch) const;
 };
+
+// All of a buffer's chunks, in order.
+absl::StatusOr<std::vector<Payload>> ReadChunks(Memory& memory, const Buffer& buffer,
+                                                const Layout& layout);
 
 struct Capacity {
   int cores = 1;

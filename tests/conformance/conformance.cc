@@ -126,7 +126,7 @@ class Rig {
       tensors_.emplace_back(&flat[range.lo], &flat[range.lo] + range.size());
     }
     std::vector<Payload> chunks;
-    for (const ChunkId id : layout().ChunksOf(0, 1)) {
+    for (const ChunkId id : layout().AllChunks()) {
       // Copied, so that they come in pieces, as from the network.
       chunks.emplace_back(
           std::string(Share(flat, layout().chunk(id).range.lo, layout().chunk(id).range.size())));
@@ -161,7 +161,7 @@ class Rig {
 
   std::vector<float> Read(const Buffer& buffer) const {
     std::vector<float> flat(layout().size());
-    for (const ChunkId id : layout().ChunksOf(0, 1)) {
+    for (const ChunkId id : layout().AllChunks()) {
       CopyFloats(Must(memory().Read(buffer, id)), &flat[layout().chunk(id).range.lo]);
     }
     return flat;
