@@ -2,14 +2,23 @@ load("//tools/bazel:rules.bzl", "unit")
 
 cc_binary(
     name = "tally",
-    srcs = ["main.cc"],
     visibility = ["//visibility:public"],
+    deps = [":main"],
+)
+
+# Apart, so that tests can link the program with a stand-in for the GPU.
+cc_library(
+    name = "main",
+    srcs = ["main.cc"],
+    linkstatic = True,
+    visibility = ["//tests:__subpackages__"],
     deps = [
         ":commands",
         "//common:errors",
         "@deps//:absl",
         "@deps//:cli11",
     ],
+    alwayslink = True,
 )
 
 unit(
@@ -18,10 +27,10 @@ unit(
         ":console",
         ":status_view",
         "//cluster:daemons",
+        "//cluster:device",
         "//cluster:grpc_client",
         "//cluster:launcher",
         "//common:errors",
-        "//common:host_limits",
         "//common:json",
         "//common:sha256",
         "//data:mapped_file",

@@ -10,7 +10,6 @@
 #include "cluster/grpc_client.h"
 #include "cluster/launcher.h"
 #include "common/errors.h"
-#include "common/host_limits.h"
 #include "common/json.h"
 #include "common/sha256.h"
 #include "data/mapped_file.h"
@@ -25,11 +24,6 @@ Path OutFolder(const Flags& flags) {
   return flags.out.empty() ? "runs" / Path(flags.job).stem() : Path(flags.out);
 }
 
-absl::Status CheckDevice(const Flags& flags) {
-  if (flags.device != "cuda") return absl::OkStatus();
-  return InputError("--device cuda: this release of tally has no CUDA back end; use --device cpu");
-}
-
 Outcome Summarize(const Path& out, Console& console) {
   ASSIGN_OR_RETURN(const proto::JobStatus status, RunFolder::ReadOutcome(out));
   console.Log(absl::StrCat("done: ", ProgressLine(status),
@@ -39,18 +33,15 @@ Outcome Summarize(const Path& out, Console& console) {
   return 0;
 }
 
-LocalCluster ClusterFor(const Flags& flags, const proto::Job& job) {
+LocalCluster ClusterFor(const Flags& flags, const std::vector<DeviceRequest>& shares) {
   LocalCluster cluster{.servers = std::max(flags.servers, 1),
-                       .workers = std::max(flags.workers, 1),
+                       .workers = static_cast<int>(shares.size()),
                        .out = OutFolder(flags)};
   for (const std::string& assignment : flags.assignments) {
     cluster.job_arguments.push_back("--set=" + assignment);
   }
   cluster.job_arguments.insert(cluster.job_arguments.end(), {"--", flags.job});
-  const int fair_share = UsableCores() / cluster.workers / job.batch().threads_per_slice();
-  cluster.worker_arguments = {
-      "--device", flags.device, "--lanes",
-      absl::StrCat(flags.lanes > 0 ? flags.lanes : std::max(fair_share, 1))};
+  for (const DeviceRequest& share : shares) cluster.worker_arguments.push_back(share.AsFlags());
   return cluster;
 }
 
@@ -126,7 +117,6 @@ absl::StatusOr<Version> CopyModel(const Path& folder, const PendingFile& file) {
 }  // namespace
 
 Outcome Train(const Flags& flags) {
-  RETURN_IF_ERROR(CheckDevice(flags));
   ASSIGN_OR_RETURN(const JobFile job, JobFile::Load(flags.job, flags.assignments));
   const Path out = OutFolder(flags);
   Console console;
@@ -135,9 +125,15 @@ Outcome Train(const Flags& flags) {
         out.string(),
         " already holds this job's result; to train again, delete it or choose another --out"));
   } else if (flags.servers > 0 || flags.workers > 0) {
-    return RunLocalCluster(ClusterFor(flags, job.job()));
+    ASSIGN_OR_RETURN(const SharedDevice device,
+                     ShareDevice(flags.device, std::max(flags.workers, 1),
+                                 job.job().batch().threads_per_slice()));
+    console.Log(device.choice);
+    return RunLocalCluster(ClusterFor(flags, device.shares));
   } else {
-    RETURN_IF_ERROR(TrainInProcess(job, out, flags.lanes, console));
+    ASSIGN_OR_RETURN(const Device device, ChooseDevice(flags.device));
+    console.Log(device.choice);
+    RETURN_IF_ERROR(TrainInProcess(job, out, device, console));
   }
   return Summarize(out, console);
 }
@@ -159,9 +155,10 @@ Outcome Serve(const Flags& flags) {
 }
 
 Outcome Work(const Flags& flags) {
-  RETURN_IF_ERROR(CheckDevice(flags));
   Console console;
-  RETURN_IF_ERROR(RunWorker({flags.target, flags.lanes, flags.insecure, flags.patience}, console));
+  ASSIGN_OR_RETURN(const Device device, ChooseDevice(flags.device));
+  console.Log(device.choice);
+  RETURN_IF_ERROR(RunWorker({flags.target, flags.insecure, flags.patience}, device, console));
   console.Log("the job is done");
   return 0;
 }

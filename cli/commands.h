@@ -6,6 +6,7 @@
 
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
+#include "cluster/device.h"
 
 // What each command does with its flags. main.cc explains them.
 namespace tally {
@@ -15,8 +16,7 @@ struct Flags {
   std::vector<std::string> assignments;
   std::string out;
 
-  int lanes = 0;
-  std::string device = "auto";
+  DeviceRequest device;
   int servers = 0;
   int workers = 0;
 

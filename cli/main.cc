@@ -56,11 +56,18 @@ void AddJobFlags(CLI::App& command, Flags& flags) {
 }
 
 void AddLaneFlags(CLI::App& command, Flags& flags) {
-  AddCount(command, "--lanes", flags.lanes, 1,
-           "Slices that each worker computes at once (default: one for each usable core)");
-  command.add_option("--device", flags.device, "What computes (default auto, which is cpu)")
+  AddCount(command, "--lanes", flags.device.lanes, 1,
+           "Slices that each worker computes at once (default: one for each usable core or GPU)");
+  command
+      .add_option("--device", flags.device.kind,
+                  "What computes (default auto: GPUs if they can be used)")
       ->option_text("auto|cpu|cuda")
       ->check(CLI::IsMember({"auto", "cpu", "cuda"}));
+  command.add_option("--gpus", flags.device.gpus, "The GPUs to use, from 0 (default: all visible)")
+      ->option_text("N,...")
+      ->delimiter(',')
+      ->allow_extra_args(false)
+      ->check(CLI::Range(0, 4096));
 }
 
 void AddDaemonFlags(CLI::App& command, Flags& flags) {
@@ -94,6 +101,7 @@ void DescribeTrain(CLI::App& command, Flags& flags) {
 Examples:
   tally train examples/quickstart.yaml
   tally train job.yaml --set epochs=10 --out runs/longer
+  tally train job.yaml --gpus 0,2
   tally train job.yaml --servers 2 --workers 3)");
 }
 

@@ -11,6 +11,7 @@ unit(
     name = "daemons",
     deps = [
         ":address",
+        ":device",
         ":grpc_client",
         ":grpc_server",
         ":host",
@@ -18,12 +19,21 @@ unit(
         "//common:errors",
         "//common:host_limits",
         "//common:job_file",
-        "//cpu:backend",
         "//server:coordinator",
         "//server:epilogue",
         "//server:run_folder",
         "//server:shard",
         "//worker",
+    ],
+)
+
+unit(
+    name = "device",
+    deps = [
+        "//common:errors",
+        "//common:host_limits",
+        "//cpu:backend",
+        "//model:backend",
     ],
 )
 

@@ -20,7 +20,6 @@
 #include "cluster/prepare.h"
 #include "common/errors.h"
 #include "common/host_limits.h"
-#include "cpu/backend.h"
 #include "server/coordinator.h"
 #include "server/epilogue.h"
 #include "server/run_folder.h"
@@ -132,9 +131,9 @@ std::string WorkerName() {
   return Printable(absl::StrCat(host.data(), " pid ", getpid()));
 }
 
-Host::Options ThreadsFor(Capacity capacity) {
-  const int lanes = capacity.lanes > 0 ? capacity.lanes : capacity.cores;
-  return {.compute_threads = lanes, .loader_threads = static_cast<int>(CeilDiv(lanes, 4))};
+Host::Options ThreadsFor(const Device& device) {
+  return {.compute_threads = device.threads,
+          .loader_threads = static_cast<int>(CeilDiv(device.threads, 4))};
 }
 
 // A job that has passed every check, and its folder.
@@ -218,14 +217,14 @@ absl::StatusOr<std::optional<std::string>> AwaitAddress(const Path& folder, absl
 
 }  // namespace
 
-absl::Status TrainInProcess(const JobFile& job, const Path& out, int lanes, Reporter& reporter) {
+absl::Status TrainInProcess(const JobFile& job, const Path& out, const Device& device,
+                            Reporter& reporter) {
   ASSIGN_OR_RETURN(std::unique_ptr<GrpcServer> server, GrpcServer::Listen({"127.0.0.1", 0}));
   const Address address{"127.0.0.1", server->port()};
   ASSIGN_OR_RETURN(Run run, BeginRun(job, out, address, reporter));
 
-  const CpuBackend backend;
-  const Capacity capacity{UsableCores(), lanes};
-  Host::Options threads = ThreadsFor(capacity);
+  const Capacity capacity{UsableCores(), device.lanes};
+  Host::Options threads = ThreadsFor(device);
   if (job.job().batch().threads_per_slice() == 1 && threads.compute_threads <= capacity.cores) {
     threads.spin = kSpin;
   }
@@ -243,7 +242,7 @@ absl::Status TrainInProcess(const JobFile& job, const Path& out, int lanes, Repo
                                                .name = WorkerName(),
                                                .capacity = capacity,
                                                .shard_is_local = true},
-                               backend));
+                               *device.backend));
   return process.Run();
 }
 
@@ -281,7 +280,7 @@ absl::Status RunOtherServer(const ServerOptions& options, Reporter& reporter) {
   return process.Run();
 }
 
-absl::Status RunWorker(const WorkerOptions& options, Reporter& reporter) {
+absl::Status RunWorker(const WorkerOptions& options, const Device& device, Reporter& reporter) {
   std::optional<std::string> join = options.join;
   if (NamesFolder(options.join)) {
     ASSIGN_OR_RETURN(join, AwaitAddress(options.join, options.patience, reporter));
@@ -290,14 +289,13 @@ absl::Status RunWorker(const WorkerOptions& options, Reporter& reporter) {
   ASSIGN_OR_RETURN(const Address address, Address::Parse(*join));
   RETURN_IF_ERROR(CheckExposure(address, options.insecure));
 
-  const CpuBackend backend;
-  const Capacity capacity{UsableCores(), options.lanes};
-  Process process(ThreadsFor(capacity), nullptr, reporter);
+  const Capacity capacity{UsableCores(), device.lanes};
+  Process process(ThreadsFor(device), nullptr, reporter);
   process.AddWorker(std::make_unique<Worker>(Worker::Options{.coordinator = address.text(),
                                                              .name = WorkerName(),
                                                              .capacity = capacity,
                                                              .patience = options.patience},
-                                             backend));
+                                             *device.backend));
   return process.Run();
 }
 

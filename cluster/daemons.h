@@ -8,6 +8,7 @@
 #include "absl/status/status.h"
 #include "absl/time/time.h"
 #include "cluster/address.h"
+#include "cluster/device.h"
 #include "common/files.h"
 #include "common/job_file.h"
 #include "proto/status.pb.h"
@@ -41,21 +42,21 @@ struct ServerOptions {
 
 struct WorkerOptions {
   std::string join;  // An address, or a run's folder.
-  int lanes = 0;     // If 0, one for each usable core.
   bool insecure = false;
   absl::Duration patience;
 };
 
 // Coordinator, shard and worker, calling each other directly. It answers Status and Export on
 // loopback.
-absl::Status TrainInProcess(const JobFile& job, const Path& out, int lanes, Reporter& reporter);
+absl::Status TrainInProcess(const JobFile& job, const Path& out, const Device& device,
+                            Reporter& reporter);
 
 // Server 0: the coordinator and shard 0.
 absl::Status RunFirstServer(const JobFile& job, const Path& out, const ServerOptions& options,
                             Reporter& reporter);
 absl::Status RunOtherServer(const ServerOptions& options, Reporter& reporter);
 
-absl::Status RunWorker(const WorkerOptions& options, Reporter& reporter);
+absl::Status RunWorker(const WorkerOptions& options, const Device& device, Reporter& reporter);
 
 // Whether text that may be either means a run's folder, and not HOST:PORT.
 bool NamesFolder(const std::string& text);

@@ -144,9 +144,9 @@ absl::Status SpawnOthers(const LocalCluster& cluster, const std::string& address
     RETURN_IF_ERROR(
         spawn(absl::StrCat("server-", shard), ServerArguments(cluster, shard, address)));
   }
-  Arguments worker = {"worker", "--join", address};
-  worker.insert(worker.end(), cluster.worker_arguments.begin(), cluster.worker_arguments.end());
   for (int i = 1; i <= cluster.workers; ++i) {
+    Arguments worker = cluster.worker_arguments[i - 1];
+    worker.insert(worker.begin(), {"worker", "--join", address});
     RETURN_IF_ERROR(spawn(absl::StrCat("worker-", i), worker));
   }
   return absl::OkStatus();

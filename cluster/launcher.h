@@ -12,8 +12,8 @@ struct LocalCluster {
   int servers = 1;
   int workers = 1;
   Path out;
-  std::vector<std::string> job_arguments;     // For server 0: JOB and its --set flags.
-  std::vector<std::string> worker_arguments;  // For every worker.
+  std::vector<std::string> job_arguments;                  // For server 0: JOB and its --set flags.
+  std::vector<std::vector<std::string>> worker_arguments;  // By worker.
 };
 
 // Runs a job as daemons of this very program, on free loopback ports. Server 0 prints to this

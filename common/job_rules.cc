@@ -217,6 +217,11 @@ absl::Status ResolveJob(proto::Job& job) {
   absl::Status first_error;
   const Checker check("", first_error);
   job.set_seed(job.seed());
+  job.set_tf32(job.tf32());
+  if (job.cpu_isa() == proto::Job::CPU_ISA_UNSPECIFIED) job.set_cpu_isa(proto::Job::NATIVE);
+  if (job.reproducible() == proto::Job::REPRODUCIBLE_UNSPECIFIED) {
+    job.set_reproducible(proto::Job::WARN);
+  }
   Resolve(*job.mutable_model(), check.Within("model"));
   RETURN_IF_ERROR(first_error);
 

@@ -6,6 +6,7 @@ unit(
     visibility = ["//:above_backends"],
     deps = [
         ":engine",
+        ":isa",
         ":memory",
         "//common:errors",
         "//common:host_limits",
@@ -22,6 +23,15 @@ unit(
         ":memory",
         "//model:backend",
         "//model:dataflow",
+    ],
+)
+
+unit(
+    name = "isa",
+    deps = [
+        "//common:errors",
+        "//proto:job",
+        "@deps//:onednn",
     ],
 )
 

@@ -7,6 +7,7 @@
 #include "common/errors.h"
 #include "common/host_limits.h"
 #include "cpu/engine.h"
+#include "cpu/isa.h"
 #include "cpu/memory.h"
 #include "model/dataflow.h"
 
@@ -14,10 +15,11 @@ namespace tally {
 
 absl::StatusOr<Program> CpuBackend::Compile(const Graph& graph,
                                             const CompileOptions& options) const {
+  RETURN_IF_ERROR(cpu::HoldToIsa(options.cpu_isa));
   const Dataflow flow = PlanDataflow(graph);
   const double floats_per_lane =
       std::accumulate(flow.buffer_sizes.begin(), flow.buffer_sizes.end(), 0.0) *
-      static_cast<double>(cpu::LargestBatch(options));
+      static_cast<double>(options.LargestBatch());
   RETURN_IF_ERROR(
       CheckFitsInMemory(floats_per_lane * sizeof(float) * options.lanes,
                         absl::StrCat("the activations of ", Count(options.lanes, "lane")),
@@ -25,7 +27,7 @@ absl::StatusOr<Program> CpuBackend::Compile(const Graph& graph,
 
   const auto shared_graph = std::make_shared<const Graph>(graph);
   cpu::Packings packings;
-  Program program;
+  Program program{.description = cpu::DescribeArithmetic()};
   try {
     for (int lane = 0; lane < options.lanes; ++lane) {
       program.lanes.push_back(

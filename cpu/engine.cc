@@ -20,20 +20,12 @@ void UseThreads(int threads) {
 
 }  // namespace
 
-int64_t LargestBatch(const CompileOptions& options) {
-  int64_t largest = 0;
-  for (const auto* sizes : {&options.training_sizes, &options.evaluation_sizes}) {
-    if (!sizes->empty()) largest = std::max(largest, *sizes->rbegin());
-  }
-  return largest;
-}
-
 CpuEngine::CpuEngine(std::shared_ptr<const Graph> graph, Dataflow flow,
                      const CompileOptions& options, Packings& packings)
     : graph_(std::move(graph)), flow_(std::move(flow)), threads_(options.threads_per_slice) {
   UseThreads(threads_);
   for (const int64_t size : flow_.buffer_sizes) {
-    buffers_.push_back(AllocateFloats(size * LargestBatch(options)));
+    buffers_.push_back(AllocateFloats(size * options.LargestBatch()));
   }
   for (const int64_t examples : options.training_sizes) AddPlan(examples, true, packings);
   for (const int64_t examples : options.evaluation_sizes) AddPlan(examples, false, packings);

@@ -45,7 +45,4 @@ class CpuEngine final : public Engine {
   std::map<std::pair<int64_t, bool>, Plan> plans_;  // By examples, and whether for training.
 };
 
-// The most examples that any plan takes.
-int64_t LargestBatch(const CompileOptions& options);
-
 }  // namespace tally::cpu

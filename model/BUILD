@@ -31,6 +31,15 @@ unit(
 )
 
 unit(
+    name = "probe",
+    deps = [
+        ":graph",
+        "//common:batch",
+        "//common:random",
+    ],
+)
+
+unit(
     name = "init",
     deps = [
         ":graph",

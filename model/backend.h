@@ -1,8 +1,10 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <memory>
 #include <set>
+#include <string>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -72,11 +74,22 @@ struct CompileOptions {
   // The batch sizes that Train and Evaluate will see. Each is planned now, once.
   std::set<int64_t> training_sizes;
   std::set<int64_t> evaluation_sizes;
+  // The job's fields of these names. A back end ignores what is not about its kind of device.
+  bool tf32 = false;
+  proto::Job::CpuIsa cpu_isa = proto::Job::NATIVE;
+
+  // The most examples that any plan takes.
+  int64_t LargestBatch() const {
+    const auto largest = [](const auto& sizes) { return sizes.empty() ? 0 : *sizes.rbegin(); };
+    return std::max(largest(training_sizes), largest(evaluation_sizes));
+  }
 };
 
 struct Program {
   std::unique_ptr<Memory> memory;
   std::vector<std::unique_ptr<Engine>> lanes;
+  // For people: the back end, its libraries' versions, and the instruction set or GPU.
+  std::string description;
 };
 
 // A kind of device. It gets the whole graph, so it may fuse ops and keep layouts of its own.

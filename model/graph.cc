@@ -52,7 +52,7 @@ class Builder {
     const auto& input = job_.model().input();
     const Dims dims =
         input.size() == 1 ? Dims{input[0]} : Dims{input[0], input[1], input[2], false};
-    if (absl::Status status = Append({op::Input{}, {}, dims}); !status.ok()) {
+    if (absl::Status status = Append({op::Input{}, {}, dims, {}, "model.input"}); !status.ok()) {
       return Blame("model.input", status);
     }
     for (layer_ = 0; layer_ < job_.model().layers_size(); ++layer_) {
@@ -61,7 +61,7 @@ class Builder {
       if (status.ok() && layer_ + 1 == job_.model().layers_size()) {
         status = CheckFlat("the loss", values_.back().dims, "end the model with 'flatten'");
       }
-      if (!status.ok()) return Blame(absl::StrCat("model.layers[", layer_, "]"), status);
+      if (!status.ok()) return Blame(Field(), status);
     }
     absl::StatusOr<Layout> layout = Layout::Pack(std::move(tensors_));
     if (!layout.ok()) return Blame("model.layers", layout.status());
@@ -70,6 +70,7 @@ class Builder {
 
  private:
   int Last() const { return static_cast<int>(values_.size()) - 1; }
+  std::string Field() const { return absl::StrCat("model.layers[", layer_, "]"); }
 
   absl::Status Append(Graph::Value value) {
     const Dims& dims = value.dims;
@@ -85,7 +86,11 @@ class Builder {
   absl::StatusOr<Graph::Value> Apply(const proto::Layer& layer, int input) {
     using Kind = op::Activation::Kind;
     const Dims in = values_[input].dims;
-    const auto value = [&](Op op, Dims out) { return Graph::Value{op, {input}, out}; };
+    const auto value = [&, first_tensor = tensors_.tensors_size()](Op op, Dims out) {
+      const auto kind = proto::Layer::descriptor()->FindFieldByNumber(layer.kind_case())->name();
+      const Range tensors{first_tensor, tensors_.tensors_size()};
+      return Graph::Value{op, {input}, out, tensors, absl::StrCat(Field(), " (", kind, ")")};
+    };
     switch (layer.kind_case()) {
       case proto::Layer::kLinear: {
         RETURN_IF_ERROR(CheckFlat("linear", in, "put 'flatten' before it"));

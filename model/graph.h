@@ -3,6 +3,7 @@
 #include <array>
 #include <cstdint>
 #include <optional>
+#include <string>
 #include <variant>
 #include <vector>
 
@@ -94,6 +95,8 @@ struct Graph {
     Op op;
     std::vector<int> inputs;  // Earlier values.
     Dims dims;
+    Range tensors;     // Those of the layout that the op has.
+    std::string name;  // For messages: "model.layers[2] (conv)".
   };
 
   std::vector<Value> values;  // The first is the input, and the last goes to the loss.

@@ -67,5 +67,6 @@ unit(
         "//data:dataset",
         "//model:backend",
         "//model:init",
+        "//model:probe",
     ],
 )

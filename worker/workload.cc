@@ -5,10 +5,10 @@
 
 #include "common/errors.h"
 #include "common/job_rules.h"
-#include "common/random.h"
 #include "common/sha256.h"
 #include "common/wire.h"
 #include "model/init.h"
+#include "model/probe.h"
 
 namespace tally {
 namespace {
@@ -17,16 +17,7 @@ namespace {
 // whether two hosts compute alike.
 absl::StatusOr<std::string> ProbeArithmetic(const Graph& graph, int64_t examples,
                                             const Program& program) {
-  Batch batch{.size = examples,
-              .inputs = std::vector<float>(examples * graph.values[0].dims.size())};
-  const Random random(0, Random::Purpose::kInit, {});
-  for (size_t i = 0; i < batch.inputs.size(); ++i) batch.inputs[i] = random.Uniform(i);
-  if (graph.loss == proto::Job::CROSS_ENTROPY) {
-    batch.labels.resize(examples);
-  } else {
-    batch.values.resize(examples * graph.outputs());
-  }
-
+  const Batch batch = ProbeBatch(graph, examples, /*seed=*/0);
   ASSIGN_OR_RETURN(const auto weights, program.memory->Load(InitialWeights(graph, 0)));
   ASSIGN_OR_RETURN(const auto gradient, program.memory->Acquire(0));
   RETURN_IF_ERROR(program.lanes[0]->Train({batch, Step(0), 0}, *weights, *gradient).status());
@@ -84,7 +75,9 @@ absl::StatusOr<std::unique_ptr<Workload>> OpenWorkload(const proto::Plan& plan,
       .lanes = capacity.lanes > 0 ? capacity.lanes : std::max(1, capacity.cores / threads),
       .threads_per_slice = threads,
       .training_sizes = schedule.full_step().Sizes(),
-      .evaluation_sizes = evaluation.Sizes()};
+      .evaluation_sizes = evaluation.Sizes(),
+      .tf32 = job.tf32(),
+      .cpu_isa = job.cpu_isa()};
   options.training_sizes.merge(schedule.short_step().Sizes());
   ASSIGN_OR_RETURN(Program program, backend.Compile(graph, options));
   ASSIGN_OR_RETURN(std::string arithmetic,

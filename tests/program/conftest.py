@@ -26,11 +26,11 @@ def eventually(condition, what):
 class Daemon:
     """A running tally whose output goes to a file."""
 
-    def __init__(self, arguments, log, **options):
+    def __init__(self, command, log, **options):
         self.log = log
         with log.open("w") as file:
             self.process = subprocess.Popen(
-                [PROGRAM, *map(str, arguments)], stdout=file, stderr=file, cwd=log.parent, **options
+                list(map(str, command)), stdout=file, stderr=file, cwd=log.parent, **options
             )
 
     @property
@@ -66,7 +66,8 @@ class Workspace:
         return daemon.output
 
     def start(self, *arguments, **options):
-        self.daemons.append(Daemon(arguments, self.folder / f"{len(self.daemons)}.log", **options))
+        log = self.folder / f"{len(self.daemons)}.log"
+        self.daemons.append(Daemon([self.program, *arguments], log, **options))
         return self.daemons[-1]
 
     def start_server(self, *flags, out="run"):
@@ -130,7 +131,8 @@ class Workspace:
 
 
 @pytest.fixture
-def tally(tmp_path):
+def tally(tmp_path, monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")  # Tests that want a GPU undo this.
     workspace = Workspace(tmp_path)
     workspace.write_job()
     yield workspace

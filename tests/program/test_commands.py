@@ -6,6 +6,7 @@ import os
 import pty
 import re
 import subprocess
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -27,6 +28,8 @@ def test_help_has_an_example(tally, command):
         (["train", "missing.yaml"], "missing.yaml"),
         (["train", "job.yaml", "--lanes", "0"], "--lanes"),
         (["train", "job.yaml", "--device", "cuda"], "--device cpu"),
+        (["train", "job.yaml", "--device", "cpu", "--gpus", "0"], "remove one"),
+        (["worker", "--join", "run", "--gpus", "1,0,1"], "GPU 1 twice"),
         (["train", "job.yaml", "--out", "x.npy"], "--out"),
         (["train", "job.yaml", "--out", "."], "would be written over"),
         (["server", "--cluster", "127.0.0.1:0"], "needs the job"),
@@ -56,6 +59,27 @@ def test_a_log_has_plain_lines_from_one_process(tally, mode):
     assert output.count("done") == 1
     lines = (tally.folder / "runs/job/metrics.jsonl").read_text().splitlines()
     assert [json.loads(line)["eval"]["step"] for line in lines] == [6, 12, 18]
+
+
+@MODES
+def test_the_choice_of_device_is_explained(tally, mode):
+    output = tally.run("train", "job.yaml", "--set", "steps=0", *mode)
+    assert re.search(r"^computing on the CPU, since \w", output, re.MULTILINE)
+
+
+def test_cpu_isa_overrides_what_onednn_would_choose(tally):
+    older = {"env": os.environ | {"ONEDNN_MAX_CPU_ISA": "SSE41"}}
+    tally.train("held", "--set", "cpu_isa=avx2")
+    tally.run("train", "job.yaml", "--out", "also_held", "--set", "cpu_isa=avx2", **older)
+    tally.run("train", "job.yaml", "--out", "free", **older)
+    assert tally.model("held") == tally.model("also_held") != tally.model("free")
+
+
+def test_an_instruction_set_that_the_processor_lacks_is_refused(tally):
+    if "avx512bw" in Path("/proc/cpuinfo").read_text():
+        pytest.skip("this processor has every instruction set that a job can name")
+    output = tally.run("train", "job.yaml", "--set", "cpu_isa=avx512", code=2)
+    assert re.search("lacks avx512.*cpu_isa", output)
 
 
 def test_a_terminal_gets_a_bar_with_loss_rate_and_time_left(tally):

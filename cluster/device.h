@@ -1,0 +1,41 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "model/backend.h"
+
+// Chooses what computes on this host.
+namespace tally {
+
+// The flags --device, --gpus and --lanes.
+struct DeviceRequest {
+  std::string kind = "auto";  // Or "cpu", or "cuda".
+  std::vector<int> gpus;      // If empty, all that are visible.
+  int lanes = 0;              // If 0, one for each usable core or GPU.
+
+  std::vector<std::string> AsFlags() const;
+};
+
+struct Device {
+  std::unique_ptr<Backend> backend;
+  int lanes;           // If 0, as many as the cores allow.
+  int threads;         // For the tasks that compute.
+  std::string choice;  // For people: what was chosen, and why.
+};
+
+absl::StatusOr<Device> ChooseDevice(const DeviceRequest& request);
+
+struct SharedDevice {
+  std::vector<DeviceRequest> shares;  // By worker.
+  std::string choice;
+};
+
+// Makes the same choice for the workers of a local cluster, and divides the cores or GPUs among
+// them. Workers share GPUs if there are too few.
+absl::StatusOr<SharedDevice> ShareDevice(const DeviceRequest& request, int workers,
+                                         int threads_per_slice);
+
+}  // namespace tally
