@@ -95,6 +95,20 @@ def processor() -> str:
     return next((line.split(": ")[1] for line in lines if line.startswith("model name")), "unknown")
 
 
+def use_two_cores(parser: argparse.ArgumentParser) -> str:
+    """Holds this process and its children to them. Returns a line that describes the machine."""
+    cores = sorted(os.sched_getaffinity(0))[:CORES]
+    if len(cores) < CORES:
+        parser.error(f"the benchmark needs {CORES} cores")
+    os.sched_setaffinity(0, cores)
+    return f"{CORES} cores of {processor()}; PyTorch {metadata.version('torch')}"
+
+
+def print_table(heading: list[str], rows: list[list[str]]) -> None:
+    for row in [heading, ["---"] * len(heading), *rows]:
+        print("| " + " | ".join(row) + " |")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(prog="./dev bench", description=__doc__)
     parser.add_argument("workloads", nargs="*", help=f"of {', '.join(WORKLOADS)} (default: all)")
@@ -102,18 +116,13 @@ def main() -> None:
     arguments = parser.parse_args()
     if not set(arguments.workloads) <= WORKLOADS.keys() or arguments.rounds < 1:
         parser.error(f"choose from {', '.join(WORKLOADS)}, and at least one round")
-    cores = sorted(os.sched_getaffinity(0))[:CORES]
-    if len(cores) < CORES:
-        parser.error(f"the comparison needs {CORES} cores")
-    os.sched_setaffinity(0, cores)
+    machine = use_two_cores(parser)
 
-    rows = [["workload", "DDP", *SETUPS], ["---"] * (2 + len(SETUPS))]
-    for name in arguments.workloads or WORKLOADS:
-        rows.append(table_row(name, measure(name, arguments.rounds)))
-    print(f"\n{CORES} cores of {processor()}; PyTorch {metadata.version('torch')}")
+    names = arguments.workloads or WORKLOADS
+    rows = [table_row(name, measure(name, arguments.rounds)) for name in names]
+    print(f"\n{machine}")
     print(f"Examples per second, median of {arguments.rounds}; ratio to DDP (range over rounds)\n")
-    for row in rows:
-        print("| " + " | ".join(row) + " |")
+    print_table(["workload", "DDP", *SETUPS], rows)
 
 
 if __name__ == "__main__":

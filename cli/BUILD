@@ -14,6 +14,7 @@ cc_library(
     visibility = ["//tests:__subpackages__"],
     deps = [
         ":commands",
+        "//cluster:interrupts",
         "//common:errors",
         "@deps//:absl",
         "@deps//:cli11",
@@ -30,12 +31,14 @@ unit(
         "//cluster:device",
         "//cluster:grpc_client",
         "//cluster:launcher",
+        "//cluster:verify",
         "//common:errors",
         "//common:json",
         "//common:sha256",
         "//data:mapped_file",
         "//server:evaluation",
         "//server:run_folder",
+        "@deps//:json",
     ],
 )
 
@@ -43,7 +46,7 @@ unit(
     name = "console",
     deps = [
         ":status_view",
-        "//cluster:daemons",
+        "//cluster:reporter",
         "//common:text",
     ],
 )

@@ -9,6 +9,7 @@
 #include "cluster/daemons.h"
 #include "cluster/grpc_client.h"
 #include "cluster/launcher.h"
+#include "cluster/verify.h"
 #include "common/errors.h"
 #include "common/json.h"
 #include "common/sha256.h"
@@ -21,7 +22,13 @@ namespace tally {
 namespace {
 
 Path OutFolder(const Flags& flags) {
-  return flags.out.empty() ? "runs" / Path(flags.job).stem() : Path(flags.out);
+  if (!flags.out.empty()) return flags.out;
+  return "runs" /
+         (flags.shard > 0 ? Path(absl::StrCat("server-", flags.shard)) : Path(flags.job).stem());
+}
+
+Checkpoints::Options CheckpointOptions(const Flags& flags) {
+  return {flags.checkpoint_every, flags.keep_checkpoints};
 }
 
 Outcome Summarize(const Path& out, Console& console) {
@@ -34,9 +41,14 @@ Outcome Summarize(const Path& out, Console& console) {
 }
 
 LocalCluster ClusterFor(const Flags& flags, const std::vector<DeviceRequest>& shares) {
-  LocalCluster cluster{.servers = std::max(flags.servers, 1),
-                       .workers = static_cast<int>(shares.size()),
-                       .out = OutFolder(flags)};
+  LocalCluster cluster{
+      .servers = std::max(flags.servers, 1),
+      .out = OutFolder(flags),
+      .job_arguments = {"--keep-checkpoints", absl::StrCat(flags.keep_checkpoints)}};
+  if (flags.checkpoint_every) {
+    cluster.job_arguments.push_back("--checkpoint-every=" +
+                                    absl::FormatDuration(*flags.checkpoint_every));
+  }
   for (const std::string& assignment : flags.assignments) {
     cluster.job_arguments.push_back("--set=" + assignment);
   }
@@ -47,10 +59,12 @@ LocalCluster ClusterFor(const Flags& flags, const std::vector<DeviceRequest>& sh
 
 absl::StatusOr<ServerOptions> ServerOptionsOf(const Flags& flags) {
   ServerOptions options{.shard = flags.shard,
+                        .out = OutFolder(flags),
                         .insecure = flags.insecure,
                         .patience = flags.patience,
                         .spare_bytes = flags.spare_mib << 20,
                         .min_workers = flags.min_workers,
+                        .checkpoints = CheckpointOptions(flags),
                         .linger = flags.linger,
                         .address_pipe = flags.address_pipe};
   for (const std::string& text : flags.cluster) {
@@ -98,20 +112,31 @@ absl::StatusOr<Version> WriteExport(
   return version;
 }
 
-absl::StatusOr<Version> CopyModel(const Path& folder, const PendingFile& file) {
-  ASSIGN_OR_RETURN(const proto::JobStatus status, RunFolder::ReadOutcome(folder));
-  if (status.state() != proto::JobStatus::DONE) {
+absl::StatusOr<Version> CopyCheckpoint(const Path& folder, const PendingFile& file) {
+  const CheckpointFiles files(FileSystem::Real(), folder);
+  ASSIGN_OR_RETURN(const FoundCheckpoints found, files.Find());
+  if (found.manifests.empty()) {
     return absl::FailedPreconditionError(
-        absl::StrCat("the job in ", folder.string(), " failed: ", status.error()));
+        absl::StrCat("the job in ", folder.string(), " has no model and no checkpoint; run it"));
   }
+  ASSIGN_OR_RETURN(const Payload model, files.ReadModel(found.manifests.back()));
+  RETURN_IF_ERROR(file.Write(model));
+  return Version(found.manifests.back().id().version());
+}
+
+absl::StatusOr<Version> CopyModel(const Path& folder, const PendingFile& file) {
+  const absl::StatusOr<proto::JobStatus> status = RunFolder::ReadOutcome(folder);
+  if (absl::IsInvalidArgument(status.status())) return status.status();
+  if (!status.ok() || status->state() != proto::JobStatus::DONE)
+    return CopyCheckpoint(folder, file);
   ASSIGN_OR_RETURN(const MappedFile model, MappedFile::Open(RunFolder::ModelPath(folder)));
-  if (Sha256(model.bytes()) != status.digest()) {
+  if (Sha256(model.bytes()) != status->digest()) {
     return absl::DataLossError(
         absl::StrCat(RunFolder::ModelPath(folder).string(),
                      " has changed since it was trained; delete it and run the job again"));
   }
   RETURN_IF_ERROR(file.Write(model.bytes()));
-  return Version(status.step());
+  return Version(status->step());
 }
 
 }  // namespace
@@ -129,11 +154,11 @@ Outcome Train(const Flags& flags) {
                      ShareDevice(flags.device, std::max(flags.workers, 1),
                                  job.job().batch().threads_per_slice()));
     console.Log(device.choice);
-    return RunLocalCluster(ClusterFor(flags, device.shares));
+    return RunLocalCluster(ClusterFor(flags, device.shares), console);
   } else {
     ASSIGN_OR_RETURN(const Device device, ChooseDevice(flags.device));
     console.Log(device.choice);
-    RETURN_IF_ERROR(TrainInProcess(job, out, device, console));
+    RETURN_IF_ERROR(TrainInProcess(job, out, CheckpointOptions(flags), device, console));
   }
   return Summarize(out, console);
 }
@@ -150,8 +175,8 @@ Outcome Serve(const Flags& flags) {
     return InputError("server 0 needs the job: tally server JOB --shard 0 ...");
   }
   ASSIGN_OR_RETURN(const JobFile job, JobFile::Load(flags.job, flags.assignments));
-  RETURN_IF_ERROR(RunFirstServer(job, OutFolder(flags), options, console));
-  return Summarize(OutFolder(flags), console);
+  RETURN_IF_ERROR(RunFirstServer(job, options, console));
+  return Summarize(options.out, console);
 }
 
 Outcome Work(const Flags& flags) {
@@ -183,6 +208,34 @@ Outcome Export(const Flags& flags) {
   ASSIGN_OR_RETURN(const Version version, AskOrRead(flags.target, fetch, copy));
   std::cout << "wrote the weights after " << Count(version.value(), "step") << " to " << flags.file
             << "\n";
+  return 0;
+}
+
+Outcome Stop(const Flags& flags) {
+  ASSIGN_OR_RETURN(const proto::JobStatus status, AskOrRead(flags.target, RequestStop, [&] {
+                     return RunFolder::ReadOutcome(flags.target);
+                   }));
+  if (status.state() == proto::JobStatus::FAILED) {
+    return absl::AbortedError(absl::StrCat("the job has failed: ", status.error()));
+  }
+  std::cout << (status.state() == proto::JobStatus::DONE
+                    ? "the job is done"
+                    : absl::StrCat("stopped; the same command resumes the job from step ",
+                                   status.checkpoint()))
+            << "\n";
+  return 0;
+}
+
+Outcome Verify(const Flags& flags) {
+  Console console;
+  ASSIGN_OR_RETURN(const Device device, ChooseDevice(flags.device));
+  const absl::StatusOr<Verified> verified =
+      VerifyRun(flags.target, flags.assignments, device, console);
+  if (absl::IsCancelled(verified.status())) return absl::CancelledError("interrupted");
+  RETURN_IF_ERROR(verified.status());
+  console.Log(absl::StrCat("verified: steps ", verified->from, " to ", verified->to,
+                           " give the checkpoint's weights and optimizer state"));
+  console.Log(absl::StrCat("sha256: ", verified->digest));
   return 0;
 }
 

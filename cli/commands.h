@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -15,6 +16,8 @@ struct Flags {
   std::string job;
   std::vector<std::string> assignments;
   std::string out;
+  std::optional<absl::Duration> checkpoint_every;
+  int keep_checkpoints = 3;
 
   DeviceRequest device;
   int servers = 0;
@@ -44,5 +47,7 @@ Outcome Serve(const Flags& flags);
 Outcome Work(const Flags& flags);
 Outcome ShowStatus(const Flags& flags);
 Outcome Export(const Flags& flags);
+Outcome Stop(const Flags& flags);
+Outcome Verify(const Flags& flags);
 
 }  // namespace tally

@@ -44,7 +44,7 @@ void Console::Log(const std::string& line) {
 void Console::Progress(const proto::JobStatus& status) {
   const std::scoped_lock lock(mutex_);
   const bool is_over =
-      status.state() == proto::JobStatus::DONE || status.state() == proto::JobStatus::FAILED;
+      status.state() != proto::JobStatus::WAITING && status.state() != proto::JobStatus::TRAINING;
   if (is_terminal_) {
     bar_ = is_over ? "" : ProgressBar(status, Columns());
     Print("");

@@ -4,7 +4,7 @@
 #include <mutex>
 #include <string>
 
-#include "cluster/daemons.h"
+#include "cluster/reporter.h"
 
 namespace tally {
 

@@ -6,6 +6,7 @@
 #include <cstdlib>
 #include <iostream>
 #include <new>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -13,6 +14,7 @@
 #include "absl/log/globals.h"
 #include "absl/strings/numbers.h"
 #include "cli/commands.h"
+#include "cluster/interrupts.h"
 #include "common/errors.h"
 
 namespace tally {
@@ -26,33 +28,40 @@ void AddCount(CLI::App& command, const std::string& name, int& count, int least,
   command.add_option(name, count, help)->option_text("N")->check(CLI::Range(least, 4096));
 }
 
-void AddDuration(CLI::App& command, const std::string& name, absl::Duration& duration,
+// `Duration` may be an optional one.
+template <typename Duration>
+void AddDuration(CLI::App& command, const std::string& name, Duration& duration,
                  const std::string& help) {
   const auto parse = [&duration, name](const std::string& text) {
     double seconds = 0;
     const std::string with_unit =
         absl::SimpleAtod(text, &seconds) && text != "inf" ? text + "s" : text;
-    if (!absl::ParseDuration(with_unit, &duration) || duration < absl::ZeroDuration()) {
+    absl::Duration parsed;
+    if (!absl::ParseDuration(with_unit, &parsed) || parsed < absl::ZeroDuration()) {
       throw CLI::ValidationError(name,
                                  "expected a time such as 30s, 10m or 2h, not '" + text + "'");
     }
+    duration = parsed;
   };
-  command
-      .add_option_function<std::string>(name, parse,
-                                        help + " (default " + absl::FormatDuration(duration) + ")")
-      ->option_text("TIME");
+  command.add_option_function<std::string>(name, parse, help)->option_text("TIME");
+}
+
+void AddAssignments(CLI::App& command, Flags& flags, const std::string& help) {
+  command.add_option("--set", flags.assignments, help + "; may be repeated")
+      ->option_text("KEY=VALUE")
+      ->allow_extra_args(false);
 }
 
 void AddJobFlags(CLI::App& command, Flags& flags) {
   command
       .add_option("--out", flags.out,
-                  "Folder for the model, the metrics and the result (default runs/JOB)")
+                  "Folder for checkpoints, the model and the metrics (default runs/JOB)")
       ->option_text("DIR");
-  command
-      .add_option("--set", flags.assignments,
-                  "Change a field of the job, as in --set optimizer.lr=0.01; may be repeated")
-      ->option_text("KEY=VALUE")
-      ->allow_extra_args(false);
+  AddAssignments(command, flags, "Change a field of the job, as in --set optimizer.lr=0.01");
+  AddDuration(command, "--checkpoint-every", flags.checkpoint_every,
+              "Time between checkpoints (default 30s, or more if they would take over 3% of it)");
+  AddCount(command, "--keep-checkpoints", flags.keep_checkpoints, 1,
+           "How many checkpoints to keep (default 3)");
 }
 
 void AddLaneFlags(CLI::App& command, Flags& flags) {
@@ -75,7 +84,7 @@ void AddDaemonFlags(CLI::App& command, Flags& flags) {
       "--insecure", flags.insecure,
       "Allow addresses other than loopback, unencrypted and open to anyone who can reach them");
   AddDuration(command, "--patience", flags.patience,
-              "Exit with 1 after reaching nobody for this long");
+              "Exit with 1 after reaching nobody for this long (default 10m)");
 }
 
 void AddTarget(CLI::App& command, Flags& flags, const std::string& name) {
@@ -97,6 +106,7 @@ void DescribeTrain(CLI::App& command, Flags& flags) {
            "Run as daemons over gRPC, with this many workers");
   command.footer(
       R"(The job alone decides the model: lanes, servers and workers change no byte of it.
+After Ctrl-C or a crash, the same command resumes it.
 
 Examples:
   tally train examples/quickstart.yaml
@@ -131,14 +141,15 @@ void DescribeServer(CLI::App& command, Flags& flags) {
       ->check(CLI::Range(0, 1 << 30));
   AddDaemonFlags(command, flags);
   AddDuration(command, "--linger", flags.linger,
-              "At the end, tell latecomers that the job is over for this long");
+              "At the end, tell latecomers that the job is over for this long (default 2s)");
   command.add_option("--address-pipe", flags.address_pipe)->group("");  // Hidden: the launcher's.
   command.footer(
       R"(Servers and workers start in any order, and all exit with 0 when the job is done.
+Each server keeps its checkpoints in --out, and may be started again if it dies.
 
 Example, on three hosts:
   a$ tally server job.yaml --shard 0 --cluster a:7070,b:7070 --out run --insecure
-  b$ tally server --shard 1 --cluster a:7070,b:7070 --insecure
+  b$ tally server --shard 1 --cluster a:7070,b:7070 --out run --insecure
   c$ tally worker --join a:7070 --insecure)");
 }
 
@@ -178,6 +189,31 @@ Example:
   tally export runs/quickstart now.safetensors)");
 }
 
+void DescribeStop(CLI::App& command, Flags& flags) {
+  command.description("Take a checkpoint and end a job's daemons");
+  AddTarget(command, flags, "TARGET");
+  command.footer(R"(They exit with 0. Running the job again resumes it, on any cluster.
+
+Example:
+  tally stop runs/quickstart)");
+}
+
+void DescribeVerify(CLI::App& command, Flags& flags) {
+  command.description("Replay the steps between a run's two newest checkpoints, and compare");
+  command
+      .add_option("DIR", flags.target, "The job's --out folder, with every server's checkpoints")
+      ->option_text(" ")
+      ->required();
+  AddAssignments(command, flags, "Say where the data is now: --set data.train.inputs=/data/x.npy");
+  AddLaneFlags(command, flags);
+  command.footer(
+      R"(It needs the job's data, and a host that rounds as the job's workers did. It exits with 1
+if the result differs, or if it cannot check.
+
+Example:
+  tally verify runs/quickstart)");
+}
+
 struct Command {
   std::string name;
   void (*describe)(CLI::App&, Flags&);
@@ -185,11 +221,11 @@ struct Command {
 };
 
 Outcome Run(int argc, char** argv) {
-  const std::vector<Command> commands = {{"train", DescribeTrain, Train},
-                                         {"server", DescribeServer, Serve},
-                                         {"worker", DescribeWorker, Work},
-                                         {"status", DescribeStatus, ShowStatus},
-                                         {"export", DescribeExport, Export}};
+  const std::vector<Command> commands = {
+      {"train", DescribeTrain, Train},    {"server", DescribeServer, Serve},
+      {"worker", DescribeWorker, Work},   {"status", DescribeStatus, ShowStatus},
+      {"export", DescribeExport, Export}, {"stop", DescribeStop, Stop},
+      {"verify", DescribeVerify, Verify}};
   CLI::App app(
       "tally trains neural networks on parameter servers, to the same bytes on any cluster.",
       "tally");
@@ -243,15 +279,26 @@ void SetUpProcess() {
   });
 }
 
+int Conclude(const Outcome& outcome) {
+  const absl::Status& status = outcome.status();
+  const bool is_stopped = absl::IsCancelled(status);
+  if (is_stopped) {
+    std::cout << Printable(status.message()) + "\n" << std::flush;
+  } else if (!status.ok()) {
+    std::cerr << "tally: " + Printable(status.message()) + "\n";
+  }
+  const bool is_done = outcome.ok() && *outcome == 0;
+  if (const std::optional<int> signal = CaughtInterrupt(); signal && !is_done) DieOf(*signal);
+  if (outcome.ok() || is_stopped) return outcome.value_or(0);
+  return absl::IsInvalidArgument(status) ? kWrongInput : kRunFailed;
+}
+
 }  // namespace
 }  // namespace tally
 
 int main(int argc, char** argv) try {
   tally::SetUpProcess();
-  const tally::Outcome outcome = tally::Run(argc, argv);
-  if (outcome.ok()) return *outcome;
-  std::cerr << "tally: " + tally::Printable(outcome.status().message()) + "\n";
-  return absl::IsInvalidArgument(outcome.status()) ? tally::kWrongInput : tally::kRunFailed;
+  return tally::Conclude(tally::Run(argc, argv));
 } catch (const std::exception& error) {
   std::cerr << "tally: " << error.what() << "\n";
   return tally::kRunFailed;

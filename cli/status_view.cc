@@ -40,7 +40,9 @@ std::string Waiting(const proto::JobStatus& status) {
   return absl::StrCat("waiting for ", Printable(status.waiting_for()));
 }
 
+// The first row is the heading. Nothing if there is no other.
 std::string Table(const std::vector<Row>& rows) {
+  if (rows.size() < 2) return "";
   std::vector<size_t> widths(rows[0].size());
   for (const Row& row : rows) {
     for (size_t i = 0; i < row.size(); ++i) widths[i] = std::max(widths[i], row[i].size());
@@ -54,6 +56,47 @@ std::string Table(const std::vector<Row>& rows) {
     absl::StrAppend(&text, absl::StripTrailingAsciiWhitespace(line), "\n");
   }
   return text;
+}
+
+std::string Ago(double seconds) {
+  return seconds < 60 ? absl::StrFormat("%.1f s ago", seconds) : Clock(seconds) + " ago";
+}
+
+std::string ServerTable(const proto::JobStatus& status) {
+  std::vector<Row> rows = {
+      {"server", "address", "connected", "heard", "chunks", "weights", "version", "memory"}};
+  for (const proto::ServerStatus& server : status.servers()) {
+    rows.push_back({absl::StrCat(server.shard()), server.address(),
+                    server.connected() ? "yes" : "no",
+                    server.has_last_heard_seconds() ? Ago(server.last_heard_seconds()) : "never",
+                    Grouped(server.chunks()), Bytes(server.bytes()), absl::StrCat(server.version()),
+                    server.memory() > 0 ? Bytes(server.memory()) : "-"});
+  }
+  return Table(rows);
+}
+
+std::string WorkerTable(const proto::JobStatus& status) {
+  std::vector<Row> rows = {{"worker", "name", "connected", "heard", "lanes", "examples/s",
+                            "slices/step", "slices used", "class"}};
+  for (const proto::WorkerStatus& worker : status.workers()) {
+    rows.push_back({absl::StrCat(worker.id()), worker.name(), worker.connected() ? "yes" : "no",
+                    Ago(worker.last_heard_seconds()), absl::StrCat(worker.lanes()),
+                    worker.has_examples_per_second()
+                        ? Grouped(std::llround(worker.examples_per_second()))
+                        : "-",
+                    worker.benched() ? "benched" : Grouped(worker.share()),
+                    Grouped(worker.slices()), worker.class_()});
+  }
+  return Table(rows);
+}
+
+std::string EventTable(const proto::JobStatus& status) {
+  static constexpr int kShown = 8;
+  std::vector<Row> rows = {{"when", "event"}};
+  for (int i = std::max(0, status.events_size() - kShown); i < status.events_size(); ++i) {
+    rows.push_back({Ago(status.events(i).seconds_ago()), status.events(i).text()});
+  }
+  return Table(rows);
 }
 
 }  // namespace
@@ -96,26 +139,15 @@ std::string StatusReport(const proto::JobStatus& status) {
                     DescribeEvaluation(status.eval()), "\n");
   }
   absl::StrAppend(&text, Printable(status.parallelism()), "\n");
+  if (status.has_checkpoint()) {
+    absl::StrAppend(&text, "checkpoint at step ", status.checkpoint(), "; ",
+                    Count(status.rollbacks(), "rollback"), "\n");
+  }
   if (!status.reproducible()) {
     absl::StrAppend(&text, "not reproducible: the workers round differently\n");
   }
   if (!status.digest().empty()) absl::StrAppend(&text, "sha256 ", Printable(status.digest()), "\n");
-
-  const auto yes_no = [](bool value) { return value ? "yes" : "no"; };
-  std::vector<Row> servers = {{"server", "address", "connected", "chunks", "weights", "version"}};
-  for (const proto::ServerStatus& server : status.servers()) {
-    servers.push_back({absl::StrCat(server.shard()), server.address(), yes_no(server.connected()),
-                       Grouped(server.chunks()), Bytes(server.bytes()),
-                       absl::StrCat(server.version())});
-  }
-  std::vector<Row> workers = {
-      {"worker", "name", "connected", "lanes", "slices/step", "slices used"}};
-  for (const proto::WorkerStatus& worker : status.workers()) {
-    workers.push_back({absl::StrCat(worker.id()), worker.name(), yes_no(worker.connected()),
-                       absl::StrCat(worker.lanes()), Grouped(worker.share()),
-                       Grouped(worker.slices())});
-  }
-  return absl::StrCat(text, Table(servers), workers.size() > 1 ? Table(workers) : "");
+  return absl::StrCat(text, ServerTable(status), WorkerTable(status), EventTable(status));
 }
 
 }  // namespace tally

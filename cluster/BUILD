@@ -12,16 +12,19 @@ unit(
     deps = [
         ":address",
         ":device",
-        ":grpc_client",
-        ":grpc_server",
-        ":host",
         ":prepare",
+        ":process",
+        ":reporter",
         "//common:errors",
+        "//common:files",
         "//common:host_limits",
         "//common:job_file",
+        "//server:checkpoints",
         "//server:coordinator",
         "//server:epilogue",
+        "//server:prepared_job",
         "//server:run_folder",
+        "//server:run_store",
         "//server:shard",
         "//worker",
     ],
@@ -53,6 +56,7 @@ unit(
     visibility = ["//visibility:private"],
     deps = [
         ":host",
+        "//proto:link",
         "//proto:service",
     ],
 )
@@ -79,8 +83,12 @@ unit(
 unit(
     name = "launcher",
     deps = [
+        ":children",
+        ":interrupts",
+        ":reporter",
         "//common:errors",
         "//common:files",
+        "//server:checkpoint_files",
     ],
 )
 
@@ -93,8 +101,51 @@ unit(
         "//data:dataset",
         "//model:graph",
         "//model:init",
-        "//server:coordinator",
+        "//proto:job",
+        "//server:prepared_job",
     ],
 )
 
 unit(name = "thread_pool")
+
+unit(
+    name = "children",
+    deps = ["//common:files"],
+)
+
+unit(name = "interrupts")
+
+unit(
+    name = "process",
+    deps = [
+        ":grpc_client",
+        ":grpc_server",
+        ":host",
+        ":interrupts",
+        ":reporter",
+    ],
+)
+
+unit(
+    name = "reporter",
+    deps = ["//proto:status"],
+)
+
+unit(
+    name = "verify",
+    deps = [
+        ":daemons",
+        ":device",
+        ":prepare",
+        ":reporter",
+        "//common:errors",
+        "//common:files",
+        "//common:ids",
+        "//common:sha256",
+        "//common:wire",
+        "//data:mapped_file",
+        "//server:run_folder",
+        "//server:succession",
+        "//worker:workload",
+    ],
+)

@@ -7,17 +7,13 @@
 #include <cstdio>
 #include <limits>
 #include <memory>
-#include <mutex>
 #include <random>
 #include <utility>
 
 #include "absl/strings/match.h"
-#include "absl/synchronization/notification.h"
 #include "absl/time/clock.h"
-#include "cluster/grpc_client.h"
-#include "cluster/grpc_server.h"
-#include "cluster/host.h"
 #include "cluster/prepare.h"
+#include "cluster/process.h"
 #include "common/errors.h"
 #include "common/host_limits.h"
 #include "server/coordinator.h"
@@ -29,100 +25,11 @@
 namespace tally {
 namespace {
 
-// The address at which machines dial others of the same process.
-constexpr std::string_view kThisProcess = "this process";
-
-constexpr absl::Duration kProgressEvery = absl::Milliseconds(200);
 constexpr std::chrono::microseconds kSpin{300};
 
-class StatusWatcher final : public Connection {
- public:
-  explicit StatusWatcher(Reporter& reporter) : reporter_(reporter) {}
-  void Send(Message message) override { reporter_.Progress(message.header.status()); }
-  void Close() override {}
-
- private:
-  Reporter& reporter_;
-};
-
-// One process's machines, their host, and its ends of the network.
-class Process {
- public:
-  Process(Host::Options options, std::unique_ptr<GrpcServer> server, Reporter& reporter)
-      : reporter_(reporter), host_(Connect(std::move(options))), server_(std::move(server)) {}
-
-  // Links close first, so that the network's ends have nothing to wait for.
-  ~Process() { host_.Stop(); }
-
-  // Its end is the end of the process.
-  void AddCoordinator(std::unique_ptr<Machine> machine) {
-    coordinator_ =
-        &host_.Add(std::move(machine), [this](const absl::Status& status) { Finish(status); });
-  }
-  // Beside a coordinator, a shard ends when it is told to, and the coordinator has more to do.
-  void AddShard(std::unique_ptr<Machine> machine) {
-    shard_ = &host_.Add(std::move(machine), [this](const absl::Status& status) {
-      if (coordinator_ == nullptr) Finish(status);
-    });
-  }
-  // Beside a coordinator, it is the only worker, and nothing can go on if it fails.
-  void AddWorker(std::unique_ptr<Machine> machine) {
-    worker_ = &host_.Add(std::move(machine), [this](const absl::Status& status) {
-      if (coordinator_ == nullptr || !status.ok()) Finish(status);
-    });
-  }
-
-  absl::Status Run() {
-    const bool is_closed = worker_ != nullptr;
-    if (server_) {
-      server_->Serve(
-          {coordinator_, is_closed ? nullptr : coordinator_, is_closed ? nullptr : shard_});
-    }
-    for (Runner* runner : {coordinator_, shard_, worker_}) {
-      if (runner != nullptr) runner->Start();
-    }
-    while (coordinator_ != nullptr && !finished_.WaitForNotificationWithTimeout(kProgressEvery)) {
-      Message request;
-      request.header.mutable_status_request();
-      coordinator_->Accept(std::make_shared<StatusWatcher>(reporter_)).Deliver(std::move(request));
-    }
-    finished_.WaitForNotification();
-    return outcome_;
-  }
-
- private:
-  Host::Options Connect(Host::Options options) {
-    options.log = [this](const std::string& line) { reporter_.Log(line); };
-    options.dial = [this](const Peer& peer, Port port) {
-      if (peer.address != kThisProcess) return dialer_->Dial(peer, port);
-      return (peer.role == Peer::Role::kCoordinator ? coordinator_ : shard_)->DialLocally(port);
-    };
-    return options;
-  }
-
-  void Finish(const absl::Status& status) {
-    std::call_once(finish_once_, [&] {
-      outcome_ = status;
-      finished_.Notify();
-    });
-  }
-
-  Reporter& reporter_;
-  std::once_flag finish_once_;
-  absl::Notification finished_;
-  absl::Status outcome_;
-
-  Host host_;
-  Runner* coordinator_ = nullptr;
-  Runner* shard_ = nullptr;
-  Runner* worker_ = nullptr;
-  std::unique_ptr<GrpcServer> server_;
-  std::unique_ptr<GrpcDialer> dialer_ = GrpcDialer::Create();
-};
-
-uint64_t NewGeneration() {
-  std::random_device entropy;
-  return std::uniform_int_distribution<uint64_t>(1)(entropy);
+uint32_t Entropy() {
+  std::random_device device;
+  return std::uniform_int_distribution<uint32_t>(1, 1U << 31)(device);
 }
 
 std::string WorkerName() {
@@ -136,23 +43,51 @@ Host::Options ThreadsFor(const Device& device) {
           .loader_threads = static_cast<int>(CeilDiv(device.threads, 4))};
 }
 
-// A job that has passed every check, and its folder.
-struct Run {
+// A job that has passed every check, and where it goes on from.
+struct OpenJob {
   PreparedJob job;
+  FoundCheckpoints checkpoints;
   std::unique_ptr<RunFolder> folder;
 };
 
-absl::StatusOr<Run> BeginRun(const JobFile& file, const Path& out, const Address& address,
-                             Reporter& reporter) {
+absl::StatusOr<OpenJob> BeginJob(const JobFile& file, const Path& out, const Address& address,
+                                 Reporter& reporter) {
   absl::StatusOr<PreparedJob> job = PrepareJob(file.job());
   if (!job.ok()) return file.Locate(job.status());
-  ASSIGN_OR_RETURN(std::unique_ptr<RunFolder> folder, RunFolder::Open(out, file.job()));
-  if (folder->was_used()) {
-    reporter.Log(absl::StrCat(out.string(), " holds an earlier run; training from the start"));
-  }
-  RETURN_IF_ERROR(folder->Begin(address.text()));
+  ASSIGN_OR_RETURN(std::unique_ptr<RunFolder> folder, RunFolder::Open(out));
+  ASSIGN_OR_RETURN(FoundCheckpoints checkpoints, folder->Begin(*job, address.text()));
   reporter.Log(DescribeJob(*job));
-  return Run{*std::move(job), std::move(folder)};
+  return OpenJob{*std::move(job), std::move(checkpoints), std::move(folder)};
+}
+
+absl::Status RunAlone(PreparedJob job, FoundCheckpoints found, RunStore& store,
+                      const Checkpoints::Options& checkpoints, const Device& device,
+                      std::unique_ptr<GrpcServer> server, Reporter& reporter) {
+  const Capacity capacity{UsableCores(), device.lanes};
+  Host::Options threads = ThreadsFor(device);
+  if (job.plan.job().batch().threads_per_slice() == 1 &&
+      threads.compute_threads <= capacity.cores) {
+    threads.spin = kSpin;
+  }
+  const std::string address = Address{"127.0.0.1", server ? server->port() : 0}.text();
+
+  Process process(threads, std::move(server), reporter);
+  process.AddCoordinator(std::make_unique<Coordinator>(
+      std::move(job), std::move(found),
+      Coordinator::Options{.run = {.entropy = Entropy(), .checkpoints = checkpoints}}, store));
+  // A push within the process copies nothing, so there is always room for it.
+  process.AddShard(
+      std::make_unique<Shard>(Shard::Options{.coordinator = Peer::kThisProcess,
+                                             .address = address,
+                                             .spare_bytes = std::numeric_limits<int64_t>::max(),
+                                             .peak_memory = PeakMemory},
+                              store.checkpoints()));
+  process.AddWorker(std::make_unique<Worker>(Worker::Options{.coordinator = Peer::kThisProcess,
+                                                             .name = WorkerName(),
+                                                             .capacity = capacity,
+                                                             .shard_is_local = true},
+                                             *device.backend));
+  return process.Run();
 }
 
 // A name in --cluster may resolve to loopback on its own host, or not yet at all, so a server with
@@ -187,10 +122,11 @@ absl::StatusOr<Listener> Listen(const ServerOptions& options, Reporter& reporter
   return Listener{std::move(server),
                   {.index = options.shard,
                    .servers = servers,
-                   .coordinator = is_first ? std::string(kThisProcess) : options.cluster[0].text(),
+                   .coordinator = is_first ? Peer::kThisProcess : options.cluster[0].text(),
                    .address = address.text(),
                    .patience = is_first ? absl::InfiniteDuration() : options.patience,
-                   .spare_bytes = options.spare_bytes},
+                   .spare_bytes = options.spare_bytes,
+                   .peak_memory = PeakMemory},
                   address};
 }
 
@@ -215,87 +151,87 @@ absl::StatusOr<std::optional<std::string>> AwaitAddress(const Path& folder, absl
       "; check that it is the --out of server 0, or raise --patience"));
 }
 
-}  // namespace
-
-absl::Status TrainInProcess(const JobFile& job, const Path& out, const Device& device,
-                            Reporter& reporter) {
-  ASSIGN_OR_RETURN(std::unique_ptr<GrpcServer> server, GrpcServer::Listen({"127.0.0.1", 0}));
-  const Address address{"127.0.0.1", server->port()};
-  ASSIGN_OR_RETURN(Run run, BeginRun(job, out, address, reporter));
-
-  const Capacity capacity{UsableCores(), device.lanes};
-  Host::Options threads = ThreadsFor(device);
-  if (job.job().batch().threads_per_slice() == 1 && threads.compute_threads <= capacity.cores) {
-    threads.spin = kSpin;
-  }
-
-  Process process(threads, std::move(server), reporter);
-  process.AddCoordinator(std::make_unique<Coordinator>(
-      std::move(run.job), Coordinator::Options{.generation = NewGeneration()}, *run.folder));
-  // A push within the process copies nothing, so there is always room for it.
-  process.AddShard(
-      std::make_unique<Shard>(Shard::Options{.coordinator = std::string(kThisProcess),
-                                             .address = address.text(),
-                                             .spare_bytes = std::numeric_limits<int64_t>::max()}));
-  process.AddWorker(
-      std::make_unique<Worker>(Worker::Options{.coordinator = std::string(kThisProcess),
-                                               .name = WorkerName(),
-                                               .capacity = capacity,
-                                               .shard_is_local = true},
-                               *device.backend));
-  return process.Run();
+absl::Status CheckJoinable(const std::string& text, bool insecure) {
+  ASSIGN_OR_RETURN(const Address address, Address::Parse(text));
+  return CheckExposure(address, insecure);
 }
 
-absl::Status RunFirstServer(const JobFile& job, const Path& out, const ServerOptions& options,
+// Server 0 may come back at another address, and writes that into its folder.
+Process::Resolver FollowFolder(const WorkerOptions& options, std::string first_address) {
+  return [options, latest = std::move(first_address)](const std::string& address) mutable {
+    if (address != options.join) return address;
+    const std::optional<std::string> present = RunFolder::ReadAddress(options.join);
+    if (present && CheckJoinable(*present, options.insecure).ok()) latest = *present;
+    return latest;
+  };
+}
+
+}  // namespace
+
+absl::Status TrainInProcess(const JobFile& job, const Path& out,
+                            const Checkpoints::Options& checkpoints, const Device& device,
                             Reporter& reporter) {
+  ASSIGN_OR_RETURN(std::unique_ptr<GrpcServer> server, GrpcServer::Listen({"127.0.0.1", 0}));
+  ASSIGN_OR_RETURN(OpenJob open, BeginJob(job, out, {"127.0.0.1", server->port()}, reporter));
+  return RunAlone(std::move(open.job), std::move(open.checkpoints), open.folder->store(),
+                  checkpoints, device, std::move(server), reporter);
+}
+
+absl::Status ReplayInProcess(PreparedJob job, FoundCheckpoints checkpoints, RunStore& store,
+                             const Device& device, Reporter& reporter) {
+  return RunAlone(std::move(job), std::move(checkpoints), store,
+                  {.every = absl::InfiniteDuration()}, device, nullptr, reporter);
+}
+
+absl::Status RunFirstServer(const JobFile& job, const ServerOptions& options, Reporter& reporter) {
   ASSIGN_OR_RETURN(Listener listener, Listen(options, reporter));
-  if (RunFolder::HoldsFinished(out, job.job())) {
-    reporter.Log(absl::StrCat(out.string(), " already holds this job's result"));
-    ASSIGN_OR_RETURN(proto::JobStatus status, RunFolder::ReadOutcome(out));
+  if (RunFolder::HoldsFinished(options.out, job.job())) {
+    reporter.Log(absl::StrCat(options.out.string(), " already holds this job's result"));
+    ASSIGN_OR_RETURN(proto::JobStatus status, RunFolder::ReadOutcome(options.out));
     Process process({}, std::move(listener.server), reporter);
     process.AddCoordinator(std::make_unique<Epilogue>(std::move(status), options.linger));
     return process.Run();
   }
-  ASSIGN_OR_RETURN(Run run, BeginRun(job, out, listener.address, reporter));
+  ASSIGN_OR_RETURN(OpenJob open, BeginJob(job, options.out, listener.address, reporter));
   if (options.address_pipe >= 0) {
     dprintf(options.address_pipe, "%s", listener.address.text().c_str());
   }
+  RunStore& store = open.folder->store();
+  const Run::Options run{Entropy(), listener.shard.servers, options.min_workers,
+                         options.checkpoints};
   Process process({.compute_threads = UsableCores()}, std::move(listener.server), reporter);
-  process.AddCoordinator(
-      std::make_unique<Coordinator>(std::move(run.job),
-                                    Coordinator::Options{.generation = NewGeneration(),
-                                                         .servers = listener.shard.servers,
-                                                         .min_workers = options.min_workers,
-                                                         .patience = options.patience,
-                                                         .linger = options.linger},
-                                    *run.folder));
-  process.AddShard(std::make_unique<Shard>(listener.shard));
+  process.AddCoordinator(std::make_unique<Coordinator>(
+      std::move(open.job), std::move(open.checkpoints),
+      Coordinator::Options{run, options.patience, options.linger}, store));
+  process.AddShard(std::make_unique<Shard>(listener.shard, store.checkpoints()));
   return process.Run();
 }
 
 absl::Status RunOtherServer(const ServerOptions& options, Reporter& reporter) {
   ASSIGN_OR_RETURN(Listener listener, Listen(options, reporter));
   Process process({.compute_threads = UsableCores()}, std::move(listener.server), reporter);
-  process.AddShard(std::make_unique<Shard>(listener.shard));
+  process.AddShard(
+      std::make_unique<Shard>(listener.shard, CheckpointFiles(FileSystem::Real(), options.out)));
   return process.Run();
 }
 
 absl::Status RunWorker(const WorkerOptions& options, const Device& device, Reporter& reporter) {
-  std::optional<std::string> join = options.join;
-  if (NamesFolder(options.join)) {
-    ASSIGN_OR_RETURN(join, AwaitAddress(options.join, options.patience, reporter));
+  const bool joins_folder = NamesFolder(options.join);
+  std::optional<std::string> address = options.join;
+  if (joins_folder) {
+    ASSIGN_OR_RETURN(address, AwaitAddress(options.join, options.patience, reporter));
   }
-  if (!join) return absl::OkStatus();
-  ASSIGN_OR_RETURN(const Address address, Address::Parse(*join));
-  RETURN_IF_ERROR(CheckExposure(address, options.insecure));
+  if (!address) return absl::OkStatus();
+  RETURN_IF_ERROR(CheckJoinable(*address, options.insecure));
 
-  const Capacity capacity{UsableCores(), device.lanes};
-  Process process(ThreadsFor(device), nullptr, reporter);
-  process.AddWorker(std::make_unique<Worker>(Worker::Options{.coordinator = address.text(),
-                                                             .name = WorkerName(),
-                                                             .capacity = capacity,
-                                                             .patience = options.patience},
-                                             *device.backend));
+  Process process(ThreadsFor(device), nullptr, reporter,
+                  joins_folder ? FollowFolder(options, *address) : std::identity());
+  process.AddWorker(
+      std::make_unique<Worker>(Worker::Options{.coordinator = options.join,
+                                               .name = WorkerName(),
+                                               .capacity = {UsableCores(), device.lanes},
+                                               .patience = options.patience},
+                               *device.backend));
   return process.Run();
 }
 

@@ -9,25 +9,20 @@
 #include "absl/time/time.h"
 #include "cluster/address.h"
 #include "cluster/device.h"
+#include "cluster/reporter.h"
 #include "common/files.h"
 #include "common/job_file.h"
-#include "proto/status.pb.h"
+#include "server/checkpoints.h"
+#include "server/prepared_job.h"
+#include "server/run_store.h"
 
 // The kinds of process, each put together from machines and a host. Each call returns when the job
-// is over, with how it ended.
+// is over, with how it ended: as Cancelled if it was stopped or interrupted.
 namespace tally {
-
-// Any thread may call it.
-class Reporter {
- public:
-  virtual ~Reporter() = default;
-  virtual void Log(const std::string& line) = 0;
-  // A few times a second, where the coordinator is.
-  virtual void Progress(const proto::JobStatus& status) = 0;
-};
 
 struct ServerOptions {
   int shard = 0;
+  Path out;
   std::vector<Address> cluster;
   std::optional<Address> listen;
   bool insecure = false;
@@ -36,6 +31,7 @@ struct ServerOptions {
 
   // Of server 0 alone. See Coordinator::Options.
   int min_workers = 1;
+  Checkpoints::Options checkpoints;
   absl::Duration linger;
   int address_pipe = -1;  // Gets its address once the job has begun; for the local launcher.
 };
@@ -48,12 +44,15 @@ struct WorkerOptions {
 
 // Coordinator, shard and worker, calling each other directly. It answers Status and Export on
 // loopback.
-absl::Status TrainInProcess(const JobFile& job, const Path& out, const Device& device,
+absl::Status TrainInProcess(const JobFile& job, const Path& out,
+                            const Checkpoints::Options& checkpoints, const Device& device,
                             Reporter& reporter);
+// The same from given checkpoints, with no lock, no listener, and no checkpoint before the end.
+absl::Status ReplayInProcess(PreparedJob job, FoundCheckpoints checkpoints, RunStore& store,
+                             const Device& device, Reporter& reporter);
 
 // Server 0: the coordinator and shard 0.
-absl::Status RunFirstServer(const JobFile& job, const Path& out, const ServerOptions& options,
-                            Reporter& reporter);
+absl::Status RunFirstServer(const JobFile& job, const ServerOptions& options, Reporter& reporter);
 absl::Status RunOtherServer(const ServerOptions& options, Reporter& reporter);
 
 absl::Status RunWorker(const WorkerOptions& options, const Device& device, Reporter& reporter);

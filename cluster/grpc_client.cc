@@ -6,6 +6,7 @@
 #include <map>
 #include <mutex>
 #include <utility>
+#include <vector>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
@@ -16,21 +17,27 @@
 namespace tally {
 namespace {
 
-std::shared_ptr<grpc::Channel> OpenChannel(const std::string& address) {
-  grpc::ChannelArguments arguments;
+std::shared_ptr<grpc::Channel> OpenChannel(const std::string& address,
+                                           grpc::ChannelArguments arguments = {}) {
   // A site's http_proxy is not meant for traffic within the cluster.
   arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
   arguments.SetInt(GRPC_ARG_ENABLE_RETRIES, 0);
-  // Daemons start in any order, and may come back at a new address under their old name.
-  arguments.SetInt(GRPC_ARG_INITIAL_RECONNECT_BACKOFF_MS, 100);
-  arguments.SetInt(GRPC_ARG_MAX_RECONNECT_BACKOFF_MS, 500);
-  arguments.SetInt(GRPC_ARG_DNS_MIN_TIME_BETWEEN_RESOLUTIONS_MS, 1000);
   arguments.SetInt(GRPC_ARG_KEEPALIVE_TIME_MS, kKeepaliveMs);
   arguments.SetInt(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, kKeepaliveTimeoutMs);
   arguments.SetInt(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
   arguments.SetMaxReceiveMessageSize(kMaxMessageBytes);
   return grpc::CreateCustomChannel("dns:///" + address, grpc::InsecureChannelCredentials(),
                                    arguments);
+}
+
+// Each link has a connection of its own. So every attempt looks the name up anew, none is made over
+// a connection that has died unnoticed, and a ping does not wait behind gradients.
+std::shared_ptr<grpc::Channel> OpenChannelForLink(const std::string& address) {
+  grpc::ChannelArguments arguments;
+  arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
+  // Despite its name, this is how long an attempt may take.
+  arguments.SetInt(GRPC_ARG_MIN_RECONNECT_BACKOFF_MS, 3000);
+  return OpenChannel(address, arguments);
 }
 
 // gRPC's own wording buries the cause under the history of its attempts.
@@ -91,31 +98,37 @@ class Dialer final : public GrpcDialer {
     if (ended_.wait_for(lock, std::chrono::seconds(1), all_done)) return;
     const auto open = calls_;
     lock.unlock();
-    for (const auto& [unused, call] : open) call->Cancel();
+    for (const auto& [call, unused] : open) call->Cancel();
     lock.lock();
     ended_.wait(lock, all_done);
   }
 
   std::shared_ptr<Connection> Dial(const Peer& peer, Port port) override {
+    const std::shared_ptr<grpc::Channel> channel = OpenChannelForLink(peer.address);
     const auto call = std::make_shared<LinkCall>([this](LinkCall* done) {
       const std::scoped_lock lock(mutex_);
-      calls_.erase(done);
+      spent_.push_back(std::move(calls_.extract(done).mapped().channel));
       ended_.notify_all();
     });
     std::unique_lock lock(mutex_);
-    calls_[call.get()] = call;
-    std::unique_ptr<proto::Cluster::Stub>& stub = stubs_[peer.address];
-    if (!stub) stub = proto::Cluster::NewStub(OpenChannel(peer.address));
+    calls_[call.get()] = {call, channel};
+    const auto spent = std::exchange(spent_, {});
     lock.unlock();
-    call->Open(*stub, peer.role, port);
+    call->Open(*proto::Cluster::NewStub(channel), peer.role, port);
     return call;
   }
 
  private:
+  struct OpenCall {
+    std::shared_ptr<LinkCall> call;
+    std::shared_ptr<grpc::Channel> channel;
+  };
+
   std::mutex mutex_;
   std::condition_variable ended_;
-  std::map<std::string, std::unique_ptr<proto::Cluster::Stub>> stubs_;
-  std::map<LinkCall*, std::shared_ptr<LinkCall>> calls_;
+  std::map<LinkCall*, OpenCall> calls_;
+  // A channel must not end within its own call's reaction.
+  std::vector<std::shared_ptr<grpc::Channel>> spent_;
 };
 
 absl::Status CallError(const std::string& address, const grpc::Status& status) {
@@ -135,6 +148,15 @@ absl::StatusOr<proto::JobStatus> FetchStatus(const std::string& address) {
   proto::JobStatus reply;
   const grpc::Status status =
       proto::Tally::NewStub(OpenChannel(address))->Status(&context, {}, &reply);
+  if (!status.ok()) return CallError(address, status);
+  return reply;
+}
+
+absl::StatusOr<proto::JobStatus> RequestStop(const std::string& address) {
+  grpc::ClientContext context;  // No deadline, since a checkpoint may be of any size.
+  proto::JobStatus reply;
+  const grpc::Status status =
+      proto::Tally::NewStub(OpenChannel(address))->Stop(&context, {}, &reply);
   if (!status.ok()) return CallError(address, status);
   return reply;
 }

@@ -22,6 +22,9 @@ class GrpcDialer {
 
 absl::StatusOr<proto::JobStatus> FetchStatus(const std::string& address);
 
+// Returns the last status.
+absl::StatusOr<proto::JobStatus> RequestStop(const std::string& address);
+
 // Writes a recent version of the model to `file`, without committing it, and returns the version.
 absl::StatusOr<Version> FetchExport(const std::string& address, const PendingFile& file);
 

@@ -131,14 +131,17 @@ class TallyService final : public proto::Tally::CallbackService {
   grpc::ServerUnaryReactor* Status(grpc::CallbackServerContext* context,
                                    const proto::StatusRequest* /*request*/,
                                    proto::JobStatus* reply) override {
-    return router_.Dispatch<grpc::ServerUnaryReactor>(
-        &GrpcServer::Routes::clients, [&](Runner& runner) {
-          grpc::ServerUnaryReactor* reactor = context->DefaultReactor();
-          Message request;
-          request.header.mutable_status_request();
-          runner.Accept(std::make_shared<StatusCall>(*reactor, *reply)).Deliver(std::move(request));
-          return reactor;
-        });
+    Message request;
+    request.header.mutable_status_request();
+    return Ask(*context, std::move(request), *reply);
+  }
+
+  grpc::ServerUnaryReactor* Stop(grpc::CallbackServerContext* context,
+                                 const proto::StopRequest* /*request*/,
+                                 proto::JobStatus* reply) override {
+    Message request;
+    request.header.mutable_stop_request();
+    return Ask(*context, std::move(request), *reply);
   }
 
   WriteReactor* Export(grpc::CallbackServerContext* /*context*/,
@@ -147,6 +150,15 @@ class TallyService final : public proto::Tally::CallbackService {
   }
 
  private:
+  grpc::ServerUnaryReactor* Ask(grpc::CallbackServerContext& context, Message request,
+                                proto::JobStatus& reply) {
+    return router_.Dispatch<grpc::ServerUnaryReactor>(
+        &GrpcServer::Routes::clients, [&](Runner& runner) {
+          grpc::ServerUnaryReactor* reactor = context.DefaultReactor();
+          runner.Accept(std::make_shared<StatusCall>(*reactor, reply)).Deliver(std::move(request));
+          return reactor;
+        });
+  }
   Router& router_;
 };
 

@@ -14,7 +14,7 @@ class GrpcServer {
  public:
   // Null for what this server does not offer.
   struct Routes {
-    Runner* clients = nullptr;      // The coordinator, for Status and Export.
+    Runner* clients = nullptr;      // The coordinator, for Status, Export and Stop.
     Runner* coordinator = nullptr;  // The same, for workers and shards.
     Runner* shard = nullptr;
   };

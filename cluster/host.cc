@@ -148,7 +148,7 @@ Runner& Host::Add(std::unique_ptr<Machine> machine, Runner::OnFinish on_finish) 
 
 void Host::Stop() {
   for (Runner& runner : runners_) runner.Disconnect();
-  for (ThreadPool* pool : {&compute_, &loaders_, &saver_}) pool->Stop();
+  for (ThreadPool* pool : {&compute_, &loaders_, &disk_}) pool->Stop();
   clock_ = {};
 }
 
@@ -158,7 +158,7 @@ absl::Time Host::Now() {
 
 ThreadPool& Host::PoolFor(TaskKind kind) {
   if (kind == TaskKind::kCompute) return compute_;
-  return kind == TaskKind::kLoad ? loaders_ : saver_;
+  return kind == TaskKind::kLoad ? loaders_ : disk_;
 }
 
 void Host::WakeAt(absl::Time time, Runner& runner) {

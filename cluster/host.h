@@ -115,7 +115,7 @@ class Host {
 
   ThreadPool compute_;
   ThreadPool loaders_;
-  ThreadPool saver_{1};
+  ThreadPool disk_{1};
 
   std::mutex alarms_mutex_;
   std::condition_variable_any alarms_changed_;

@@ -4,23 +4,23 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "cluster/reporter.h"
 #include "common/files.h"
 
 namespace tally {
 
 struct LocalCluster {
   int servers = 1;
-  int workers = 1;
   Path out;
-  std::vector<std::string> job_arguments;                  // For server 0: JOB and its --set flags.
+  std::vector<std::string> job_arguments;                  // For server 0: its own flags, and JOB.
   std::vector<std::vector<std::string>> worker_arguments;  // By worker.
 };
 
-// Runs a job as daemons of this very program, on free loopback ports. Server 0 prints to this
-// process's output, and the others to files under OUT/logs. No child outlives this process, however
-// it ends. Call it before any thread starts.
+// Runs a job as daemons of this very program, on free loopback ports, and starts any that dies
+// again. Server 0 prints to this process's output, and the others to files under OUT/logs. On an
+// interrupt, server 0 takes a checkpoint while the others still run.
 //
-// Returns the exit code of server 0, which has said why; or an error if another daemon has failed.
-absl::StatusOr<int> RunLocalCluster(const LocalCluster& cluster);
+// Returns the exit code of server 0, which has said why; or an error if a daemon keeps dying.
+absl::StatusOr<int> RunLocalCluster(const LocalCluster& cluster, Reporter& reporter);
 
 }  // namespace tally

@@ -4,7 +4,7 @@
 
 #include "absl/status/statusor.h"
 #include "proto/job.pb.h"
-#include "server/coordinator.h"
+#include "server/prepared_job.h"
 
 namespace tally {
 

@@ -114,6 +114,7 @@ unit(
     deps = [
         ":range",
         ":schedule",
+        ":text",
         ":totals",
         "//proto:link",
     ],
@@ -141,5 +142,13 @@ unit(
     deps = [
         "@deps//:json",
         "@deps//:protobuf",
+    ],
+)
+
+unit(
+    name = "file_system",
+    deps = [
+        ":errors",
+        ":files",
     ],
 )

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <cstdlib>
 #include <optional>
 #include <string>
 #include <vector>
@@ -83,6 +84,15 @@ int UsableCores() {
                         ? CPU_COUNT_S(sizeof mask, mask.data())
                         : static_cast<int>(sysconf(_SC_NPROCESSORS_ONLN));
   return std::max(1, WithinCpuQuota(cores, "/"));
+}
+
+int64_t PeakMemory() {
+  // getrusage would count the memory of whatever started this process.
+  const std::string status = ReadFile("/proc/self/status").value_or("");
+  constexpr std::string_view kKey = "VmHWM:";
+  const size_t at = status.find(kKey);
+  if (at == std::string::npos) return 0;
+  return std::strtoll(status.c_str() + at + kKey.size(), nullptr, 10) << 10;
 }
 
 absl::Status CheckFitsInMemory(double bytes, std::string_view what, std::string_view remedy) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <string_view>
 
 #include "absl/status/status.h"
@@ -13,6 +14,9 @@ int UsableCores();
 // `cores`, or the tightest CPU quota of this process's cgroups (v1 or v2) and their ancestors,
 // rounded up, if that is less. `root` is where /proc and /sys are found.
 int WithinCpuQuota(int cores, const Path& root);
+
+// The most memory that this process has had resident, in bytes; 0 if that cannot be found out.
+int64_t PeakMemory();
 
 // Refuses, as the user's error, a need that is more than all of the host's memory.
 absl::Status CheckFitsInMemory(double bytes, std::string_view what, std::string_view remedy);

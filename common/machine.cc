@@ -37,6 +37,7 @@ std::vector<Action> Machine::Handle(Event event, absl::Time now) {
   std::visit(absl::Overload{
                  [&](Started) { OnStarted(); },
                  [&](Tick) { OnTick(); },
+                 [&](Interrupted) { OnInterrupted(); },
                  [&](LinkUp up) { OnLinkUp(up.link); },
                  [&](const LinkDown& down) { OnLinkDown(down.link, down.reason); },
                  [&](Received& received) {

@@ -23,6 +23,9 @@ struct Message {
 // The far end of a link that a machine dials.
 struct Peer {
   enum class Role : uint8_t { kCoordinator, kShard };
+  // The address of a machine beside the caller. Such a link never breaks.
+  static constexpr const char* kThisProcess = "this process";
+
   Role role;
   std::string address;
 };
@@ -35,13 +38,14 @@ using Task = absl::AnyInvocable<Continuation() &&>;
 enum class TaskKind : uint8_t {
   kCompute,  // Occupies a core.
   kLoad,     // Reads examples, and may wait for a disk.
-  kSave,     // Writes files. These run one at a time, in order.
+  kDisk,     // Reads or writes the files of a run. These run one at a time, in order.
 };
 
 // What happens to a machine. Started comes first. A link ends with one LinkDown, even if it never
 // came up, and its id is not used again.
 struct Started {};
 struct Tick {};
+struct Interrupted {};  // The process has been told to exit.
 struct LinkUp {
   LinkId link;
 };
@@ -56,7 +60,7 @@ struct Received {
 struct TaskDone {
   Continuation continuation;
 };
-using Event = std::variant<Started, Tick, LinkUp, LinkDown, Received, TaskDone>;
+using Event = std::variant<Started, Tick, Interrupted, LinkUp, LinkDown, Received, TaskDone>;
 
 // What a machine asks of its host. A message for a link that is down is dropped. Close and Finish
 // first deliver what was sent.
@@ -141,6 +145,7 @@ class Machine {
  private:
   virtual void OnStarted() = 0;
   virtual void OnTick() = 0;
+  virtual void OnInterrupted() { out_.Finish(absl::CancelledError("interrupted")); }
   virtual void OnLinkUp(LinkId link) = 0;
   virtual void OnLinkDown(LinkId link, const std::string& reason) = 0;
   // On an error, OnBadMessage follows.

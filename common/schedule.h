@@ -57,6 +57,9 @@ class Schedule {
   Slicing full_step() const { return SlicesOf(Step(0)); }
   Slicing short_step() const { return SlicesOf(Step(steps_per_epoch() - 1)); }
 
+  // Whether it has as many slices as a step can.
+  bool IsFull(Step step) const { return SlicesOf(step).count() == full_step().count(); }
+
   // A slice's positions in its epoch's order of examples.
   Range Positions(Step step, int64_t slice) const;
 

@@ -5,7 +5,7 @@
 
 namespace tally {
 
-// The figures of a slice, or of a node of the sum tree. See `Totals` in proto/link.proto.
+// The figures of a slice, or of a node of the sum tree. See `Totals` in proto/totals.proto.
 struct Totals {
   int64_t examples = 0;
   double loss = 0;

@@ -16,6 +16,10 @@ constexpr absl::Duration kShortestPause = absl::Milliseconds(20);
 constexpr absl::Duration kFirstReport = absl::Milliseconds(500);
 constexpr absl::Duration kReportEvery = absl::Seconds(30);
 
+// Counting checks, and not time, forgives a silence in which this process itself stood still.
+constexpr absl::Duration kCheckEvery = absl::Seconds(1);
+constexpr int kSilentChecks = 4;
+
 }  // namespace
 
 Uplink::Uplink(Outbox& out, std::string_view name, Peer peer, absl::Duration patience)
@@ -29,19 +33,36 @@ Uplink::Uplink(Outbox& out, std::string_view name, Peer peer, absl::Duration pat
   out.WakeAt(out.now() + patience);
 }
 
-void Uplink::OnUp() { up_ = true; }
+void Uplink::OnUp() {
+  up_ = true;
+  silent_checks_ = 0;
+  if (peer_.role == Peer::Role::kCoordinator && peer_.address != Peer::kThisProcess) CheckPulse();
+}
+
+void Uplink::OnHeard() {
+  lost_since_.reset();
+  silent_checks_ = 0;
+}
+
+void Uplink::CheckPulse() {
+  check_at_ = absl::InfiniteFuture();
+  if (silent_checks_++ == kSilentChecks) return Close();
+  check_at_ = out_->now() + kCheckEvery;
+  out_->WakeAt(check_at_);
+}
 
 void Uplink::OnDown(const std::string& reason) {
   const absl::Time now = out_->now();
   up_ = false;
-  last_reason_ = reason;
+  last_reason_ = silent_checks_ > kSilentChecks ? "it fell silent" : reason;
+  silent_checks_ = 0;
   if (!lost_since_) {
     lost_since_ = now;
     report_at_ = now + kFirstReport;
     out_->WakeAt(now + patience_);
   }
   if (now >= report_at_) {
-    out_->Log(absl::StrCat("waiting for ", description_, " (", reason, ")"));
+    out_->Log(absl::StrCat("waiting for ", description_, " (", last_reason_, ")"));
     report_at_ = now + kReportEvery;
   }
   redial_at_ = now + std::clamp((now - *lost_since_) / 4, kShortestPause, kLongestPause);
@@ -49,6 +70,7 @@ void Uplink::OnDown(const std::string& reason) {
 }
 
 void Uplink::OnTick() {
+  if (up_ && out_->now() >= check_at_) CheckPulse();
   if (up_ || !lost_since_) return;
   if (out_->now() >= *lost_since_ + patience_) {
     out_->Finish(absl::UnavailableError(absl::StrCat(

@@ -4,6 +4,7 @@
 #include <limits>
 
 #include "absl/strings/str_cat.h"
+#include "common/text.h"
 
 namespace tally {
 namespace {
@@ -13,16 +14,11 @@ constexpr int64_t kMaxCount = int64_t{1} << 40;
 
 }  // namespace
 
-absl::Status CheckHello(const proto::Hello& hello, uint64_t generation) {
+absl::Status CheckProtocol(const proto::Hello& hello) {
   if (hello.protocol() != kProtocol) {
     return absl::FailedPreconditionError(
         absl::StrCat("the server speaks protocol ", kProtocol, " and its peer ", hello.protocol(),
                      "; run the same release of tally on every host"));
-  }
-  if (hello.generation() != 0 && hello.generation() != generation) {
-    return absl::FailedPreconditionError(
-        "this process belongs to another run than the server does; start it again to join this "
-        "one");
   }
   return absl::OkStatus();
 }
@@ -43,9 +39,19 @@ absl::Status Diverged(Step step, std::string_view symptom) {
                    "; lower 'optimizer.lr', or scale the data with 'data.normalize'"));
 }
 
+std::string DescribeClass(const proto::ArithmeticClass& arithmetic) {
+  return Printable(absl::StrCat(arithmetic.hash().substr(0, 8), " (",
+                                arithmetic.description().substr(0, 100), ")"));
+}
+
 void Encode(Range range, proto::Range& encoded) {
   encoded.set_lo(range.lo);
   encoded.set_hi(range.hi);
+}
+
+void Encode(Version version, ChunkId chunk, proto::Chunk& encoded) {
+  encoded.set_version(version.value());
+  encoded.set_chunk(chunk.value());
 }
 
 absl::StatusOr<Totals> Decode(const proto::Totals& totals) {

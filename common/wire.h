@@ -1,9 +1,11 @@
 #pragma once
 
 #include <cstdint>
+#include <string>
 #include <string_view>
 
 #include "absl/status/statusor.h"
+#include "absl/time/time.h"
 #include "common/range.h"
 #include "common/schedule.h"
 #include "common/totals.h"
@@ -13,10 +15,12 @@
 namespace tally {
 
 // Raise it with any change to proto/link.proto that an older peer would misread.
-inline constexpr int kProtocol = 1;
+inline constexpr int kProtocol = 2;
 
-// Refuses a peer of another protocol or generation.
-absl::Status CheckHello(const proto::Hello& hello, uint64_t generation);
+// The coordinator pings its peers this often.
+inline constexpr absl::Duration kHeartbeat = absl::Milliseconds(500);
+
+absl::Status CheckProtocol(const proto::Hello& hello);
 
 // The error for a message that the receiver cannot take from this peer, or at this time.
 absl::Status Unexpected(const proto::Header& header);
@@ -25,8 +29,12 @@ absl::Status Malformed(std::string_view what);
 // The error that ends a job whose numbers are no longer finite.
 absl::Status Diverged(Step step, std::string_view symptom);
 
+// "3f9a1c2e (oneDNN 3.13, AVX2)".
+std::string DescribeClass(const proto::ArithmeticClass& arithmetic);
+
 inline Range Decode(const proto::Range& range) { return {range.lo(), range.hi()}; }
 void Encode(Range range, proto::Range& encoded);
+void Encode(Version version, ChunkId chunk, proto::Chunk& encoded);
 
 absl::StatusOr<Totals> Decode(const proto::Totals& totals);
 void Encode(const Totals& totals, proto::Totals& encoded);

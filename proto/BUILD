@@ -17,12 +17,20 @@ proto(
 
 proto(name = "status")
 
+proto(name = "totals")
+
 proto(
-    name = "link",
+    name = "checkpoint",
     imports = [
         ":plan",
         ":status",
+        ":totals",
     ],
+)
+
+proto(
+    name = "link",
+    imports = [":checkpoint"],
 )
 
 proto(

@@ -22,16 +22,9 @@ unit(
 unit(
     name = "coordinator",
     deps = [
-        ":evaluation",
-        ":history",
-        ":roster",
-        ":run_store",
-        ":shard_set",
+        ":run",
         "//common:errors",
-        "//common:layout",
         "//common:machine",
-        "//common:safetensors",
-        "//common:sha256",
         "//common:wire",
     ],
 )
@@ -40,19 +33,26 @@ unit(
     name = "evaluation",
     deps = [
         "//common:errors",
+        "//common:ids",
         "//common:schedule",
         "//common:sum_tree",
+        "//common:totals",
         "//common:wire",
+        "//proto:link",
     ],
 )
 
 unit(
     name = "history",
     deps = [
+        "//common:floats",
+        "//common:ids",
         "//common:json",
         "//common:schedule",
         "//common:totals",
-        "//proto:status",
+        "//common:wire",
+        "//proto:checkpoint",
+        "@deps//:json",
     ],
 )
 
@@ -89,9 +89,14 @@ unit(
 unit(
     name = "roster",
     deps = [
+        ":evaluation",
+        ":form",
+        ":journal",
         ":leases",
+        ":pulse",
         "//common:errors",
         "//common:machine",
+        "//common:schedule",
         "//common:wire",
     ],
 )
@@ -99,19 +104,26 @@ unit(
 unit(
     name = "run_folder",
     deps = [
+        ":prepared_job",
         ":run_store",
+        ":succession",
         "//common:errors",
         "//common:files",
         "//common:job_file",
-        "//common:json",
+        "//proto:job",
     ],
 )
 
 unit(
     name = "run_store",
     deps = [
+        ":checkpoint_files",
+        "//common:errors",
+        "//common:file_system",
         "//common:floats",
+        "//common:json",
         "//proto:status",
+        "@deps//:json",
     ],
 )
 
@@ -119,7 +131,8 @@ unit(
     name = "shard",
     test_deps = ["//tests/support:script"],
     deps = [
-        ":admission",
+        ":checkpoint_files",
+        ":shard_service",
         ":shard_state",
         "//common:errors",
         "//common:machine",
@@ -131,6 +144,8 @@ unit(
 unit(
     name = "shard_set",
     deps = [
+        ":journal",
+        ":pulse",
         "//common:errors",
         "//common:layout",
         "//common:machine",
@@ -141,6 +156,7 @@ unit(
 unit(
     name = "shard_state",
     deps = [
+        ":checkpoint_files",
         ":chunk_sum",
         ":optimizer",
         "//common:errors",
@@ -155,4 +171,143 @@ unit(
 unit(
     name = "epilogue",
     deps = ["//common:machine"],
+)
+
+unit(
+    name = "checkpoint_files",
+    deps = [
+        ":optimizer",
+        "//common:errors",
+        "//common:file_system",
+        "//common:floats",
+        "//common:ids",
+        "//common:layout",
+        "//common:safetensors",
+        "//proto:link",
+    ],
+)
+
+unit(
+    name = "shard_service",
+    deps = [
+        ":admission",
+        ":shard_state",
+        "//common:errors",
+        "//common:machine",
+        "//common:wire",
+    ],
+)
+
+unit(
+    name = "checkpoints",
+    deps = [
+        ":checkpoint_files",
+        ":journal",
+        ":recent_times",
+        ":shard_set",
+        "//common:errors",
+        "//common:layout",
+        "//common:machine",
+        "//common:wire",
+    ],
+)
+
+unit(
+    name = "deadline",
+    deps = [":recent_times"],
+)
+
+unit(
+    name = "exports",
+    deps = [
+        "//common:layout",
+        "//common:machine",
+        "//common:safetensors",
+        "//common:wire",
+    ],
+)
+
+unit(
+    name = "form",
+    deps = [
+        ":recent_times",
+        "//proto:link",
+    ],
+)
+
+unit(
+    name = "journal",
+    deps = ["//common:machine"],
+)
+
+unit(
+    name = "prepared_job",
+    deps = [
+        "//common:floats",
+        "//common:layout",
+        "//common:schedule",
+        "//proto:plan",
+    ],
+)
+
+unit(
+    name = "pulse",
+    deps = ["//common:machine"],
+)
+
+unit(name = "recent_times")
+
+unit(
+    name = "run",
+    deps = [
+        ":checkpoints",
+        ":exports",
+        ":journal",
+        ":prepared_job",
+        ":roster",
+        ":run_store",
+        ":shard_set",
+        ":training",
+        "//common:errors",
+        "//common:machine",
+        "//common:sha256",
+        "//common:wire",
+    ],
+)
+
+unit(
+    name = "speedometer",
+    deps = [
+        "//common:ids",
+        "//proto:status",
+    ],
+)
+
+unit(
+    name = "training",
+    deps = [
+        ":deadline",
+        ":evaluation",
+        ":history",
+        ":journal",
+        ":prepared_job",
+        ":roster",
+        ":run_store",
+        ":shard_set",
+        ":speedometer",
+        "//common:errors",
+        "//common:machine",
+        "//common:wire",
+    ],
+)
+
+unit(
+    name = "succession",
+    deps = [
+        ":prepared_job",
+        "//common:job_file",
+        "//common:job_rules",
+        "//common:text",
+        "//proto:checkpoint",
+    ],
 )

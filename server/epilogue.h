@@ -17,13 +17,14 @@ class Epilogue final : public Machine {
  private:
   void OnStarted() override { out().WakeAt(now() + linger_); }
   void OnTick() override { out().Finish(absl::OkStatus()); }
+  void OnInterrupted() override { OnTick(); }
   void OnLinkUp(LinkId /*link*/) override {}
   void OnLinkDown(LinkId /*link*/, const std::string& /*reason*/) override {}
   void OnBadMessage(LinkId /*link*/, const absl::Status& /*error*/) override {}
   void Advance() override {}
 
   absl::Status OnMessage(LinkId link, Message message) override {
-    if (message.header.has_status_request()) {
+    if (message.header.has_status_request() || message.header.has_stop_request()) {
       *out().Send(link).mutable_status() = status_;
     } else if (message.header.has_hello()) {
       out().SendEnd(link, absl::OkStatus());

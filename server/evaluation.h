@@ -17,22 +17,23 @@ namespace tally {
 class Evaluation {
  public:
   Evaluation(Version version, Slicing slices)
-      : version_(version), slices_(slices), results_(slices.count()), missing_(slices.count()) {}
+      : version_(version), slices_(slices), results_(slices.count()), missing_{0, slices.count()} {}
 
   Version version() const { return version_; }
-  int64_t slices() const { return slices_.count(); }
+  // From the first slice that is missing to the last.
+  Range missing() const { return missing_; }
 
   // Drops a repeat, and a result for another version.
   absl::Status Add(const proto::SliceEvaluated& result);
 
-  bool complete() const { return missing_ == 0; }
+  bool complete() const { return missing_.empty(); }
   proto::EvaluationResult Result(bool with_accuracy) const;
 
  private:
   Version version_;
   Slicing slices_;
   std::vector<Totals> results_;  // One that has not come has no examples.
-  int64_t missing_;
+  Range missing_;
 };
 
 // "eval loss 0.25, accuracy 0.9100".

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "common/json.h"
+#include "common/wire.h"
 #include "nlohmann/json.hpp"
 
 namespace tally {
@@ -22,59 +23,64 @@ std::string History::Record::JsonLine() const {
   return line.dump() + "\n";
 }
 
-void History::RecordStep(const Totals& totals, absl::Time now) {
-  if (!disturbed_) {
-    Speed& speed = step_.value() * 10 < schedule_.end().value() ? early_ : steady_;
-    speed.examples += totals.examples;
-    speed.time += now - last_step_at_;
+History::History(Schedule schedule, bool evaluates, Step step, const proto::History& saved)
+    : schedule_(schedule),
+      evaluates_(evaluates),
+      step_(step),
+      // Before the first step there are no totals.
+      epoch_(Decode(saved.epoch()).value_or(Totals())),
+      since_line_(Decode(saved.since_line()).value_or(Totals())),
+      lines_(saved.metrics()) {
+  if (saved.has_eval()) earlier_eval_ = saved.eval();
+}
+
+proto::History History::Save() const {
+  proto::History saved;
+  saved.set_metrics(std::string(lines_));
+  Encode(epoch_, *saved.mutable_epoch());
+  Encode(since_line_, *saved.mutable_since_line());
+  if (earlier_eval_) *saved.mutable_eval() = *earlier_eval_;
+  return saved;
+}
+
+void History::RecordStep(const Totals& totals) {
+  if (const std::optional<Record> record = PresentRecord()) {
+    lines_.Append(record->JsonLine());
+    since_line_ = {};
   }
-  disturbed_ = evaluating_;
-  last_step_at_ = now;
-
+  if (eval_) earlier_eval_ = std::exchange(eval_, std::nullopt);
   epoch_ = schedule_.EndsEpoch(step_) ? totals : epoch_ + totals;
-  since_record_ = since_record_ + totals;
-  const int64_t epoch = schedule_.EpochOf(step_) + 1;
+  since_line_ = since_line_ + totals;
   step_ = step_ + 1;
+  taken_ = false;
+}
+
+std::optional<History::Record> History::PresentRecord() const {
   const bool ends_epoch = schedule_.EndsEpoch(step_);
-  if (!ends_epoch && step_.value() % kStepsPerRecord != 0) return;
-  records_.push_back({step_, epoch, MeanLoss(std::exchange(since_record_, {}))});
-  if (ends_epoch) records_.back().epoch_loss = MeanLoss(epoch_);
+  if (step_ == Step(0) || (!ends_epoch && step_.value() % kStepsPerRecord != 0))
+    return std::nullopt;
+  return Record{step_, schedule_.EpochOf(step_ - 1) + 1, MeanLoss(since_line_),
+                ends_epoch ? std::optional(MeanLoss(epoch_)) : std::nullopt, eval_};
 }
 
-void History::EndEvaluation(const proto::EvaluationResult& result) {
-  evaluating_ = false;
-  last_eval_ = result;
-  const auto record = std::ranges::find(records_, Version(result.step()), &Record::version);
-  if (record != records_.end()) record->eval = result;
+std::optional<History::Record> History::TakeRecord() {
+  if (awaits_evaluation() || std::exchange(taken_, true)) return std::nullopt;
+  return PresentRecord();
 }
 
-std::vector<History::Record> History::TakeRecords() {
-  const auto waiting = std::ranges::find_if(records_, [&](const Record& record) {
-    return evaluates_ && record.epoch_loss && !record.eval;
-  });
-  std::vector<Record> ready(records_.begin(), waiting);
-  records_.erase(records_.begin(), waiting);
-  return ready;
+Version History::NextHalt() const {
+  if (!evaluates_) return schedule_.end();
+  return awaits_evaluation() ? step_ : schedule_.NextEpochEnd(step_).value_or(schedule_.end());
 }
 
 void History::Describe(proto::JobStatus& status) const {
-  const int64_t steps = schedule_.end().value();
   status.set_step(step_.value());
-  status.set_steps(steps);
+  status.set_steps(schedule_.end().value());
   status.set_epochs(schedule_.epochs());
   status.set_epoch(std::min(schedule_.EpochOf(step_) + 1, schedule_.epochs()));
   status.set_examples(schedule_.ExamplesBefore(step_));
-  if (last_eval_) *status.mutable_eval() = *last_eval_;
-  if (step_ == Step(0)) return;
-
-  status.set_train_loss(MeanLoss(epoch_));
-  const Speed& speed = steady_.examples > 0 ? steady_ : early_;
-  if (speed.time > absl::ZeroDuration()) {
-    status.set_examples_per_second(static_cast<double>(speed.examples) /
-                                   absl::ToDoubleSeconds(speed.time));
-  }
-  const absl::Duration per_step = (last_step_at_ - started_) / step_.value();
-  status.set_seconds_left(absl::ToDoubleSeconds(per_step * (steps - step_.value())));
+  if (const auto& latest = eval_ ? eval_ : earlier_eval_) *status.mutable_eval() = *latest;
+  if (step_ > Step(0)) status.set_train_loss(MeanLoss(epoch_));
 }
 
 }  // namespace tally

@@ -1,23 +1,21 @@
 #pragma once
 
-#include <cstdint>
-#include <deque>
 #include <optional>
 #include <string>
-#include <vector>
 
-#include "absl/time/time.h"
+#include "common/floats.h"
 #include "common/ids.h"
 #include "common/schedule.h"
 #include "common/totals.h"
-#include "proto/status.pb.h"
+#include "proto/checkpoint.pb.h"
 
 namespace tally {
 
-// What the steps and evaluations so far add up to: losses, speed and the lines of metrics.jsonl.
+// What the steps and evaluations so far add up to: the losses, and the lines of metrics.jsonl. Like
+// the weights, it does not depend on the cluster.
 class History {
  public:
-  // A line of metrics.jsonl. Like the weights, these do not depend on the cluster.
+  // A line of metrics.jsonl.
   struct Record {
     Version version;
     int64_t epoch;                     // From 1.
@@ -28,43 +26,45 @@ class History {
     std::string JsonLine() const;
   };
 
-  History(Schedule schedule, bool evaluates) : schedule_(schedule), evaluates_(evaluates) {}
+  // Takes up what Save gave at `step`.
+  History(Schedule schedule, bool evaluates, Step step = {}, const proto::History& saved = {});
+  proto::History Save() const;
 
-  // The next step to be recorded.
+  // The next step to be recorded, and so the present version.
   Step step() const { return step_; }
+  // No step may be recorded meanwhile.
+  bool awaits_evaluation() const { return evaluates_ && !eval_ && IsEvaluated(step_); }
+  // Up to the present version.
+  const Payload& earlier_lines() const { return lines_; }
 
-  void StartClock(absl::Time now) { started_ = last_step_at_ = now; }
-  void RecordStep(const Totals& totals, absl::Time now);
-  // Steps that overlap an evaluation do not count towards the speed.
-  void BeginEvaluation() { evaluating_ = disturbed_ = true; }
-  void EndEvaluation(const proto::EvaluationResult& result);
+  void RecordStep(const Totals& totals);
+  void RecordEvaluation(const proto::EvaluationResult& result) { eval_ = result; }
+  // That of the present version, once, if it has one and that is complete.
+  std::optional<Record> TakeRecord();
 
-  // In order of version: a record waits for its evaluation, and later ones wait for it.
-  std::vector<Record> TakeRecords();
+  // The first version from the present one that has yet to be evaluated, or else the last.
+  Version NextHalt() const;
 
   void Describe(proto::JobStatus& status) const;
 
  private:
-  struct Speed {
-    int64_t examples = 0;
-    absl::Duration time;
-  };
+  bool IsEvaluated(Version version) const {
+    return schedule_.EndsEpoch(version) || version == schedule_.end();
+  }
+  std::optional<Record> PresentRecord() const;
 
   Schedule schedule_;
   bool evaluates_;
 
   Step step_;
   Totals epoch_;
-  Totals since_record_;
-  std::deque<Record> records_;
-  std::optional<proto::EvaluationResult> last_eval_;
+  Totals since_line_;
+  Payload lines_;
+  std::optional<proto::EvaluationResult> earlier_eval_;
 
-  absl::Time started_;
-  absl::Time last_step_at_;
-  bool evaluating_ = false;
-  bool disturbed_ = false;
-  Speed early_;   // In the first tenth of the run.
-  Speed steady_;  // After it.
+  // Of the present version.
+  std::optional<proto::EvaluationResult> eval_;
+  bool taken_ = false;
 };
 
 }  // namespace tally

@@ -1,6 +1,7 @@
 #include "server/leases.h"
 
 #include <algorithm>
+#include <map>
 #include <numeric>
 
 #include "absl/strings/str_join.h"
@@ -16,18 +17,35 @@ int64_t Roundest(int64_t least, int64_t most) {
   return roundest;
 }
 
+// How many slices each hand can finish in the shortest time that suffices for all.
+std::vector<int64_t> Capacities(int64_t slices, absl::Span<const Hand> hands) {
+  std::vector<int64_t> capacities(hands.size());
+  std::multimap<double, size_t> rounds;  // When each hand would end its next.
+  for (size_t i = 0; i < hands.size(); ++i) rounds.emplace(hands[i].seconds, i);
+  for (double time = 0; slices > 0 || rounds.begin()->first == time;) {
+    const auto round = rounds.extract(rounds.begin());
+    const size_t i = round.mapped();
+    time = round.key();
+    capacities[i] += hands[i].lanes;
+    slices -= hands[i].lanes;
+    rounds.emplace(time + hands[i].seconds, i);
+  }
+  return capacities;
+}
+
 }  // namespace
 
-std::vector<Range> DealSlices(int64_t slices, absl::Span<const int> lanes) {
-  std::vector<Range> ranges(lanes.size());
-  if (lanes.empty()) return ranges;
-  int64_t lanes_left = std::accumulate(lanes.begin(), lanes.end(), int64_t{0});
-  const int64_t rounds = CeilDiv(slices, lanes_left);
+std::vector<Range> DealSlices(int64_t slices, absl::Span<const Hand> hands) {
+  std::vector<Range> ranges(hands.size());
+  if (hands.empty()) return ranges;
+  const std::vector<int64_t> capacities = Capacities(slices, hands);
+  int64_t capacity_left = std::accumulate(capacities.begin(), capacities.end(), int64_t{0});
   int64_t next = 0;
-  for (size_t i = 0; i < lanes.size() && next < slices; ++i) {
-    lanes_left -= lanes[i];
-    const int64_t least = std::max(next + 1, slices - lanes_left * rounds);
-    const int64_t most = next + lanes[i] * rounds;
+  for (size_t i = 0; i < hands.size() && next < slices; ++i) {
+    if (capacities[i] == 0) continue;
+    capacity_left -= capacities[i];
+    const int64_t least = std::max(next + 1, slices - capacity_left);
+    const int64_t most = next + capacities[i];
     ranges[i] = {next, most >= slices ? slices : Roundest(least, most)};
     next = ranges[i].hi;
   }

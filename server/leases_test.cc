@@ -10,12 +10,19 @@ namespace {
 
 using ::testing::ElementsAre;
 
+std::vector<Range> Deal(int64_t slices, const std::vector<int>& lanes) {
+  std::vector<Hand> hands;
+  hands.reserve(lanes.size());
+  for (const int count : lanes) hands.push_back({count});
+  return DealSlices(slices, hands);
+}
+
 TEST(Leases, CoverEverySliceOnceInTheFewestRounds) {
   for (const std::vector<int>& lanes :
        std::vector<std::vector<int>>{{1}, {1, 1, 1}, {2, 1, 4}, {3, 3, 3, 3, 3}, {64, 1}}) {
     const int64_t total = std::accumulate(lanes.begin(), lanes.end(), 0);
     for (int64_t slices = 1; slices <= 70; ++slices) {
-      const std::vector<Range> ranges = DealSlices(slices, lanes);
+      const std::vector<Range> ranges = Deal(slices, lanes);
       int64_t next = 0;
       for (size_t i = 0; i < lanes.size(); ++i) {
         if (ranges[i].empty()) continue;
@@ -28,9 +35,15 @@ TEST(Leases, CoverEverySliceOnceInTheFewestRounds) {
 }
 
 TEST(Leases, PreferWholeNodesToEvenShares) {
-  EXPECT_THAT(DealSlices(10, {1, 1, 1}), ElementsAre(Range{0, 4}, Range{4, 8}, Range{8, 10}));
-  EXPECT_THAT(DealSlices(8, {5, 5}), ElementsAre(Range{0, 4}, Range{4, 8}));
-  EXPECT_THAT(DealSlices(4, {8, 8}), ElementsAre(Range{0, 4}, Range{}));
+  EXPECT_THAT(Deal(10, {1, 1, 1}), ElementsAre(Range{0, 4}, Range{4, 8}, Range{8, 10}));
+  EXPECT_THAT(Deal(8, {5, 5}), ElementsAre(Range{0, 4}, Range{4, 8}));
+  EXPECT_THAT(Deal(4, {8, 8}), ElementsAre(Range{0, 4}, Range{}));
+}
+
+TEST(Leases, SharesFollowSpeedAndAWorkerThatWouldSlowTheStepGetsNone) {
+  EXPECT_THAT(DealSlices(16, {{1, 1}, {1, 3}}), ElementsAre(Range{0, 12}, Range{12, 16}));
+  EXPECT_THAT(DealSlices(4, {{1, 5}, {1, 1}}), ElementsAre(Range{}, Range{0, 4}));
+  EXPECT_THAT(DealSlices(8, {{4, 4}, {1, 1}}), ElementsAre(Range{0, 4}, Range{4, 8}));
 }
 
 TEST(Leases, TooFewSlicesAreSpeltOutWithTheRemedy) {

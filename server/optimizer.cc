@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <cstring>
+#include <utility>
 
 #include "absl/strings/str_cat.h"
 #include "common/portable_math.h"
@@ -52,14 +53,41 @@ ChunkOptimizer::ChunkOptimizer(const Layout& layout, ChunkId chunk,
     : layout_(&layout),
       chunk_(&layout.chunk(chunk)),
       settings_(&settings),
-      updates_(chunk_->segments.size()) {
-  const bool adam = settings.kind() != proto::Optimizer::SGD;
-  if (adam || settings.momentum() != 0) first_moment_ = AllocateFloats(chunk_->range.size());
-  if (adam) second_moment_ = AllocateFloats(chunk_->range.size());
+      state_{.updates = std::vector<int64_t>(chunk_->segments.size())} {}
+
+OptimizerState ChunkOptimizer::Snapshot() {
+  in_snapshot_ = true;
+  return state_;
+}
+
+absl::Status ChunkOptimizer::Restore(OptimizerState state) {
+  if (state.updates.size() != chunk_->segments.size() ||
+      (!state.moments.empty() && state.moments.size() != CountMoments())) {
+    return absl::DataLossError("its optimizer state does not fit the job");
+  }
+  state_ = std::move(state);
+  return absl::OkStatus();
+}
+
+size_t ChunkOptimizer::CountMoments() const {
+  if (settings_->kind() != proto::Optimizer::SGD) return 2;
+  return settings_->momentum() != 0 ? 1 : 0;
+}
+
+void ChunkOptimizer::OwnMoments() {
+  const int64_t size = chunk_->range.size();
+  if (std::exchange(in_snapshot_, false)) {
+    for (Floats& moment : state_.moments) {
+      const Floats shared = std::exchange(moment, AllocateFloats(size));
+      std::copy_n(shared.get(), size, moment.get());
+    }
+  }
+  while (state_.moments.size() < CountMoments()) state_.moments.push_back(AllocateFloats(size));
 }
 
 absl::Status ChunkOptimizer::Apply(const RootSum& sum, const float* weights, float* new_weights) {
-  for (size_t i = 0; i < updates_.size(); ++i) {
+  OwnMoments();
+  for (size_t i = 0; i < chunk_->segments.size(); ++i) {
     const auto& [index, range] = chunk_->segments[i];
     const proto::Tensor& tensor = layout_->tensor(index);
     const int64_t present = sum.totals.Present(index);
@@ -78,7 +106,7 @@ absl::Status ChunkOptimizer::Apply(const RootSum& sum, const float* weights, flo
       operands.to_mean = Narrow(1 / static_cast<double>(present));
       finite = UpdateStatistic(operands, tensor.momentum());
     } else {
-      finite = Optimize(operands, range.lo, ++updates_[i]);
+      finite = Optimize(operands, range.lo, ++state_.updates[i]);
     }
     if (!finite) {
       return absl::AbortedError(
@@ -90,13 +118,13 @@ absl::Status ChunkOptimizer::Apply(const RootSum& sum, const float* weights, flo
 
 bool ChunkOptimizer::Optimize(const PassOperands& operands, int64_t offset, int64_t update) {
   const proto::Optimizer& settings = *settings_;
+  const std::vector<Floats>& moments = state_.moments;
   if (settings.kind() != proto::Optimizer::SGD) {
-    return AdamPass(operands, AdamAt(settings, update), &first_moment_[offset],
-                    &second_moment_[offset]);
+    return AdamPass(operands, AdamAt(settings, update), &moments[0][offset], &moments[1][offset]);
   }
   const SgdCoefficients sgd{Narrow(settings.lr()), Narrow(settings.weight_decay()),
                             Narrow(settings.momentum()), settings.nesterov()};
-  return SgdPass(operands, sgd, first_moment_ ? &first_moment_[offset] : nullptr);
+  return SgdPass(operands, sgd, moments.empty() ? nullptr : &moments[0][offset]);
 }
 
 }  // namespace tally

@@ -19,6 +19,11 @@ struct RootSum {
   Totals totals;
 };
 
+struct OptimizerState {
+  std::vector<int64_t> updates;  // By segment. Like PyTorch, each tensor counts its own steps.
+  std::vector<Floats> moments;   // Each is as long as the chunk. There are none before a step.
+};
+
 // One chunk's optimizer state, and its rule for each role of tensor.
 class ChunkOptimizer {
  public:
@@ -29,15 +34,21 @@ class ChunkOptimizer {
   // state. Fails, naming the tensor, if a new value is not finite.
   absl::Status Apply(const RootSum& sum, const float* weights, float* new_weights);
 
+  // Copies nothing, and never changes: the next Apply moves to moments of its own.
+  OptimizerState Snapshot();
+  // Fails if the state is not one of this chunk and kind of optimizer.
+  absl::Status Restore(OptimizerState state);
+
  private:
+  size_t CountMoments() const;
+  void OwnMoments();
   bool Optimize(const PassOperands& operands, int64_t offset, int64_t update);
 
   const Layout* layout_;
   const Layout::Chunk* chunk_;
   const proto::Optimizer* settings_;
-  Floats first_moment_;
-  Floats second_moment_;
-  std::vector<int64_t> updates_;  // By segment. Like PyTorch, each tensor counts its own steps.
+  OptimizerState state_;
+  bool in_snapshot_ = false;
 };
 
 }  // namespace tally

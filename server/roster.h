@@ -4,65 +4,109 @@
 #include <map>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "absl/status/status.h"
 #include "common/machine.h"
 #include "common/schedule.h"
+#include "server/evaluation.h"
+#include "server/form.h"
+#include "server/journal.h"
+#include "server/leases.h"
+#include "server/pulse.h"
 
 namespace tally {
 
-// The coordinator's view of the workers: who has joined, and who holds which slices.
+// The coordinator's view of the workers: who has joined, how they fare, and who holds which slices.
 class Roster {
  public:
-  struct PendingEvaluation {
-    Version version;
-    int64_t slices;
+  // A slice that the job waits for.
+  struct Owed {
+    std::optional<Step> step;  // Or else it is of the evaluation.
+    int64_t slice;
   };
 
-  Roster(Outbox& out, Schedule schedule) : out_(out), schedule_(schedule) {}
+  Roster(Outbox& out, Journal& journal, Schedule schedule)
+      : out_(out), journal_(journal), schedule_(schedule) {}
 
   bool Has(LinkId link) const { return ids_.contains(link); }
   int ready() const;
-  bool reproducible() const { return reproducible_; }
+  // "worker 2 (host pid 77)".
+  std::string Title(LinkId link) const { return Title(ids_.at(link)); }
 
-  absl::Status OnHello(LinkId link, const proto::Hello::Worker& hello);
-  absl::Status OnReady(LinkId link, const proto::Ready& ready);
-  // Returns the worker's description if it had been ready.
-  std::optional<std::string> Remove(LinkId link);
+  // A worker keeps its `id` if this roster has given it out, and otherwise gets a new one.
+  void OnHello(LinkId link, WorkerId id, const std::string& name);
+  absl::Status CheckReady(LinkId link, const proto::Ready& ready) const;
+  void OnReady(LinkId link, const proto::Ready& ready);
+  void OnPong(LinkId link, const proto::Pong& pong);
+  void Remove(LinkId link);
   void Credit(WorkerId worker, int64_t slices);
 
-  // Sends `welcome`, with the worker's id, to those who have not had it.
-  void Welcome(const proto::Welcome& welcome);
+  // Pings everyone, and sees whether shares still fit speeds.
+  void Heartbeat();
+  void PardonTheFit();
 
-  // Deals all slices anew if the workers or the evaluation have changed since the last time.
+  // Sends `welcome`, with the worker's id, to those who have not had one of its generation.
+  void Welcome(const proto::Welcome& welcome);
+  // Deals all slices anew if anything has changed since the last time, and returns whether it did.
   // `step` is the oldest that may be unfinished.
-  void Lease(Step step, std::optional<PendingEvaluation> evaluation);
+  bool Lease(Step step, const std::optional<Evaluation>& evaluation);
+
+  // The seconds that the leases of a step should take; next to none if nobody has been timed.
+  double PlannedSeconds() const;
+  // The most that they could take, going by how long the workers took to get ready. 0 if one of
+  // them is silent, and so is not at work.
+  double GuessSeconds() const;
+  // "slice 3 of step 120 from worker 2 (host pid 77)".
+  std::string Describe(Owed owed) const;
+  // Benches the slice's holder, and all who are out of reach. False if nobody could do better.
+  bool BenchFor(Owed overdue);
 
   void Describe(proto::JobStatus& status) const;
 
  private:
   struct Worker {
     std::string name;
-    std::optional<LinkId> link;
-    bool welcomed = false;
-    bool ready = false;
+    std::string arithmetic;
     int lanes = 0;
-    int64_t share = 0;
+    double opening_seconds = 0;
     int64_t slices = 0;
+    Pulse pulse;
+    Form form;
+
+    // These last as long as its link.
+    struct Stay {
+      std::optional<LinkId> link;
+      uint32_t generation = 0;  // That it has been welcomed to.
+      bool ready = false;
+      Range full_step;
+      Range short_step;
+      Range evaluation;
+    } stay;
+
+    bool plays() const { return stay.ready && !form.benched(); }
+    bool in_reach() const { return stay.ready && !pulse.silent() && !form.cut_off(); }
   };
 
+  std::string Title(WorkerId id) const;
+  std::optional<WorkerId> HolderOf(Owed owed) const;
+  void ForgetTheLongGone();
+  void EnsureSomeonePlays();
+  // Of those who play, in order.
+  std::vector<Hand> Hands() const;
+
+  bool WouldGainByDealing() const;
+
   Outbox& out_;
+  Journal& journal_;
   Schedule schedule_;
   std::map<WorkerId, Worker> workers_;
   std::map<LinkId, WorkerId> ids_;
   WorkerId last_id_;
 
-  bool anyone_unwelcomed_ = false;
+  uint32_t all_welcomed_to_ = 0;
   bool changed_ = false;
   std::optional<Version> leased_evaluation_;
-
-  std::string arithmetic_;
-  bool reproducible_ = true;
 };
 
 }  // namespace tally

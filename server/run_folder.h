@@ -7,30 +7,29 @@
 #include "absl/status/statusor.h"
 #include "common/files.h"
 #include "proto/job.pb.h"
+#include "server/prepared_job.h"
 #include "server/run_store.h"
 
 namespace tally {
 
-// The folder that --out names. docs/commands.md lists its files.
-class RunFolder final : public RunStore {
+// The folder that --out names, as processes share it: its lock, which job it belongs to, and where
+// that listens. docs/commands.md lists its files.
+class RunFolder {
  public:
-  // Creates and locks the folder. Refuses one that is in use, or that holds the model of another
-  // job than this one or a shorter one.
-  static absl::StatusOr<std::unique_ptr<RunFolder>> Open(const Path& path, const proto::Job& job);
-  ~RunFolder() override;
+  static constexpr std::string_view kJob = "job.yaml";
 
-  bool was_used() const;
+  // Creates and locks the folder. Refuses one that is in use.
+  static absl::StatusOr<std::unique_ptr<RunFolder>> Open(const Path& path);
+  ~RunFolder();
 
-  // Records the job, and where its server listens. If the folder has a model, that and its records
-  // stay as they are until this run has a model to put in their place.
-  absl::Status Begin(const std::string& address);
+  // Records the job, and where its server listens. Returns the checkpoints that it goes on from,
+  // and refuses it if they are another job's. A model that is there stays until there is a new one.
+  absl::StatusOr<FoundCheckpoints> Begin(const PreparedJob& job, const std::string& address);
 
-  absl::Status AppendMetrics(const std::string& lines) override;
-  absl::Status SaveModel(const Payload& safetensors) override;
-  absl::Status SaveOutcome(const proto::JobStatus& status) override;
+  RunStore& store() { return store_; }
 
   // For other processes.
-  static Path ModelPath(const Path& folder) { return folder / "model.safetensors"; }
+  static Path ModelPath(const Path& folder) { return folder / RunStore::kModel; }
   // The address of the job's server 0, while it runs.
   static std::optional<std::string> ReadAddress(const Path& folder);
   // Whether this very job was done there, and its model is still there.
@@ -39,17 +38,13 @@ class RunFolder final : public RunStore {
   static absl::StatusOr<proto::JobStatus> ReadOutcome(const Path& folder);
 
  private:
-  RunFolder(Path path, proto::Job job, File lock)
-      : path_(std::move(path)), job_(std::move(job)), lock_(std::move(lock)) {}
+  RunFolder(const Path& path, File lock)
+      : store_(FileSystem::Real(), path), lock_(std::move(lock)) {}
 
-  absl::Status CheckEarlierRun() const;
-  absl::Status RecordJob() const;
-  Path MetricsPath() const;
+  const Path& path() const { return store_.folder(); }
 
-  Path path_;
-  proto::Job job_;
+  RunStore store_;
   File lock_;
-  bool keeps_earlier_model_ = false;
 };
 
 }  // namespace tally

@@ -1,22 +1,52 @@
 #pragma once
 
-#include <string>
+#include <string_view>
 
-#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "common/file_system.h"
 #include "common/floats.h"
 #include "proto/status.pb.h"
+#include "server/checkpoint_files.h"
 
 namespace tally {
 
-// Where the coordinator's outputs go. It calls these from save tasks: one at a time, in order.
+// The files that the coordinator writes. It calls this from disk tasks: one at a time, in order.
 class RunStore {
  public:
-  virtual ~RunStore() = default;
+  static constexpr std::string_view kMetrics = "metrics.jsonl";
+  static constexpr std::string_view kModel = "model.safetensors";
+  static constexpr std::string_view kResult = "result.json";
+  static constexpr std::string_view kStatus = "status.json";
 
-  virtual absl::Status AppendMetrics(const std::string& lines) = 0;
-  virtual absl::Status SaveModel(const Payload& safetensors) = 0;
-  // The last call, whether the job is done or has failed.
-  virtual absl::Status SaveOutcome(const proto::JobStatus& status) = 0;
+  // Keeps a reference to `disk`.
+  RunStore(FileSystem& disk, Path folder) : disk_(disk), folder_(std::move(folder)) {}
+
+  const Path& folder() const { return folder_; }
+  CheckpointFiles checkpoints() const { return {disk_, folder_}; }
+
+  // Finds none only if the run has never committed one: lost state is an error, not a fresh start.
+  absl::StatusOr<FoundCheckpoints> FindCheckpoints() const;
+
+  // Forgets a run whose only checkpoint this is.
+  void Discard(const proto::CheckpointId& id);
+
+  // Only once there is a checkpoint. After a failure, the next call writes all lines anew.
+  absl::Status ReplaceMetrics(Payload lines);
+  absl::Status AppendMetrics(const Payload& lines);
+
+  absl::Status SaveModel(const Payload& safetensors);
+  // The last call, however the job has ended.
+  absl::Status SaveOutcome(const proto::JobStatus& status);
+  // NotFound if it has not ended.
+  absl::StatusOr<proto::JobStatus> ReadOutcome() const;
+
+ private:
+  bool Has(std::string_view name) const { return disk_.Size(folder_ / name).ok(); }
+
+  FileSystem& disk_;
+  Path folder_;
+  Payload metrics_;
+  bool metrics_are_whole_ = false;
 };
 
 }  // namespace tally

@@ -1,7 +1,6 @@
 #include "server/shard.h"
 
 #include <algorithm>
-#include <utility>
 
 #include "common/errors.h"
 #include "common/wire.h"
@@ -9,9 +8,8 @@
 namespace tally {
 namespace {
 
-void Label(proto::Header& header, Version version, ChunkId chunk) {
-  header.mutable_chunk()->set_version(version.value());
-  header.mutable_chunk()->set_chunk(chunk.value());
+absl::Status Interruption() {
+  return absl::CancelledError("interrupted; the job waits for this server to come back");
 }
 
 }  // namespace
@@ -23,25 +21,44 @@ void Shard::OnStarted() {
 
 void Shard::OnTick() { coordinator_->OnTick(); }
 
+void Shard::OnInterrupted() {
+  leaving_ = true;
+  if (service_ && coordinator_->up()) {
+    coordinator_->Send().mutable_leave();
+  } else if (!outcome_) {
+    outcome_ = Interruption();
+  }
+}
+
 void Shard::OnLinkUp(LinkId link) {
   if (!coordinator_->Owns(link)) return;
   coordinator_->OnUp();
   proto::Hello& hello = *coordinator_->Send().mutable_hello();
   hello.set_protocol(kProtocol);
-  hello.set_generation(serving() ? generation_ : 0);
+  hello.set_run(run_);
   hello.mutable_shard()->set_index(options_.index);
   hello.mutable_shard()->set_servers(options_.servers);
   hello.mutable_shard()->set_address(options_.address);
-  if (serving()) ReportState();
+  if (!service_) return;
+  hello.set_generation(generation_);
+  ReportLoaded(absl::OkStatus());
+  coordinator_->Send().mutable_progress()->set_version(state_->version().value());
+  if (!failure_.ok()) coordinator_->SendEnd(failure_);
 }
 
 void Shard::OnLinkDown(LinkId link, const std::string& reason) {
-  if (coordinator_->Owns(link)) coordinator_->OnDown(reason);
-  Forget(link);
+  if (service_) service_->Forget(link);
+  if (!coordinator_->Owns(link)) return;
+  coordinator_->OnDown(reason);
+  held_.reset();
+  if (leaving_ && !outcome_) outcome_ = Interruption();
 }
 
 absl::Status Shard::OnMessage(LinkId link, Message message) {
-  return coordinator_->Owns(link) ? FromCoordinator(message) : FromWorker(link, std::move(message));
+  if (coordinator_->Owns(link)) return FromCoordinator(std::move(message));
+  if (service_ && service_->Has(link)) return service_->OnMessage(link, std::move(message));
+  const proto::Header& header = message.header;
+  return header.has_hello() ? OnHello(link, header.hello()) : Unexpected(header);
 }
 
 void Shard::OnBadMessage(LinkId link, const absl::Status& error) {
@@ -49,36 +66,45 @@ void Shard::OnBadMessage(LinkId link, const absl::Status& error) {
   out().Log(absl::StrCat("refused a peer: ", error.message()));
   out().SendEnd(link, error);
   out().Close(link);
-  Forget(link);
+  if (service_) service_->Forget(link);
 }
 
 void Shard::Advance() {
-  if (!admission_.anyone_waiting()) return;
-  for (const auto& [node, link] : admission_.Grant(state_->FirstMissing())) {
-    proto::Admit& admit = *out().Send(link).mutable_admit();
-    admit.set_step(state_->version().value());
-    Encode(node, *admit.mutable_node());
+  if (outcome_) {
+    if (disk_tasks_ == 0) out().Finish(*outcome_);
+    return;
   }
+  if (next_ && disk_tasks_ == 0 && (!state_ || state_->idle())) {
+    const absl::Status begun = BeginGeneration(*std::exchange(next_, std::nullopt));
+    if (!begun.ok()) return out().Finish(Prefixed(coordinator_->description(), begun));
+  }
+  if (!service_) return;
+
+  // A piece waits for the one before, so that memory holds only one.
+  if (to_save_ && Version(to_save_->version()) == state_->version() && !saving_) {
+    Save(*std::exchange(to_save_, std::nullopt));
+  }
+  Version limit = limit_;
+  if (held_) limit = std::min(limit, Version(held_->newest()));
+  if (to_save_) limit = std::min(limit, Version(to_save_->version()));
+  state_->Limit(limit);
+  service_->Advance();
 }
 
 void Shard::OnChunkMade(Version version, ChunkId chunk, const Payload& data) {
-  for (const LinkId link : awaiting_next_) Label(out().Send(link, data), version, chunk);
+  if (service_) service_->OnChunkMade(version, chunk, data);
 }
 
 void Shard::OnVersionMade(const Totals& totals) {
-  if (coordinator_->up()) {
-    proto::Progress& progress = *coordinator_->Send().mutable_progress();
-    progress.set_version(state_->version().value());
-    Encode(totals, *progress.mutable_totals());
-    for (const auto& [worker, slices] : contributions_) {
-      proto::Progress::Contribution& contribution = *progress.add_contributions();
-      contribution.set_worker(worker.value());
-      contribution.set_slices(slices);
-    }
+  if (!service_) {
+    service_ = std::make_unique<ShardService>(out(), *state_, options_.spare_bytes);
+    return ReportLoaded(absl::OkStatus());
   }
-  awaiting_next_.clear();
-  contributions_.clear();
-  admission_ = Admission(SpareNodes());
+  proto::Progress progress;
+  progress.set_version(state_->version().value());
+  Encode(totals, *progress.mutable_totals());
+  service_->OnVersionMade(progress);
+  if (coordinator_->up()) *coordinator_->Send().mutable_progress() = std::move(progress);
 }
 
 void Shard::OnDiverged(const absl::Status& error) {
@@ -87,155 +113,187 @@ void Shard::OnDiverged(const absl::Status& error) {
   if (coordinator_->up()) coordinator_->SendEnd(failure_);
 }
 
-absl::Status Shard::FromCoordinator(const Message& message) {
-  const proto::Header& header = message.header;
-  coordinator_->OnHeard();
-  if (header.has_end()) {
-    out().Finish(Decode(header.end()));
-    return absl::OkStatus();
+absl::Status Shard::OnHello(LinkId link, const proto::Hello& hello) {
+  RETURN_IF_ERROR(CheckProtocol(hello));
+  if (!hello.has_worker() || hello.generation() == 0) {
+    return Malformed("only a worker that server 0 has welcomed may greet a shard");
   }
-  if (!serving()) {
-    if (header.has_setup()) return OnSetup(header.setup());
-    if (!header.has_chunk() || state_ == nullptr) return Unexpected(header);
-    return state_->Initialize(ChunkId(header.chunk().chunk()), message.data);
+  if (service_ && hello.generation() == generation_) {
+    service_->Add(link, WorkerId(hello.worker().id()));
+  } else {
+    out().Close(link);  // It has yet to hear of a rollback.
   }
-  switch (header.kind_case()) {
-    case proto::Header::kPin: {
-      std::set<Version> versions;
-      for (const int64_t version : header.pin().versions()) versions.emplace(version);
-      state_->Pin(std::move(versions), Version(header.pin().limit()));
-      return absl::OkStatus();
-    }
-    case proto::Header::kHold: {
-      if (state_->bytes() == 0) return Unexpected(header);
-      state_->Hold(true);
-      proto::Held& held = *coordinator_->Send().mutable_held();
-      held.set_snapshot(header.hold().snapshot());
-      held.set_oldest(std::max(state_->newest() - 1, Version(0)).value());
-      return absl::OkStatus();
-    }
-    case proto::Header::kFetch:
-      return OnFetch(Version(header.fetch().version()));
-    default:
-      return Unexpected(header);
-  }
-}
-
-absl::Status Shard::OnSetup(const proto::Setup& setup) {
-  ASSIGN_OR_RETURN(state_,
-                   ShardState::Create(setup, options_.index, options_.servers, out(), *this));
-  generation_ = setup.generation();
-  if (options_.index > 0) {
-    out().Log(absl::StrCat("joined ", coordinator_->description(), ", and holds ",
-                           Bytes(state_->bytes()), " of the model"));
-  }
-  if (serving()) ReportState();  // It has no chunks to wait for.
   return absl::OkStatus();
 }
 
-absl::Status Shard::OnFetch(Version version) {
+absl::Status Shard::FromCoordinator(Message message) {
+  const proto::Header& header = message.header;
+  coordinator_->OnHeard();
+  switch (header.kind_case()) {
+    case proto::Header::kEnd:
+      if (!outcome_) outcome_ = Decode(header.end());
+      break;
+    case proto::Header::kPing:
+      OnPing(header.ping());
+      break;
+    case proto::Header::kSetup:
+      OnSetup(header.setup());
+      break;
+    case proto::Header::kChunk:
+      return OnFirstWeights(std::move(message));
+    case proto::Header::kLimit:
+      limit_ = Version(header.limit().version());
+      break;
+    case proto::Header::kHold:
+      if (!service_) return Unexpected(header);
+      OnHold(header.hold());
+      break;
+    case proto::Header::kRelease:
+      return OnRelease(header.release());
+    case proto::Header::kPrune:
+      OnPrune(header.prune());
+      break;
+    default:
+      return Unexpected(header);
+  }
+  return absl::OkStatus();
+}
+
+void Shard::OnSetup(const proto::Setup& setup) {
+  if (std::exchange(generation_, setup.generation()) == setup.generation()) return;
+  if (service_) std::exchange(service_, nullptr)->CloseAll();
+  if (state_) state_->Retire();
+  failure_ = absl::OkStatus();
+  limit_ = Version(0);
+  held_.reset();
+  to_save_.reset();
+  next_ = {setup};
+  if (setup.has_checkpoint()) run_ = setup.checkpoint().run();
+}
+
+absl::Status Shard::OnFirstWeights(Message message) {
+  if (next_) {
+    next_->first_weights.push_back(std::move(message));
+    return absl::OkStatus();
+  }
+  if (!state_) return Unexpected(message.header);
+  return state_->Initialize(ChunkId(message.header.chunk().chunk()), message.data);
+}
+
+void Shard::OnPing(const proto::Ping& ping) {
+  proto::Pong& pong = *coordinator_->Send().mutable_pong();
+  pong.set_number(ping.number());
+  pong.mutable_shard()->set_memory(options_.peak_memory());
+  if (!service_) return;
+  pong.mutable_shard()->set_step(state_->version().value());
+  pong.mutable_shard()->set_first_missing(state_->FirstMissing());
+}
+
+void Shard::OnHold(const proto::Hold& hold) {
+  held_.emplace();
+  held_->set_snapshot(hold.snapshot());
+  held_->set_newest(state_->begun().value());
+  *coordinator_->Send().mutable_held() = *held_;
+}
+
+absl::Status Shard::OnRelease(const proto::Release& release) {
+  if (!held_ || held_->snapshot() != release.snapshot()) return absl::OkStatus();
+  if (release.has_save()) {
+    if (release.save().version() < held_->newest()) return Malformed("that version has passed");
+    to_save_ = release.save();
+  }
+  held_.reset();
+  if (!release.has_fetch()) return absl::OkStatus();
+  const Version version(release.fetch());
   const auto send = [&](ChunkId chunk, const Payload& data) {
-    Label(coordinator_->Send(data), version, chunk);
+    Encode(version, chunk, *coordinator_->Send(data).mutable_chunk());
   };
   if (version > state_->version() || !state_->Visit(version, send)) {
     return Malformed(absl::StrCat("version ", version, " is not here to fetch"));
   }
-  state_->Hold(false);
   return absl::OkStatus();
 }
 
-void Shard::ReportState() {
-  coordinator_->Send().mutable_progress()->set_version(
-      std::max(state_->version(), Version(0)).value());
-  if (!failure_.ok()) coordinator_->SendEnd(failure_);
+void Shard::OnPrune(const proto::Prune& prune) {
+  if (!prune.keep().empty()) run_ = prune.keep(0).run();
+  ++disk_tasks_;
+  out().Start(
+      TaskKind::kDisk,
+      [&files = files_, prune] {
+        files.Prune(prune);
+        return true;
+      },
+      [this](bool /*done*/) { --disk_tasks_; });
 }
 
-absl::Status Shard::FromWorker(LinkId link, Message message) {
-  const proto::Header& header = message.header;
-  const auto worker = workers_.find(link);
-  if (worker == workers_.end()) {
-    return header.has_hello() ? OnHello(link, header.hello()) : Unexpected(header);
+absl::Status Shard::BeginGeneration(NextGeneration next) {
+  const bool is_first = state_ == nullptr;
+  state_.reset();
+  ASSIGN_OR_RETURN(state_,
+                   ShardState::Create(next.setup, options_.index, options_.servers, out(), *this));
+  if (is_first && options_.index > 0) {
+    out().Log(absl::StrCat("joined ", coordinator_->description(), ", and holds ",
+                           Bytes(state_->bytes()), " of the model, with checkpoints in ",
+                           files_.folder().string()));
   }
-  switch (header.kind_case()) {
-    case proto::Header::kPull:
-      return OnPull(link, Version(header.pull().version()));
-    case proto::Header::kOffer: {
-      const Node node = Decode(header.offer().node());
-      ASSIGN_OR_RETURN(const bool is_current, IsCurrent(Step(header.offer().step()), node));
-      if (is_current) admission_.Offer({node, link});
-      return absl::OkStatus();
-    }
-    case proto::Header::kPush:
-      return OnPush(worker->second, header.push(), std::move(message.data));
-    default:
-      return Unexpected(header);
-  }
-}
-
-absl::Status Shard::OnHello(LinkId link, const proto::Hello& hello) {
-  RETURN_IF_ERROR(CheckHello(hello, generation_));
-  if (!hello.has_worker() || hello.generation() == 0 || !serving() || state_->bytes() == 0) {
-    return Malformed("only a worker that server 0 has welcomed may greet a shard");
-  }
-  workers_[link] = WorkerId(hello.worker().id());
-  out().Send(link).mutable_admit()->set_always(AdmitsAll());
+  if (next.setup.has_checkpoint()) Load(next.setup);
+  for (Message& message : next.first_weights) RETURN_IF_ERROR(OnFirstWeights(std::move(message)));
   return absl::OkStatus();
 }
 
-absl::Status Shard::OnPull(LinkId link, Version version) {
-  if (version < Version(0) || version > state_->version() + 1) {
-    return Malformed(
-        absl::StrCat("version ", version, " is pulled during step ", state_->version()));
-  }
-  if (version > state_->version()) awaiting_next_.insert(link);
-  const auto send = [&](ChunkId chunk, const Payload& data) {
-    Label(out().Send(link, data), version, chunk);
-  };
-  if (!state_->Visit(version, send)) {
-    proto::Gone& gone = *out().Send(link).mutable_gone();
-    gone.set_version(version.value());
-    gone.set_newest(state_->newest().value());
-  }
-  return absl::OkStatus();
+void Shard::Load(const proto::Setup& setup) {
+  ++disk_tasks_;
+  out().Start(
+      TaskKind::kDisk,
+      [&files = files_, setup]() -> absl::StatusOr<std::vector<ChunkState>> {
+        std::vector<ChunkState> chunks;
+        for (const proto::StoredChunk& stored : setup.chunks()) {
+          ASSIGN_OR_RETURN(chunks.emplace_back(), files.ReadChunk(setup.checkpoint(), stored));
+        }
+        return chunks;
+      },
+      [this](absl::StatusOr<std::vector<ChunkState>> chunks) {
+        --disk_tasks_;
+        if (next_) return;
+        const absl::Status status = chunks.ok() ? Adopt(*std::move(chunks)) : chunks.status();
+        if (!status.ok()) ReportLoaded(status);
+      });
 }
 
-absl::Status Shard::OnPush(WorkerId worker, const proto::Push& push, Payload data) {
-  const Step step(push.step());
-  const Node node = Decode(push.node());
-  ASSIGN_OR_RETURN(const bool is_current, IsCurrent(step, node));
-  if (!is_current) return absl::OkStatus();
-  if (!AdmitsAll() && !admission_.Admitted(node)) {
-    return Malformed("a node is pushed without room for it");
+absl::Status Shard::Adopt(std::vector<ChunkState> chunks) {
+  for (ChunkState& chunk : chunks) {
+    RETURN_IF_ERROR(
+        state_->Initialize(chunk.id, std::exchange(chunk.weights, {}), std::move(chunk.optimizer)));
   }
-
-  ASSIGN_OR_RETURN(Totals totals, Decode(push.totals()));
-  const Slicing slices = state_->schedule().SlicesOf(step);
-  if (totals.examples != slices.Slice(node.hi - 1).hi - slices.Slice(node.lo).lo) {
-    return Malformed(
-        absl::StrCat("node ", node, " does not have ", Count(totals.examples, "example")));
-  }
-  const ChunkId chunk(push.chunk());
-  ASSIGN_OR_RETURN(const int64_t fresh,
-                   state_->Push(chunk, node, {std::move(data), std::move(totals)}));
-  if (chunk == ChunkId(0) && fresh > 0) contributions_[worker] += fresh;
-  return absl::OkStatus();
+  return state_->initialized() ? absl::OkStatus() : Malformed("a Setup leaves chunks out");
 }
 
-absl::StatusOr<bool> Shard::IsCurrent(Step step, Node node) const {
-  const Schedule& schedule = state_->schedule();
-  if (step < Step(0) || step > state_->version() || step >= schedule.end() ||
-      !SumTree(schedule.SlicesOf(step).count()).IsNode(node)) {
-    return Malformed(absl::StrCat("there is no node ", node, " of step ", step, " to take"));
-  }
-  return step == state_->version();
+void Shard::ReportLoaded(const absl::Status& status) {
+  if (!coordinator_->up()) return;
+  proto::Loaded& loaded = *coordinator_->Send().mutable_loaded();
+  loaded.set_generation(generation_);
+  loaded.set_error(Printable(status.message()));
 }
 
-void Shard::Forget(LinkId link) {
-  workers_.erase(link);
-  awaiting_next_.erase(link);
-  admission_.Forget(link);
+void Shard::Save(const proto::CheckpointId& id) {
+  ++disk_tasks_;
+  saving_ = true;
+  out().Start(
+      TaskKind::kDisk,
+      [&files = files_, id, shard = options_.index, chunks = state_->Snapshot()] {
+        return files.WritePiece(id, shard, chunks);
+      },
+      [this, number = id.number(),
+       start = now()](const absl::StatusOr<std::vector<proto::StoredChunk>>& chunks) {
+        --disk_tasks_;
+        saving_ = false;
+        if (!coordinator_->up() || !service_) return;
+        proto::Saved& saved = *coordinator_->Send().mutable_saved();
+        saved.set_number(number);
+        saved.set_seconds(absl::ToDoubleSeconds(now() - start));
+        saved.set_error(Printable(chunks.status().message()));
+        if (chunks.ok()) saved.mutable_chunks()->Add(chunks->begin(), chunks->end());
+      });
 }
-
-int64_t Shard::SpareNodes() const { return options_.spare_bytes / state_->bytes(); }
 
 }  // namespace tally

@@ -1,20 +1,24 @@
 #pragma once
 
 #include <cstdint>
-#include <map>
+#include <functional>
 #include <memory>
-#include <set>
+#include <optional>
 #include <string>
+#include <utility>
+#include <vector>
 
 #include "common/machine.h"
 #include "common/uplink.h"
-#include "server/admission.h"
+#include "server/checkpoint_files.h"
+#include "server/shard_service.h"
 #include "server/shard_state.h"
 
 namespace tally {
 
 // One server's share of the model, as a machine: it sums what workers push, applies the optimizer
-// and serves the new weights. It knows tensors, but nothing of layers or data.
+// and serves the new weights; it saves and loads them as the coordinator says. It knows tensors,
+// but nothing of layers or data.
 class Shard final : public Machine, private ShardState::Observer {
  public:
   struct Options {
@@ -25,13 +29,23 @@ class Shard final : public Machine, private ShardState::Observer {
     absl::Duration patience = absl::InfiniteDuration();
     // Room for nodes that come before those they will be added to.
     int64_t spare_bytes = 0;
+    // For the status: the most that the process has held, in bytes.
+    std::function<int64_t()> peak_memory = [] { return 0; };
   };
 
-  explicit Shard(Options options) : options_(std::move(options)) {}
+  Shard(Options options, CheckpointFiles files)
+      : options_(std::move(options)), files_(std::move(files)) {}
 
  private:
+  // A Setup that waits for the tasks of the generation before, so that memory holds only one.
+  struct NextGeneration {
+    proto::Setup setup;
+    std::vector<Message> first_weights;
+  };
+
   void OnStarted() override;
   void OnTick() override;
+  void OnInterrupted() override;
   void OnLinkUp(LinkId link) override;
   void OnLinkDown(LinkId link, const std::string& reason) override;
   absl::Status OnMessage(LinkId link, Message message) override;
@@ -42,35 +56,40 @@ class Shard final : public Machine, private ShardState::Observer {
   void OnVersionMade(const Totals& totals) override;
   void OnDiverged(const absl::Status& error) override;
 
-  absl::Status FromCoordinator(const Message& message);
-  absl::Status OnSetup(const proto::Setup& setup);
-  absl::Status OnFetch(Version version);
-  void ReportState();
-
-  absl::Status FromWorker(LinkId link, Message message);
   absl::Status OnHello(LinkId link, const proto::Hello& hello);
-  absl::Status OnPull(LinkId link, Version version);
-  absl::Status OnPush(WorkerId worker, const proto::Push& push, Payload data);
-  // False if the step is over, and an error if a worker cannot have computed such a node.
-  absl::StatusOr<bool> IsCurrent(Step step, Node node) const;
-  void Forget(LinkId link);
+  absl::Status FromCoordinator(Message message);
+  void OnSetup(const proto::Setup& setup);
+  absl::Status OnFirstWeights(Message message);
+  void OnPing(const proto::Ping& ping);
+  void OnHold(const proto::Hold& hold);
+  absl::Status OnRelease(const proto::Release& release);
+  void OnPrune(const proto::Prune& prune);
 
-  bool serving() const { return state_ != nullptr && state_->initialized(); }
-  int64_t SpareNodes() const;
-  bool AdmitsAll() const { return SpareNodes() >= state_->schedule().full_step().count(); }
+  absl::Status BeginGeneration(NextGeneration next);
+  void Load(const proto::Setup& setup);
+  absl::Status Adopt(std::vector<ChunkState> chunks);
+  void ReportLoaded(const absl::Status& status);
+  void Save(const proto::CheckpointId& id);
 
   const Options options_;
+  const CheckpointFiles files_;
   std::unique_ptr<Uplink> coordinator_;
-  uint64_t generation_ = 0;
+  uint32_t run_ = 0;
+  bool leaving_ = false;
+  std::optional<absl::Status> outcome_;  // It finishes with this once the disk is at rest.
+  int disk_tasks_ = 0;
+  bool saving_ = false;
+
+  uint32_t generation_ = 0;
+  std::optional<NextGeneration> next_;
   std::unique_ptr<ShardState> state_;
+  std::unique_ptr<ShardService> service_;  // Once the state is loaded.
   absl::Status failure_;
 
-  std::map<LinkId, WorkerId> workers_;
-
-  // These are of the step in progress.
-  std::set<LinkId> awaiting_next_;
-  Admission admission_{0};
-  std::map<WorkerId, int64_t> contributions_;
+  // Each of these three may keep the next version from being made.
+  Version limit_;
+  std::optional<proto::Held> held_;
+  std::optional<proto::CheckpointId> to_save_;
 };
 
 }  // namespace tally

@@ -1,6 +1,7 @@
 #include "server/shard_set.h"
 
 #include <algorithm>
+#include <cmath>
 #include <utility>
 
 #include "common/errors.h"
@@ -8,12 +9,11 @@
 
 namespace tally {
 
-ShardSet::ShardSet(Outbox& out, const Layout& layout, int servers, proto::Setup setup,
-                   std::vector<Payload> first_weights)
+ShardSet::ShardSet(Outbox& out, Journal& journal, const Layout& layout, int servers)
     : out_(out),
+      journal_(journal),
       layout_(layout),
-      setup_(std::move(setup)),
-      first_weights_(std::move(first_weights)) {
+      owners_(std::min<int64_t>(servers, layout.num_chunks())) {
   for (int shard = 0; shard < servers; ++shard) {
     shards_.push_back({.chunks = layout.ChunksOf(shard, servers), .absent_since = out.now()});
   }
@@ -33,143 +33,227 @@ absl::Status ShardSet::OnHello(LinkId link, const proto::Hello& hello) {
                       shards_.size(), "; give all servers the same");
   }
   Member& member = shards_[index];
-  const bool is_new = hello.generation() == 0;
-  if (is_new && member.link && member.version) {
-    return InputError("shard ", index, " is already served from ", member.address,
-                      "; give each server its own --shard");
+  // Only one process has had this shard's Setup, and it may notice a broken link before this side.
+  const bool is_holder = hello.generation() != 0 && hello.generation() == generation_ && !broken_;
+  if (!member.link || is_holder) {
+    Seat(member, link, hello);
+  } else if (member.claim) {
+    out_.Close(link);  // It will dial again.
+  } else {
+    member.claim = {link, hello, member.pulse.Ping(out_, *member.link)};
   }
-  if (is_new && all_set_up() && !member.chunks.empty()) {
-    return absl::DataLossError(absl::StrCat("server ", index,
-                                            " was restarted, and its share of the ",
-                                            "weights is lost; start the job again"));
-  }
+  return absl::OkStatus();
+}
+
+void ShardSet::Seat(Member& member, LinkId link, const proto::Hello& hello) {
   if (member.link) out_.Close(*member.link);
   member.link = link;
   member.address = Printable(hello.shard().address());
-  if (is_new) {
-    member.version.reset();
-    SendSetup(link, member);
-  }
-  Instruct(member, /*for_snapshot=*/true);
-  return absl::OkStatus();
+  member.pulse.Revive(out_.now());
+  member.leaving = false;
+  if (member.chunks.empty()) return;
+  disrupted_ = true;
+  if (hello.generation() != generation_) broken_ = true;
+  if (!broken_) out_.Send(link).mutable_limit()->set_version(limit_.value());
 }
 
-absl::Status ShardSet::OnMessage(int shard, const Message& message) {
-  const proto::Header& header = message.header;
-  if (header.has_progress()) {
-    return OnProgress(shards_[shard], Version(header.progress().version()));
+void ShardSet::Vacate(Member& member) {
+  member.link.reset();
+  disrupted_ = disrupted_ || !member.chunks.empty();
+  member.absent_since = out_.now();
+  member.leaving = false;
+  if (const std::optional<Claim> claim = std::exchange(member.claim, std::nullopt)) {
+    Seat(member, claim->link, claim->hello);
   }
-  if (header.has_held()) {
-    OnHeld(shard, header.held());
-    return absl::OkStatus();
-  }
-  if (!header.has_chunk()) return Unexpected(header);
-
-  const ChunkId chunk(header.chunk().chunk());
-  if (!layout_.Fits(chunk, message.data.size())) {
-    return Malformed("a chunk does not fit the layout");
-  }
-  if (gathering_ && gathering_->version == Version(header.chunk().version()) &&
-      gathering_->chunks[chunk.value()].empty()) {
-    gathering_->chunks[chunk.value()] = message.data;
-    --gathering_->missing;
-  }
-  return absl::OkStatus();
 }
 
-absl::Status ShardSet::OnProgress(Member& member, Version version) {
-  if (version < member.version.value_or(Version(0)) || version > Version(setup_.steps())) {
-    return Malformed(absl::StrCat("a shard cannot have reached version ", version));
-  }
-  member.version = version;
-  if (!all_set_up() && !LongestAbsence()) first_weights_.clear();
-  return absl::OkStatus();
-}
-
-void ShardSet::OnHeld(int shard, const proto::Held& held) {
-  if (!gathering_ || gathering_->version || held.snapshot() != snapshots_) return;
-  gathering_->held[shard] = Version(held.oldest());
-  if (std::ssize(gathering_->held) < std::min(std::ssize(shards_), layout_.num_chunks())) return;
-  for (const auto& [unused, oldest] : gathering_->held) {
-    gathering_->version = std::max(gathering_->version.value_or(oldest), oldest);
-  }
-  InstructAll(/*for_snapshot=*/true);
+void ShardSet::OnPong(int shard, const proto::Pong& pong) {
+  Member& member = shards_[shard];
+  member.pulse.OnPong(pong.number(), out_.now());
+  member.report = pong.shard();
+  if (!member.claim || !member.pulse.Answered(member.claim->ping)) return;
+  const absl::Status refusal = InputError("shard ", shard, " is already served from ",
+                                          member.address, "; give each server its own --shard");
+  journal_.Note("refused a peer: ", refusal.message());
+  out_.SendEnd(member.claim->link, refusal);
+  out_.Close(member.claim->link);
+  member.claim.reset();
 }
 
 void ShardSet::Remove(LinkId link) {
-  if (const std::optional<int> index = IndexOf(link)) {
-    shards_[*index].link.reset();
-    shards_[*index].absent_since = out_.now();
+  for (Member& member : shards_) {
+    if (member.claim && member.claim->link == link) member.claim.reset();
+    if (member.link == link) Vacate(member);
+  }
+}
+
+void ShardSet::Heartbeat() {
+  for (int shard = 0; shard < std::ssize(shards_); ++shard) {
+    Member& member = shards_[shard];
+    if (member.claim && member.pulse.silent()) {
+      journal_.Note("server ", shard, " is silent, and another process takes its place");
+      out_.Close(*member.link);
+      Vacate(member);
+    }
+    if (member.link) member.pulse.Ping(out_, *member.link);
+  }
+}
+
+bool ShardSet::anyone_leaving() const { return std::ranges::any_of(shards_, &Member::leaving); }
+
+void ShardSet::DismissLeavers() {
+  for (Member& member : shards_) {
+    if (!member.leaving) continue;
+    out_.SendEnd(*member.link,
+                 absl::CancelledError("interrupted; the job waits for this server to come back"));
+    out_.Close(*member.link);
+    broken_ = true;
+    Vacate(member);
   }
 }
 
 std::optional<ShardSet::Absence> ShardSet::LongestAbsence() const {
   std::optional<Absence> longest;
-  for (int i = 0; i < std::ssize(shards_); ++i) {
+  // A server with nothing to do is awaited once, so that it learns of the job's end.
+  for (int i = 0; std::cmp_less(i, generation_ == 0 ? shards_.size() : owners_); ++i) {
     const Member& member = shards_[i];
-    if ((member.link && member.version) || (all_set_up() && member.chunks.empty())) continue;
+    if (member.link) continue;
     if (!longest || member.absent_since < longest->since) longest = {i, member.absent_since};
   }
   return longest;
 }
 
-Version ShardSet::version() const {
-  Version reached(setup_.steps());
-  for (const Member& member : shards_) {
-    if (!member.chunks.empty()) reached = std::min(reached, member.version.value_or(Version(0)));
+bool ShardSet::AnyoneSilent() const {
+  return std::ranges::any_of(owners(), [](const Member& member) { return member.pulse.silent(); });
+}
+
+std::string ShardSet::WaitingFor() const {
+  if (const std::optional<Absence> absence = LongestAbsence()) {
+    return absl::StrCat("server ", absence->shard);
   }
+  for (size_t i = 0; i < owners_; ++i) {
+    if (const Pulse& pulse = shards_[i].pulse; pulse.silent()) {
+      return absl::StrCat("server ", i, ", silent for ",
+                          std::llround(pulse.SecondsSinceHeard(out_.now())), " s");
+    }
+  }
+  for (int i = 0; std::cmp_less(i, owners_); ++i) {
+    if (!HasLoaded(i)) return absl::StrCat("server ", i, " to load its weights");
+  }
+  return "";
+}
+
+void ShardSet::SetUp(proto::Setup setup, const proto::Manifest* checkpoint,
+                     absl::Span<const Payload> first_weights) {
+  if (checkpoint != nullptr) *setup.mutable_checkpoint() = checkpoint->id();
+  generation_ = setup.generation();
+  broken_ = holding_ = false;
+  first_version_ = Version(setup.checkpoint().version());
+  end_ = Version(setup.steps());
+  limit_ = Version(0);
+  for (Member& member : owners()) {
+    member.version.reset();
+    proto::Setup& own = *out_.Send(*member.link).mutable_setup() = setup;
+    for (const ChunkId chunk : member.chunks) {
+      if (checkpoint != nullptr) {
+        *own.add_chunks() = checkpoint->chunks(static_cast<int>(chunk.value()));
+      } else {
+        Encode(Version(0), chunk,
+               *out_.Send(*member.link, first_weights[chunk.value()]).mutable_chunk());
+      }
+    }
+  }
+}
+
+absl::Status ShardSet::OnLoaded(int shard, const proto::Loaded& loaded) {
+  if (broken_ || loaded.generation() != generation_) return absl::OkStatus();
+  if (!loaded.error().empty()) {
+    broken_ = true;
+    return absl::DataLossError(absl::StrCat("server ", shard, ": ", Printable(loaded.error())));
+  }
+  Member& member = shards_[shard];
+  if (!member.version) member.version = first_version_;
+  return absl::OkStatus();
+}
+
+bool ShardSet::serving() const {
+  return !broken_ && std::ranges::all_of(
+                         owners(), [](const Member& member) { return member.version.has_value(); });
+}
+
+absl::Status ShardSet::OnProgress(int shard, Version version) {
+  Member& member = shards_[shard];
+  if (version < *member.version || version > end_) {
+    return Malformed(absl::StrCat("a shard cannot have reached version ", version));
+  }
+  member.version = version;
+  return absl::OkStatus();
+}
+
+Version ShardSet::version() const {
+  Version reached = end_;
+  for (const Member& member : owners()) reached = std::min(reached, *member.version);
   return reached;
 }
 
-void ShardSet::Pin(std::vector<Version> versions, Version limit) {
-  if (versions == pinned_ && limit == limit_) return;
-  pinned_ = std::move(versions);
-  limit_ = limit;
-  InstructAll(/*for_snapshot=*/false);
-}
-
-void ShardSet::BeginSnapshot() {
-  ++snapshots_;
-  gathering_ = {.chunks = std::vector<Payload>(layout_.num_chunks()),
-                .missing = layout_.num_chunks()};
-  if (version() == Version(setup_.steps())) gathering_->version = version();
-  InstructAll(/*for_snapshot=*/true);
-}
-
-std::optional<ShardSet::Snapshot> ShardSet::TakeSnapshot() {
-  if (!gathering_ || !gathering_->version || gathering_->missing > 0) return std::nullopt;
-  Snapshot snapshot{*gathering_->version, std::move(gathering_->chunks)};
-  gathering_.reset();
-  InstructAll(/*for_snapshot=*/false);
-  return snapshot;
-}
-
-void ShardSet::SendSetup(LinkId link, const Member& member) {
-  *out_.Send(link).mutable_setup() = setup_;
-  for (const ChunkId chunk : member.chunks) {
-    out_.Send(link, first_weights_[chunk.value()]).mutable_chunk()->set_chunk(chunk.value());
+std::optional<int64_t> ShardSet::FirstMissing() const {
+  const Step step = version();
+  std::optional<int64_t> first;
+  for (const Member& member : owners()) {
+    if (member.version != step) continue;
+    if (Step(member.report.step()) != step) return std::nullopt;
+    first = std::min(first.value_or(member.report.first_missing()), member.report.first_missing());
   }
+  return first;
 }
 
-void ShardSet::Instruct(const Member& member, bool for_snapshot) {
-  if (!member.link) return;
-  proto::Pin& pin = *out_.Send(*member.link).mutable_pin();
-  pin.set_limit(limit_.value());
-  for (const Version version : pinned_) pin.add_versions(version.value());
-  if (!gathering_ || member.chunks.empty()) return;
-  if (gathering_->version) pin.add_versions(gathering_->version->value());
-  if (!for_snapshot) return;
+void ShardSet::Limit(Version limit) {
+  if (std::exchange(limit_, limit) == limit) return;
+  proto::Header header;
+  header.mutable_limit()->set_version(limit.value());
+  Broadcast(header);
+}
 
-  proto::Header& request = out_.Send(*member.link);
-  if (gathering_->version) {
-    request.mutable_fetch()->set_version(gathering_->version->value());
-  } else {
-    request.mutable_hold()->set_snapshot(snapshots_);
+void ShardSet::Hold() {
+  holding_ = true;
+  for (Member& member : owners()) member.newest.reset();
+  proto::Header header;
+  header.mutable_hold()->set_snapshot(++snapshots_);
+  Broadcast(header);
+}
+
+void ShardSet::OnHeld(int shard, const proto::Held& held) {
+  if (held.snapshot() == snapshots_) shards_[shard].newest = Version(held.newest());
+}
+
+std::optional<ShardSet::Held> ShardSet::held() const {
+  if (!holding_) return std::nullopt;
+  Version newest = version();
+  for (const Member& member : owners()) {
+    if (!member.newest) return std::nullopt;
+    newest = std::max(newest, *member.newest);
   }
+  return Held{.to_fetch = std::max(version(), newest - 1), .to_save = newest};
 }
 
-void ShardSet::InstructAll(bool for_snapshot) {
-  for (const Member& member : shards_) Instruct(member, for_snapshot);
+void ShardSet::Release(proto::Release release) {
+  if (!std::exchange(holding_, false)) return;
+  release.set_snapshot(snapshots_);
+  proto::Header header;
+  *header.mutable_release() = std::move(release);
+  Broadcast(header);
+}
+
+void ShardSet::Prune(const proto::Prune& prune) {
+  proto::Header header;
+  *header.mutable_prune() = prune;
+  Broadcast(header);
+}
+
+void ShardSet::Broadcast(const proto::Header& header) {
+  for (const Member& member : owners()) {
+    if (member.link) out_.Send(*member.link) = header;
+  }
 }
 
 void ShardSet::Describe(proto::JobStatus& status) const {
@@ -179,8 +263,12 @@ void ShardSet::Describe(proto::JobStatus& status) const {
     entry.set_address(member.address);
     entry.set_connected(member.link.has_value());
     entry.set_chunks(std::ssize(member.chunks));
-    entry.set_version(member.version.value_or(Version(0)).value());
+    entry.set_version(member.version.value_or(first_version_).value());
     entry.set_bytes(FloatBytes(layout_.SizeOfChunks(member.chunks)));
+    entry.set_memory(member.report.memory());
+    if (!member.address.empty()) {
+      entry.set_last_heard_seconds(member.pulse.SecondsSinceHeard(out_.now()));
+    }
   }
 }
 

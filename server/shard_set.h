@@ -1,93 +1,140 @@
 #pragma once
 
 #include <cstdint>
-#include <map>
 #include <optional>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "absl/types/span.h"
 #include "common/layout.h"
 #include "common/machine.h"
+#include "server/journal.h"
+#include "server/pulse.h"
 
 namespace tally {
 
-// The coordinator's view of the shards: it sets them up, follows their progress, pins versions,
-// and gathers snapshots from them without pausing training.
+// The coordinator's view of the shards: who holds each, which generation they serve, and how far
+// they have come in it.
 class ShardSet {
  public:
-  struct Snapshot {
-    Version version;
-    std::vector<Payload> chunks;
-  };
   struct Absence {
     int shard;
     absl::Time since;
   };
+  // What a hold has found. See Held in proto/link.proto.
+  struct Held {
+    Version to_fetch;
+    Version to_save;
+  };
 
   // Keeps a reference to `layout`.
-  ShardSet(Outbox& out, const Layout& layout, int servers, proto::Setup setup,
-           std::vector<Payload> first_weights);
+  ShardSet(Outbox& out, Journal& journal, const Layout& layout, int servers);
+
+  // Membership.
 
   std::optional<int> IndexOf(LinkId link) const;
-
-  // Fails with DataLoss if the job cannot go on, and otherwise if only this peer is refused.
+  // A second claimant of a shard waits while the holder is asked. If that answers, the claimant is
+  // refused; if it falls silent, the claimant takes its place.
   absl::Status OnHello(LinkId link, const proto::Hello& hello);
-  // Takes Progress, Held and Chunk.
-  absl::Status OnMessage(int shard, const Message& message);
+  void OnPong(int shard, const proto::Pong& pong);
   void Remove(LinkId link);
+  void Heartbeat();
+  // Whether, since the last call, something has happened that may have lost a message.
+  bool TakeDisruption() { return std::exchange(disrupted_, false); }
 
-  // Whether every shard has had its first weights. Nothing below works before.
-  bool all_set_up() const { return first_weights_.empty(); }
-  // The shard that has been out of reach, or not set up, for longest.
+  void OnLeave(int shard) { shards_[shard].leaving = true; }
+  bool anyone_leaving() const;
+  void DismissLeavers();
+
+  // The shard that has had no link for longest.
   std::optional<Absence> LongestAbsence() const;
-  // The newest version that all chunks are known to have reached.
-  Version version() const;
+  bool AnyoneSilent() const;
+  // Empty if the job waits for no shard.
+  std::string WaitingFor() const;
   const std::string& address(int shard) const { return shards_[shard].address; }
 
-  // See Pin in proto/link.proto. Sends nothing if it is the same as before.
-  void Pin(std::vector<Version> versions, Version limit);
+  // Generations.
 
-  // Starts to gather the last version of the job, if that exists, and otherwise a recent one.
-  // One snapshot runs at a time.
-  void BeginSnapshot();
-  bool gathering() const { return gathering_.has_value(); }
-  std::optional<Snapshot> TakeSnapshot();
+  uint32_t generation() const { return generation_; }
+  // Some shard has lost the generation's state, or could not load it, and all are there for a
+  // Setup.
+  bool NeedsSetup() const { return broken_ && !LongestAbsence(); }
+  // Each shard gets its part of the checkpoint's chunks, or else of the weights.
+  void SetUp(proto::Setup setup, const proto::Manifest* checkpoint,
+             absl::Span<const Payload> first_weights);
+  // DataLoss if the shard could not load the checkpoint.
+  absl::Status OnLoaded(int shard, const proto::Loaded& loaded);
+  // Until then, what the shard says is of an earlier generation.
+  bool HasLoaded(int shard) const { return !broken_ && shards_[shard].version.has_value(); }
+  // Every shard has loaded this generation. Nothing below works otherwise.
+  bool serving() const;
+
+  // Training.
+
+  absl::Status OnProgress(int shard, Version version);
+  // The newest version that all chunks are known to have reached.
+  Version version() const;
+  // The lowest slice of that step that some chunk lacked at the last heartbeat, if that is known.
+  std::optional<int64_t> FirstMissing() const;
+  // Sends nothing if it is the same as before.
+  void Limit(Version limit);
+
+  // Snapshots.
+
+  // Needs every link to be up.
+  void Hold();
+  bool holding() const { return holding_; }
+  void OnHeld(int shard, const proto::Held& held);
+  // Once all have answered.
+  std::optional<Held> held() const;
+  void Release(proto::Release release);
+  void Prune(const proto::Prune& prune);
 
   void Describe(proto::JobStatus& status) const;
 
  private:
+  struct Claim {
+    LinkId link;
+    proto::Hello hello;
+    int64_t ping;  // That asks the holder.
+  };
   struct Member {
     std::vector<ChunkId> chunks;
     std::string address;
     std::optional<LinkId> link;
-    std::optional<Version> version;  // Once it is set up.
     absl::Time absent_since;
-  };
-  struct Gathering {
-    std::map<int, Version> held;  // By shard, until the version is chosen.
-    std::optional<Version> version;
-    std::vector<Payload> chunks;
-    int64_t missing;
+    Pulse pulse;
+    proto::Pong::Shard report;
+    std::optional<Claim> claim;
+    bool leaving = false;
+
+    std::optional<Version> version;  // Once it has loaded.
+    std::optional<Version> newest;   // Its answer to the hold.
   };
 
-  absl::Status OnProgress(Member& member, Version version);
-  void OnHeld(int shard, const proto::Held& held);
-  void SendSetup(LinkId link, const Member& member);
-  // Sends the pins, and whatever the snapshot needs next.
-  void Instruct(const Member& member, bool for_snapshot);
-  void InstructAll(bool for_snapshot);
+  void Seat(Member& member, LinkId link, const proto::Hello& hello);
+  void Vacate(Member& member);
+  // Those that own chunks. A server beyond the last chunk has nothing to do.
+  absl::Span<Member> owners() { return absl::MakeSpan(shards_).first(owners_); }
+  absl::Span<const Member> owners() const { return absl::MakeSpan(shards_).first(owners_); }
+  void Broadcast(const proto::Header& header);
 
   Outbox& out_;
+  Journal& journal_;
   const Layout& layout_;
-  const proto::Setup setup_;
-  std::vector<Payload> first_weights_;
   std::vector<Member> shards_;
+  const size_t owners_;
 
-  std::vector<Version> pinned_;
+  uint32_t generation_ = 0;
+  bool broken_ = true;
+  bool disrupted_ = false;
+  Version first_version_;
+  Version end_;
   Version limit_;
   int64_t snapshots_ = 0;
-  std::optional<Gathering> gathering_;
+  bool holding_ = false;
 };
 
 }  // namespace tally

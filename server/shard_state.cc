@@ -16,9 +16,6 @@ namespace {
 // still need that step's weights from them.
 constexpr int64_t kKeptVersions = 2;
 
-// A hold lasts a round trip, unless some shard is out of reach. Then memory must not fill up.
-constexpr int64_t kStepsWhileHolding = 2;
-
 int64_t LargestChunk(const Layout& layout) {
   int64_t largest = 0;
   for (const ChunkId id : layout.AllChunks()) {
@@ -49,6 +46,10 @@ absl::StatusOr<std::unique_ptr<ShardState>> ShardState::Create(const proto::Setu
       !std::ranges::all_of(setup.optimizers(), is_whole)) {
     return Malformed("a part of the model has no optimizer");
   }
+  if (shard >= layout.num_chunks() ||
+      !Range{0, setup.steps() + 1}.Contains(setup.checkpoint().version())) {
+    return Malformed("the shard has no chunk, or the job has no such version");
+  }
   return std::unique_ptr<ShardState>(
       new ShardState(std::move(layout), setup, schedule, shard, servers, out, observer));
 }
@@ -65,6 +66,8 @@ ShardState::ShardState(Layout layout, const proto::Setup& setup, Schedule schedu
       size_(layout_.SizeOfChunks(layout_.ChunksOf(shard, servers))),
       slabs_(size_),
       sums_(LargestChunk(layout_)),
+      first_version_(setup.checkpoint().version()),
+      version_(first_version_ - 1),
       next_(slabs_.Acquire()) {
   int64_t offset = 0;
   for (const ChunkId id : layout_.ChunksOf(shard, servers)) {
@@ -78,12 +81,14 @@ ShardState::ShardState(Layout layout, const proto::Setup& setup, Schedule schedu
   behind_ = std::ssize(chunks_);
 }
 
-absl::Status ShardState::Initialize(ChunkId chunk, const Payload& data) {
-  ASSIGN_OR_RETURN(const size_t index, IndexOf(chunk, data));
-  if (initialized() || (!versions_.empty() && !versions_[Version(0)].chunks[index].empty())) {
-    return Malformed("a chunk of the first weights came twice");
+absl::Status ShardState::Initialize(ChunkId chunk, const Payload& weights,
+                                    std::optional<OptimizerState> optimizer) {
+  ASSIGN_OR_RETURN(const size_t index, IndexOf(chunk, weights));
+  if (initialized() || (!versions_.empty() && !versions_[first_version_].chunks[index].empty())) {
+    return absl::OkStatus();
   }
-  CopyFloats(data, &next_[chunks_[index].range.lo]);
+  if (optimizer) RETURN_IF_ERROR(chunks_[index].optimizer.Restore(*std::move(optimizer)));
+  CopyFloats(weights, &next_[chunks_[index].range.lo]);
   Publish(index, {});
   return absl::OkStatus();
 }
@@ -111,20 +116,22 @@ int64_t ShardState::FirstMissing() const {
   return first;
 }
 
-void ShardState::Pin(std::set<Version> versions, Version limit) {
-  pinned_ = std::move(versions);
-  limit_ = limit;
-  AdvanceAll();
+int64_t ShardState::FirstUnsettled() {
+  if (additions_ == 0) settled_ = FirstMissing();
+  return settled_;
 }
 
-void ShardState::Hold(bool holding) {
-  held_at_ = holding ? std::optional(held_at_.value_or(version_)) : std::nullopt;
-  AdvanceAll();
-}
-
-void ShardState::AdvanceAll() {
-  FreeOldVersions();
+void ShardState::Limit(Version limit) {
+  if (std::exchange(limit_, limit) == limit) return;
   for (size_t index = 0; index < chunks_.size(); ++index) Advance(index);
+}
+
+std::vector<ChunkState> ShardState::Snapshot() {
+  std::vector<ChunkState> states;
+  Visit(version_, [&](ChunkId id, const Payload& weights) {
+    states.push_back({id, weights, chunks_[states.size()].optimizer.Snapshot()});
+  });
+  return states;
 }
 
 absl::StatusOr<size_t> ShardState::IndexOf(ChunkId chunk, const Payload& data) const {
@@ -140,7 +147,7 @@ void ShardState::Advance(size_t index) {
   while (std::optional<ChunkSum::Addition> addition = sum.TakeAddition()) {
     StartAddition(index, *std::move(addition));
   }
-  if (version_ >= limit_ || (held_at_ && version_ >= *held_at_ + kStepsWhileHolding)) return;
+  if (version_ >= limit_) return;
   if (std::vector<ChunkSum::Value> root = sum.TakeRoot(); !root.empty()) {
     StartApply(index, std::move(root));
   }
@@ -148,6 +155,7 @@ void ShardState::Advance(size_t index) {
 
 void ShardState::StartAddition(size_t index, ChunkSum::Addition addition) {
   const Node node = addition.sum;
+  ++additions_;
   out_.Start(
       TaskKind::kCompute,
       [this, addition = std::move(addition), size = chunks_[index].range.size()] {
@@ -156,7 +164,8 @@ void ShardState::StartAddition(size_t index, ChunkSum::Addition addition) {
         return ChunkSum::Value{Share(sum, 0, size), addition.left.totals + addition.right.totals};
       },
       [this, index, node, step = version_](ChunkSum::Value sum) {
-        if (step != version_) return;  // A larger node has overtaken this one.
+        --additions_;
+        if (retired_ || step != version_) return;  // A larger node may have overtaken this one.
         chunks_[index].sum.Complete(node, std::move(sum));
         Advance(index);
       });
@@ -164,6 +173,7 @@ void ShardState::StartAddition(size_t index, ChunkSum::Addition addition) {
 
 void ShardState::StartApply(size_t index, std::vector<ChunkSum::Value> root) {
   if (!next_) next_ = slabs_.Acquire();
+  ++applications_;
   const bool is_split = root.size() == 2;
   const Totals totals = is_split ? root[0].totals + root[1].totals : root[0].totals;
   out_.Start(
@@ -174,6 +184,8 @@ void ShardState::StartApply(size_t index, std::vector<ChunkSum::Value> root) {
         return chunk.optimizer.Apply(sum, &from[chunk.range.lo], &to[chunk.range.lo]);
       },
       [this, index, totals](const absl::Status& status) {
+        --applications_;
+        if (retired_) return;
         if (status.ok()) {
           Publish(index, totals);
         } else {
@@ -187,7 +199,7 @@ void ShardState::Publish(size_t index, const Totals& totals) {
   const auto [slab, is_first] = versions_.try_emplace(version_ + 1);
   if (is_first) {
     slab->second = {next_, std::vector<Payload>(chunks_.size())};
-    FreeOldVersions();
+    versions_.erase(slab->first - kKeptVersions);
   }
   slab->second.chunks[index] = Share(next_, chunk.range.lo, chunk.range.size());
   observer_.OnChunkMade(version_ + 1, chunk.id, slab->second.chunks[index]);
@@ -196,15 +208,9 @@ void ShardState::Publish(size_t index, const Totals& totals) {
   version_ = version_ + 1;
   behind_ = std::ssize(chunks_);
   next_.reset();
+  settled_ = 0;
   for (Chunk& each : chunks_) each.sum = ChunkSum(schedule_.SlicesOf(version_).count());
   observer_.OnVersionMade(totals);
-}
-
-void ShardState::FreeOldVersions() {
-  if (held_at_ || versions_.empty()) return;
-  std::erase_if(versions_, [this, stale = newest() - kKeptVersions](const auto& entry) {
-    return entry.first <= stale && !pinned_.contains(entry.first);
-  });
 }
 
 }  // namespace tally

@@ -4,7 +4,6 @@
 #include <map>
 #include <memory>
 #include <optional>
-#include <set>
 #include <vector>
 
 #include "absl/functional/function_ref.h"
@@ -12,6 +11,7 @@
 #include "common/layout.h"
 #include "common/machine.h"
 #include "common/schedule.h"
+#include "server/checkpoint_files.h"
 #include "server/chunk_sum.h"
 #include "server/optimizer.h"
 
@@ -37,13 +37,17 @@ class ShardState {
   const Schedule& schedule() const { return schedule_; }
   int64_t bytes() const { return FloatBytes(size_); }
 
-  // Takes one chunk of version 0. Nothing below works until all have come.
-  absl::Status Initialize(ChunkId chunk, const Payload& data);
-  bool initialized() const { return chunks_.empty() || version_ >= Version(0); }
+  // Takes one chunk of the version to start from; without optimizer state, as no step has left it.
+  // Nothing below works until all have come.
+  absl::Status Initialize(ChunkId chunk, const Payload& weights,
+                          std::optional<OptimizerState> optimizer = std::nullopt);
+  bool initialized() const { return version_ >= first_version_; }
 
   // Every chunk has reached `version()`, which is so the step in progress. Some have `newest()`.
   Version version() const { return version_; }
   Version newest() const { return versions_.rbegin()->first; }
+  // The newest version that some chunk has, or is making.
+  Version begun() const { return next_ ? version_ + 1 : version_; }
   // Visits the chunks that exist of a version. False if it has been freed.
   bool Visit(Version version, absl::FunctionRef<void(ChunkId, const Payload&)> visit) const;
 
@@ -51,10 +55,17 @@ class ShardState {
   absl::StatusOr<int64_t> Push(ChunkId chunk, Node node, ChunkSum::Value value);
   // The lowest slice that some chunk lacks.
   int64_t FirstMissing() const;
+  // The same, as of the last time that all which had come was added up.
+  int64_t FirstUnsettled();
 
-  // See Pin and Hold in proto/link.proto.
-  void Pin(std::set<Version> versions, Version limit);
-  void Hold(bool holding);
+  // Begins no version beyond this one. At first, none at all.
+  void Limit(Version limit);
+  // All chunks at `version()`, which must be `begun()`. Copies nothing.
+  std::vector<ChunkState> Snapshot();
+
+  // Stops for good, and calls the observer no more. It may be destroyed once it is idle.
+  void Retire() { retired_ = true; }
+  bool idle() const { return additions_ + applications_ == 0; }
 
  private:
   struct Chunk {
@@ -73,12 +84,11 @@ class ShardState {
              Outbox& out, Observer& observer);
 
   absl::StatusOr<size_t> IndexOf(ChunkId chunk, const Payload& data) const;
-  void AdvanceAll();
+
   void Advance(size_t index);
   void StartAddition(size_t index, ChunkSum::Addition addition);
   void StartApply(size_t index, std::vector<ChunkSum::Value> root);
   void Publish(size_t index, const Totals& totals);
-  void FreeOldVersions();
 
   Outbox& out_;
   Observer& observer_;
@@ -94,13 +104,17 @@ class ShardState {
   FloatPool sums_;
 
   std::map<Version, Slab> versions_;
-  Version version_{-1};
+  const Version first_version_;
+  Version version_;
   int64_t behind_;  // Chunks that have yet to reach the version after.
-  Floats next_;     // Their slab.
+  Floats next_;     // Their slab, once one has begun.
+  Version limit_;
+  int64_t settled_ = 0;
 
-  std::set<Version> pinned_;
-  Version limit_{0};
-  std::optional<Version> held_at_;
+  // Running tasks.
+  int64_t additions_ = 0;
+  int64_t applications_ = 0;
+  bool retired_ = false;
 };
 
 }  // namespace tally

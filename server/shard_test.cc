@@ -19,6 +19,10 @@ constexpr int kCoordinator = -1;
 constexpr int kSize = 64;
 constexpr int64_t kPlenty = 1 << 20;
 
+Shard NewShard(int64_t spare_bytes) {
+  return {{.spare_bytes = spare_bytes}, {FileSystem::Real(), TestFolder()}};
+}
+
 // One chunk of zeros, four slices of one example, and SGD with a rate of 4: a step subtracts its
 // summed gradient.
 class ShardScript : public Script {
@@ -30,10 +34,10 @@ class ShardScript : public Script {
         R"(setup { generation: 7 layout { tensors { name: "w" shape: 64 } } optimizers { kind: SGD lr: 4 }
                                      batch { global: 4 slice: 1 } train_examples: 4 steps: 100 })");
     Receive(kCoordinator, "chunk {}", std::vector<float>(kSize));
-    Receive(kCoordinator, "pin { limit: 100 }");
+    Receive(kCoordinator, "limit { version: 100 }");
     for (const int worker : {1, 2, 3, 4}) {
       Receive(worker,
-              absl::StrFormat("hello { protocol: 1 generation: 7 worker { id: %d } }", worker));
+              absl::StrFormat("hello { protocol: 2 generation: 7 worker { id: %d } }", worker));
       Take(worker);
     }
     Take(kCoordinator);
@@ -61,7 +65,7 @@ TEST(Shard, SumsInTheTreesOrderWhateverTheOrderOfArrival) {
   const std::vector<float> slices = {0x1p24F, 1, 1, -0x1p24F};
   std::vector<int> order = {0, 1, 2, 3};
   do {
-    Shard shard({.spare_bytes = kPlenty});
+    Shard shard = NewShard(kPlenty);
     ShardScript script(shard);
     for (const int slice : order) script.Push(1, 0, slice, slice + 1, slices[slice]);
     ASSERT_THAT(script.Pull(1).at(0).data, Each(-1));
@@ -69,7 +73,7 @@ TEST(Shard, SumsInTheTreesOrderWhateverTheOrderOfArrival) {
 }
 
 TEST(Shard, RepeatedNestedAndLatePushesCountOnce) {
-  Shard shard({.spare_bytes = kPlenty});
+  Shard shard = NewShard(kPlenty);
   ShardScript script(shard);
   script.Push(1, 0, 0, 1, 1);
   script.Push(2, 0, 0, 1, 1);
@@ -85,55 +89,56 @@ TEST(Shard, RepeatedNestedAndLatePushesCountOnce) {
 }
 
 TEST(Shard, APullWaitsForItsVersion) {
-  Shard shard({.spare_bytes = kPlenty});
+  Shard shard = NewShard(kPlenty);
   ShardScript script(shard);
   EXPECT_THAT(script.Pull(1), IsEmpty());
   script.Push(2, 0, 0, 4, 1);
   EXPECT_THAT(script.TakeHeaders(1), ElementsAre("chunk { version: 1 }"));
 }
 
-TEST(Shard, KeepsTheTwoNewestVersionsAndThosePinned) {
-  Shard shard({.spare_bytes = kPlenty});
+TEST(Shard, KeepsTheTwoNewestVersions) {
+  Shard shard = NewShard(kPlenty);
   ShardScript script(shard);
-  script.Receive(kCoordinator, "pin { versions: 1 limit: 100 }");
   for (int step = 0; step < 4; ++step) script.Push(2, step, 0, 4, 1);
-  EXPECT_THAT(script.Pull(1).at(0).data, Each(-1));
   EXPECT_EQ(script.Pull(2).at(0).header, "gone { version: 2 newest: 4 }");
   EXPECT_THAT(script.Pull(3).at(0).data, Each(-3));
-  script.Receive(kCoordinator, "pin { limit: 100 }");
-  EXPECT_EQ(script.Pull(1).at(0).header, "gone { version: 1 newest: 4 }");
 }
 
 TEST(Shard, MakesNoVersionBeyondTheLimitUntilItIsRaised) {
-  Shard shard({.spare_bytes = kPlenty});
+  Shard shard = NewShard(kPlenty);
   ShardScript script(shard);
-  script.Receive(kCoordinator, "pin { limit: 0 }");
+  script.Receive(kCoordinator, "limit { version: 0 }");
   script.Push(2, 0, 0, 4, 1);
   EXPECT_THAT(script.Pull(1), IsEmpty());
-  script.Receive(kCoordinator, "pin { limit: 1 }");
+  script.Receive(kCoordinator, "limit { version: 1 }");
   EXPECT_THAT(script.TakeHeaders(1), ElementsAre("chunk { version: 1 }"));
 }
 
-TEST(Shard, AHoldThatDragsOnPausesStepsInsteadOfFillingMemory) {
-  Shard shard({.spare_bytes = kPlenty});
+TEST(Shard, AHoldEndsWithItsReleaseOrWithItsLink) {
+  Shard shard = NewShard(kPlenty);
   ShardScript script(shard);
-  script.Receive(kCoordinator, "hold {}");
-  for (int step = 0; step < 3; ++step) script.Push(2, step, 0, 4, 1);
-  EXPECT_THAT(script.Pull(0).at(0).data, Each(0));
-  EXPECT_THAT(script.Pull(3), IsEmpty());
-  script.Receive(kCoordinator, "fetch {}");
-  EXPECT_THAT(script.TakeHeaders(1), ElementsAre("chunk { version: 3 }"));
+  script.Receive(kCoordinator, "hold { snapshot: 1 }");
+  script.Push(2, 0, 0, 4, 1);
+  EXPECT_THAT(script.Pull(1), IsEmpty());
+  script.Receive(kCoordinator, "release { snapshot: 1 }");
+  EXPECT_THAT(script.TakeHeaders(1), ElementsAre("chunk { version: 1 }"));
+
+  script.Receive(kCoordinator, "hold { snapshot: 2 }");
+  script.Push(2, 1, 0, 4, 1);
+  EXPECT_THAT(script.Pull(2), IsEmpty());
+  script.Handle(LinkDown{LinkId(kCoordinator), "broken"});
+  EXPECT_THAT(script.TakeHeaders(1), ElementsAre("chunk { version: 2 }"));
 }
 
 TEST(Shard, AlwaysAnswersHelloSoThatAnIdleWorkerKnowsItIsReached) {
-  Shard shard({.spare_bytes = 0});
+  Shard shard = NewShard(0);
   ShardScript script(shard);
-  script.Receive(5, "hello { protocol: 1 generation: 7 worker {} }");
+  script.Receive(5, "hello { protocol: 2 generation: 7 worker {} }");
   EXPECT_THAT(script.TakeHeaders(5), ElementsAre("admit { }"));
 }
 
 TEST(Shard, NodesBeyondItsSpareRoomWaitButTheFirstMissingNeverDoes) {
-  Shard shard({.spare_bytes = FloatBytes(kSize)});
+  Shard shard = NewShard(FloatBytes(kSize));
   ShardScript script(shard);
   script.Offer(4, 3);
   script.Offer(3, 2);
@@ -166,12 +171,12 @@ TEST(Shard, AMalformedMessageEndsItsLinkAndSpoilsNothing) {
       {"push { node { hi: 4 } totals { examples: 4 weight: 4 loss: nan } }", kSize},
       {"pull { version: 9223372036854775807 }", 0},
       {"offer {}", 0},
-      {"pin {}", 0},
+      {"limit {}", 0},
       {"", 0},
   };
   for (const auto& [header, floats] : messages) {
     SCOPED_TRACE(header);
-    Shard shard({.spare_bytes = kPlenty});
+    Shard shard = NewShard(kPlenty);
     ShardScript script(shard);
     script.Receive(2, header, std::vector<float>(floats, 99));
     EXPECT_THAT(script.TakeHeaders(2), ElementsAre(Mentions("malformed message"), "closed"));
@@ -180,14 +185,14 @@ TEST(Shard, AMalformedMessageEndsItsLinkAndSpoilsNothing) {
   }
 }
 
-TEST(Shard, RefusesStrangersAndOtherRuns) {
-  Shard shard({.spare_bytes = kPlenty});
+TEST(Shard, RefusesStrangersAndOtherGenerations) {
+  Shard shard = NewShard(kPlenty);
   ShardScript script(shard);
   script.Push(5, 0, 0, 4, 1);
-  script.Receive(6, "hello { protocol: 1 generation: 8 worker {} }");
+  script.Receive(6, "hello { protocol: 2 generation: 8 worker {} }");
   script.Receive(7, "hello { protocol: 99 generation: 7 worker {} }");
   EXPECT_THAT(script.TakeHeaders(5), ElementsAre(Mentions("out of place"), "closed"));
-  EXPECT_THAT(script.TakeHeaders(6), ElementsAre(Mentions("another run"), "closed"));
+  EXPECT_THAT(script.TakeHeaders(6), ElementsAre("closed"));
   EXPECT_THAT(script.TakeHeaders(7), ElementsAre(Mentions("same release"), "closed"));
 }
 

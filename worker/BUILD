@@ -30,6 +30,7 @@ unit(
         "//common:layout",
         "//common:machine",
         "//common:sum_tree",
+        "//common:totals",
         "//common:uplink",
         "//common:wire",
     ],
@@ -39,6 +40,7 @@ unit(
     name = "step_sum",
     deps = [
         "//common:sum_tree",
+        "//common:totals",
         "//model:backend",
     ],
 )
@@ -53,6 +55,7 @@ unit(
         "//common:machine",
         "//common:uplink",
         "//common:wire",
+        "//model:backend",
     ],
 )
 
@@ -68,5 +71,7 @@ unit(
         "//model:backend",
         "//model:init",
         "//model:probe",
+        "//proto:checkpoint",
+        "//proto:plan",
     ],
 )

@@ -39,6 +39,15 @@ Lanes::Lanes(Outbox& out, const Workload& workload, bool leave_root, Observer& o
   }
 }
 
+template <typename Work, typename Done>
+void Lanes::Compute(Work work, Done done) {
+  ++computing_;
+  out_.Start(TaskKind::kCompute, std::move(work), [this, done = std::move(done)](auto result) {
+    --computing_;
+    done(std::move(result));
+  });
+}
+
 absl::Status Lanes::OnLease(const proto::Lease& lease) {
   const Schedule& schedule = workload_.schedule;
   const auto fits = [](const proto::Range& range, const Slicing& slices) {
@@ -64,16 +73,30 @@ absl::Status Lanes::OnLease(const proto::Lease& lease) {
   return absl::OkStatus();
 }
 
+void Lanes::RollBack() {
+  ++rollbacks_;
+  full_lease_ = short_lease_ = {};
+  evaluation_.reset();
+  weights_.clear();
+  BeginStep(Step(0));
+}
+
+void Lanes::Report(proto::Pong::Worker& pong) {
+  pong.set_slices(std::exchange(timed_slices_, 0));
+  pong.set_seconds(absl::ToDoubleSeconds(std::exchange(timed_, {})));
+  pong.set_busy(computing_ > 0 || loader_.busy());
+}
+
 void Lanes::OnVersion(Version version, std::vector<Payload> chunks) {
   MoveTo(version);
   weights_[version] = nullptr;
-  out_.Start(
-      TaskKind::kCompute,
+  Compute(
       [&memory = *workload_.program.memory, chunks = std::move(chunks)]() mutable {
         return memory.Load(std::move(chunks));
       },
-      [this, version](absl::StatusOr<std::unique_ptr<Weights>> weights) {
+      [this, version, rollbacks = rollbacks_](absl::StatusOr<std::unique_ptr<Weights>> weights) {
         if (!weights.ok()) return Quit(weights.status());
+        if (rollbacks != rollbacks_) return;
         if (const auto found = weights_.find(version); found != weights_.end()) {
           found->second = *std::move(weights);
         }
@@ -81,14 +104,19 @@ void Lanes::OnVersion(Version version, std::vector<Payload> chunks) {
 }
 
 void Lanes::OnGone(Version version, Step unfinished) {
-  // A version stays pinned until its evaluation is complete.
+  // A version stays the newest until its evaluation is complete.
   if (evaluation_ && evaluation_->version == version) evaluation_.reset();
   MoveTo(unfinished);
 }
 
 void Lanes::MoveTo(Step step) {
-  if (step <= step_) return;
-  step_ = std::min(step, workload_.schedule.end());
+  step = std::min(step, workload_.schedule.end());
+  if (step > step_) BeginStep(step);
+}
+
+void Lanes::BeginStep(Step step) {
+  step_ = step;
+  ++sums_;
   sum_ = StepSum(workload_.schedule.SlicesOf(step_).count(), leave_root_);
   sum_.Lease(LeaseOf(step_));
   unsent_.clear();
@@ -101,8 +129,7 @@ bool Lanes::training() const {
 Range Lanes::LeaseOf(Step step) const {
   const Schedule& schedule = workload_.schedule;
   if (step >= schedule.end()) return {};
-  return schedule.SlicesOf(step).count() == schedule.full_step().count() ? full_lease_
-                                                                         : short_lease_;
+  return schedule.IsFull(step) ? full_lease_ : short_lease_;
 }
 
 void Lanes::Advance(ShardLinks& shards) {
@@ -169,8 +196,7 @@ bool Lanes::TryToRun(SliceKey key) {
 }
 
 void Lanes::Train(int lane, SliceKey key, std::unique_ptr<Batch> batch, WeightsPtr weights) {
-  out_.Start(
-      TaskKind::kCompute,
+  Compute(
       [&program = workload_.program, lane, key, batch = std::move(batch),
        weights = std::move(weights)]() mutable {
         auto partial = [&]() -> absl::StatusOr<StepSum::Partial> {
@@ -181,27 +207,28 @@ void Lanes::Train(int lane, SliceKey key, std::unique_ptr<Batch> batch, WeightsP
         }();
         return Ran<StepSum::Partial>{std::move(partial), std::move(batch)};
       },
-      [this, lane, key](Ran<StepSum::Partial> ran) {
+      [this, lane, key, sums = sums_, start = out_.now()](Ran<StepSum::Partial> ran) {
         idle_.push_back(lane);
+        ++timed_slices_;
+        timed_ += out_.now() - start;
         loader_.Recycle(std::move(ran.batch));
         if (!ran.result.ok()) return Quit(ran.result.status());
         if (const double loss = ran.result->totals.loss; !std::isfinite(loss)) {
           return observer_.OnJobFailed(Diverged(
               key.step, absl::StrCat("the loss is ", std::isnan(loss) ? "NaN" : "infinite")));
         }
-        if (key.step == step_) sum_.Insert(*std::move(ran.result));
+        if (sums == sums_) sum_.Insert(*std::move(ran.result));
       });
 }
 
 void Lanes::Evaluate(int lane, SliceKey key, std::unique_ptr<Batch> batch, WeightsPtr weights) {
-  out_.Start(
-      TaskKind::kCompute,
+  Compute(
       [&engine = *workload_.program.lanes[lane], batch = std::move(batch),
        weights = std::move(weights)]() mutable {
         absl::StatusOr<Totals> totals = engine.Evaluate(*batch, *weights, {});
         return Ran<Totals>{std::move(totals), std::move(batch)};
       },
-      [this, lane, key](Ran<Totals> ran) {
+      [this, lane, key, rollbacks = rollbacks_](Ran<Totals> ran) {
         idle_.push_back(lane);
         loader_.Recycle(std::move(ran.batch));
         if (!ran.result.ok()) return Quit(ran.result.status());
@@ -209,13 +236,12 @@ void Lanes::Evaluate(int lane, SliceKey key, std::unique_ptr<Batch> batch, Weigh
           return observer_.OnJobFailed(
               Diverged(key.step - 1, "the evaluation loss is NaN or infinite"));
         }
-        observer_.OnEvaluated(key.step, key.slice, *ran.result);
+        if (rollbacks == rollbacks_) observer_.OnEvaluated(key.step, key.slice, *ran.result);
       });
 }
 
 void Lanes::Add(StepSum::Addition addition) {
-  out_.Start(
-      TaskKind::kCompute,
+  Compute(
       [&memory = *workload_.program.memory,
        addition = std::move(addition)]() mutable -> absl::StatusOr<StepSum::Partial> {
         auto& [left, right] = addition;
@@ -223,23 +249,22 @@ void Lanes::Add(StepSum::Addition addition) {
         return StepSum::Partial{
             {left.node.lo, right.node.hi}, std::move(left.gradient), left.totals + right.totals};
       },
-      [this, step = step_](absl::StatusOr<StepSum::Partial> sum) {
+      [this, sums = sums_](absl::StatusOr<StepSum::Partial> sum) {
         if (!sum.ok()) return Quit(sum.status());
-        if (step == step_) sum_.Insert(*std::move(sum));
+        if (sums == sums_) sum_.Insert(*std::move(sum));
       });
 }
 
 void Lanes::Read(StepSum::Partial partial) {
-  out_.Start(
-      TaskKind::kCompute,
+  Compute(
       [&workload = workload_, partial = std::move(partial)]() -> absl::StatusOr<FinishedNode> {
         ASSIGN_OR_RETURN(std::vector<Payload> chunks,
                          ReadChunks(*workload.program.memory, *partial.gradient, workload.layout));
         return FinishedNode{partial.node, partial.totals, std::move(chunks)};
       },
-      [this, step = step_](absl::StatusOr<FinishedNode> finished) {
+      [this, sums = sums_](absl::StatusOr<FinishedNode> finished) {
         if (!finished.ok()) return Quit(finished.status());
-        if (step == step_) unsent_.push_back(*std::move(finished));
+        if (sums == sums_) unsent_.push_back(*std::move(finished));
       });
 }
 

@@ -33,6 +33,11 @@ class Lanes final : public ShardLinks::Observer {
   // Results that were sent may have been lost; the next lease has them computed again.
   void ForgetEvaluation() { evaluation_.reset(); }
 
+  // Forgets leases, weights and sums. What is running runs on, and its result is dropped.
+  void RollBack();
+  // See Pong in proto/link.proto.
+  void Report(proto::Pong::Worker& pong);
+
   // Starts whatever can start.
   void Advance(ShardLinks& shards);
 
@@ -53,11 +58,15 @@ class Lanes final : public ShardLinks::Observer {
   void OnGone(Version version, Step unfinished) override;
 
   void MoveTo(Step step);
+  void BeginStep(Step step);
   bool training() const;
   Range LeaseOf(Step step) const;
   void ChooseVersions(ShardLinks& shards);
   std::vector<SliceKey> Upcoming() const;
 
+  // Starts a task that counts as being busy.
+  template <typename Work, typename Done>
+  void Compute(Work work, Done done);
   bool TryToRun(SliceKey key);
   void Train(int lane, SliceKey key, std::unique_ptr<Batch> batch, WeightsPtr weights);
   void Evaluate(int lane, SliceKey key, std::unique_ptr<Batch> batch, WeightsPtr weights);
@@ -72,11 +81,18 @@ class Lanes final : public ShardLinks::Observer {
   Observer& observer_;
   Loader loader_;
   std::vector<int> idle_;
+  int computing_ = 0;
+  int64_t timed_slices_ = 0;
+  absl::Duration timed_;
 
   Range full_lease_;
   Range short_lease_;
   std::optional<Evaluation> evaluation_;
   std::map<Version, WeightsPtr> weights_;  // Whole versions; null while they are being loaded.
+
+  // These tell a task whether its result is still wanted.
+  int64_t rollbacks_ = 0;
+  int64_t sums_ = 0;
 
   Step step_;  // The oldest that may be unfinished.
   StepSum sum_;

@@ -25,6 +25,7 @@ std::unique_ptr<Batch> Loader::Take(SliceKey key) {
 }
 
 void Loader::StartLoading(SliceKey key) {
+  ++loading_;
   batches_[key] = nullptr;
   if (spare_.empty()) spare_.push_back(std::make_unique<Batch>());
   std::unique_ptr<Batch> batch = std::move(spare_.back());
@@ -36,6 +37,7 @@ void Loader::StartLoading(SliceKey key) {
         return std::pair(std::move(status), std::move(batch));
       },
       [this, key](std::pair<absl::Status, std::unique_ptr<Batch>> loaded) {
+        --loading_;
         if (!loaded.first.ok()) return on_error_(loaded.first);
         if (const auto found = batches_.find(key); found != batches_.end()) {
           found->second = std::move(loaded.second);

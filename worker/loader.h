@@ -20,6 +20,8 @@ class Loader {
   // How many slices to name to Prepare, if there are as many.
   size_t depth() const { return 4 * workload_.program.lanes.size(); }
 
+  bool busy() const { return loading_ > 0; }
+
   // `upcoming` are the next slices, in ascending order, as they will be taken. Others are dropped.
   void Prepare(absl::Span<const SliceKey> upcoming);
 
@@ -35,6 +37,7 @@ class Loader {
   std::function<void(const absl::Status&)> on_error_;
   std::map<SliceKey, std::unique_ptr<Batch>> batches_;  // Null while loading.
   std::vector<std::unique_ptr<Batch>> spare_;
+  int loading_ = 0;
 };
 
 }  // namespace tally

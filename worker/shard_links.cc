@@ -19,6 +19,14 @@ ShardLinks::ShardLinks(Outbox& out, const Layout& layout, absl::Span<const std::
   }
 }
 
+void ShardLinks::Close() {
+  for (Shard& shard : shards_) shard.link.Close();
+}
+
+bool ShardLinks::all_up() const {
+  return std::ranges::all_of(shards_, [](const Shard& shard) { return shard.link.up(); });
+}
+
 void ShardLinks::OnTick() {
   for (Shard& shard : shards_) shard.link.OnTick();
 }

@@ -32,6 +32,10 @@ class ShardLinks {
   ShardLinks(Outbox& out, const Layout& layout, absl::Span<const std::string> addresses,
              proto::Hello hello, absl::Duration patience, Observer& observer);
 
+  // Gives all links up for good.
+  void Close();
+  bool all_up() const;
+
   // These pass the machine's events on. They ignore other links.
   void OnTick();
   void OnLinkUp(LinkId link);

@@ -20,6 +20,11 @@ void Worker::OnTick() {
   if (shards_) shards_->OnTick();
 }
 
+void Worker::OnInterrupted() {
+  // The end of its links is all the notice that the others need.
+  out().Finish(absl::CancelledError("interrupted; other workers take this one's slices"));
+}
+
 void Worker::OnLinkUp(LinkId link) {
   if (shards_) shards_->OnLinkUp(link);
   if (!coordinator_->Owns(link)) return;
@@ -43,8 +48,13 @@ absl::Status Worker::OnMessage(LinkId link, Message message) {
   const proto::Header& header = message.header;
   if (header.has_welcome()) return OnWelcome(header.welcome());
   if (header.has_lease() && lanes_) return lanes_->OnLease(header.lease());
-  if (!header.has_end()) return Unexpected(header);
-  out().Finish(Decode(header.end()));
+  if (header.has_ping()) {
+    OnPing(header.ping());
+  } else if (header.has_end()) {
+    out().Finish(Decode(header.end()));
+  } else {
+    return Unexpected(header);
+  }
   return absl::OkStatus();
 }
 
@@ -74,38 +84,62 @@ absl::Status Worker::OnWelcome(const proto::Welcome& welcome) {
   if (welcome.generation() == 0 || welcome.servers().empty()) {
     return Malformed("a Welcome is incomplete");
   }
-  welcomed_ = true;
-  if (hello_.generation() != 0) {
-    Report();
-    return absl::OkStatus();
+  const bool is_first = hello_.generation() == 0;
+  if (!is_first && welcome.plan().SerializeAsString() != welcome_.plan().SerializeAsString()) {
+    return absl::FailedPreconditionError("the job has changed; start this worker again");
   }
+  const bool is_rollback = welcome.generation() != hello_.generation() && lanes_;
+  welcome_ = welcome;
   hello_.set_generation(welcome.generation());
+  hello_.set_run(welcome.run());
   hello_.mutable_worker()->set_id(welcome.worker());
+  if (is_rollback) {
+    out().Log("the servers have gone back to a checkpoint");
+    lanes_->RollBack();
+    shards_->Close();
+    DialShards();
+  }
+  if (!std::exchange(welcomed_, true)) Report();
+  if (!is_first) return absl::OkStatus();
+
   out().Start(
       TaskKind::kCompute,
       [plan = welcome.plan(), &backend = backend_, capacity = options_.capacity] {
         return OpenWorkload(plan, backend, capacity);
       },
-      [this, welcome](absl::StatusOr<std::unique_ptr<Workload>> workload) {
+      [this, start = now()](absl::StatusOr<std::unique_ptr<Workload>> workload) {
         if (!workload.ok()) return out().Finish(workload.status());
-        OnOpened(*std::move(workload), welcome);
+        opening_ = now() - start;
+        OnOpened(*std::move(workload));
       });
   return absl::OkStatus();
 }
 
-void Worker::OnOpened(std::unique_ptr<Workload> workload, const proto::Welcome& welcome) {
+void Worker::OnOpened(std::unique_ptr<Workload> workload) {
   workload_ = std::move(workload);
   Lanes::Observer& observer = *this;
   lanes_ = std::make_unique<Lanes>(out(), *workload_, options_.shard_is_local, observer);
-  std::vector<std::string> addresses(welcome.servers().begin(), welcome.servers().end());
-  addresses[0] = options_.coordinator;
-  shards_ = std::make_unique<ShardLinks>(out(), workload_->layout, addresses, hello_,
-                                         options_.patience, *lanes_);
+  DialShards();
   if (!options_.shard_is_local) {
-    out().Log(absl::StrCat("joined ", coordinator_->description(), " as worker ", welcome.worker(),
+    out().Log(absl::StrCat("joined ", coordinator_->description(), " as worker ", welcome_.worker(),
                            ", with ", Count(std::ssize(workload_->program.lanes), "lane")));
   }
   Report();
+}
+
+void Worker::DialShards() {
+  std::vector<std::string> addresses(welcome_.servers().begin(), welcome_.servers().end());
+  addresses[0] = options_.coordinator;
+  shards_ = std::make_unique<ShardLinks>(out(), workload_->layout, addresses, hello_,
+                                         options_.patience, *lanes_);
+}
+
+void Worker::OnPing(const proto::Ping& ping) {
+  proto::Pong& pong = *coordinator_->Send().mutable_pong();
+  pong.set_number(ping.number());
+  if (!lanes_) return;
+  lanes_->Report(*pong.mutable_worker());
+  pong.mutable_worker()->set_cut_off(!shards_->all_up());
 }
 
 void Worker::Report() {
@@ -113,7 +147,8 @@ void Worker::Report() {
   if (!failure_.ok()) return coordinator_->SendEnd(failure_);
   proto::Ready& ready = *coordinator_->Send().mutable_ready();
   ready.set_lanes(static_cast<int>(workload_->program.lanes.size()));
-  ready.set_arithmetic(workload_->arithmetic);
+  ready.set_seconds(absl::ToDoubleSeconds(opening_));
+  *ready.mutable_arithmetic() = workload_->arithmetic;
 }
 
 }  // namespace tally

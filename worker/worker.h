@@ -33,6 +33,7 @@ class Worker final : public Machine, private Lanes::Observer {
  private:
   void OnStarted() override;
   void OnTick() override;
+  void OnInterrupted() override;
   void OnLinkUp(LinkId link) override;
   void OnLinkDown(LinkId link, const std::string& reason) override;
   absl::Status OnMessage(LinkId link, Message message) override;
@@ -43,18 +44,22 @@ class Worker final : public Machine, private Lanes::Observer {
   void OnJobFailed(const absl::Status& error) override;
 
   absl::Status OnWelcome(const proto::Welcome& welcome);
-  void OnOpened(std::unique_ptr<Workload> workload, const proto::Welcome& welcome);
+  void OnOpened(std::unique_ptr<Workload> workload);
+  void DialShards();
+  void OnPing(const proto::Ping& ping);
   void Report();
 
   const Options options_;
   const Backend& backend_;
 
   proto::Hello hello_;
+  proto::Welcome welcome_;  // The latest.
   std::unique_ptr<Uplink> coordinator_;
   bool welcomed_ = false;  // On the present link.
   absl::Status failure_;
 
   // These exist once the job is open.
+  absl::Duration opening_;
   std::unique_ptr<Workload> workload_;
   std::unique_ptr<Lanes> lanes_;
   std::unique_ptr<ShardLinks> shards_;

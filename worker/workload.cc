@@ -15,8 +15,8 @@ namespace {
 
 // Libraries choose their blocking by instruction set and cache size, so only a result can tell
 // whether two hosts compute alike.
-absl::StatusOr<std::string> ProbeArithmetic(const Graph& graph, int64_t examples,
-                                            const Program& program) {
+absl::StatusOr<proto::ArithmeticClass> ProbeArithmetic(const Graph& graph, int64_t examples,
+                                                       const Program& program) {
   const Batch batch = ProbeBatch(graph, examples, /*seed=*/0);
   ASSIGN_OR_RETURN(const auto weights, program.memory->Load(InitialWeights(graph, 0)));
   ASSIGN_OR_RETURN(const auto gradient, program.memory->Acquire(0));
@@ -25,7 +25,10 @@ absl::StatusOr<std::string> ProbeArithmetic(const Graph& graph, int64_t examples
                    ReadChunks(*program.memory, *gradient, graph.layout));
   Payload bytes;
   for (const Payload& chunk : chunks) bytes.Append(chunk);
-  return Sha256(bytes);
+  proto::ArithmeticClass arithmetic;
+  arithmetic.set_hash(Sha256(bytes));
+  arithmetic.set_description(program.description);
+  return arithmetic;
 }
 
 }  // namespace
@@ -80,7 +83,7 @@ absl::StatusOr<std::unique_ptr<Workload>> OpenWorkload(const proto::Plan& plan,
       .cpu_isa = job.cpu_isa()};
   options.training_sizes.merge(schedule.short_step().Sizes());
   ASSIGN_OR_RETURN(Program program, backend.Compile(graph, options));
-  ASSIGN_OR_RETURN(std::string arithmetic,
+  ASSIGN_OR_RETURN(proto::ArithmeticClass arithmetic,
                    ProbeArithmetic(graph, schedule.full_step().Slice(0).size(), program));
   return std::make_unique<Workload>(std::move(graph.layout), schedule, evaluation, *std::move(data),
                                     std::move(program), std::move(arithmetic));

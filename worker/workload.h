@@ -2,13 +2,13 @@
 
 #include <cstdint>
 #include <memory>
-#include <string>
 #include <vector>
 
 #include "absl/status/statusor.h"
 #include "common/schedule.h"
 #include "data/dataset.h"
 #include "model/backend.h"
+#include "proto/checkpoint.pb.h"
 #include "proto/plan.pb.h"
 
 namespace tally {
@@ -30,7 +30,7 @@ struct Workload {
   Slicing evaluation;
   Dataset data;
   Program program;
-  std::string arithmetic;  // See Ready in proto/link.proto.
+  proto::ArithmeticClass arithmetic;
 
   absl::Status Load(SliceKey key, Batch& batch) const;
 };

@@ -2,6 +2,7 @@
 
 import json
 import re
+import socket
 import subprocess
 import time
 from pathlib import Path
@@ -66,8 +67,11 @@ class Workspace:
         return daemon.output
 
     def start(self, *arguments, **options):
+        return self.spawn([self.program, *arguments], **options)
+
+    def spawn(self, command, **options):
         log = self.folder / f"{len(self.daemons)}.log"
-        self.daemons.append(Daemon([self.program, *arguments], log, **options))
+        self.daemons.append(Daemon(command, log, **options))
         return self.daemons[-1]
 
     def start_server(self, *flags, out="run"):
@@ -88,6 +92,52 @@ class Workspace:
 
     def status(self, target):
         return json.loads(self.run("status", target, "--json"))
+
+    def export(self, target):
+        """Returns the step, and the file."""
+        output = self.run("export", target, "export.safetensors")
+        step = int(re.search(r"after ([\d,]+) step", output)[1].replace(",", ""))
+        return step, (self.folder / "export.safetensors").read_bytes()
+
+    def advances(self, target, steps=10):
+        """Waits until the job at `target` trains, and has then done so many more steps."""
+
+        def status():
+            asking = self.start("status", target, "--json")
+            return json.loads(asking.output) if asking.wait() == 0 else {"state": "unreachable"}
+
+        start = eventually(lambda: (s := status())["state"] == "training" and s, "training")
+        eventually(lambda: status().get("step", 0) >= start["step"] + steps, "more steps")
+
+    def assert_ends_as_one_process(self, out, *flags):
+        """Takes an endless job that has ended a little further, and compares all its outputs."""
+        length = ["--set", f"steps={self.export(out)[0] + 8}"]
+        result = self.train(out, *length, *flags)
+        alone = self.train("alone", *length)
+        assert self.model(out) == self.model("alone")
+        for figure in ["steps", "examples", "train_loss", "eval", "reproducible"]:
+            assert result[figure] == alone[figure]
+        metrics = [(self.folder / each / "metrics.jsonl").read_text() for each in [out, "alone"]]
+        assert metrics[0] == metrics[1]
+        return result
+
+    @staticmethod
+    def free_addresses(count):
+        # Few others use this loopback address, so the ports stay free once they are let go.
+        sockets = [socket.create_server(("127.0.0.77", 0)) for _ in range(count)]
+        addresses = ["{}:{}".format(*each.getsockname()) for each in sockets]
+        for each in sockets:
+            each.close()
+        return addresses
+
+    def own_mounts(self, script):
+        """Runs `script` in a mount namespace. Returns the pid of a process that keeps that alive."""
+        command = ["unshare", "--map-root-user", "--mount", "sh", "-c"]
+        if subprocess.run([*command, script], cwd=self.folder, check=False).returncode != 0:
+            pytest.skip("this host does not let users make mount namespaces")
+        holder = self.spawn([*command, f"{script} && echo ready && exec sleep {10 * TIMEOUT}"])
+        holder.says("ready")
+        return holder.process.pid
 
     def save(self, **arrays):
         for name, array in arrays.items():

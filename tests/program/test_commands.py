@@ -14,7 +14,9 @@ import pytest
 MODES = pytest.mark.parametrize("mode", [[], ["--servers", 2, "--workers", 2]], ids=["one", "2x2"])
 
 
-@pytest.mark.parametrize("command", ["train", "server", "worker", "status", "export"])
+@pytest.mark.parametrize(
+    "command", ["train", "server", "worker", "status", "export", "stop", "verify"]
+)
 def test_help_has_an_example(tally, command):
     assert re.search(rf"Example.*\n.*tally {command} ", tally.run(command, "--help"))
 
@@ -36,6 +38,8 @@ def test_help_has_an_example(tally, command):
         (["server", "--shard", "1", "--cluster", "127.0.0.1:0"], "count from 0"),
         (["worker", "--join", "run", "--patience", "soon"], "30s"),
         (["status", "nowhere"], "not a run's folder"),
+        (["stop", "nowhere"], "not a run's folder"),
+        (["verify", "nowhere"], "give the --out"),
     ],
 )
 def test_a_wrong_command_line_exits_2_with_advice(tally, arguments, advice):
@@ -118,15 +122,14 @@ def test_a_finished_folder_is_kept_from_other_jobs(tally):
         ).read_text()
 
 
-def test_a_longer_run_that_is_interrupted_leaves_the_earlier_result_whole(tally):
-    tally.train("run")
-    before = {path: path.read_bytes() for path in (tally.folder / "run").iterdir()}
+def test_a_longer_run_that_is_killed_leaves_the_earlier_result_whole(tally):
+    before = tally.train("run"), tally.model("run")
     longer = tally.start("train", "job.yaml", "--out", "run", "--set", "epochs=1000000")
-    longer.says("usable")
+    longer.says("resuming from the checkpoint of step 18")
     longer.process.kill()
     longer.wait()
-    assert {path: path.read_bytes() for path in before} == before
-    tally.run("export", "run", "copy.safetensors")
+    assert (tally.result("run"), tally.model("run")) == before
+    assert tally.export("run") == (18, before[1])
 
 
 def test_the_resolved_job_repeats_the_run(tally):

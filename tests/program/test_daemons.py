@@ -2,23 +2,12 @@
 
 import json
 import os
-import signal
 import socket
 import subprocess
 import time
-from pathlib import Path
 
 import numpy as np
 import pytest
-
-
-def free_addresses(count):
-    # Few others use this loopback address, so the ports stay free once they are let go.
-    sockets = [socket.create_server(("127.0.0.77", 0)) for _ in range(count)]
-    addresses = ["{}:{}".format(*each.getsockname()) for each in sockets]
-    for each in sockets:
-        each.close()
-    return addresses
 
 
 def grpcurl(address, *arguments, data=None):
@@ -27,29 +16,8 @@ def grpcurl(address, *arguments, data=None):
     return subprocess.run(command, capture_output=True, text=True, check=True).stdout
 
 
-def children_of(process):
-    return Path(f"/proc/{process.pid}/task/{process.pid}/children").read_text().split()
-
-
-def is_running(pid):
-    try:
-        return Path(f"/proc/{pid}/stat").read_text().split()[2] != "Z"
-    except (FileNotFoundError, ProcessLookupError):
-        return False
-
-
-def start_endless_cluster(tally):
-    tally.write_job(epochs=1_000_000)
-    flags = ["--out", "run", "--servers", 2, "--workers", 2]
-    launcher = tally.start("train", "job.yaml", *flags, start_new_session=True)
-    launcher.says("lanes usable")
-    children = children_of(launcher.process)
-    assert len(children) == 4
-    return launcher, children
-
-
 def test_workers_that_start_20_s_early_wait_saying_for_what_and_all_exit_0(tally):
-    addresses = free_addresses(2)
+    addresses = tally.free_addresses(2)
     cluster = ["--cluster", ",".join(addresses)]
     started = time.monotonic()
     by_address = tally.start("worker", "--join", addresses[0])
@@ -85,7 +53,7 @@ def test_a_second_server_on_a_port_in_use_exits_naming_the_port(tally):
 
 
 def test_daemons_that_reach_nobody_give_up_after_their_patience(tally):
-    first, second = free_addresses(2)
+    first, second = tally.free_addresses(2)
     patience = ["--patience", "0.3s"]
     assert first in tally.run("worker", "--join", first, *patience, code=1)
     cluster = ["--cluster", f"{first},{second}", "--linger", 0]
@@ -106,7 +74,7 @@ def test_an_address_off_loopback_needs_insecure(tally, arguments):
 
 
 def test_a_proxy_in_the_environment_is_not_used(tally):
-    proxy = f"http://{free_addresses(1)[0]}"
+    proxy = f"http://{tally.free_addresses(1)[0]}"
     environment = os.environ | {"http_proxy": proxy, "grpc_proxy": proxy, "no_proxy": ""}
     tally.run("train", "job.yaml", "--servers", 2, env=environment)
 
@@ -147,12 +115,12 @@ def test_malformed_messages_are_refused_and_the_job_goes_on(tally):
     tally.train("alone")
     server, address = tally.start_server("--linger", 0)
     tally.eventually(lambda: tally.status(address)["waiting_for"] == "a worker", "shard 0")
-    hello = {"hello": {"protocol": 1, "worker": {}}}
+    hello = {"hello": {"protocol": 2, "worker": {}}}
     for method, headers in [
         ("LinkToShard", [{"push": {"chunk": 99}}]),
         ("LinkToShard", [hello]),
         ("LinkToCoordinator", [{}]),
-        ("LinkToCoordinator", [{"hello": {"protocol": 1, "worker": {"id": 50}}}]),
+        ("LinkToCoordinator", [{"hello": {"protocol": 2}}]),
         ("LinkToCoordinator", [hello, {"ready": {"lanes": -1}}]),
         ("LinkToCoordinator", [hello, {"progress": {"version": 5}}]),
     ]:
@@ -182,39 +150,6 @@ def test_lanes_follow_the_affinity_mask(tally):
     one_core = {min(os.sched_getaffinity(0))}
     tally.run("train", "job.yaml", preexec_fn=lambda: os.sched_setaffinity(0, one_core))
     assert tally.result("runs/job")["workers"][0]["lanes"] == 1
-
-
-def test_ctrl_c_leaves_no_child_behind(tally):
-    launcher, children = start_endless_cluster(tally)
-    os.killpg(launcher.process.pid, signal.SIGINT)
-    assert launcher.wait() == -signal.SIGINT
-    assert not any(map(is_running, children))
-    assert "stopped before its end" in tally.run("status", "run", code=1)
-
-
-@pytest.mark.parametrize("blow", [signal.SIGTERM, signal.SIGKILL])
-def test_children_die_with_the_launcher(tally, blow):
-    launcher, children = start_endless_cluster(tally)
-    launcher.process.send_signal(blow)
-    assert launcher.wait() == -blow
-    tally.eventually(lambda: not any(map(is_running, children)), "the children to end")
-
-
-def test_a_local_cluster_stops_clearly_when_a_server_dies(tally):
-    launcher, children = start_endless_cluster(tally)
-    (second,) = (c for c in children if b"--shard\x001" in Path(f"/proc/{c}/cmdline").read_bytes())
-    os.kill(int(second), signal.SIGKILL)
-    assert launcher.wait() == 1
-    assert "server-1 was ended by a signal" in launcher.output
-    assert not any(map(is_running, children))
-
-
-def test_a_second_cluster_on_a_folder_in_use_leaves_the_first_alone(tally):
-    start_endless_cluster(tally)
-    flags = ["--out", "run", "--servers", 2, "--workers", 2]
-    assert "another tally is running" in tally.run("train", "job.yaml", *flags, code=2)
-    assert len(tally.status("run")["workers"]) == 2
-    assert "joined" in (tally.folder / "run/logs/server-1.log").read_text()
 
 
 def test_daemons_started_again_on_a_finished_job_exit_0_and_change_nothing(tally):

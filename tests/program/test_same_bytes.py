@@ -136,12 +136,11 @@ def test_workers_that_come_and_go_and_exports_meanwhile_change_no_byte(tally):
     killed_at = tally.status(address)["step"]
     tally.eventually(lambda: tally.status(address)["step"] > killed_at + 10, "more steps")
 
-    step = int(tally.run("export", address, "now.safetensors").split()[4].replace(",", ""))
+    step, exported = tally.export(address)
     for daemon in tally.daemons:
         daemon.process.kill()
     assert step > killed_at
     tally.train("alone", "--set", f"steps={step}")
-    exported = (tally.folder / "now.safetensors").read_bytes()
     assert exported == tally.model("alone")
 
     # Batch norm has one set of statistics, which every step of every worker has advanced.

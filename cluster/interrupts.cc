@@ -1,0 +1,45 @@
+#include "cluster/interrupts.h"
+
+#include <unistd.h>
+
+#include <atomic>
+#include <csignal>
+
+namespace tally {
+namespace {
+
+std::atomic<int> caught = 0;
+
+void Note(int signal) {
+  if (signal == SIGINT) std::signal(SIGINT, SIG_DFL);
+  // The same Ctrl-C may have ended whatever reads this process's output.
+  std::signal(SIGPIPE, SIG_IGN);
+  int none = 0;
+  caught.compare_exchange_strong(none, signal);
+}
+
+}  // namespace
+
+void CatchInterrupts() {
+  for (const int signal : {SIGINT, SIGTERM, SIGHUP}) {
+    struct sigaction action{};
+    sigaction(signal, nullptr, &action);
+    if (action.sa_handler == SIG_IGN) continue;
+    action.sa_handler = Note;
+    action.sa_flags = SA_RESTART;
+    sigaction(signal, &action, nullptr);
+  }
+}
+
+std::optional<int> CaughtInterrupt() {
+  const int signal = caught;
+  return signal == 0 ? std::nullopt : std::optional(signal);
+}
+
+void DieOf(int signal) {
+  std::signal(signal, SIG_DFL);
+  raise(signal);
+  _exit(128 + signal);  // The first process of a container survives that.
+}
+
+}  // namespace tally

@@ -1,0 +1,18 @@
+#pragma once
+
+#include <string>
+
+#include "proto/status.pb.h"
+
+namespace tally {
+
+// Where a process says what it does. Any thread may call it.
+class Reporter {
+ public:
+  virtual ~Reporter() = default;
+  virtual void Log(const std::string& line) = 0;
+  // A few times a second, where the coordinator is.
+  virtual void Progress(const proto::JobStatus& status) = 0;
+};
+
+}  // namespace tally

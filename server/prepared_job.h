@@ -1,0 +1,20 @@
+#pragma once
+
+#include <vector>
+
+#include "common/floats.h"
+#include "common/layout.h"
+#include "common/schedule.h"
+#include "proto/plan.pb.h"
+
+namespace tally {
+
+// A job that is ready to run, as data: the coordinator knows nothing of layers or data files.
+struct PreparedJob {
+  proto::Plan plan;
+  Layout layout;
+  Schedule schedule;
+  std::vector<Payload> first_weights;
+};
+
+}  // namespace tally

@@ -1,0 +1,111 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "common/machine.h"
+#include "server/checkpoints.h"
+#include "server/exports.h"
+#include "server/journal.h"
+#include "server/prepared_job.h"
+#include "server/roster.h"
+#include "server/run_store.h"
+#include "server/shard_set.h"
+#include "server/training.h"
+
+namespace tally {
+
+// Takes a job from its newest checkpoint to its model, through as many generations as it needs:
+//
+//   set up all shards -> train, with snapshots -> halt at a checkpoint -> save the model
+//          ^                        |
+//          +--- a shard is lost ----+
+class Run {
+ public:
+  struct Options {
+    // Random, from 1 to 2^31. It names a new run, and generations count up from it, so no two
+    // processes announce the same one, even if they could write nothing down.
+    uint32_t entropy = 1;
+    int servers = 1;
+    int min_workers = 1;  // The first step waits for this many.
+    Checkpoints::Options checkpoints;
+  };
+
+  // Keeps a reference to `store`.
+  Run(Outbox& out, PreparedJob job, FoundCheckpoints found, Options options, RunStore& store);
+
+  // These are for the links of workers and shards. After an error, the peer is to be refused.
+  absl::Status OnHello(LinkId link, const proto::Hello& hello);
+  absl::Status OnMessage(LinkId link, const Message& message);
+  void OnLinkDown(LinkId link, const std::string& reason);
+
+  void Heartbeat();
+  void Advance();
+
+  // Takes a checkpoint if it can within seconds, and then ends as Cancelled.
+  void Stop() { stopping_ = true; }
+  void Fail(const absl::Status& error);
+  // Once it has ended.
+  const std::optional<absl::Status>& outcome() const { return outcome_; }
+  const Exports::Model& final_model() const { return final_model_; }
+
+  Journal& journal() { return journal_; }
+  Exports& exports() { return exports_; }
+  absl::Time lacks_a_server_since() const;
+  // Empty while the job moves.
+  std::string WaitingFor() const;
+  void Describe(proto::JobStatus& status) const;
+
+ private:
+  // Training comes to rest at a checkpoint: at its end, to stop, or to let a server go.
+  struct Halt {
+    absl::Time since;                // Of the last sign that the checkpoint is coming.
+    std::optional<Version> version;  // Once it is chosen.
+    bool settled = false;            // It is committed, or given up.
+  };
+
+  absl::Status CheckRun(const proto::Hello& hello);
+  absl::Status FromWorker(LinkId link, const proto::Header& header);
+  absl::Status FromShard(int shard, const Message& message);
+  void OnUnloadable(const absl::Status& error);
+
+  bool over() const { return outcome_ || !final_model_.file.empty(); }
+  bool training() const {
+    return shards_.serving() && welcome_.generation() == shards_.generation();
+  }
+  void SetUpShards();
+  void BeginTraining();
+  void OnCheckpointEnded(const Checkpoints::Outcome& outcome);
+  void AdvanceHalt();
+  void AdvanceSnapshots();
+  proto::CheckpointId BeginCheckpoint(Version version);
+  void SaveModel(Exports::Model model);
+
+  Outbox& out_;
+  PreparedJob job_;
+  const Options options_;
+  RunStore& store_;
+
+  Journal journal_;
+  ShardSet shards_;
+  Roster roster_;
+  Checkpoints checkpoints_;
+  Training training_;
+  Exports exports_;
+
+  const bool is_new_;
+  const uint32_t id_;
+  uint32_t generations_ = 0;
+  proto::Welcome welcome_;
+
+  bool stopping_ = false;
+  std::optional<Halt> halt_;
+  Exports::Model final_model_;
+  std::string digest_;
+  std::optional<absl::Status> outcome_;
+};
+
+}  // namespace tally

@@ -1,0 +1,16 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "proto/checkpoint.pb.h"
+#include "server/prepared_job.h"
+
+namespace tally {
+
+// Why `job` cannot go on from a checkpoint, as what the checkpoint is of: "a run of a different job
+// (seed: 1 -> 2)". Nothing if the job would have made that very checkpoint. So it may be longer
+// than the one that did, and its data may have moved.
+std::optional<std::string> WhyNotFrom(const proto::Manifest& checkpoint, const PreparedJob& job);
+
+}  // namespace tally

@@ -1,0 +1,194 @@
+#include "tests/simulator/cluster.h"
+
+#include <algorithm>
+#include <memory>
+#include <utility>
+
+#include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
+#include "cluster/prepare.h"
+#include "common/random.h"
+#include "server/coordinator.h"
+#include "server/epilogue.h"
+#include "server/shard.h"
+#include "tests/support/arrays.h"
+#include "tests/support/jobs.h"
+#include "tests/support/testing.h"
+#include "worker/worker.h"
+
+namespace tally::simulator {
+namespace {
+
+constexpr const char* kFirstServer = "server 0";
+constexpr absl::Duration kLinger = absl::Seconds(2);
+
+class Client final : public Machine {
+ public:
+  Client(proto::Header request, Cluster::Answer& answer)
+      : request_(std::move(request)), answer_(answer) {}
+
+ private:
+  void OnStarted() override { out().Dial({Peer::Role::kCoordinator, kFirstServer}); }
+  void OnTick() override {}
+  void OnLinkUp(LinkId link) override { out().Send(link) = request_; }
+  void OnLinkDown(LinkId /*link*/, const std::string& /*reason*/) override {
+    out().Finish(absl::OkStatus());
+  }
+  absl::Status OnMessage(LinkId /*link*/, Message message) override {
+    answer_ = {std::move(message.header), std::string(message.data)};
+    return absl::OkStatus();
+  }
+  void OnBadMessage(LinkId /*link*/, const absl::Status& /*error*/) override {}
+  void Advance() override {}
+
+  const proto::Header request_;
+  Cluster::Answer& answer_;
+};
+
+// Returns the split, as a job names it.
+std::string WriteSplit(int examples) {
+  const Random random(1, Random::Purpose::kInit, {examples});
+  std::vector<float> x(examples * size_t{20});
+  std::vector<int32_t> y(examples);
+  for (size_t i = 0; i < x.size(); ++i) x[i] = 4 * random.Uniform(i) - 2;
+  for (size_t i = 0; i < y.size(); ++i) y[i] = static_cast<int32_t>(random.Bits(i) % 3);
+  const std::string inputs = absl::StrCat("x", examples, ".npy");
+  const std::string targets = absl::StrCat("y", examples, ".npy");
+  if (!Exists(TestFolder() / inputs)) {
+    WriteTestFile(inputs, Npy("<f4", absl::StrCat("(", examples, ", 20)"), RawBytes(x)));
+    WriteTestFile(targets, Npy("<i4", absl::StrCat("(", examples, ",)"), RawBytes(y)));
+  }
+  return absl::StrCat("{inputs: ", inputs, ", targets: ", targets, "}");
+}
+
+}  // namespace
+
+PreparedJob SmallJob(const std::vector<std::string>& assignments, int examples) {
+  std::vector<std::string> all = {
+      "model={input: 20, layers: [linear: {features: 40}, batch_norm, relu, dropout, "
+      "linear: {features: 3}]}",
+      "data.train=" + WriteSplit(examples), "data.eval=" + WriteSplit(9),
+      "batch={global: 14, slice: 2}"};
+  all.insert(all.end(), assignments.begin(), assignments.end());
+  return Must(PrepareJob(SampleJob(all)));
+}
+
+Cluster::Cluster(const PreparedJob& job, const Backend& backend, uint64_t seed, Options options)
+    : job_(job), backend_(backend), options_(options), dice_(seed), world_(dice_) {}
+
+Cluster::Process& Cluster::StartServer(int shard) {
+  Process& process = world_.NewProcess(FreeAddress(shard));
+  servers_.push_back({&process, shard, options_.servers});
+  RunStore& store = stores_.emplace_back(disk(shard), kOut);
+  if (shard == 0 && Done()) {
+    process.Add(std::make_unique<Epilogue>(*Outcome(), kLinger), Peer::Role::kCoordinator);
+  } else {
+    if (shard == 0) AddCoordinator(process, store);
+    process.Add(std::make_unique<Shard>(
+                    Shard::Options{.index = shard,
+                                   .servers = options_.servers,
+                                   .coordinator = shard == 0 ? Peer::kThisProcess : kFirstServer,
+                                   .address = process.name,
+                                   .patience = options_.patience,
+                                   .spare_bytes = options_.spare_bytes},
+                    store.checkpoints()),
+                Peer::Role::kShard);
+  }
+  Launch(process);
+  return process;
+}
+
+void Cluster::AddCoordinator(Process& process, RunStore& store) {
+  absl::StatusOr<FoundCheckpoints> found = store.FindCheckpoints();
+  if (!found.ok()) {
+    process.outcome = found.status();
+    return;
+  }
+  const Run::Options run{.entropy = static_cast<uint32_t>(1 + dice_.Below(int64_t{1} << 31)),
+                         .servers = options_.servers,
+                         .checkpoints = options_.checkpoints};
+  process.Add(
+      std::make_unique<Coordinator>(job_, *std::move(found),
+                                    Coordinator::Options{run, options_.patience, kLinger}, store),
+      Peer::Role::kCoordinator);
+}
+
+// A server comes back at its old address, unless a copy of it is still there.
+std::string Cluster::FreeAddress(int shard) const {
+  std::string address = absl::StrCat("server ", shard);
+  const auto is_taken = [&](const Server& server) {
+    return !server.process->outcome && server.process->name == address;
+  };
+  while (std::ranges::any_of(servers_, is_taken)) address += "'";
+  return address;
+}
+
+void Cluster::StartServers() {
+  for (int shard = 0; shard < options_.servers; ++shard) StartServer(shard);
+}
+
+Cluster::Process& Cluster::StartWorker(int lanes, const Backend* backend) {
+  Process& process = world_.NewProcess(absl::StrCat("w", workers_.size() + 1));
+  workers_.push_back(&process);
+  process.Add(std::make_unique<Worker>(Worker::Options{.coordinator = kFirstServer,
+                                                       .name = process.name,
+                                                       .capacity = {.lanes = lanes},
+                                                       .patience = options_.patience,
+                                                       .shard_is_local = dice_.OneIn(4)},
+                                       backend == nullptr ? backend_ : *backend));
+  Launch(process);
+  return process;
+}
+
+void Cluster::Launch(Process& process) {
+  on_new_process(process);
+  world_.Start(process);
+}
+
+const Cluster::Answer& Cluster::Ask(const proto::Header& request) {
+  Process& process = world_.NewProcess("client");
+  process.Add(std::make_unique<Client>(request, answers_.emplace_back()));
+  world_.Start(process);
+  return answers_.back();
+}
+
+bool Cluster::RunUntil(const std::function<bool()>& condition, absl::Duration limit) {
+  const absl::Time deadline = world_.now() + limit;
+  while (!condition()) {
+    if (world_.now() > deadline || !world_.Step()) return false;
+  }
+  return true;
+}
+
+void Cluster::RunFor(absl::Duration time) {
+  bool over = false;
+  world_.After(time, [&] { over = true; });
+  while (!over) world_.Step();
+}
+
+proto::JobStatus Cluster::Status() {
+  proto::Header request;
+  request.mutable_status_request();
+  const Answer& answer = Ask(request);
+  RunUntil([&] { return answer.header.has_status(); }, absl::Seconds(10));
+  return answer.header.status();
+}
+
+std::optional<proto::JobStatus> Cluster::Outcome() {
+  absl::StatusOr<proto::JobStatus> outcome = RunStore(disk(0), kOut).ReadOutcome();
+  return outcome.ok() ? std::optional(*std::move(outcome)) : std::nullopt;
+}
+
+// This is asked too often to parse the file.
+bool Cluster::Done() { return absl::StrContains(Read(RunStore::kStatus), R"("state": "done")"); }
+
+Outputs Undisturbed(const PreparedJob& job, const Backend& backend) {
+  Cluster cluster(job, backend, 0, {});
+  cluster.StartServers();
+  const Cluster::Process& worker = cluster.StartWorker();
+  cluster.RunUntil([&] { return worker.outcome.has_value(); });
+  CHECK(cluster.Done()) << cluster.world().log();
+  return {cluster.Read(RunStore::kModel), cluster.Read(RunStore::kMetrics)};
+}
+
+}  // namespace tally::simulator

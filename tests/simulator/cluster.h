@@ -1,0 +1,104 @@
+#pragma once
+
+#include <cstdint>
+#include <deque>
+#include <functional>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "model/backend.h"
+#include "server/checkpoints.h"
+#include "server/prepared_job.h"
+#include "server/run_store.h"
+#include "tests/simulator/disk.h"
+#include "tests/simulator/world.h"
+
+namespace tally::simulator {
+
+// Batch norm and dropout on seeded data in the test's folder, changed as --set would change it. By
+// default it has 4 chunks, and epochs of two steps of 7 slices and one of 2.
+PreparedJob SmallJob(const std::vector<std::string>& assignments, int examples = 31);
+
+// A job's daemons in a simulated world, started as their operator would start them.
+class Cluster {
+ public:
+  using Process = World::Process;
+  static constexpr const char* kOut = "run";
+
+  struct Options {
+    int servers = 1;
+    bool shared_disk = true;
+    int64_t spare_bytes = 1 << 30;
+    Checkpoints::Options checkpoints;
+    absl::Duration patience = absl::Hours(24);
+  };
+  // What a client has been told.
+  struct Answer {
+    proto::Header header;
+    std::string data;
+  };
+
+  // Keeps references to `job` and `backend`.
+  Cluster(const PreparedJob& job, const Backend& backend, uint64_t seed, Options options);
+
+  Dice& dice() { return dice_; }
+  World& world() { return world_; }
+  Options& options() { return options_; }
+  Disk& disk(int shard) { return disks_[options_.shared_disk ? 0 : shard]; }
+  // Is called on each process before it starts.
+  std::function<void(Process&)> on_new_process = [](Process& /*process*/) {};
+
+  // A server that cannot open its folder has ended on return.
+  Process& StartServer(int shard);
+  void StartServers();
+  Process& StartWorker(int lanes = 1, const Backend* backend = nullptr);
+  const Answer& Ask(const proto::Header& request);
+
+  // All that were ever started.
+  struct Server {
+    Process* process;
+    int shard;
+    int of;
+  };
+  const std::vector<Server>& servers() const { return servers_; }
+  const std::vector<Process*>& workers() const { return workers_; }
+
+  // Returns whether `condition` came to hold within that much virtual time.
+  bool RunUntil(const std::function<bool()>& condition, absl::Duration limit = absl::Hours(1));
+  void RunFor(absl::Duration time);
+  proto::JobStatus Status();
+
+  // What server 0's folder holds.
+  std::string Read(std::string_view name) {
+    return disk(0).ReadAll(kOut / Path(name)).value_or("");
+  }
+  std::optional<proto::JobStatus> Outcome();
+  bool Done();
+
+ private:
+  void AddCoordinator(Process& process, RunStore& store);
+  std::string FreeAddress(int shard) const;
+  void Launch(Process& process);
+
+  const PreparedJob& job_;
+  const Backend& backend_;
+  Options options_;
+  Dice dice_;
+  std::map<int, Disk> disks_;
+  std::deque<RunStore> stores_;
+  std::deque<Answer> answers_;
+  World world_;
+  std::vector<Server> servers_;
+  std::vector<Process*> workers_;
+};
+
+// The model and the metrics that one server and one lane give.
+struct Outputs {
+  std::string model;
+  std::string metrics;
+};
+Outputs Undisturbed(const PreparedJob& job, const Backend& backend);
+
+}  // namespace tally::simulator

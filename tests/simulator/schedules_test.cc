@@ -1,0 +1,120 @@
+// TALLY_SEEDS=7 replays one schedule and prints its log; TALLY_SEEDS=1-200000 runs a range.
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <csignal>
+#include <cstdlib>
+#include <iostream>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "absl/strings/match.h"
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_split.h"
+#include "cpu/backend.h"
+#include "tests/simulator/storm.h"
+#include "tests/simulator/toy_backend.h"
+#include "tests/support/testing.h"
+
+namespace tally::simulator {
+namespace {
+
+std::string replay_hint;
+
+void PrintHintAndCrash(int signal) {
+  [[maybe_unused]] const ssize_t ignored = write(2, replay_hint.data(), replay_hint.size());
+  std::signal(signal, SIG_DFL);
+  raise(signal);
+}
+
+// The first and the last.
+std::pair<int, int> Seeds(int usual_count) {
+  const char* chosen = std::getenv("TALLY_SEEDS");
+  if (chosen == nullptr) return {1, usual_count};
+  const std::vector<std::string> bounds = absl::StrSplit(chosen, '-');
+  std::pair<int, int> seeds;
+  CHECK(absl::SimpleAtoi(bounds.front(), &seeds.first) &&
+        absl::SimpleAtoi(bounds.back(), &seeds.second));
+  return seeds;
+}
+
+// Runs a storm for each seed. Some storm must log each of `sights`, or the test has gone tame.
+void Weather(int usual_count, const std::function<Storm(int)>& storm_for,
+             const std::vector<std::string>& sights) {
+  for (const int signal : {SIGABRT, SIGSEGV}) std::signal(signal, PrintHintAndCrash);
+  const auto [first, last] = Seeds(usual_count);
+  std::map<std::string, int> seen;
+  for (int seed = first; seed <= last; ++seed) {
+    replay_hint = absl::StrCat(
+        "\nTo replay: ./dev bazel test //tests/simulator:schedules_test --test_env=TALLY_SEEDS=",
+        seed, " --test_filter=*.", ::testing::UnitTest::GetInstance()->current_test_info()->name(),
+        "\n");
+    Storm storm = storm_for(seed);
+    const absl::Status result = storm.Run();
+    if (first == last || !result.ok()) std::cout << storm.log();
+    ASSERT_TRUE(result.ok()) << result.message() << replay_hint;
+    for (const std::string& sight : sights) seen[sight] += absl::StrContains(storm.log(), sight);
+  }
+  for (const auto& [sight, count] : seen) {
+    std::cout << count << " schedules with: " << sight << "\n";
+    EXPECT_TRUE(count > 0 || last - first + 1 < usual_count) << sight;
+  }
+}
+
+TEST(Storm, EveryScheduleEndsWithTheUndisturbedBytes) {
+  const ToyBackend toy;
+  const Trial narrow(toy, {}, 31, 11);
+  const Trial wide(toy, {"batch={global: 20, slice: 1}"}, 31, 5);
+  ASSERT_NE(narrow.after[11].model, narrow.after[10].model);
+  ASSERT_EQ(narrow.job.layout.num_chunks(), 4);
+
+  std::vector<std::string> sights = {"rolled back to",
+                                     "resuming from",
+                                     "is overdue",
+                                     "gets slices again",
+                                     "loses power part way",
+                                     "is already served",
+                                     "takes its place",
+                                     "trying an older one",
+                                     "passing over a checkpoint",
+                                     "cannot write a checkpoint",
+                                     "it fell silent",
+                                     "stopped; run the same command"};
+  for (int version = 0; version <= 11; ++version) {
+    sights.push_back(absl::StrCat("exported version ", version, "."));
+  }
+  Weather(
+      5000,
+      [&](int seed) {
+        return seed % 4 == 0 ? Storm(wide, seed, 1 + seed / 4 % 16) : Storm(narrow, seed, seed % 4);
+      },
+      sights);
+}
+
+TEST(Storm, SoDoesOneWithRealArithmetic) {
+  const CpuBackend cpu;
+  const Trial trial(cpu, {}, 31, 11);
+  Weather(300, [&](int seed) { return Storm(trial, seed, 1 + seed % 5); }, {"rolled back to"});
+}
+
+TEST(Storm, SoDoesOneWith256Workers) {
+  const ToyBackend toy;
+  const Trial trial(toy, {"batch={global: 256, slice: 1}"}, 600, 4);
+  Weather(10, [&](int seed) { return Storm(trial, seed, 256); }, {"rolled back to"});
+}
+
+TEST(Storm, ASeedReplaysExactly) {
+  const ToyBackend toy;
+  const Trial trial(toy, {}, 31, 11);
+  for (int seed = 1; seed <= 50; ++seed) {
+    Storm first(trial, seed, 3);
+    Storm second(trial, seed, 3);
+    ASSERT_EQ(first.Run(), second.Run());
+    ASSERT_EQ(first.log(), second.log());
+  }
+}
+
+}  // namespace
+}  // namespace tally::simulator

@@ -1,0 +1,93 @@
+#include "tests/simulator/toy_backend.h"
+
+#include <memory>
+#include <numeric>
+#include <utility>
+#include <vector>
+
+#include "absl/strings/str_cat.h"
+#include "common/vector_add.h"
+
+namespace tally::simulator {
+namespace {
+
+struct Vector final : Weights, Buffer {
+  explicit Vector(Floats floats) : floats(std::move(floats)) {}
+  Floats floats;
+};
+
+class ToyMemory final : public Memory {
+ public:
+  explicit ToyMemory(Layout layout) : layout_(std::move(layout)), pool_(layout_.size()) {}
+
+  absl::StatusOr<std::unique_ptr<Buffer>> Acquire(int /*lane*/) override {
+    return std::make_unique<Vector>(pool_.Acquire());
+  }
+  absl::StatusOr<std::unique_ptr<Weights>> Load(std::vector<Payload> chunks) override {
+    Floats floats = pool_.Acquire();
+    for (const ChunkId id : layout_.AllChunks()) {
+      CopyFloats(chunks[id.value()], &floats[layout_.chunk(id).range.lo]);
+    }
+    return std::make_unique<Vector>(std::move(floats));
+  }
+  absl::Status Add(Buffer& left, const Buffer& right) override {
+    float* sum = static_cast<Vector&>(left).floats.get();
+    VectorAdd(sum, static_cast<const Vector&>(right).floats.get(), layout_.size(), sum);
+    return absl::OkStatus();
+  }
+  absl::StatusOr<Payload> Read(const Buffer& buffer, ChunkId chunk) override {
+    const Range range = layout_.chunk(chunk).range;
+    return Share(static_cast<const Vector&>(buffer).floats, range.lo, range.size());
+  }
+
+ private:
+  Layout layout_;
+  FloatPool pool_;
+};
+
+class ToyEngine final : public Engine {
+ public:
+  ToyEngine(const Layout& layout, int kind) : size_(layout.size()), kind_(kind) {}
+
+  absl::StatusOr<Totals> Train(const SliceTask& task, const Weights& weights,
+                               Buffer& gradient) override {
+    const Totals totals = Score(task.batch, weights);
+    const Random random(kind_, Random::Purpose::kDropout, {task.step.value(), task.slice});
+    const float scale = static_cast<float>(totals.loss) * (0.5F + 8 * random.Uniform(0));
+    const auto turn = static_cast<int>(random.Bits(1) % 16);
+    float* out = static_cast<Vector&>(gradient).floats.get();
+    for (int i = 0; i < size_; ++i) out[i] = scale * (static_cast<float>((i + turn) % 16) - 7.3F);
+    return totals;
+  }
+
+  absl::StatusOr<Totals> Evaluate(const Batch& batch, const Weights& weights,
+                                  absl::Span<float> /*outputs*/) override {
+    return Score(batch, weights);
+  }
+
+ private:
+  Totals Score(const Batch& batch, const Weights& weights) const {
+    const float* flat = static_cast<const Vector&>(weights).floats.get();
+    double sum = std::accumulate(batch.inputs.begin(), batch.inputs.end(), 0.0);
+    for (int64_t i = 0; i < size_; i += Layout::kAlignment) sum += flat[i];
+    const auto examples = static_cast<double>(batch.size);
+    return {.examples = batch.size, .loss = 1 + sum * sum / (9 + sum * sum), .weight = examples};
+  }
+
+  int64_t size_;
+  int kind_;
+};
+
+}  // namespace
+
+absl::StatusOr<Program> ToyBackend::Compile(const Graph& graph,
+                                            const CompileOptions& options) const {
+  Program program{.memory = std::make_unique<ToyMemory>(graph.layout),
+                  .description = absl::StrCat("toy ", kind_)};
+  for (int lane = 0; lane < options.lanes; ++lane) {
+    program.lanes.push_back(std::make_unique<ToyEngine>(graph.layout, kind_));
+  }
+  return program;
+}
+
+}  // namespace tally::simulator

@@ -1,0 +1,15 @@
+load("//tools/bazel:rules.bzl", "gtest")
+
+gtest(
+    name = "host_test",
+    size = "medium",
+    deps = [
+        "//cluster:host",
+        "//common:files",
+        "//cpu:backend",
+        "//server:coordinator",
+        "//server:shard",
+        "//tests/simulator:cluster",
+        "//worker",
+    ],
+)
