@@ -1,5 +1,6 @@
 workspace(name = "tally")
 
+load("//tools/bazel:cuda.bzl", "cuda_repository")
 load("//tools/bazel:prefix.bzl", "prefix_repository")
 
 # Bazel would download these rule sets. tally uses only the native rules, so stand-ins serve.
@@ -13,3 +14,5 @@ load("//tools/bazel:prefix.bzl", "prefix_repository")
 ]]
 
 prefix_repository(name = "deps")
+
+cuda_repository(name = "cuda")

@@ -36,7 +36,9 @@ unit(
         "//common:errors",
         "//common:host_limits",
         "//cpu:backend",
+        "//cuda:discovery",
         "//model:backend",
+        "//model:checked_backend",
     ],
 )
 

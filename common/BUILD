@@ -64,7 +64,12 @@ unit(
     ],
 )
 
-unit(name = "portable_math")
+unit(name = "host_device")
+
+unit(
+    name = "portable_math",
+    deps = [":host_device"],
+)
 
 unit(name = "random")
 

@@ -19,10 +19,10 @@ unit(
     name = "engine",
     deps = [
         ":kernels",
-        ":loss",
         ":memory",
         "//model:backend",
         "//model:dataflow",
+        "//model:loss",
     ],
 )
 
@@ -51,16 +51,6 @@ cc_library(
         "//common:totals",
         "//common:vector_add",
         "//model:graph",
-    ],
-)
-
-unit(
-    name = "loss",
-    deps = [
-        "//common:batch",
-        "//common:portable_math",
-        "//common:totals",
-        "//proto:job",
     ],
 )
 

@@ -4,7 +4,8 @@
 
 namespace tally {
 
-const CpuBackend kCpu;
-INSTANTIATE_TEST_SUITE_P(Cpu, Conformance, ConformanceCasesFor(kCpu), ConformanceName);
+absl::StatusOr<std::unique_ptr<Backend>> MakeCpu() { return std::make_unique<CpuBackend>(); }
+
+INSTANTIATE_TEST_SUITE_P(Cpu, Conformance, ConformanceCasesFor(MakeCpu), ConformanceName);
 
 }  // namespace tally

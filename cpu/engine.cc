@@ -7,7 +7,7 @@
 
 #include "absl/functional/overload.h"
 #include "absl/strings/str_cat.h"
-#include "cpu/loss.h"
+#include "model/loss.h"
 
 namespace tally::cpu {
 namespace {
@@ -22,7 +22,10 @@ void UseThreads(int threads) {
 
 CpuEngine::CpuEngine(std::shared_ptr<const Graph> graph, Dataflow flow,
                      const CompileOptions& options, Packings& packings)
-    : graph_(std::move(graph)), flow_(std::move(flow)), threads_(options.threads_per_slice) {
+    : graph_(std::move(graph)),
+      flow_(std::move(flow)),
+      threads_(options.threads_per_slice),
+      scores_(options.LargestBatch()) {
   UseThreads(threads_);
   for (const int64_t size : flow_.buffer_sizes) {
     buffers_.push_back(AllocateFloats(size * options.LargestBatch()));
@@ -76,19 +79,29 @@ absl::StatusOr<Totals> CpuEngine::Run(const Batch& batch, Pass pass) {
   if (plan == plans_.end()) {
     return absl::InternalError(absl::StrCat("no plan for a slice of ", batch.size));
   }
-  Totals totals;
-  pass.totals = &totals;
+  Totals absences;
+  pass.totals = &absences;
   UseThreads(threads_);
   std::ranges::copy(batch.inputs, ValueOf(0));
   try {
     for (const auto& kernel : plan->second.forward) kernel->Forward(pass);
-    ScoreOutputs(graph_->loss, batch, ValueOf(Output()), graph_->outputs(),
-                 training ? GradientOf(Output()) : nullptr, totals);
+    ScoreOutputs(batch, training);
     for (Kernel* kernel : plan->second.backward) kernel->Backward(pass);
   } catch (const dnnl::error& error) {
     return absl::InternalError(absl::StrCat("oneDNN failed: ", error.what()));
   }
-  return totals;
+  return TotalsOf(*graph_, absl::MakeConstSpan(scores_).first(batch.size)) + absences;
+}
+
+void CpuEngine::ScoreOutputs(const Batch& batch, bool training) {
+  const Scorer score{.loss = LossOf(*graph_),
+                     .width = graph_->outputs(),
+                     .outputs = ValueOf(Output()),
+                     .labels = batch.labels.empty() ? nullptr : batch.labels.data(),
+                     .values = batch.values.empty() ? nullptr : batch.values.data(),
+                     .gradient = training ? GradientOf(Output()) : nullptr,
+                     .scores = scores_.data()};
+  for (int64_t example = 0; example < batch.size; ++example) score(example);
 }
 
 float* CpuEngine::ValueOf(int value) const { return buffers_[flow_.placements[value].value].get(); }

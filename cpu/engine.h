@@ -9,6 +9,7 @@
 #include "cpu/kernels.h"
 #include "model/backend.h"
 #include "model/dataflow.h"
+#include "model/scorer.h"
 
 namespace tally::cpu {
 
@@ -32,6 +33,7 @@ class CpuEngine final : public Engine {
 
   void AddPlan(int64_t examples, bool training, Packings& packings);
   absl::StatusOr<Totals> Run(const Batch& batch, Pass pass);
+  void ScoreOutputs(const Batch& batch, bool training);
 
   float* ValueOf(int value) const;
   float* GradientOf(int value) const;
@@ -40,6 +42,7 @@ class CpuEngine final : public Engine {
   std::shared_ptr<const Graph> graph_;
   Dataflow flow_;
   int threads_;
+  std::vector<Score> scores_;
   Lane lane_;
   std::vector<Floats> buffers_;
   std::map<std::pair<int64_t, bool>, Plan> plans_;  // By examples, and whether for training.

@@ -14,6 +14,18 @@ unit(
 )
 
 unit(
+    name = "checked_backend",
+    deps = [
+        ":backend",
+        ":init",
+        ":probe",
+        "//common:errors",
+        "//common:host_limits",
+        "//common:random",
+    ],
+)
+
+unit(
     name = "dataflow",
     test_deps = ["//tests/support:jobs"],
     deps = [":graph"],
@@ -31,6 +43,24 @@ unit(
 )
 
 unit(
+    name = "init",
+    deps = [
+        ":graph",
+        "//common:floats",
+        "//common:random",
+    ],
+)
+
+unit(
+    name = "loss",
+    deps = [
+        ":graph",
+        ":scorer",
+        "//common:totals",
+    ],
+)
+
+unit(
     name = "probe",
     deps = [
         ":graph",
@@ -40,10 +70,9 @@ unit(
 )
 
 unit(
-    name = "init",
+    name = "scorer",
     deps = [
-        ":graph",
-        "//common:floats",
-        "//common:random",
+        "//common:host_device",
+        "//common:portable_math",
     ],
 )

@@ -35,7 +35,7 @@ class Planner {
       flow_.placements.push_back(
           {in_place ? flow_.placements[value.inputs[0]].value : Take(value)});
     }
-    flow_.placements.back().gradient = Take(values_.back());
+    if (learns_.back()) flow_.placements.back().gradient = Take(values_.back());
     for (size_t i = values_.size(); i-- > 0;) PlaceInputGradients(values_[i], flow_.placements[i]);
     return std::move(flow_);
   }

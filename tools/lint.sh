@@ -8,12 +8,12 @@ files() {
   done
 }
 
-# Bazel's visibility cannot hide an external library, so this does: only cluster/ knows gRPC, and
-# only cpu/ knows oneDNN.
+# Bazel's visibility cannot hide an external library, so this does: only cluster/ knows gRPC,
+# only cpu/ knows oneDNN, and only cuda/ knows CUDA.
 check_layers() {
   local machines='//server/... + //worker/... + //model/... + //data/... + //common/...' leak
   leak=$(bazel query --noshow_progress \
-    "somepath(kind(cc_library, $machines), @deps//:grpc + @deps//:onednn)" 2>&1 | grep '^[/@]') ||
+    "somepath(kind(cc_library, $machines), @deps//:grpc + @deps//:onednn + @cuda//:headers)" 2>&1 | grep '^[/@]') ||
     return 0
   say "this chain of dependencies breaks the layers:"$'\n'"$leak"
   return 1
@@ -22,16 +22,16 @@ check_layers() {
 lint() {
   [[ $# -eq 0 || $* == --fix ]] || die "./dev lint takes only --fix"
   cd "${root:?}" || return
-  local bin status=0 cpp units starlark shell source_python
+  local bin status=0 cpp units starlark shell source_python cuda=()
   bin=$(environment lint)/bin || exit
-  mapfile -t cpp < <(files '*.cc' '*.h')
-  mapfile -t units < <(files '*.cc')
+  mapfile -t cpp < <(files '*.cc' '*.h' '*.cu' '*.cuh')
+  mapfile -t units < <(files '*.cc' '*.cu')
   mapfile -t starlark < <(files '*BUILD' '*WORKSPACE' '*.bzl')
   mapfile -t shell < <(files dev .ci/run '*.sh')
   mapfile -t source_python < <(files '*.py' ':!tests/')
   export RUFF_NO_CACHE=true
   # The rule sets that these warnings ask for cannot be fetched; see WORKSPACE.
-  local warnings=--warnings=-native-cc-binary,-native-cc-library,-native-cc-test
+  local warnings=--warnings=-native-cc-binary,-native-cc-info,-native-cc-library,-native-cc-test
 
   if [[ $# -gt 0 ]]; then
     "$bin/clang-format" -i "${cpp[@]}"
@@ -48,8 +48,13 @@ lint() {
   python -m mypy --cache-dir="${cache:?}/mypy" --no-error-summary "${source_python[@]}" || status=1
   check_layers || status=1
   bazel build --ui_event_filters=-info --show_result=0 //proto:all
+  if has_cuda; then
+    cuda=(--cuda "$(bazel info output_base)/external/cuda")
+  else
+    say "there is no CUDA toolkit, so clang-tidy leaves out the files that need it"
+  fi
   python tools/tidy.py --tidy "$bin/clang-tidy" --prefix "$(environment build)" \
-    --cache "$cache/tidy" "${units[@]}" || status=1
+    --cache "$cache/tidy" "${cuda[@]}" "${units[@]}" || status=1
   [[ $status -ne 0 ]] || say "lint is clean"
   return "$status"
 }

@@ -52,6 +52,18 @@ environment() (
   echo "$prefix"
 )
 
+# Prints where the CUDA toolkit would be. tools/bazel/cuda.bzl decides whether it is usable.
+cuda_home() {
+  local nvcc
+  if [[ -n ${CUDA_HOME:-} ]]; then
+    echo "$CUDA_HOME"
+  elif [[ ! -e /usr/local/cuda ]] && nvcc=$(command -v nvcc); then
+    dirname "$(dirname "$(realpath "$nvcc")")"
+  else
+    echo /usr/local/cuda
+  fi
+}
+
 # Unpacks Debian's copy of Fashion-MNIST where tally looks for it. Where that cannot be
 # done, tally downloads the files itself.
 fetch_fashion_mnist() (

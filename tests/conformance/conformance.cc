@@ -106,8 +106,9 @@ class Rig {
   explicit Rig(const ConformanceParam& param)
       : case_(std::get<ConformanceCase>(param)), graph_(GraphOf(case_)) {
     const std::set<int64_t> sizes(kBatchSizes.begin(), kBatchSizes.end());
-    program_ = Must(std::get<const Backend*>(param)->Compile(
-        graph_, {.lanes = 2, .training_sizes = sizes, .evaluation_sizes = sizes}));
+    program_ = Must(
+        Must(std::get<MakeBackend>(param)())
+            ->Compile(graph_, {.lanes = 2, .training_sizes = sizes, .evaluation_sizes = sizes}));
     DrawWeights();
   }
 
@@ -195,8 +196,14 @@ bool IsNegativeZero(float value) { return value == 0 && std::signbit(value); }
 
 }  // namespace
 
-::testing::internal::ParamGenerator<ConformanceParam> ConformanceCasesFor(const Backend& backend) {
-  return ::testing::Combine(::testing::Values(&backend), ::testing::ValuesIn(Cases()));
+::testing::internal::ParamGenerator<ConformanceParam> ConformanceCasesFor(MakeBackend make) {
+  return ::testing::Combine(::testing::Values(make), ::testing::ValuesIn(Cases()));
+}
+
+void Conformance::SetUp() {
+  if (const auto backend = std::get<MakeBackend>(GetParam())(); !backend.ok()) {
+    GTEST_SKIP() << backend.status().message();
+  }
 }
 
 TEST(ConformanceComparator, RejectsNanInfinityAndANearMiss) {

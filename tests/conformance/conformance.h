@@ -1,5 +1,6 @@
 #pragma once
 
+#include <memory>
 #include <ostream>
 #include <string>
 #include <tuple>
@@ -9,7 +10,7 @@
 
 // The suite that every back end passes. To run it:
 //
-//   INSTANTIATE_TEST_SUITE_P(Cpu, Conformance, ConformanceCasesFor(backend), ConformanceName);
+//   INSTANTIATE_TEST_SUITE_P(Cpu, Conformance, ConformanceCasesFor(make), ConformanceName);
 namespace tally {
 
 struct ConformanceCase {
@@ -22,10 +23,16 @@ struct ConformanceCase {
   friend void PrintTo(const ConformanceCase& test, std::ostream* out) { *out << test.layers; }
 };
 
-using ConformanceParam = std::tuple<const Backend*, ConformanceCase>;
-class Conformance : public ::testing::TestWithParam<ConformanceParam> {};
+// An error says why this host cannot have the back end, and the tests are skipped.
+using MakeBackend = absl::StatusOr<std::unique_ptr<Backend>> (*)();
 
-::testing::internal::ParamGenerator<ConformanceParam> ConformanceCasesFor(const Backend& backend);
+using ConformanceParam = std::tuple<MakeBackend, ConformanceCase>;
+class Conformance : public ::testing::TestWithParam<ConformanceParam> {
+ protected:
+  void SetUp() override;
+};
+
+::testing::internal::ParamGenerator<ConformanceParam> ConformanceCasesFor(MakeBackend make);
 
 inline std::string ConformanceName(const ::testing::TestParamInfo<ConformanceParam>& info) {
   return std::get<ConformanceCase>(info.param).name;

@@ -41,7 +41,8 @@ def _prefix_repository(ctx):
     for tool in ["protoc", "grpc_cpp_plugin"]:
         ctx.symlink(prefix + "/bin/" + tool, tool)
 
-    build = _HEADER % ["-L%s/lib" % prefix, "-Wl,-rpath,%s/lib" % prefix]
+    # The second path serves a program that has been packed with its libraries.
+    build = _HEADER % ["-L%s/lib" % prefix, "-Wl,-rpath,%s/lib" % prefix, "-Wl,-rpath,$$ORIGIN/../lib"]
     for name, (packages, extra) in _LIBRARIES.items():
         flags = "-Wl,--as-needed %s %s" % (extra, _pkg_config(ctx, prefix, packages))
         linkopts = [flag for flag in flags.split(" ") if flag]

@@ -1,0 +1,68 @@
+"""Times PyTorch on the job of a tally run."""
+
+import os
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.parallel import DistributedDataParallel
+
+from tools import torch_twin
+
+LAYOUTS = ("contiguous_format", "channels_last")
+
+
+def read_training_data(job: torch_twin.Job) -> tuple[Tensor, Tensor]:
+    if "train" in job["data"]:
+        inputs, targets = (np.load(job["data"]["train"][key]) for key in ("inputs", "targets"))
+    else:
+        # The tally run has left the files in its cache, unpacked. Their IDX headers are skipped.
+        folder = Path(os.environ["TALLY_CACHE"], "datasets", job["data"]["dataset"])
+        inputs = np.fromfile(folder / "train-images-idx3-ubyte", np.uint8, offset=16)
+        targets = np.fromfile(folder / "train-labels-idx1-ubyte", np.uint8, offset=8)
+    return (
+        torch_twin.prepare_inputs(job, torch.from_numpy(inputs)),
+        torch_twin.prepare_targets(job, torch.from_numpy(targets)),
+    )
+
+
+def shuffled_batches(examples: int, global_batch: int, device: torch.device) -> Iterator[Tensor]:
+    while True:
+        for batch in torch.split(torch.randperm(examples).to(device), global_batch):
+            if len(batch) == global_batch:
+                yield batch
+
+
+def examples_per_second(
+    job: torch_twin.Job,
+    layout: torch.memory_format,
+    device: torch.device,
+    rank: int = 0,
+    ranks: int = 1,
+) -> float:
+    """Times whole steps after the first tenth of the run, as tally does. The data is on `device`."""
+    inputs, targets = (tensor.to(device) for tensor in read_training_data(job))
+    model = torch_twin.build_model(job).to(device, memory_format=layout)  # type: ignore[call-overload]
+    wrapped = DistributedDataParallel(model, gradient_as_bucket_view=True) if ranks > 1 else model
+    optimizer = torch_twin.build_optimizer(job, model, fused=True)
+    loss = torch_twin.loss_function(job)
+    batches = shuffled_batches(len(inputs), job["batch"]["global"], device)
+
+    def run(steps: int) -> None:
+        for _ in range(steps):
+            share = next(batches).chunk(ranks)[rank]
+            optimizer.zero_grad()
+            outputs = wrapped(inputs[share].to(memory_format=layout))
+            torch.autograd.backward(loss(outputs, targets[share]))
+            optimizer.step()
+        if device.type == "cuda":
+            torch.cuda.synchronize(device)
+
+    warm_up = job["steps"] // 10
+    run(warm_up)
+    start = time.perf_counter()
+    run(job["steps"] - warm_up)
+    return float((job["steps"] - warm_up) * job["batch"]["global"] / (time.perf_counter() - start))

@@ -1,0 +1,26 @@
+cc_library(
+    name = "kernels",
+    hdrs = glob(["*.h"]),
+    visibility = [
+        "//cuda:__pkg__",
+        "//tests/gpu:__subpackages__",
+    ],
+    deps = [
+        "//common:host_device",
+        "//common:random",
+        "//model:scorer",
+    ],
+)
+
+# The kernels are all in headers, so this test can have AddressSanitizer in every build.
+cc_test(
+    name = "kernels_test",
+    size = "small",
+    srcs = ["kernels_test.cc"],
+    copts = ["-fsanitize=address"],
+    linkopts = ["-fsanitize=address"],
+    deps = [
+        ":kernels",
+        "@deps//:gtest",
+    ],
+)

@@ -1,0 +1,213 @@
+#include "model/checked_backend.h"
+
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/strings/str_format.h"
+#include "common/errors.h"
+#include "common/host_limits.h"
+#include "common/random.h"
+#include "model/init.h"
+#include "model/probe.h"
+
+namespace tally {
+namespace {
+
+// What is wrong, if anything.
+using Fault = std::optional<std::string>;
+
+// No fixed tolerance suits every model: in a deep one, rounding flips ReLUs and pooling ties, and a
+// bias before batch norm has a gradient of nothing but rounding. So the CPU runs the slice again
+// with its weights shaken, by a little more than rounding would, and shows how far results stray.
+constexpr float kShake = 1e-5F;
+constexpr float kShakeWithTf32 = 1e-3F;
+constexpr double kStrays = 4;   // A result may be off by this many times that distance,
+constexpr double kShakes = 30;  // and by this many shakes of its own size.
+// In a small model one unlucky flip is enough to fail. A real fault fails on every draw.
+constexpr int kDraws = 3;
+
+struct Result {
+  double loss;
+  std::vector<float> gradient;
+
+  bool SameBits(const Result& other) const {
+    return loss == other.loss &&
+           std::memcmp(gradient.data(), other.gradient.data(), FloatBytes(gradient.size())) == 0;
+  }
+};
+
+// One slice, and weights to run it on.
+class Trial {
+ public:
+  Trial(const Graph& graph, int64_t examples, uint64_t seed)
+      : layout_(graph.layout),
+        batch_(ProbeBatch(graph, examples, seed)),
+        weights_(InitialWeights(graph, seed)) {}
+
+  Trial Shaken(float shake) const {
+    Trial shaken = *this;
+    const Random random(0, Random::Purpose::kProbe, {1});
+    uint64_t position = 0;
+    for (Payload& chunk : shaken.weights_) {
+      const auto size = static_cast<int64_t>(chunk.size() / sizeof(float));
+      const Floats floats = AllocateFloats(size);
+      CopyFloats(chunk, floats.get());
+      for (int64_t i = 0; i < size; ++i) {
+        floats[i] *= 1 + shake * (2 * random.Uniform(position++) - 1);
+      }
+      chunk = Share(floats, 0, size);
+    }
+    return shaken;
+  }
+
+  // Runs the slice on each of `lanes`, and adds up the gradients.
+  absl::StatusOr<Result> Run(const Program& program, absl::Span<const int> lanes = {0}) const {
+    Memory& memory = *program.memory;
+    ASSIGN_OR_RETURN(const auto weights, memory.Load(weights_));
+    Result result{0, std::vector<float>(layout_.size())};
+    std::unique_ptr<Buffer> sum;
+    for (const int lane : lanes) {
+      ASSIGN_OR_RETURN(std::unique_ptr<Buffer> gradient, memory.Acquire(lane));
+      ASSIGN_OR_RETURN(const Totals totals,
+                       program.lanes[lane]->Train({batch_, Step(0), 0}, *weights, *gradient));
+      result.loss = totals.loss;
+      if (sum != nullptr) RETURN_IF_ERROR(memory.Add(*gradient, *sum));
+      sum = std::move(gradient);
+    }
+    for (const ChunkId id : layout_.AllChunks()) {
+      ASSIGN_OR_RETURN(const Payload chunk, memory.Read(*sum, id));
+      CopyFloats(chunk, &result.gradient[layout_.chunk(id).range.lo]);
+    }
+    return result;
+  }
+
+ private:
+  const Layout& layout_;
+  Batch batch_;
+  std::vector<Payload> weights_;
+};
+
+// Euclidean lengths, for the loss or for one tensor of the gradient.
+struct Gap {
+  double size;
+  double error;
+  double stray;
+};
+
+Gap GapOver(Range range, const Result& got, const Result& want, const Result& shaken) {
+  Gap squares{};
+  for (int64_t i = range.lo; i < range.hi; ++i) {
+    const double wanted = want.gradient[i];
+    squares.size += std::pow(wanted, 2);
+    squares.error += std::pow(got.gradient[i] - wanted, 2);
+    squares.stray += std::pow(shaken.gradient[i] - wanted, 2);
+  }
+  return {std::sqrt(squares.size), std::sqrt(squares.error), std::sqrt(squares.stray)};
+}
+
+Fault Compare(const Layout& layout, const Result& got, const Result& want, const Result& shaken,
+              float shake) {
+  const auto judge = [&](std::string_view what, const Gap& gap, double floor) -> Fault {
+    const double allowed = kStrays * gap.stray + kShakes * shake * gap.size + floor;
+    if (gap.error <= allowed) return std::nullopt;  // NaN does not pass.
+    return absl::StrFormat("%s is %.3g away from the CPU's, where rounding explains %.3g", what,
+                           gap.error, allowed);
+  };
+  const Gap loss{want.loss, std::abs(got.loss - want.loss), std::abs(shaken.loss - want.loss)};
+  if (Fault fault = judge("the loss", loss, 0)) return fault;
+
+  std::vector<Gap> gaps(layout.num_tensors());
+  double largest = 0;  // One shake of this is too little to matter, in any tensor.
+  for (int tensor = 0; tensor < layout.num_tensors(); ++tensor) {
+    gaps[tensor] = GapOver(layout.RangeOf(tensor), got, want, shaken);
+    if (layout.tensor(tensor).role() == proto::Tensor::PARAMETER) {
+      largest = std::max(largest, gaps[tensor].size);
+    }
+  }
+  for (int tensor = layout.num_tensors(); tensor-- > 0;) {
+    const std::string what = absl::StrCat("the result for '", layout.tensor(tensor).name(), "'");
+    if (Fault fault = judge(what, gaps[tensor], shake * largest)) return fault;
+  }
+  return std::nullopt;
+}
+
+absl::StatusOr<Fault> CheckRepeats(const Trial& trial, const Program& program, Result first) {
+  const auto lanes = static_cast<int>(program.lanes.size());
+  for (int lane = 0; lane < lanes; ++lane) {
+    ASSIGN_OR_RETURN(const Result again, trial.Run(program, {lane}));
+    if (!again.SameBits(first)) {
+      return absl::StrCat("a second run of the same slice, on lane ", lane, ", gives other bits");
+    }
+  }
+  for (float& value : first.gradient) value += value;
+  for (int lane = 0; lane < lanes; ++lane) {
+    ASSIGN_OR_RETURN(const Result sum, trial.Run(program, {lane, 0}));
+    if (!sum.SameBits(first)) {
+      return absl::StrCat("the sum of the gradients of lanes 0 and ", lane, " is wrong");
+    }
+  }
+  return std::nullopt;
+}
+
+absl::StatusOr<Fault> FindFault(const Graph& graph, const CompileOptions& options,
+                                const Program& program, const Backend& cpu) {
+  const int64_t examples = *options.training_sizes.rbegin();
+  const float shake = options.tf32 ? kShakeWithTf32 : kShake;
+  ASSIGN_OR_RETURN(const Program reference, cpu.Compile(graph, {.threads_per_slice = UsableCores(),
+                                                                .training_sizes = {examples}}));
+  Fault fault;
+  for (int draw = 0; draw < kDraws; ++draw) {
+    const Trial trial(graph, examples, draw);
+    ASSIGN_OR_RETURN(Result got, trial.Run(program));
+    ASSIGN_OR_RETURN(const Result want, trial.Run(reference));
+    ASSIGN_OR_RETURN(const Result shaken, trial.Shaken(shake).Run(reference));
+    fault = Compare(graph.layout, got, want, shaken, shake);
+    if (!fault) return CheckRepeats(trial, program, std::move(got));
+  }
+  return fault;
+}
+
+// The graph up to value `last`, with the plainest of losses.
+Graph CutAfter(Graph graph, int last) {
+  graph.values.resize(last + 1);
+  graph.values.push_back({op::Flatten{}, {last}, {graph.outputs()}});
+  graph.loss = proto::Job::MSE;
+  return graph;
+}
+
+}  // namespace
+
+absl::StatusOr<Program> CheckedBackend::Compile(const Graph& graph,
+                                                const CompileOptions& options) const {
+  Fault fault;
+  std::string description;
+  {
+    ASSIGN_OR_RETURN(Program program, tested_->Compile(graph, options));
+    if (options.training_sizes.empty()) return program;
+    ASSIGN_OR_RETURN(fault, FindFault(graph, options, program, *cpu_));
+    if (!fault) return program;
+    description = program.description;
+  }
+
+  // A fault spreads to every gradient. The op to blame ends the shortest graph that shows one.
+  std::string culprit = "the loss, or the model as a whole";
+  for (int last = 0; last < std::ssize(graph.values); ++last) {
+    const Graph part = CutAfter(graph, last);
+    ASSIGN_OR_RETURN(const Program program, tested_->Compile(part, options));
+    ASSIGN_OR_RETURN(const Fault found, FindFault(part, options, program, *cpu_));
+    if (found) {
+      culprit = graph.values[last].name;
+      fault = found;
+      break;
+    }
+  }
+  return absl::InternalError(absl::StrCat(
+      "this device (", description, ") fails its start-up check at ", culprit, ": ", *fault,
+      "; use --device cpu, or another GPU or release of its libraries, and report this"));
+}
+
+}  // namespace tally

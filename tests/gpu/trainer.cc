@@ -1,0 +1,58 @@
+#include "tests/gpu/trainer.h"
+
+#include <utility>
+
+#include "model/init.h"
+#include "model/probe.h"
+#include "tests/support/jobs.h"
+#include "tests/support/testing.h"
+
+namespace tally {
+
+Graph WideGraph() {
+  return Must(BuildGraph(JobWithModel(
+      "[2, 8, 8]",
+      "conv: {channels: 5, kernel: 3, padding: 1}, batch_norm, relu, max_pool: {kernel: 2}, "
+      "conv: {channels: 32, kernel: 3, padding: 1}, tanh, flatten, dropout, "
+      "linear: {features: 600}, sigmoid, linear: {features: 500}, linear: {features: 3}")));
+}
+
+Trainer::Trainer(const Backend& backend, const Graph& graph, CompileOptions options)
+    : graph_(graph) {
+  options.training_sizes = {kTrainerSlice};
+  program_ = Must(backend.Compile(graph, options));
+}
+
+std::unique_ptr<Weights> Trainer::Load(int version) const {
+  return Must(memory().Load(InitialWeights(graph_, version)));
+}
+
+std::unique_ptr<Buffer> Trainer::Train(int lane, const Weights& weights, int slice) const {
+  const Batch batch = ProbeBatch(graph_, kTrainerSlice, slice);
+  std::unique_ptr<Buffer> gradient = Must(memory().Acquire(lane));
+  Must(program_.lanes[lane]->Train({batch, tally::Step(0), slice}, weights, *gradient));
+  return gradient;
+}
+
+std::vector<float> Trainer::Read(const Buffer& buffer) const {
+  std::vector<float> flat(graph_.layout.size());
+  for (const ChunkId id : graph_.layout.AllChunks()) {
+    CopyFloats(Must(memory().Read(buffer, id)), &flat[graph_.layout.chunk(id).range.lo]);
+  }
+  return flat;
+}
+
+std::vector<float> Trainer::Step(int version) const {
+  const std::unique_ptr<Weights> weights = Load(version);
+  const auto leaf = [&](int slice) {
+    return Train(slice % program_.lanes.size(), *weights, slice);
+  };
+  const auto add = [&](std::unique_ptr<Buffer> left, std::unique_ptr<Buffer> right) {
+    CHECK_OK(memory().Add(*left, *right));
+    return left;
+  };
+  std::unique_ptr<Buffer> first_half = add(leaf(0), leaf(1));
+  return Read(*add(std::move(first_half), add(leaf(3), leaf(2))));
+}
+
+}  // namespace tally
