@@ -31,7 +31,7 @@ def main(run: Path) -> None:
     job = torch_twin.read_job(run)
     inputs, targets = (tensor.chunk(ranks)[rank] for tensor in peer.read_training_data(job))
     model = torch_twin.build_model(job)
-    optimizer = torch_twin.build_optimizer(job, model, fused=True)
+    optimizer = torch_twin.build_optimizer(job, model.parameters(), fused=True)
     loss = torch_twin.loss_function(job)
     checkpoint, done = run / "peer.pt", 0
     if checkpoint.exists():

@@ -1,15 +1,13 @@
 """Measures what faults cost, on real processes. Run it as ./dev bench faults."""
 
-import argparse
 import math
 import os
 import random
 import signal
 import subprocess
 import sys
-import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -18,14 +16,13 @@ import numpy as np
 import yaml
 
 from bench.cluster import Cluster, wait_for
-from bench.compare import ROOT, print_table, use_two_cores
+from bench.compare import ROOT
+from bench.parts import Rows, run_parts
 
 BATCH, SLICE = 512, 32
 TRIALS = 5
 CHURN_EVERY, CHURN_KILLS = 15, 4
 MIB = 1 << 20
-
-Rows = Iterator[list[str]]
 
 
 def write_job(folder: Path, **changes: Any) -> None:
@@ -59,10 +56,14 @@ def strike_a_worker(folder: Path, blow: signal.Signals) -> tuple[float, float, f
 
 
 def lose_a_worker(folder: Path) -> Rows:
-    trials = {
-        blow: [strike_a_worker(folder, blow) for _ in range(TRIALS)]
-        for blow in (signal.SIGKILL, signal.SIGSTOP)
+    write_job(folder)
+    trials: dict[signal.Signals, list[tuple[float, float, float]]] = {
+        signal.SIGKILL: [],
+        signal.SIGSTOP: [],
     }
+    for _ in range(TRIALS):  # In turns, so that a change in the machine's speed touches both.
+        for blow, results in trials.items():
+            results.append(strike_a_worker(folder, blow))
     for blow, fault, steps, seconds in [
         (signal.SIGKILL, "a worker is killed", 2, 0.5),
         (signal.SIGSTOP, "a worker hangs", 3, 2),
@@ -96,7 +97,9 @@ def torchrun_share_kept(run: Path) -> float:
     command = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
     command += ["--master-addr=127.0.0.1", "--max-restarts=100", "-m", "bench.elastic", str(run)]
     environment = os.environ | {"OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo"}
-    agent = subprocess.Popen(command, env=environment, stderr=subprocess.DEVNULL)
+    agent = subprocess.Popen(
+        command, env=environment, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
+    )
     progress = run / "peer-step"
     try:
         return share_kept(
@@ -109,6 +112,7 @@ def torchrun_share_kept(run: Path) -> float:
 
 
 def churn(folder: Path) -> Rows:
+    write_job(folder)
     with Cluster(folder, 1, 2) as cluster:
 
         def replace_one() -> None:
@@ -123,6 +127,7 @@ def churn(folder: Path) -> Rows:
 
 
 def lose_a_server(folder: Path) -> Rows:
+    write_job(folder)
     with Cluster(folder, 2, 2, "--checkpoint-every", "2s") as cluster:
         for shard in range(2):
             seconds = []
@@ -163,26 +168,6 @@ def memory(folder: Path) -> Rows:
         )
 
 
-PARTS = {"worker": lose_a_worker, "churn": churn, "server": lose_a_server, "memory": memory}
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(prog="./dev bench faults", description=__doc__)
-    parser.add_argument("parts", nargs="*", help=f"of {', '.join(PARTS)} (default: all)")
-    parts = parser.parse_args().parts or list(PARTS)
-    if not set(parts) <= PARTS.keys():
-        parser.error(f"choose from {', '.join(PARTS)}")
-    machine = use_two_cores(parser)
-
-    rows = []
-    for part in parts:
-        print(f"measuring: {part}", file=sys.stderr)
-        with tempfile.TemporaryDirectory() as scratch:
-            write_job(Path(scratch))
-            rows += list(PARTS[part](Path(scratch)))
-    print(f"\n{machine}\nTimes are the worst of {TRIALS} trials\n")
-    print_table(["fault", "measured", "goal", "met"], rows)
-
-
 if __name__ == "__main__":
-    main()
+    parts = {"worker": lose_a_worker, "churn": churn, "server": lose_a_server, "memory": memory}
+    run_parts("faults", __doc__, parts, ["fault", "measured", "goal", "met"])

@@ -47,7 +47,7 @@ def examples_per_second(
     inputs, targets = (tensor.to(device) for tensor in read_training_data(job))
     model = torch_twin.build_model(job).to(device, memory_format=layout)  # type: ignore[call-overload]
     wrapped = DistributedDataParallel(model, gradient_as_bucket_view=True) if ranks > 1 else model
-    optimizer = torch_twin.build_optimizer(job, model, fused=True)
+    optimizer = torch_twin.build_optimizer(job, model.parameters(), fused=True)
     loss = torch_twin.loss_function(job)
     batches = shuffled_batches(len(inputs), job["batch"]["global"], device)
 

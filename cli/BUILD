@@ -22,21 +22,37 @@ cc_library(
     alwayslink = True,
 )
 
-unit(
+cc_library(
     name = "commands",
+    srcs = [
+        "check.cc",
+        "commands.cc",
+        "predict.cc",
+    ],
+    hdrs = ["commands.h"],
+    linkstatic = True,
     deps = [
+        ":columns",
         ":console",
+        ":prediction",
         ":status_view",
         "//cluster:daemons",
         "//cluster:device",
         "//cluster:grpc_client",
         "//cluster:launcher",
+        "//cluster:prepare",
         "//cluster:verify",
         "//common:errors",
         "//common:json",
         "//common:sha256",
         "//data:mapped_file",
+        "//data:queries",
+        "//data/table:csv",
+        "//model:builder",
+        "//model:dataflow",
+        "//model:pretrained",
         "//server:evaluation",
+        "//server:memory_cap",
         "//server:run_folder",
         "@deps//:json",
     ],
@@ -54,8 +70,23 @@ unit(
 unit(
     name = "status_view",
     deps = [
+        ":columns",
         "//common:text",
         "//proto:status",
         "//server:evaluation",
+    ],
+)
+
+unit(
+    name = "columns",
+    deps = ["//common:text"],
+)
+
+unit(
+    name = "prediction",
+    deps = [
+        "//common:portable_math",
+        "//proto:job",
+        "//proto:preprocessing",
     ],
 )

@@ -1,5 +1,7 @@
 #include "cli/commands.h"
 
+#include <malloc.h>
+
 #include <algorithm>
 #include <iostream>
 #include <optional>
@@ -35,6 +37,15 @@ Outcome Summarize(const Path& out, Console& console) {
   ASSIGN_OR_RETURN(const proto::JobStatus status, RunFolder::ReadOutcome(out));
   console.Log(absl::StrCat("done: ", ProgressLine(status),
                            status.has_eval() ? ", " + DescribeEvaluation(status.eval()) : ""));
+  if (status.step() < status.steps()) console.Log("patience ran out, so the job ended early");
+  if (status.has_best()) {
+    console.Log(absl::StrCat("the model and its evaluation are those of step ",
+                             status.best().step(), ", the best"));
+  }
+  if (status.skipped_steps() > 0) {
+    console.Log(absl::StrCat("warning: ", Count(status.skipped_steps(), "step"),
+                             " skipped for NaN or infinity"));
+  }
   console.Log(absl::StrCat("model: ", RunFolder::ModelPath(out).string()));
   console.Log(absl::StrCat("sha256: ", status.digest()));
   return 0;
@@ -127,8 +138,9 @@ absl::StatusOr<Version> CopyCheckpoint(const Path& folder, const PendingFile& fi
 absl::StatusOr<Version> CopyModel(const Path& folder, const PendingFile& file) {
   const absl::StatusOr<proto::JobStatus> status = RunFolder::ReadOutcome(folder);
   if (absl::IsInvalidArgument(status.status())) return status.status();
-  if (!status.ok() || status->state() != proto::JobStatus::DONE)
+  if (!status.ok() || status->state() != proto::JobStatus::DONE) {
     return CopyCheckpoint(folder, file);
+  }
   ASSIGN_OR_RETURN(const MappedFile model, MappedFile::Open(RunFolder::ModelPath(folder)));
   if (Sha256(model.bytes()) != status->digest()) {
     return absl::DataLossError(
@@ -136,7 +148,7 @@ absl::StatusOr<Version> CopyModel(const Path& folder, const PendingFile& file) {
                      " has changed since it was trained; delete it and run the job again"));
   }
   RETURN_IF_ERROR(file.Write(model.bytes()));
-  return Version(status->step());
+  return Version(status->has_best() ? status->best().step() : status->step());
 }
 
 }  // namespace
@@ -164,6 +176,9 @@ Outcome Train(const Flags& flags) {
 }
 
 Outcome Serve(const Flags& flags) {
+  // Gradients arrive on any of gRPC's threads. With a heap for each thread, each heap would grow to
+  // the most that it ever held, and the server would pass its cap on memory.
+  mallopt(M_ARENA_MAX, 1);
   ASSIGN_OR_RETURN(const ServerOptions options, ServerOptionsOf(flags));
   Console console;
   if (flags.shard > 0) {

@@ -37,6 +37,10 @@ struct Flags {
   std::string target;  // An address, or a run's folder.
   bool json = false;
   std::string file;
+
+  std::string array;
+  std::string decimal;
+  bool logits = false;
 };
 
 // An exit code, if the command has already said all there is to say.
@@ -49,5 +53,7 @@ Outcome ShowStatus(const Flags& flags);
 Outcome Export(const Flags& flags);
 Outcome Stop(const Flags& flags);
 Outcome Verify(const Flags& flags);
+Outcome Check(const Flags& flags);
+Outcome Predict(const Flags& flags);
 
 }  // namespace tally

@@ -64,9 +64,7 @@ void AddJobFlags(CLI::App& command, Flags& flags) {
            "How many checkpoints to keep (default 3)");
 }
 
-void AddLaneFlags(CLI::App& command, Flags& flags) {
-  AddCount(command, "--lanes", flags.device.lanes, 1,
-           "Slices that each worker computes at once (default: one for each usable core or GPU)");
+void AddDeviceFlags(CLI::App& command, Flags& flags) {
   command
       .add_option("--device", flags.device.kind,
                   "What computes (default auto: GPUs if they can be used)")
@@ -77,6 +75,18 @@ void AddLaneFlags(CLI::App& command, Flags& flags) {
       ->delimiter(',')
       ->allow_extra_args(false)
       ->check(CLI::Range(0, 4096));
+}
+
+void AddLaneFlags(CLI::App& command, Flags& flags) {
+  AddCount(command, "--lanes", flags.device.lanes, 1,
+           "Slices that each worker computes at once (default: one for each usable core or GPU)");
+  AddDeviceFlags(command, flags);
+}
+
+void AddJobFile(CLI::App& command, Flags& flags) {
+  command.add_option("JOB", flags.job, "A YAML file: model, data, optimizer, batch and seed")
+      ->option_text(" ")
+      ->required();
 }
 
 void AddDaemonFlags(CLI::App& command, Flags& flags) {
@@ -95,9 +105,7 @@ void AddTarget(CLI::App& command, Flags& flags, const std::string& name) {
 
 void DescribeTrain(CLI::App& command, Flags& flags) {
   command.description("Train a job on this host");
-  command.add_option("JOB", flags.job, "A YAML file: model, data, optimizer, batch and seed")
-      ->option_text(" ")
-      ->required();
+  AddJobFile(command, flags);
   AddJobFlags(command, flags);
   AddLaneFlags(command, flags);
   AddCount(command, "--servers", flags.servers, 1,
@@ -214,6 +222,45 @@ Example:
   tally verify runs/quickstart)");
 }
 
+void DescribeCheck(CLI::App& command, Flags& flags) {
+  command.description("Show a job's layers, its data as read, and its memory, without training");
+  AddJobFile(command, flags);
+  AddAssignments(command, flags, "Change a field of the job, as in --set batch.slice=16");
+  AddCount(command, "--lanes", flags.device.lanes, 1,
+           "Size a worker with this many lanes (default: this host's cores)");
+  AddCount(command, "--servers", flags.servers, 1, "Size one of this many servers (default 1)");
+  command.footer(R"(It fetches and converts the data as training would.
+
+Example:
+  tally check examples/quickstart.yaml)");
+}
+
+void DescribePredict(CLI::App& command, Flags& flags) {
+  command.description("Run a trained model on new data, and write CSV");
+  command.add_option("DIR", flags.target, "The --out folder of a job that is done")
+      ->option_text(" ")
+      ->required();
+  command.add_option("INPUT", flags.file, "A table, an array, an image or a folder of images")
+      ->option_text(" ")
+      ->required();
+  command.add_option("--out", flags.out, "The file to write (default: standard output)")
+      ->option_text("FILE");
+  command.add_flag("--logits", flags.logits, "Add the model's outputs as they are");
+  command.add_option("--array", flags.array, "Which array of an NPZ file to take")
+      ->option_text("NAME");
+  command
+      .add_option("--decimal", flags.decimal,
+                  "What starts the decimals, if a table does not show it")
+      ->option_text("point|comma")
+      ->check(CLI::IsMember({"point", "comma"}));
+  AddDeviceFlags(command, flags);
+  command.footer(R"(The data is prepared as it was in training, and classes have their names.
+
+Examples:
+  tally predict runs/houses new.csv --out prices.csv
+  tally predict runs/pets photos/)");
+}
+
 struct Command {
   std::string name;
   void (*describe)(CLI::App&, Flags&);
@@ -222,10 +269,11 @@ struct Command {
 
 Outcome Run(int argc, char** argv) {
   const std::vector<Command> commands = {
-      {"train", DescribeTrain, Train},    {"server", DescribeServer, Serve},
-      {"worker", DescribeWorker, Work},   {"status", DescribeStatus, ShowStatus},
-      {"export", DescribeExport, Export}, {"stop", DescribeStop, Stop},
-      {"verify", DescribeVerify, Verify}};
+      {"train", DescribeTrain, Train},      {"server", DescribeServer, Serve},
+      {"worker", DescribeWorker, Work},     {"status", DescribeStatus, ShowStatus},
+      {"export", DescribeExport, Export},   {"stop", DescribeStop, Stop},
+      {"verify", DescribeVerify, Verify},   {"check", DescribeCheck, Check},
+      {"predict", DescribePredict, Predict}};
   CLI::App app(
       "tally trains neural networks on parameter servers, to the same bytes on any cluster.",
       "tally");

@@ -7,6 +7,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
+#include "cli/columns.h"
 #include "common/text.h"
 #include "server/evaluation.h"
 
@@ -40,24 +41,6 @@ std::string Waiting(const proto::JobStatus& status) {
   return absl::StrCat("waiting for ", Printable(status.waiting_for()));
 }
 
-// The first row is the heading. Nothing if there is no other.
-std::string Table(const std::vector<Row>& rows) {
-  if (rows.size() < 2) return "";
-  std::vector<size_t> widths(rows[0].size());
-  for (const Row& row : rows) {
-    for (size_t i = 0; i < row.size(); ++i) widths[i] = std::max(widths[i], row[i].size());
-  }
-  std::string text = "\n";
-  for (const Row& row : rows) {
-    std::string line;
-    for (size_t i = 0; i < row.size(); ++i) {
-      absl::StrAppendFormat(&line, "%-*s  ", widths[i], Printable(row[i]));
-    }
-    absl::StrAppend(&text, absl::StripTrailingAsciiWhitespace(line), "\n");
-  }
-  return text;
-}
-
 std::string Ago(double seconds) {
   return seconds < 60 ? absl::StrFormat("%.1f s ago", seconds) : Clock(seconds) + " ago";
 }
@@ -72,7 +55,7 @@ std::string ServerTable(const proto::JobStatus& status) {
                     Grouped(server.chunks()), Bytes(server.bytes()), absl::StrCat(server.version()),
                     server.memory() > 0 ? Bytes(server.memory()) : "-"});
   }
-  return Table(rows);
+  return Columns(rows);
 }
 
 std::string WorkerTable(const proto::JobStatus& status) {
@@ -87,7 +70,7 @@ std::string WorkerTable(const proto::JobStatus& status) {
                     worker.benched() ? "benched" : Grouped(worker.share()),
                     Grouped(worker.slices()), worker.class_()});
   }
-  return Table(rows);
+  return Columns(rows);
 }
 
 std::string EventTable(const proto::JobStatus& status) {
@@ -96,7 +79,7 @@ std::string EventTable(const proto::JobStatus& status) {
   for (int i = std::max(0, status.events_size() - kShown); i < status.events_size(); ++i) {
     rows.push_back({Ago(status.events(i).seconds_ago()), status.events(i).text()});
   }
-  return Table(rows);
+  return Columns(rows);
 }
 
 }  // namespace
@@ -137,6 +120,13 @@ std::string StatusReport(const proto::JobStatus& status) {
   if (status.has_eval()) {
     absl::StrAppend(&text, "at step ", status.eval().step(), ": ",
                     DescribeEvaluation(status.eval()), "\n");
+  }
+  if (status.has_best() && status.best().step() != status.eval().step()) {
+    absl::StrAppend(&text, "the best, at step ", status.best().step(), ": ",
+                    DescribeEvaluation(status.best()), "\n");
+  }
+  if (status.skipped_steps() > 0) {
+    absl::StrAppend(&text, Count(status.skipped_steps(), "step"), " skipped for NaN or infinity\n");
   }
   absl::StrAppend(&text, Printable(status.parallelism()), "\n");
   if (status.has_checkpoint()) {

@@ -56,7 +56,7 @@ absl::StatusOr<OpenJob> BeginJob(const JobFile& file, const Path& out, const Add
   if (!job.ok()) return file.Locate(job.status());
   ASSIGN_OR_RETURN(std::unique_ptr<RunFolder> folder, RunFolder::Open(out));
   ASSIGN_OR_RETURN(FoundCheckpoints checkpoints, folder->Begin(*job, address.text()));
-  reporter.Log(DescribeJob(*job));
+  for (const std::string& line : DescribeJob(*job)) reporter.Log(line);
   return OpenJob{*std::move(job), std::move(checkpoints), std::move(folder)};
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <string>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "proto/job.pb.h"
@@ -9,9 +10,10 @@
 namespace tally {
 
 // Checks a resolved job's model and data against each other, and makes its first weights.
-absl::StatusOr<PreparedJob> PrepareJob(const proto::Job& job);
+absl::StatusOr<PreparedJob> PrepareJob(proto::Job job);
 
-// "55,050 parameters; 60,000 training and 10,000 evaluation examples; 938 steps".
-std::string DescribeJob(const PreparedJob& job);
+// Lines on how its files were read, and then one like "55,050 parameters; 60,000 training and
+// 10,000 evaluation examples; 938 steps".
+std::vector<std::string> DescribeJob(const PreparedJob& job);
 
 }  // namespace tally

@@ -53,6 +53,13 @@ absl::StatusOr<PreparedJob> JobUpTo(const proto::Manifest& checkpoint, const Pat
   ASSIGN_OR_RETURN(const JobFile file, JobFile::Load(folder / RunFolder::kJob, assignments));
   proto::Job job = file.job();
   job.set_steps(checkpoint.id().version());
+  // The rates must fall as they did in the job that made the checkpoint.
+  const proto::LrSchedule& rates = checkpoint.plan().job().optimizer().schedule();
+  if (rates.has_end()) {
+    ASSIGN_OR_RETURN(const Schedule whole, MakeSchedule(checkpoint.plan()));
+    job.mutable_optimizer()->mutable_schedule()->set_steps(rates.has_steps() ? rates.steps()
+                                                                             : whole.end().value());
+  }
   absl::StatusOr<PreparedJob> prepared = PrepareJob(job);
   if (!prepared.ok()) return file.Locate(prepared.status());
   if (const std::optional<std::string> other = WhyNotFrom(checkpoint, *prepared)) {
@@ -78,13 +85,14 @@ bool SameState(const proto::StoredChunk& a, const proto::StoredChunk& b) {
   return a.crc32c() == b.crc32c() && std::ranges::equal(a.updates(), b.updates());
 }
 
-absl::Status CheckModelFile(const Path& folder, const Verified& verified) {
+// `digest` is that of the model which a job that ends at version `end` has.
+absl::Status CheckModelFile(const Path& folder, Version end, const std::string& digest) {
   const absl::StatusOr<proto::JobStatus> outcome = RunFolder::ReadOutcome(folder);
   if (!outcome.ok() || outcome->state() != proto::JobStatus::DONE) return absl::OkStatus();
   const Path path = RunFolder::ModelPath(folder);
-  if (Version(outcome->step()) != verified.to || !Exists(path)) return absl::OkStatus();
+  if (Version(outcome->step()) != end || !Exists(path)) return absl::OkStatus();
   ASSIGN_OR_RETURN(const MappedFile model, MappedFile::Open(path));
-  if (Sha256(model.bytes()) == verified.digest) return absl::OkStatus();
+  if (Sha256(model.bytes()) == digest) return absl::OkStatus();
   return absl::DataLossError(absl::StrCat("the checkpoints agree, but ", path.string(),
                                           " is not the model that they hold"));
 }
@@ -119,14 +127,15 @@ absl::StatusOr<Verified> VerifyRun(const Path& folder, absl::Span<const std::str
   ASSIGN_OR_RETURN(const proto::JobStatus outcome, scratch.ReadOutcome());
 
   const std::string steps = absl::StrCat("steps ", verified.from, " to ", verified.to);
-  if (outcome.digest() != verified.digest) {
-    return absl::DataLossError(absl::StrCat(steps, " give sha256 ", outcome.digest(),
+  ASSIGN_OR_RETURN(const Payload weights, scratch.checkpoints().ReadModel(replayed));
+  if (const std::string digest = Sha256(weights); digest != verified.digest) {
+    return absl::DataLossError(absl::StrCat(steps, " give sha256 ", digest,
                                             " here, but the checkpoint has ", verified.digest));
   }
   if (!std::ranges::equal(replayed.chunks(), to.chunks(), SameState)) {
     return absl::DataLossError(absl::StrCat(steps, " give another optimizer state here"));
   }
-  RETURN_IF_ERROR(CheckModelFile(folder, verified));
+  RETURN_IF_ERROR(CheckModelFile(folder, verified.to, outcome.digest()));
   return verified;
 }
 

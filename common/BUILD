@@ -5,6 +5,14 @@ package(default_visibility = ["//:above_common"])
 unit(name = "batch")
 
 unit(
+    name = "checker",
+    deps = [
+        ":errors",
+        "@deps//:protobuf",
+    ],
+)
+
+unit(
     name = "errors",
     deps = [":text"],
 )
@@ -27,6 +35,7 @@ unit(
     name = "job_file",
     test_deps = ["//tests/support:jobs"],
     deps = [
+        ":data_rules",
         ":errors",
         ":files",
         ":job_rules",
@@ -38,8 +47,13 @@ unit(
 
 unit(
     name = "job_rules",
+    test_deps = ["//tests/support:jobs"],
     deps = [
+        ":checker",
+        ":data_rules",
         ":errors",
+        ":model_rules",
+        ":optimizer_rules",
         ":schedule",
         "//proto:job",
     ],
@@ -78,6 +92,7 @@ unit(name = "range")
 unit(
     name = "safetensors",
     deps = [
+        ":errors",
         ":floats",
         ":layout",
         "@deps//:json",
@@ -155,5 +170,30 @@ unit(
     deps = [
         ":errors",
         ":files",
+    ],
+)
+
+unit(
+    name = "model_rules",
+    deps = [
+        ":checker",
+        ":data_rules",
+        "//proto:job",
+    ],
+)
+
+unit(
+    name = "optimizer_rules",
+    deps = [
+        ":checker",
+        "//proto:job",
+    ],
+)
+
+unit(
+    name = "data_rules",
+    deps = [
+        ":checker",
+        "//proto:job",
     ],
 )

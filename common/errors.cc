@@ -47,13 +47,16 @@ std::optional<std::string> BlamedField(const absl::Status& error) {
 }
 
 std::string Suggest(std::string_view word, absl::Span<const std::string> choices) {
-  const std::string lower = absl::AsciiStrToLower(word);
-  const auto distance = [&](const std::string& choice) { return EditDistance(lower, choice); };
+  const std::string lower = absl::AsciiStrToLower(word.substr(0, 100));
+  const auto distance = [&](const std::string& choice) {
+    return EditDistance(lower, absl::AsciiStrToLower(choice.substr(0, 100)));
+  };
   const auto* nearest = std::ranges::min_element(choices, {}, distance);
   if (nearest != choices.end() &&
       distance(*nearest) <= (std::min(lower.size(), nearest->size()) + 2) / 3) {
     return absl::StrCat("did you mean '", *nearest, "'?");
   }
+  if (choices.size() > 50) return absl::StrCat("the choices are: ", Some(choices));
   return absl::StrCat("the choices are: ", choices.empty() ? "none" : absl::StrJoin(choices, ", "));
 }
 

@@ -53,6 +53,13 @@ absl::Status PendingFile::Write(const absl::Cord& bytes) const {
   return absl::OkStatus();
 }
 
+absl::Status PendingFile::Clear() const {
+  if (ftruncate(draft_.descriptor(), 0) != 0 || lseek(draft_.descriptor(), 0, SEEK_SET) != 0) {
+    return FileError("write", path_);
+  }
+  return absl::OkStatus();
+}
+
 absl::Status PendingFile::Commit() {
   if (fsync(draft_.descriptor()) != 0 || rename(draft_.path().c_str(), path_.c_str()) != 0) {
     return FileError("write", path_);

@@ -49,6 +49,8 @@ class PendingFile {
 
   absl::Status Write(std::string_view bytes) const { return draft_.Write(bytes); }
   absl::Status Write(const absl::Cord& bytes) const;
+  // Starts again.
+  absl::Status Clear() const;
   // Where the bytes lie until Commit.
   const Path& draft_path() const { return draft_.path(); }
   absl::Status Commit();

@@ -4,6 +4,7 @@
 
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
+#include "common/data_rules.h"
 #include "common/errors.h"
 #include "common/job_rules.h"
 #include "google/protobuf/util/message_differencer.h"
@@ -11,16 +12,18 @@
 namespace tally {
 namespace {
 
+absl::Status MakeAbsolute(const Path& folder, std::string& path) {
+  if (path.empty() || IsUrl(path)) return absl::OkStatus();
+  // Resolving links gives one name to a file however the job was reached.
+  std::error_code error;
+  const Path resolved = std::filesystem::weakly_canonical(folder / path, error);
+  path = (error ? folder / path : resolved).string();
+  if (Printable(path) == path) return absl::OkStatus();
+  return InputError("the path ", path, " is not printable UTF-8; rename it");
+}
+
 absl::Status MakeAbsolute(const Path& folder, proto::Data::Split& split) {
-  for (std::string* path : {split.mutable_inputs(), split.mutable_targets()}) {
-    // Resolving links gives one name to a file however the job was reached.
-    std::error_code error;
-    const Path resolved = std::filesystem::weakly_canonical(folder / *path, error);
-    *path = (error ? folder / *path : resolved).string();
-    if (Printable(*path) != *path) {
-      return InputError("the path ", *path, " is not printable UTF-8; rename it");
-    }
-  }
+  for (std::string* path : LocationsOf(split)) RETURN_IF_ERROR(MakeAbsolute(folder, *path));
   return absl::OkStatus();
 }
 
@@ -39,6 +42,7 @@ absl::StatusOr<JobFile> JobFile::Load(const Path& path, absl::Span<const std::st
   RETURN_IF_ERROR(file.Locate(ResolveJob(file.job_)));
 
   const Path folder = std::filesystem::absolute(path).parent_path();
+  RETURN_IF_ERROR(MakeAbsolute(folder, *file.job_.mutable_model()->mutable_init_from()));
   proto::Data& data = *file.job_.mutable_data();
   if (data.has_train()) RETURN_IF_ERROR(MakeAbsolute(folder, *data.mutable_train()));
   if (data.has_eval()) RETURN_IF_ERROR(MakeAbsolute(folder, *data.mutable_eval()));

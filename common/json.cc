@@ -1,5 +1,7 @@
 #include "common/json.h"
 
+#include <vector>
+
 #include "absl/log/log.h"
 #include "absl/strings/ascii.h"
 #include "google/protobuf/json/json.h"
@@ -15,6 +17,10 @@ using ::google::protobuf::Message;
 Json FieldToJson(const Message& message, const FieldDescriptor& field) {
   const auto& reflection = *message.GetReflection();
   if (field.is_repeated()) {
+    if (field.cpp_type() == FieldDescriptor::CPPTYPE_STRING) {
+      const auto strings = reflection.GetRepeatedFieldRef<std::string>(message, &field);
+      return std::vector<std::string>(strings.begin(), strings.end());
+    }
     Json list = Json::array();
     for (const Message& element : reflection.GetRepeatedFieldRef<Message>(message, &field)) {
       list.push_back(ToJson(element));

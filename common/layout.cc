@@ -113,6 +113,14 @@ int64_t Layout::Parameters() const {
   return count;
 }
 
+int64_t Layout::FrozenParameters() const {
+  int64_t count = 0;
+  for (const proto::Tensor& tensor : proto_.tensors()) {
+    if (tensor.role() == proto::Tensor::PARAMETER && tensor.frozen()) count += SizeOf(tensor);
+  }
+  return count;
+}
+
 Range Layout::RangeOf(int tensor) const {
   const proto::Tensor& found = proto_.tensors(tensor);
   return {found.offset(), found.offset() + SizeOf(found)};

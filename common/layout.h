@@ -43,8 +43,9 @@ class Layout {
   const proto::Layout& proto() const { return proto_; }
   // In floats, with padding.
   int64_t size() const { return chunks_.back().range.hi; }
-  // The number of weights that the optimizer trains.
+  // The number of weights, without statistics; and of those, the frozen.
   int64_t Parameters() const;
+  int64_t FrozenParameters() const;
 
   int num_tensors() const { return proto_.tensors_size(); }
   const proto::Tensor& tensor(int index) const { return proto_.tensors(index); }

@@ -34,6 +34,8 @@ constexpr double InverseFactorial(int n) {
 
 constexpr double InverseOdd(int n) { return 1.0 / (2 * n + 1); }
 
+constexpr double CosineTerm(int n) { return (n % 2 == 0 ? 1 : -1) * InverseFactorial(2 * n); }
+
 // Exp and Log are within a few units in the last place.
 TALLY_HOST_DEVICE inline double Exp(double x) {
   if (std::isnan(x)) return x;
@@ -58,6 +60,14 @@ TALLY_HOST_DEVICE inline double Log(double x) {
   const double ratio = (mantissa - 1) / (mantissa + 1);
   return twos * kLn2High + (2 * ratio * Polynomial<12, InverseOdd>(ratio * ratio) + twos * kLn2Low);
 }
+
+// cos(pi x) and sin(pi x), to within 1e-15.
+inline double CosPi(double x) {
+  const double turn = std::abs(x - 2 * std::floor(x / 2 + 0.5));  // From 0 to 1.
+  const double angle = std::numbers::pi * (turn > 0.5 ? 1 - turn : turn);
+  return (turn > 0.5 ? -1 : 1) * Polynomial<12, CosineTerm>(angle * angle);
+}
+inline double SinPi(double x) { return CosPi(x - 0.5); }
 
 // For exponent >= 0.
 constexpr double Pow(double base, int64_t exponent) {

@@ -27,5 +27,13 @@ TEST(PortableMath, KeepsWhatIsNotFiniteSo) {
   EXPECT_TRUE(std::isnan(portable::Log(std::nan(""))));
 }
 
+TEST(PortableMath, CosinesAndSinesAreThoseOfLibm) {
+  for (int i = -3000; i <= 3000; ++i) {
+    const long double angle = std::numbers::pi_v<long double> * (i / 1024.0);
+    ASSERT_NEAR(portable::CosPi(i / 1024.0), std::cos(angle), 1e-15);
+    ASSERT_NEAR(portable::SinPi(i / 1024.0), std::sin(angle), 1e-15);
+  }
+}
+
 }  // namespace
 }  // namespace tally

@@ -33,6 +33,18 @@ std::string Grouped(int64_t number) {
   return text;
 }
 
+std::string Some(absl::Span<const std::string> names) {
+  static constexpr size_t kMost = 6;
+  if (names.size() <= kMost) return absl::StrJoin(names, ", ");
+  return absl::StrCat(absl::StrJoin(names.first(kMost - 2), ", "), ", ... ", names.back());
+}
+
+std::string Quoted(std::string_view text) {
+  static constexpr size_t kLongest = 60;
+  return absl::StrCat("'", Printable(text.substr(0, kLongest)),
+                      text.size() > kLongest ? "...'" : "'");
+}
+
 std::string Printable(std::string_view text) {
   std::string safe(text);
   std::ranges::replace_if(safe, absl::ascii_iscntrl, '?');

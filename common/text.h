@@ -21,6 +21,12 @@ std::string Bytes(int64_t bytes);
 // "60,000".
 std::string Grouped(int64_t number);
 
+// "a, b, c", or of a long list, "a, b, c, d, ... z".
+std::string Some(absl::Span<const std::string> names);
+
+// "'text'", cut short if it is long.
+std::string Quoted(std::string_view text);
+
 // The text with control characters and broken UTF-8 replaced, so that a name from a file or a peer
 // cannot steer a terminal or forge a line of a log.
 std::string Printable(std::string_view text);

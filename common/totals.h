@@ -12,6 +12,7 @@ struct Totals {
   double weight = 0;
   double correct = 0;
   std::map<int, int64_t> absent;  // By tensor: the examples of the slices that lack it.
+  bool nonfinite = false;
 
   // The examples of the slices that produced `tensor`.
   int64_t Present(int tensor) const {
@@ -24,6 +25,7 @@ struct Totals {
     left.loss += right.loss;
     left.weight += right.weight;
     left.correct += right.correct;
+    left.nonfinite |= right.nonfinite;
     for (const auto& [tensor, examples] : right.absent) left.absent[tensor] += examples;
     return left;
   }

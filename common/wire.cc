@@ -61,6 +61,7 @@ absl::StatusOr<Totals> Decode(const proto::Totals& totals) {
     return Malformed("its totals are impossible");
   }
   Totals decoded{totals.examples(), totals.loss(), totals.weight(), totals.correct()};
+  decoded.nonfinite = totals.nonfinite();
   for (const proto::Totals::Absence& absence : totals.absent()) {
     if (absence.examples() < 1 || absence.examples() > totals.examples()) {
       return Malformed("a tensor is absent from an impossible number of examples");
@@ -75,6 +76,7 @@ void Encode(const Totals& totals, proto::Totals& encoded) {
   encoded.set_loss(totals.loss);
   encoded.set_weight(totals.weight);
   encoded.set_correct(totals.correct);
+  encoded.set_nonfinite(totals.nonfinite);
   for (const auto& [tensor, examples] : totals.absent) {
     proto::Totals::Absence& absence = *encoded.add_absent();
     absence.set_tensor(tensor);

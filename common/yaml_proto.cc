@@ -120,6 +120,7 @@ std::string_view LikelyCause(std::string_view text) {
   if (absl::StrContains(text, "\n\t")) return "; indent with spaces, not tabs";
   if (absl::StrContains(text, "\u00a0")) return "; replace its non-breaking spaces with plain ones";
   if (absl::StrContains(text, "```")) return "; remove the lines of backticks";
+  if (absl::StrContains(text, '*')) return "; put quotes around a pattern that starts with *";
   if (absl::StrContains(text, '\r') && !absl::StrContains(text, '\n')) {
     return "; save it with LF or CRLF line ends";
   }
@@ -203,6 +204,11 @@ class Reader {
     // Aliases let a small file stand for a vast one.
     static constexpr int kMaxValues = 1'000'000;
     if (++values_ > kMaxValues) return At(key, "", InputError("more than ", kMaxValues, " values"));
+    // And one that stands inside what it names has no end.
+    static constexpr int kMaxDepth = 64;
+    if (std::ranges::count(path, '.') > kMaxDepth) {
+      return At(key, "", InputError("nested more than ", kMaxDepth, " deep"));
+    }
     if (field.message_type() == nullptr) return At(key, path, StoreScalar(value, message, field));
     const Reflection& reflection = *message.GetReflection();
     Message* child = field.is_repeated() ? reflection.AddMessage(&message, &field)

@@ -20,6 +20,7 @@ unit(
     deps = [
         ":kernels",
         ":memory",
+        "//common:vector_add",
         "//model:backend",
         "//model:dataflow",
         "//model:loss",
@@ -41,6 +42,7 @@ cc_library(
         "batch_norm.cc",
         "conv.cc",
         "elementwise.cc",
+        "group_norm.cc",
         "linear.cc",
         "spatial.cc",
     ],
@@ -76,6 +78,7 @@ gtest(
     name = "steady_state_test",
     deps = [
         ":backend",
+        "//model:builder",
         "//model:init",
         "//tests/support:jobs",
     ],

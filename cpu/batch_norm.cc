@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cmath>
 
 #include "cpu/kernels.h"
 
@@ -20,7 +21,7 @@ class BatchNorm final : public Kernel {
         forward_(lane, desc,
                  {DNNL_ARG_SRC, DNNL_ARG_SCALE, DNNL_ARG_SHIFT, DNNL_ARG_MEAN, DNNL_ARG_VARIANCE,
                   DNNL_ARG_DST}) {
-    if (site.dy == nullptr) return;
+    if (!site.trains) return;
     const Desc value = desc.src_desc();
     backward_ =
         Primitive(lane,
@@ -32,22 +33,32 @@ class BatchNorm final : public Kernel {
   }
 
   void Forward(const Pass& pass) override {
-    const float* mean = site_.training ? mean_.get() : pass.Weight(op_.running_mean);
-    const float* variance = site_.training ? variance_.get() : pass.Weight(op_.running_var);
+    const float* mean = site_.trains ? mean_.get() : pass.Weight(op_.running_mean);
+    const float* variance = site_.trains ? variance_.get() : pass.Weight(op_.running_var);
     forward_({site_.x, pass.Weight(op_.weight), pass.Weight(op_.bias), mean, variance, site_.y});
-    if (site_.training) ReportStatistics(pass);
+    if (site_.trains) ReportStatistics(pass);
   }
 
   void Backward(const Pass& pass) override {
+    if (!backward_) return BackwardHeld(pass);
     // oneDNN always writes dx; if it is not wanted, it lands on dy.
     float* dx = site_.dx != nullptr ? site_.dx : site_.dy;
-    if (backward_) {
-      (*backward_)({site_.x, pass.Weight(op_.weight), mean_.get(), variance_.get(), site_.dy, dx,
-                    pass.Gradient(op_.weight), pass.Gradient(op_.bias)});
-    }
+    (*backward_)({site_.x, pass.Weight(op_.weight), mean_.get(), variance_.get(), site_.dy, dx,
+                  pass.Gradient(op_.weight), pass.Gradient(op_.bias)});
   }
 
  private:
+  void BackwardHeld(const Pass& pass) const {
+    const int64_t channels = site_.in.channels;
+    const float* weight = pass.Weight(op_.weight);
+    const float* variance = pass.Weight(op_.running_var);
+    float* slope = variance_.get();  // A held layer measures none.
+    for (int64_t c = 0; c < channels; ++c) slope[c] = weight[c] / std::sqrt(variance[c] + op_.eps);
+    for (int64_t at = 0; at < site_.examples * site_.in.size(); at += channels) {
+      for (int64_t c = 0; c < channels; ++c) site_.dx[at + c] = site_.dy[at + c] * slope[c];
+    }
+  }
+
   void ReportStatistics(const Pass& pass) const {
     const auto fill = [&](int tensor, float value) {
       std::fill_n(pass.Gradient(tensor), pass.layout.RangeOf(tensor).size(), value);
@@ -83,8 +94,9 @@ class BatchNorm final : public Kernel {
 
 std::unique_ptr<Kernel> PlanKernel(const op::BatchNorm& op, const Site& site, Workshop shop) {
   const Desc value = ValueDesc(site.examples, site.in);
-  const Flags flags = site.training ? Affine() : Affine() | Flags::use_global_stats;
-  const ForwardDesc desc(Device(), ForwardKind(site), value, value, op.eps, flags, Attributes());
+  const Flags flags = site.trains ? Affine() : Affine() | Flags::use_global_stats;
+  const auto kind = site.trains ? ForwardKind(site) : dnnl::prop_kind::forward_inference;
+  const ForwardDesc desc(Device(), kind, value, value, op.eps, flags, Attributes());
   return std::make_unique<BatchNorm>(op, site, desc, shop.lane);
 }
 

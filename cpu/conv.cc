@@ -3,6 +3,14 @@
 namespace tally::cpu {
 namespace {
 
+Desc FilterDesc(const op::Conv& op, const Site& site) {
+  const auto [height, width] = op.window.kernel;
+  const int64_t out = site.out.channels / op.groups;
+  const int64_t in = site.in.channels / op.groups;
+  return op.groups == 1 ? FloatDesc({out, in, height, width}, Tag::oihw)
+                        : FloatDesc({op.groups, out, in, height, width}, Tag::goihw);
+}
+
 // The operands of one convolution, from which its three primitives are chosen.
 //
 // Activations stay NHWC, but each primitive picks its own format for the filter: with a plain one,
@@ -11,28 +19,28 @@ struct Problem {
   Problem(const op::Conv& op, const Site& site)
       : x(ValueDesc(site.examples, site.in)),
         y(ValueDesc(site.examples, site.out)),
-        plain_filter(FloatDesc(
-            {site.out.channels, site.in.channels, op.window.kernel[0], op.window.kernel[1]},
-            Tag::oihw)),
+        plain_filter(FilterDesc(op, site)),
         any_filter(FloatDesc(plain_filter.get_dims(), Tag::any)),
         bias(op.bias ? FloatDesc({site.out.channels}, Tag::a) : Desc()),
         stride(Pair(op.window.stride)),
+        gaps({op.window.dilation[0] - 1, op.window.dilation[1] - 1}),
         padding(Pair(op.window.padding)),
-        forward(Device(), ForwardKind(site), kDirect, x, any_filter, bias, y, stride, padding,
+        forward(Device(), ForwardKind(site), kDirect, x, any_filter, bias, y, stride, gaps, padding,
                 padding, Attributes()) {}
 
   dnnl::convolution_backward_data::primitive_desc ToInput() const {
-    return {Device(), kDirect, x, any_filter, y, stride, padding, padding, forward, Attributes()};
+    return {Device(), kDirect, x,       any_filter, y,           stride,
+            gaps,     padding, padding, forward,    Attributes()};
   }
 
   dnnl::convolution_backward_weights::primitive_desc ToFilter() const {
-    return {Device(), kDirect, x,       any_filter, bias,        y,
-            stride,   padding, padding, forward,    Attributes()};
+    return {Device(), kDirect, x,       any_filter, bias,    y,
+            stride,   gaps,    padding, padding,    forward, Attributes()};
   }
 
   static constexpr dnnl::algorithm kDirect = dnnl::algorithm::convolution_direct;
   Desc x, y, plain_filter, any_filter, bias;
-  dnnl::memory::dims stride, padding;
+  dnnl::memory::dims stride, gaps, padding;
   dnnl::convolution_forward::primitive_desc forward;
 };
 
@@ -64,7 +72,7 @@ class Conv final : public Kernel {
         filter_(op.weight, problem.plain_filter, problem.forward.weights_desc(), shop),
         forward_(shop.lane, problem.forward,
                  {DNNL_ARG_SRC, DNNL_ARG_WEIGHTS, DNNL_ARG_BIAS, DNNL_ARG_DST}) {
-    if (site.dy != nullptr) {
+    if (site.trains) {
       const auto desc = problem.ToFilter();
       staging_.Reserve(desc.diff_weights_desc());
       to_filter_ = {{shop.lane,

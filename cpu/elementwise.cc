@@ -1,14 +1,15 @@
-// Activations and dropout.
+// Activations, dropout and addition.
 
 #include <algorithm>
 #include <vector>
 
+#include "common/vector_add.h"
 #include "cpu/kernels.h"
 
 namespace tally::cpu {
 namespace {
 
-// These differentiate from the output, so forward may overwrite the input.
+// All but GELU differentiate from the output, so forward may overwrite the input.
 dnnl::algorithm AlgorithmOf(op::Activation::Kind kind) {
   switch (kind) {
     case op::Activation::Kind::kRelu:
@@ -17,6 +18,8 @@ dnnl::algorithm AlgorithmOf(op::Activation::Kind kind) {
       return dnnl::algorithm::eltwise_tanh_use_dst_for_bwd;
     case op::Activation::Kind::kSigmoid:
       return dnnl::algorithm::eltwise_logistic_use_dst_for_bwd;
+    case op::Activation::Kind::kGelu:
+      return dnnl::algorithm::eltwise_gelu_erf;
   }
   return dnnl::algorithm::undef;
 }
@@ -24,24 +27,27 @@ dnnl::algorithm AlgorithmOf(op::Activation::Kind kind) {
 class Activation final : public Kernel {
  public:
   Activation(const Site& site, const dnnl::eltwise_forward::primitive_desc& desc, Lane& lane)
-      : site_(site), forward_(lane, desc, {DNNL_ARG_SRC, DNNL_ARG_DST}) {
+      : site_(site),
+        from_input_(desc.get_algorithm() == dnnl::algorithm::eltwise_gelu_erf),
+        forward_(lane, desc, {DNNL_ARG_SRC, DNNL_ARG_DST}) {
     if (site.dx == nullptr) return;
     const Desc value = desc.dst_desc();
     backward_ = Primitive(
         lane,
         dnnl::eltwise_backward::primitive_desc(Device(), desc.get_algorithm(), value, value, value,
-                                               0.0F, 0.0F, desc, Attributes()),
-        {DNNL_ARG_DST, DNNL_ARG_DIFF_DST, DNNL_ARG_DIFF_SRC});
+                                               desc.get_alpha(), 0.0F, desc, Attributes()),
+        {from_input_ ? DNNL_ARG_SRC : DNNL_ARG_DST, DNNL_ARG_DIFF_DST, DNNL_ARG_DIFF_SRC});
   }
 
   void Forward(const Pass& /*pass*/) override { forward_({site_.x, site_.y}); }
 
   void Backward(const Pass& /*pass*/) override {
-    if (backward_) (*backward_)({site_.y, site_.dy, site_.dx});
+    if (backward_) (*backward_)({from_input_ ? site_.x : site_.y, site_.dy, site_.dx});
   }
 
  private:
   Site site_;
+  bool from_input_;
   Primitive forward_;
   std::optional<Primitive> backward_;
 };
@@ -77,17 +83,39 @@ class Dropout final : public Kernel {
   std::vector<float> mask_;
 };
 
+class Add final : public Kernel {
+ public:
+  explicit Add(const Site& site) : site_(site), size_(site.examples * site.in.size()) {}
+
+  void Forward(const Pass& /*pass*/) override { VectorAdd(site_.x, site_.x2, size_, site_.y); }
+
+  void Backward(const Pass& /*pass*/) override {
+    for (float* dx : {site_.dx, site_.dx2}) {
+      if (dx != nullptr && dx != site_.dy) std::copy_n(site_.dy, size_, dx);
+    }
+  }
+
+ private:
+  Site site_;
+  int64_t size_;
+};
+
 }  // namespace
 
 std::unique_ptr<Kernel> PlanKernel(const op::Activation& op, const Site& site, Workshop shop) {
   const Desc value = FloatDesc({site.examples * site.in.size()}, Tag::a);
-  const dnnl::eltwise_forward::primitive_desc desc(
-      Device(), ForwardKind(site), AlgorithmOf(op.kind), value, value, 0.0F, 0.0F, Attributes());
+  const dnnl::eltwise_forward::primitive_desc desc(Device(), ForwardKind(site),
+                                                   AlgorithmOf(op.kind), value, value, op.slope,
+                                                   0.0F, Attributes());
   return std::make_unique<Activation>(site, desc, shop.lane);
 }
 
 std::unique_ptr<Kernel> PlanKernel(const op::Dropout& op, const Site& site, Workshop /*shop*/) {
   return std::make_unique<Dropout>(op, site);
+}
+
+std::unique_ptr<Kernel> PlanKernel(const op::Add& /*op*/, const Site& site, Workshop /*shop*/) {
+  return std::make_unique<Add>(site);
 }
 
 }  // namespace tally::cpu

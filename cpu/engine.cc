@@ -7,6 +7,7 @@
 
 #include "absl/functional/overload.h"
 #include "absl/strings/str_cat.h"
+#include "common/vector_add.h"
 #include "model/loss.h"
 
 namespace tally::cpu {
@@ -38,22 +39,26 @@ void CpuEngine::AddPlan(int64_t examples, bool training, Packings& packings) {
   Plan& plan = plans_[{examples, training}];
   for (int i = 1; i <= Output(); ++i) {
     const Graph::Value& value = graph_->values[i];
-    const int input = value.inputs[0];
+    const Dataflow::Placement& placement = flow_.placements[i];
+    const auto gradient = [&](std::optional<int> buffer) {
+      return training && buffer ? buffers_[*buffer].get() : nullptr;
+    };
     const Site site{.examples = examples,
                     .training = training,
-                    .in = graph_->values[input].dims,
+                    .in = graph_->values[value.inputs[0]].dims,
                     .out = value.dims,
-                    .x = ValueOf(input),
+                    .x = ValueOf(value.inputs[0]),
                     .y = ValueOf(i),
-                    .dy = training ? GradientOf(i) : nullptr,
-                    .dx = training ? GradientOf(input) : nullptr};
-    plan.forward.push_back(std::visit(
+                    .dy = gradient(placement.gradient),
+                    .dx = gradient(placement.to_inputs[0]),
+                    .x2 = ValueOf(value.inputs.back()),
+                    .dx2 = gradient(placement.to_inputs[1]),
+                    .trains = training && value.trains};
+    plan.push_back(std::visit(
         absl::Overload{[](op::Input) { return std::unique_ptr<Kernel>(); },
                        [&](const auto& op) { return PlanKernel(op, site, {lane_, packings}); }},
         value.op));
-    if (site.dy != nullptr) plan.backward.push_back(plan.forward.back().get());
   }
-  std::ranges::reverse(plan.backward);
 }
 
 absl::StatusOr<Totals> CpuEngine::Train(const SliceTask& task, const Weights& weights,
@@ -84,23 +89,36 @@ absl::StatusOr<Totals> CpuEngine::Run(const Batch& batch, Pass pass) {
   UseThreads(threads_);
   std::ranges::copy(batch.inputs, ValueOf(0));
   try {
-    for (const auto& kernel : plan->second.forward) kernel->Forward(pass);
+    for (const auto& kernel : plan->second) kernel->Forward(pass);
     ScoreOutputs(batch, training);
-    for (Kernel* kernel : plan->second.backward) kernel->Backward(pass);
+    if (training) Backward(plan->second, pass, batch.size);
   } catch (const dnnl::error& error) {
     return absl::InternalError(absl::StrCat("oneDNN failed: ", error.what()));
   }
-  return TotalsOf(*graph_, absl::MakeConstSpan(scores_).first(batch.size)) + absences;
+  return TotalsOf(absl::MakeConstSpan(scores_).first(batch.size)) + absences;
+}
+
+void CpuEngine::Backward(const Plan& plan, const Pass& pass, int64_t examples) {
+  for (int i = Output(); i > 0; --i) {
+    if (GradientOf(i) == nullptr) continue;
+    plan[i - 1]->Backward(pass);
+    for (const auto& [from, to, size] : flow_.placements[i].merges) {
+      VectorAdd(buffers_[to].get(), buffers_[from].get(), examples * size, buffers_[to].get());
+    }
+  }
 }
 
 void CpuEngine::ScoreOutputs(const Batch& batch, bool training) {
-  const Scorer score{.loss = LossOf(*graph_),
-                     .width = graph_->outputs(),
-                     .outputs = ValueOf(Output()),
-                     .labels = batch.labels.empty() ? nullptr : batch.labels.data(),
-                     .values = batch.values.empty() ? nullptr : batch.values.data(),
-                     .gradient = training ? GradientOf(Output()) : nullptr,
-                     .scores = scores_.data()};
+  const Scorer score{
+      .loss = LossOf(*graph_),
+      .width = graph_->outputs(),
+      .outputs = ValueOf(Output()),
+      .labels = batch.labels.empty() ? nullptr : batch.labels.data(),
+      .values = batch.values.empty() ? nullptr : batch.values.data(),
+      .gradient = training ? GradientOf(Output()) : nullptr,
+      .scores = scores_.data(),
+      .smoothing = graph_->label_smoothing,
+      .class_weights = graph_->class_weights.empty() ? nullptr : graph_->class_weights.data()};
   for (int64_t example = 0; example < batch.size; ++example) score(example);
 }
 

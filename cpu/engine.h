@@ -26,13 +26,11 @@ class CpuEngine final : public Engine {
                                   absl::Span<float> outputs) override;
 
  private:
-  struct Plan {
-    std::vector<std::unique_ptr<Kernel>> forward;
-    std::vector<Kernel*> backward;
-  };
+  using Plan = std::vector<std::unique_ptr<Kernel>>;  // For each value but the input.
 
   void AddPlan(int64_t examples, bool training, Packings& packings);
   absl::StatusOr<Totals> Run(const Batch& batch, Pass pass);
+  void Backward(const Plan& plan, const Pass& pass, int64_t examples);
   void ScoreOutputs(const Batch& batch, bool training);
 
   float* ValueOf(int value) const;

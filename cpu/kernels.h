@@ -24,6 +24,10 @@ struct Site {
   float* y;
   float* dy;  // Null if Backward is never called.
   float* dx;  // Null if nothing is learnt from it.
+  // The same for a second input.
+  const float* x2;
+  float* dx2;
+  bool trains;  // Backward is called, and the op's tensors want their gradients.
 };
 
 // What only planning needs.
@@ -56,7 +60,7 @@ class Kernel {
  public:
   virtual ~Kernel() = default;
   virtual void Forward(const Pass& pass) = 0;
-  // Overwrites dx and the gradients of the op's tensors. It may destroy dy.
+  // Overwrites dx and, if the op trains, the gradients of its tensors. It may destroy dy.
   virtual void Backward(const Pass& pass) = 0;
 };
 
@@ -66,7 +70,10 @@ std::unique_ptr<Kernel> PlanKernel(const op::BatchNorm& op, const Site& site, Wo
 std::unique_ptr<Kernel> PlanKernel(const op::Activation& op, const Site& site, Workshop shop);
 std::unique_ptr<Kernel> PlanKernel(const op::Dropout& op, const Site& site, Workshop shop);
 std::unique_ptr<Kernel> PlanKernel(const op::MaxPool& op, const Site& site, Workshop shop);
-std::unique_ptr<Kernel> PlanKernel(const op::Flatten& op, const Site& site, Workshop shop);
+std::unique_ptr<Kernel> PlanKernel(const op::AvgPool& op, const Site& site, Workshop shop);
+std::unique_ptr<Kernel> PlanKernel(const op::GroupNorm& op, const Site& site, Workshop shop);
+std::unique_ptr<Kernel> PlanKernel(const op::Add& op, const Site& site, Workshop shop);
+std::unique_ptr<Kernel> PlanKernel(const op::Reshape& op, const Site& site, Workshop shop);
 
 inline dnnl::prop_kind ForwardKind(const Site& site) {
   return site.training ? dnnl::prop_kind::forward_training : dnnl::prop_kind::forward_inference;

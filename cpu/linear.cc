@@ -28,7 +28,7 @@ class Linear final : public Kernel {
         site_(site),
         forward_(Product(lane, Matrix(site.examples, in()), Transposed(in(), out()),
                          op.bias ? Matrix(1, out()) : Desc())) {
-    if (site.dy != nullptr) {
+    if (site.trains) {
       to_weight_ = Product(lane, Transposed(out(), site.examples), Matrix(site.examples, in()));
     }
     if (site.dx != nullptr) {
@@ -42,7 +42,8 @@ class Linear final : public Kernel {
 
   void Backward(const Pass& pass) override {
     if (to_input_) (*to_input_)({site_.dy, pass.Weight(op_.weight), nullptr, site_.dx});
-    if (to_weight_) (*to_weight_)({site_.dy, site_.x, nullptr, pass.Gradient(op_.weight)});
+    if (!to_weight_) return;
+    (*to_weight_)({site_.dy, site_.x, nullptr, pass.Gradient(op_.weight)});
     if (float* bias = pass.Gradient(op_.bias)) {
       std::copy_n(site_.dy, out(), bias);
       for (int64_t i = 1; i < site_.examples; ++i) {

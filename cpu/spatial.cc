@@ -1,5 +1,8 @@
-// Ops that only select or move an image's values: max_pool and flatten.
+// Ops that pool or move an image's values.
 
+#include <algorithm>
+
+#include "common/vector_add.h"
 #include "cpu/kernels.h"
 
 namespace tally::cpu {
@@ -32,12 +35,62 @@ class MaxPool final : public Kernel {
   std::optional<Primitive> backward_;
 };
 
-class Flatten final : public Kernel {
+// oneDNN has no adaptive pooling.
+class AvgPool final : public Kernel {
  public:
-  Flatten(const Site& site, const Desc& image, const Desc& flat, Lane& lane)
+  AvgPool(const op::AvgPool& op, const Site& site)
+      : op_(op), site_(site), channels_(site.in.channels) {}
+
+  void Forward(const Pass& /*pass*/) override {
+    std::fill_n(site_.y, site_.examples * site_.out.size(), 0.0F);
+    ForEachWindow([&](int64_t out, float area, const auto& for_each_input) {
+      float* y = site_.y + out;
+      for_each_input([&](int64_t in) { VectorAdd(y, site_.x + in, channels_, y); });
+      for (int64_t c = 0; c < channels_; ++c) y[c] /= area;
+    });
+  }
+
+  void Backward(const Pass& /*pass*/) override {
+    std::fill_n(site_.dx, site_.examples * site_.in.size(), 0.0F);
+    ForEachWindow([&](int64_t out, float area, const auto& for_each_input) {
+      float* dy = site_.dy + out;
+      for (int64_t c = 0; c < channels_; ++c) dy[c] /= area;
+      for_each_input([&](int64_t in) { VectorAdd(site_.dx + in, dy, channels_, site_.dx + in); });
+    });
+  }
+
+ private:
+  // Pixels are given by where their channels start.
+  template <typename Visit>
+  void ForEachWindow(const Visit& visit) const {
+    for (int64_t pixel = 0; pixel < site_.examples * site_.out.pixels(); ++pixel) {
+      const int64_t top = pixel / site_.out.pixels() * site_.in.height;
+      const auto row = static_cast<int>(pixel / site_.out.width % site_.out.height);
+      const auto column = static_cast<int>(pixel % site_.out.width);
+      const Axis::Span down = op_.rows.InputsUnder(row);
+      const Axis::Span across = op_.columns.InputsUnder(column);
+      visit(pixel * channels_, op_.rows.Length(row) * op_.columns.Length(column),
+            [&](const auto& visit_input) {
+              for (int64_t y = top + down.lo; y < top + down.hi; ++y) {
+                for (int x = across.lo; x < across.hi; ++x) {
+                  visit_input((y * site_.in.width + x) * channels_);
+                }
+              }
+            });
+    }
+  }
+
+  op::AvgPool op_;
+  Site site_;
+  int64_t channels_;
+};
+
+class Reshape final : public Kernel {
+ public:
+  Reshape(const Site& site, const Desc& from, const Desc& to, Lane& lane)
       : site_(site),
-        forward_(Primitive::Reorder(lane, image, flat)),
-        backward_(Primitive::Reorder(lane, flat, image)) {}
+        forward_(Primitive::Reorder(lane, from, to)),
+        backward_(Primitive::Reorder(lane, to, from)) {}
 
   void Forward(const Pass& /*pass*/) override { forward_({site_.x, site_.y}); }
   void Backward(const Pass& /*pass*/) override { backward_({site_.dy, site_.dx}); }
@@ -51,17 +104,25 @@ class Flatten final : public Kernel {
 }  // namespace
 
 std::unique_ptr<Kernel> PlanKernel(const op::MaxPool& op, const Site& site, Workshop shop) {
-  const Window& window = op.window;
+  const auto& [rows, columns] = op;
+  const dnnl::memory::dims padding{rows.padding, columns.padding};
   const dnnl::pooling_forward::primitive_desc desc(
       Device(), ForwardKind(site), dnnl::algorithm::pooling_max, ValueDesc(site.examples, site.in),
-      ValueDesc(site.examples, site.out), Pair(window.stride), Pair(window.kernel),
-      /*dilation=*/{0, 0}, Pair(window.padding), Pair(window.padding), Attributes());
+      ValueDesc(site.examples, site.out), {rows.stride, columns.stride},
+      {rows.kernel, columns.kernel},
+      /*dilation=*/{0, 0}, padding, padding, Attributes());
   return std::make_unique<MaxPool>(site, desc, shop.lane);
 }
 
-std::unique_ptr<Kernel> PlanKernel(const op::Flatten& /*op*/, const Site& site, Workshop shop) {
-  const Desc image = ValueDesc(site.examples, site.in);
-  return std::make_unique<Flatten>(site, image, FloatDesc(image.get_dims(), Tag::nchw), shop.lane);
+std::unique_ptr<Kernel> PlanKernel(const op::Reshape& /*op*/, const Site& site, Workshop shop) {
+  const Desc image = ValueDesc(site.examples, site.out.flat ? site.in : site.out);
+  const Desc flat = FloatDesc(image.get_dims(), Tag::nchw);
+  return site.out.flat ? std::make_unique<Reshape>(site, image, flat, shop.lane)
+                       : std::make_unique<Reshape>(site, flat, image, shop.lane);
+}
+
+std::unique_ptr<Kernel> PlanKernel(const op::AvgPool& op, const Site& site, Workshop /*shop*/) {
+  return std::make_unique<AvgPool>(op, site);
 }
 
 }  // namespace tally::cpu

@@ -3,6 +3,7 @@
 #include <new>
 
 #include "cpu/backend.h"
+#include "model/builder.h"
 #include "model/init.h"
 #include "tests/support/jobs.h"
 #include "tests/support/testing.h"

@@ -122,6 +122,7 @@ cc_library(
         "bias.cc",
         "conv.cc",
         "elementwise.cc",
+        "group_norm.cc",
         "linear.cc",
         "spatial.cc",
     ],

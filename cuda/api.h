@@ -60,6 +60,7 @@
   X(cudnnGetErrorString)                            \
   X(cudnnGetProperty)                               \
   X(cudnnSetConvolution2dDescriptor)                \
+  X(cudnnSetConvolutionGroupCount)                  \
   X(cudnnSetConvolutionMathType)                    \
   X(cudnnSetFilter4dDescriptor)                     \
   X(cudnnSetStream)                                 \

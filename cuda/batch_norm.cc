@@ -9,7 +9,7 @@ class BatchNorm final : public Operator {
       : Operator(site), op_(op), image_(site.in), moments_(gpu().Allocate<Moments>(channels())) {}
 
   void Forward(const Pass& pass) override {
-    if (pass.training()) {
+    if (pass.training() && site().trains) {
       const ChannelSums sums = lane().SumChannels(image_, pass.examples, site().x, site().x);
       Launch(channels(), MeasureMoments{sums, op_.eps, moments_.get()});
     } else {
@@ -21,6 +21,11 @@ class BatchNorm final : public Operator {
   }
 
   void Backward(const Pass& pass) override {
+    if (!site().trains) {
+      return Launch(
+          pass.SizeOf(image_),
+          RescaleBackward{image_, moments_.get(), pass.Weight(op_.weight), site().dy, site().dx});
+    }
     const ChannelSums sums = lane().SumChannels(image_, pass.examples, site().dy, site().x);
     float* weight_gradient = pass.Gradient(op_.weight);
     float* bias_gradient = pass.Gradient(op_.bias);

@@ -16,8 +16,10 @@ class Biased final : public Operator {
   }
 
   void Backward(const Pass& pass) override {
-    const ChannelSums sums = lane().SumChannels(site().out, pass.examples, site().dy, site().dy);
-    Launch(site().out.channels, StoreSums{sums, pass.Gradient(bias_)});
+    if (site().trains) {
+      const ChannelSums sums = lane().SumChannels(site().out, pass.examples, site().dy, site().dy);
+      Launch(site().out.channels, StoreSums{sums, pass.Gradient(bias_)});
+    }
     product_->Backward(pass);
   }
 

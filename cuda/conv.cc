@@ -26,12 +26,13 @@ class Conv final : public Operator {
             gpu().Create(&Api::cudnnCreateFilterDescriptor, &Api::cudnnDestroyFilterDescriptor)),
         conv_(gpu().Create(&Api::cudnnCreateConvolutionDescriptor,
                            &Api::cudnnDestroyConvolutionDescriptor)) {
-    const auto& [kernel, stride, padding] = op.window;
+    const auto& [kernel, stride, padding, dilation] = op.window;
     gpu().Call(&Api::cudnnSetFilter4dDescriptor, filter_.get(), CUDNN_DATA_FLOAT, CUDNN_TENSOR_NCHW,
-               site.out.channels, site.in.channels, kernel[0], kernel[1]);
+               site.out.channels, site.in.channels / op.groups, kernel[0], kernel[1]);
     gpu().Call(&Api::cudnnSetConvolution2dDescriptor, conv_.get(), padding[0], padding[1],
-               stride[0], stride[1], /*dilation_h=*/1, /*dilation_w=*/1, CUDNN_CROSS_CORRELATION,
+               stride[0], stride[1], dilation[0], dilation[1], CUDNN_CROSS_CORRELATION,
                CUDNN_DATA_FLOAT);
+    gpu().Call(&Api::cudnnSetConvolutionGroupCount, conv_.get(), op.groups);
     // The default allows TF32.
     gpu().Call(&Api::cudnnSetConvolutionMathType, conv_.get(),
                options.tf32 ? CUDNN_DEFAULT_MATH : CUDNN_FMA_MATH);
@@ -48,9 +49,11 @@ class Conv final : public Operator {
 
   void Backward(const Pass& pass) override {
     const Problem& problem = problems_.at(pass.examples);
-    gpu().Call(&Api::cudnnConvolutionBackwardFilter, lane().cudnn(), &kOne, problem.x.get(),
-               site().x, problem.y.get(), site().dy, conv_.get(), kToFilter, lane().scratch(),
-               problem.to_filter_bytes, &kZero, filter_.get(), pass.Gradient(weight_));
+    if (site().trains) {
+      gpu().Call(&Api::cudnnConvolutionBackwardFilter, lane().cudnn(), &kOne, problem.x.get(),
+                 site().x, problem.y.get(), site().dy, conv_.get(), kToFilter, lane().scratch(),
+                 problem.to_filter_bytes, &kZero, filter_.get(), pass.Gradient(weight_));
+    }
     if (site().dx == nullptr) return;
     gpu().Call(&Api::cudnnConvolutionBackwardData, lane().cudnn(), &kOne, filter_.get(),
                pass.Weight(weight_), problem.y.get(), site().dy, conv_.get(), kToInput,
@@ -93,10 +96,12 @@ class Conv final : public Operator {
   }
 
   void PlanBackward(Problem& problem) {
-    gpu().Call(&Api::cudnnGetConvolutionBackwardFilterWorkspaceSize, lane().cudnn(),
-               problem.x.get(), problem.y.get(), conv_.get(), filter_.get(), kToFilter,
-               &problem.to_filter_bytes);
-    lane().ReserveScratch(problem.to_filter_bytes);
+    if (site().trains) {
+      gpu().Call(&Api::cudnnGetConvolutionBackwardFilterWorkspaceSize, lane().cudnn(),
+                 problem.x.get(), problem.y.get(), conv_.get(), filter_.get(), kToFilter,
+                 &problem.to_filter_bytes);
+      lane().ReserveScratch(problem.to_filter_bytes);
+    }
     if (site().dx == nullptr) return;
     gpu().Call(&Api::cudnnGetConvolutionBackwardDataWorkspaceSize, lane().cudnn(), filter_.get(),
                problem.y.get(), conv_.get(), problem.x.get(), kToInput, &problem.to_input_bytes);

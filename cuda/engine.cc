@@ -41,6 +41,7 @@ CudaEngine::CudaEngine(std::shared_ptr<const Graph> graph, Dataflow flow, Compil
       inputs_(lane_.gpu(), options_.LargestBatch() * graph_->values[0].dims.size()),
       labels_(lane_.gpu(), options_.LargestBatch()),
       values_(lane_.gpu(), options_.LargestBatch() * graph_->outputs()),
+      class_weights_(lane_.gpu(), graph_->outputs()),
       scores_(lane_.gpu(), options_.LargestBatch()),
       outputs_(lane_.gpu().AllocatePinned<float>(options_.LargestBatch() * graph_->outputs())),
       uploaded_(lane_.gpu()),
@@ -62,7 +63,10 @@ void CudaEngine::PlanStages() {
                     .x = i == 0 ? inputs_.device.get() : ValueOf(input),
                     .y = ValueOf(i),
                     .dy = GradientOf(i),
-                    .dx = GradientOf(input)};
+                    .dx = BufferAt(flow_.placements[i].to_inputs[0]),
+                    .x2 = i == 0 ? nullptr : ValueOf(value.inputs.back()),
+                    .dx2 = BufferAt(flow_.placements[i].to_inputs[1]),
+                    .trains = value.trains};
     stages_.push_back(
         {std::visit([&](const auto& op) { return Plan(op, site, options_); }, value.op)});
   }
@@ -125,7 +129,9 @@ void CudaEngine::Forward(const Batch& batch, const Pass& pass, const FlatVector&
                       .labels = Upload(batch.labels, labels_),
                       .values = Upload(batch.values, values_),
                       .gradient = pass.training() ? GradientOf(Output()) : nullptr,
-                      .scores = scores_.device.get()};
+                      .scores = scores_.device.get(),
+                      .smoothing = graph_->label_smoothing,
+                      .class_weights = Upload(graph_->class_weights, class_weights_)};
   copies_.Record(uploaded_);
 
   compute.Wait(uploaded_);
@@ -146,6 +152,9 @@ void CudaEngine::Backward(const Pass& pass, FlatVector& gradient) {
   for (int i = Output(); i >= 0; --i) {
     const Stage& stage = stages_[i];
     if (GradientOf(i) != nullptr) stage.op->Backward(pass);
+    for (const auto& [from, to, size] : flow_.placements[i].merges) {
+      compute.Launch(pass.examples * size, Sum{BufferAt(to), BufferAt(from), BufferAt(to)});
+    }
     for (const int64_t piece : stage.pieces) gradient.Release(piece, compute);
   }
 }
@@ -154,15 +163,14 @@ absl::StatusOr<Totals> CudaEngine::Finish(const Batch& batch, const Replicas& re
   lane_.stream().Record(replicas.read_by_lane[index_]);
   copies_.Synchronize();
   RETURN_IF_ERROR(lane_.gpu().status());
-  return TotalsOf(*graph_, absl::MakeConstSpan(scores_.host.get(), batch.size));
+  return TotalsOf(absl::MakeConstSpan(scores_.host.get(), batch.size));
 }
 
 float* CudaEngine::ValueOf(int value) const {
   return buffers_[flow_.placements[value].value].get();
 }
 
-float* CudaEngine::GradientOf(int value) const {
-  const std::optional<int> buffer = flow_.placements[value].gradient;
+float* CudaEngine::BufferAt(std::optional<int> buffer) const {
   return buffer ? buffers_[*buffer].get() : nullptr;
 }
 

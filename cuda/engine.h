@@ -54,7 +54,8 @@ class CudaEngine final : public Engine {
   absl::StatusOr<Totals> Finish(const Batch& batch, const Replicas& replicas);
 
   float* ValueOf(int value) const;
-  float* GradientOf(int value) const;
+  float* GradientOf(int value) const { return BufferAt(flow_.placements[value].gradient); }
+  float* BufferAt(std::optional<int> buffer) const;
   int Output() const { return static_cast<int>(graph_->values.size()) - 1; }
 
   const std::shared_ptr<const Graph> graph_;
@@ -71,6 +72,7 @@ class CudaEngine final : public Engine {
   Mirrored<float> inputs_;
   Mirrored<int32_t> labels_;
   Mirrored<float> values_;
+  Mirrored<float> class_weights_;
   Mirrored<Score> scores_;
   Owned<float*> outputs_;  // Pinned.
   Event uploaded_;

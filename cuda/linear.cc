@@ -25,7 +25,9 @@ class Linear final : public Operator {
 
   void Backward(const Pass& pass) override {
     const Matrix dy = Rows(site().dy, site().out, pass);
-    Multiply(dy.Transposed(), Rows(site().x, site().in, pass), pass.Gradient(weight_));
+    if (site().trains) {
+      Multiply(dy.Transposed(), Rows(site().x, site().in, pass), pass.Gradient(weight_));
+    }
     if (site().dx != nullptr) Multiply(dy, Weight(pass), site().dx);
   }
 

@@ -100,8 +100,8 @@ void DeviceMemory::AddOnOneGpu(Gradient& left, FlatVector& right, int64_t piece)
   const Range range = right.RangeOf(piece);
   left.vector.Claim(piece, left.sums);
   right.Claim(piece, left.sums);
-  left.sums.Launch(range.size(),
-                   Accumulate{right.data() + range.lo, left.vector.data() + range.lo});
+  left.sums.Launch(range.size(), Sum{left.vector.data() + range.lo, right.data() + range.lo,
+                                     left.vector.data() + range.lo});
   left.vector.Release(piece, left.sums);
   right.Release(piece, left.sums);
 }
@@ -120,7 +120,7 @@ void DeviceMemory::AddAcrossGpus(const DeviceBuffer& left, const DeviceBuffer& r
   addend.Release(piece, there);
 
   sum.Claim(piece, here);
-  here.Launch(range.size(), Accumulate{inbox, sum.data() + range.lo});
+  here.Launch(range.size(), Sum{sum.data() + range.lo, inbox, sum.data() + range.lo});
   sum.Release(piece, here);
 }
 

@@ -22,6 +22,10 @@ struct Site {
   float* y;
   float* dy;  // Null if Backward is never called.
   float* dx;  // Null if nothing is learnt from it.
+  // The same for a second input.
+  const float* x2;
+  float* dx2;
+  bool trains;  // Whether the op's tensors want their gradients.
 };
 
 // What changes from one slice to the next.
@@ -50,7 +54,7 @@ class Operator {
 
   // Must not write to the gradients, which another stream may still be reading.
   virtual void Forward(const Pass& pass) = 0;
-  // Overwrites dx and the gradients of the op's tensors.
+  // Overwrites dx and, if the op trains, the gradients of its tensors.
   virtual void Backward(const Pass& pass) = 0;
 
  protected:
@@ -73,7 +77,10 @@ OperatorPtr Plan(const op::BatchNorm& op, const Site& site, const CompileOptions
 OperatorPtr Plan(const op::Activation& op, const Site& site, const CompileOptions& options);
 OperatorPtr Plan(const op::Dropout& op, const Site& site, const CompileOptions& options);
 OperatorPtr Plan(const op::MaxPool& op, const Site& site, const CompileOptions& options);
-OperatorPtr Plan(const op::Flatten& op, const Site& site, const CompileOptions& options);
+OperatorPtr Plan(const op::AvgPool& op, const Site& site, const CompileOptions& options);
+OperatorPtr Plan(const op::GroupNorm& op, const Site& site, const CompileOptions& options);
+OperatorPtr Plan(const op::Add& op, const Site& site, const CompileOptions& options);
+OperatorPtr Plan(const op::Reshape& op, const Site& site, const CompileOptions& options);
 
 // Adds a bias, if there is one, to the output of another operator.
 OperatorPtr WithBias(OperatorPtr product, std::optional<int> bias, const Site& site,

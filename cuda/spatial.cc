@@ -1,4 +1,4 @@
-// Ops that only select or move an image's values: the input, max_pool and flatten.
+// Ops that pool or move an image's values.
 
 #include "cuda/operators.h"
 
@@ -15,35 +15,45 @@ class Input final : public Operator {
   void Backward(const Pass& /*pass*/) override {}
 };
 
-Axis AxisOf(const Window& window, int axis, int inputs, int outputs) {
-  return {static_cast<int>(window.kernel[axis]), static_cast<int>(window.stride[axis]),
-          static_cast<int>(window.padding[axis]), inputs, outputs};
-}
-
-class MaxPool final : public Operator {
+class AvgPool final : public Operator {
  public:
-  MaxPool(const Window& window, const Site& site, int64_t most_examples)
-      : Operator(site),
-        rows_(AxisOf(window, 0, site.in.height, site.out.height)),
-        columns_(AxisOf(window, 1, site.in.width, site.out.width)),
-        winners_(gpu().Allocate<int32_t>(most_examples * site.out.size())) {}
+  AvgPool(const op::AvgPool& op, const Site& site) : Operator(site), op_(op) {}
 
   void Forward(const Pass& pass) override {
-    Launch(pass.SizeOf(site().out), TakeMax{rows_, columns_, site().x, site().y, winners_.get()});
+    Launch(pass.SizeOf(site().out), Average{op_.rows, op_.columns, site().x, site().y});
   }
+
   void Backward(const Pass& pass) override {
-    Launch(pass.SizeOf(site().in),
-           TakeMaxBackward{rows_, columns_, winners_.get(), site().dy, site().dx});
+    Launch(pass.SizeOf(site().in), AverageBackward{op_.rows, op_.columns, site().dy, site().dx});
   }
 
  private:
-  Axis rows_;
-  Axis columns_;
+  op::AvgPool op_;
+};
+
+class MaxPool final : public Operator {
+ public:
+  MaxPool(const op::MaxPool& op, const Site& site, int64_t most_examples)
+      : Operator(site),
+        op_(op),
+        winners_(gpu().Allocate<int32_t>(most_examples * site.out.size())) {}
+
+  void Forward(const Pass& pass) override {
+    Launch(pass.SizeOf(site().out),
+           TakeMax{op_.rows, op_.columns, site().x, site().y, winners_.get()});
+  }
+  void Backward(const Pass& pass) override {
+    Launch(pass.SizeOf(site().in),
+           TakeMaxBackward{op_.rows, op_.columns, winners_.get(), site().dy, site().dx});
+  }
+
+ private:
+  op::MaxPool op_;
   Owned<int32_t*> winners_;
 };
 
 // Images lie in PyTorch's order already.
-class Flatten final : public Operator {
+class Reshape final : public Operator {
  public:
   using Operator::Operator;
 
@@ -62,11 +72,15 @@ OperatorPtr Plan(const op::Input& /*op*/, const Site& site, const CompileOptions
 }
 
 OperatorPtr Plan(const op::MaxPool& op, const Site& site, const CompileOptions& options) {
-  return std::make_unique<MaxPool>(op.window, site, options.LargestBatch());
+  return std::make_unique<MaxPool>(op, site, options.LargestBatch());
 }
 
-OperatorPtr Plan(const op::Flatten& /*op*/, const Site& site, const CompileOptions& /*options*/) {
-  return std::make_unique<Flatten>(site);
+OperatorPtr Plan(const op::Reshape& /*op*/, const Site& site, const CompileOptions& /*options*/) {
+  return std::make_unique<Reshape>(site);
+}
+
+OperatorPtr Plan(const op::AvgPool& op, const Site& site, const CompileOptions& /*options*/) {
+  return std::make_unique<AvgPool>(op, site);
 }
 
 }  // namespace tally::cuda

@@ -1,6 +1,9 @@
 load("//tools/bazel:rules.bzl", "unit")
 
-package(default_visibility = ["//:above_model"])
+package(default_visibility = [
+    "//:above_model",
+    "//data:__subpackages__",
+])
 
 unit(
     name = "array",
@@ -9,8 +12,10 @@ unit(
         ":array_header",
         ":cache",
         ":mapped_file",
+        ":progress",
         "//common:errors",
         "//common:layout",
+        "//common:sha256",
     ],
 )
 
@@ -26,6 +31,7 @@ unit(
     name = "cache",
     deps = [
         ":mapped_file",
+        ":progress",
         "//common:errors",
         "//common:files",
         "//common:sha256",
@@ -46,6 +52,7 @@ unit(
         "//common:errors",
         "//common:files",
         "//common:sha256",
+        "//proto:job",
     ],
 )
 
@@ -69,19 +76,13 @@ unit(
 unit(
     name = "download",
     deps = [
+        ":cache",
+        ":progress",
+        "//common:data_rules",
         "//common:errors",
         "//common:files",
+        "//common:sha256",
         "@deps//:curl",
-    ],
-)
-
-unit(
-    name = "examples",
-    deps = [
-        ":array",
-        "//common:batch",
-        "//common:errors",
-        "//proto:job",
     ],
 )
 
@@ -96,4 +97,154 @@ unit(
 unit(
     name = "permutation",
     deps = ["//common:random"],
+)
+
+unit(
+    name = "progress",
+    deps = ["//common:text"],
+)
+
+unit(
+    name = "npz",
+    deps = [
+        ":array",
+        ":cache",
+        ":progress",
+        "//common:errors",
+        "//common:sha256",
+        "@deps//:zip",
+    ],
+)
+
+unit(
+    name = "source",
+    deps = [
+        ":array",
+        "//proto:preprocessing",
+    ],
+)
+
+unit(
+    name = "conversion",
+    deps = [
+        ":cache",
+        ":source",
+        "//common:errors",
+        "//common:floats",
+        "//common:sha256",
+    ],
+)
+
+unit(
+    name = "cifar",
+    deps = [
+        ":cache",
+        ":conversion",
+        ":progress",
+        ":source",
+        "//common:errors",
+        "//common:sha256",
+    ],
+)
+
+unit(name = "picture")
+
+unit(
+    name = "exif",
+    deps = [":picture"],
+)
+
+unit(
+    name = "image_file",
+    deps = [
+        ":exif",
+        ":picture",
+        "//common:errors",
+        "//common:layout",
+        "@deps//:jpeg",
+        "@deps//:png",
+    ],
+)
+
+unit(
+    name = "image_folder",
+    deps = [
+        ":conversion",
+        ":image_file",
+        ":progress",
+        ":source",
+        "//common:errors",
+        "//common:host_limits",
+    ],
+)
+
+unit(
+    name = "augment",
+    test_deps = ["//tests/support:jobs"],
+    deps = [
+        ":picture",
+        "//common:portable_math",
+        "//common:random",
+        "//common:range",
+        "//proto:job",
+    ],
+)
+
+unit(
+    name = "inputs",
+    deps = [
+        ":array",
+        ":augment",
+        ":picture",
+        "//common:errors",
+        "//proto:job",
+    ],
+)
+
+unit(
+    name = "selection",
+    deps = [
+        ":permutation",
+        "//common:errors",
+    ],
+)
+
+unit(
+    name = "sources",
+    deps = [
+        ":cifar",
+        ":download",
+        ":image_folder",
+        ":npz",
+        ":source",
+        "//common:errors",
+        "//data/table:examples",
+        "//proto:job",
+    ],
+)
+
+unit(
+    name = "examples",
+    deps = [
+        ":inputs",
+        ":selection",
+        ":sources",
+        "//common:batch",
+        "//common:errors",
+        "//proto:job",
+    ],
+)
+
+unit(
+    name = "queries",
+    deps = [
+        ":cache",
+        ":image_file",
+        ":image_folder",
+        ":inputs",
+        ":npz",
+        "//common:errors",
+        "//data/table:encoder",
+        "//proto:job",
+    ],
 )

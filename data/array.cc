@@ -7,7 +7,9 @@
 #include <utility>
 
 #include "common/errors.h"
+#include "common/sha256.h"
 #include "data/cache.h"
+#include "data/progress.h"
 
 namespace tally {
 namespace {
@@ -33,24 +35,68 @@ Converter OfWidth(int bytes) {
 }
 
 Converter ConverterFor(ElementType type) {
-  if (type.kind == ElementType::Kind::kFloat) return OfWidth<float, double>(type.bytes);
+  if (type.kind == ElementType::Kind::kFloat)
+    return OfWidth<_Float16, float, double, long double>(type.bytes);
   if (type.kind == ElementType::Kind::kSigned) {
     return OfWidth<int8_t, int16_t, int32_t, int64_t>(type.bytes);
   }
   return OfWidth<uint8_t, uint16_t, uint32_t, uint64_t>(type.bytes);
 }
 
+// Rows go in blocks: neighbouring rows share their pages of the source.
+absl::Status WriteRowMajor(std::string_view data, const ArrayHeader& header,
+                           const PendingFile& target) {
+  const Shape& shape = header.shape;
+  const int64_t width = header.type.bytes;
+  const int64_t row_size = Elements(shape) / shape[0];
+  const int64_t block_rows = CeilDiv(int64_t{16} << 20, row_size * width);
+  Progress progress("converting from Fortran order", shape[0]);
+  std::string block;
+  for (int64_t first = 0; first < shape[0]; first += block_rows) {
+    progress.Show(first);
+    const int64_t rows = std::min(block_rows, shape[0] - first);
+    block.resize(rows * row_size * width);
+    for (int64_t to = 0; to < row_size; ++to) {
+      int64_t from = 0;
+      int64_t rest = to;
+      for (size_t axis = shape.size(); axis-- > 1; rest /= shape[axis]) {
+        from = from * shape[axis] + rest % shape[axis];
+      }
+      for (int64_t row = 0; row < rows; ++row) {
+        std::memcpy(&block[(row * row_size + to) * width],
+                    &data[(from * shape[0] + first + row) * width], width);
+      }
+    }
+    RETURN_IF_ERROR(target.Write(block));
+  }
+  return absl::OkStatus();
+}
+
 }  // namespace
 
 absl::StatusOr<Array> Array::Open(const Path& path) {
   ASSIGN_OR_RETURN(MappedFile file, MapUnpacked(path));
-  absl::StatusOr<ArrayHeader> header = ParseArrayHeader(file.bytes());
-  if (!header.ok()) return Prefixed(path.string(), header.status());
-  return Array(path, std::move(file), *std::move(header));
+  return Parse(path, std::move(file));
 }
 
-Array::Array(Path path, MappedFile file, ArrayHeader header)
-    : path_(std::move(path)),
+absl::StatusOr<Array> Array::Parse(Path name, MappedFile file) {
+  absl::StatusOr<ArrayHeader> header = ParseArrayHeader(file.bytes());
+  if (!header.ok()) return Prefixed(name.string(), header.status());
+  if (header->column_major) {
+    const auto turn = [&](const PendingFile& target) {
+      return WriteRowMajor(file.bytes().substr(header->data_offset), *header, target);
+    };
+    ASSIGN_OR_RETURN(const Path turned, Cached("converted", Sha256(file.bytes()), turn));
+    ASSIGN_OR_RETURN(file, MappedFile::Open(turned));
+    header = ArrayHeader{header->type, header->shape, 0};
+    if (std::ssize(file.bytes()) != Elements(header->shape) * header->type.bytes)
+      return DamagedInCache(turned);
+  }
+  return Array(std::move(name), std::move(file), *std::move(header));
+}
+
+Array::Array(Path name, MappedFile file, ArrayHeader header)
+    : path_(std::move(name)),
       file_(std::move(file)),
       header_(std::move(header)),
       row_size_(Elements(shape()) / rows()) {}

@@ -15,6 +15,10 @@ namespace tally {
 class Array {
  public:
   static absl::StatusOr<Array> Open(const Path& path);
+  // Messages call it `name`. One in Fortran order is first turned over, into the cache.
+  static absl::StatusOr<Array> Parse(Path name, MappedFile file);
+  // For a row-major array that `file` is known to hold.
+  Array(Path name, MappedFile file, ArrayHeader header);
 
   const Path& path() const { return path_; }
   const Shape& shape() const { return header_.shape; }
@@ -29,8 +33,6 @@ class Array {
   void ReadRow(int64_t row, float* values) const;
 
  private:
-  Array(Path path, MappedFile file, ArrayHeader header);
-
   Path path_;
   MappedFile file_;
   ArrayHeader header_;

@@ -18,6 +18,7 @@ namespace {
 using Kind = ElementType::Kind;
 
 constexpr std::string_view kNpyMagic = "\x93NUMPY";
+constexpr int64_t kMaxHeader = 1 << 16;
 
 absl::Status ShortHeader() {
   return InputError("the file is truncated within its header; copy or download it again");
@@ -68,7 +69,7 @@ std::string_view DictValue(std::string_view dict, std::string_view key, char end
 
 // `text` is like "'<f4".
 absl::StatusOr<ElementType> NpyType(std::string_view text) {
-  static constexpr std::array<std::tuple<std::string_view, Kind, int>, 11> kTypes = {{
+  static constexpr std::array<std::tuple<std::string_view, Kind, int>, 13> kTypes = {{
       {"b1", Kind::kBool, 1},
       {"u1", Kind::kUnsigned, 1},
       {"u2", Kind::kUnsigned, 2},
@@ -78,14 +79,18 @@ absl::StatusOr<ElementType> NpyType(std::string_view text) {
       {"i2", Kind::kSigned, 2},
       {"i4", Kind::kSigned, 4},
       {"i8", Kind::kSigned, 8},
+      {"f2", Kind::kFloat, 2},
       {"f4", Kind::kFloat, 4},
       {"f8", Kind::kFloat, 8},
+      {"f16", Kind::kFloat, 16},
   }};
   for (const auto& [code, kind, bytes] : kTypes) {
-    if (text.size() == 4 && text.ends_with(code)) return ElementType{kind, bytes, text[1] == '>'};
+    if (text.size() > 2 && text.substr(2) == code) {
+      return ElementType{kind, bytes, text[1] == '>'};
+    }
   }
   return InputError(
-      "the array's type is not an integer, float32 or float64; save it with "
+      "the array's type is not one of real numbers; save it with "
       "np.save(path, array.astype('float32'))");
 }
 
@@ -96,6 +101,7 @@ absl::StatusOr<ArrayHeader> ParseNpy(std::string_view file) {
   const int64_t length = Unsigned(file.substr(8, length_bytes), false);
   const int64_t data_offset = 8 + length_bytes + length;
   if (std::ssize(file) < data_offset) return ShortHeader();
+  if (length > kMaxHeader) return InputError("the NPY header passes the limit of 64 KiB");
   const std::string_view dict = file.substr(8 + length_bytes, length);
 
   std::string_view extents = DictValue(dict, "shape", ')');
@@ -115,12 +121,8 @@ absl::StatusOr<ArrayHeader> ParseNpy(std::string_view file) {
     }
     header.shape.push_back(extent);
   }
-  if (fortran &&
-      std::ranges::count_if(header.shape, [](int64_t extent) { return extent > 1; }) > 1) {
-    return InputError(
-        "the array is in Fortran order; save it with "
-        "np.save(path, np.ascontiguousarray(array))");
-  }
+  header.column_major =
+      fortran && std::ranges::count_if(header.shape, [](int64_t extent) { return extent > 1; }) > 1;
   return header;
 }
 
@@ -128,9 +130,13 @@ absl::StatusOr<ArrayHeader> ParseEither(std::string_view file) {
   if (file.starts_with(kNpyMagic)) return ParseNpy(file);
   if (const std::optional<ElementType> type = IdxType(file)) return ParseIdx(file, *type);
   if (file.empty()) return InputError("the file is empty");
+  if (file.starts_with("PK")) {
+    return InputError(
+        "this is a zip or NPZ archive; give it as {npz: FILE, inputs: NAME, targets: NAME}");
+  }
   return InputError(
-      file.starts_with("PK") ? "this is a zip or NPZ archive" : "this is not an IDX or NPY file",
-      "; save each array with np.save(path, array)");
+      "this is not an IDX or NPY file; save each array with np.save(path, array), or give a CSV "
+      "file as 'table'");
 }
 
 }  // namespace

@@ -15,11 +15,12 @@ struct ElementType {
   bool big_endian;
 };
 
-// What the start of an IDX or NPY file says of the row-major array after it.
+// What the start of an IDX or NPY file says of the array after it.
 struct ArrayHeader {
   ElementType type;
   Shape shape;
   int64_t data_offset;
+  bool column_major = false;
 };
 
 // Takes the whole file, and also checks that it holds just what the header claims.

@@ -34,6 +34,15 @@ TEST(Array, ReadsNpyOfEachTypeAndByteOrder) {
   EXPECT_THAT(LastRow(Npy("|u1", "(2, 1)", "\x01\xff", /*fortran=*/true)), ElementsAre(255));
 }
 
+TEST(Array, ReadsHalfFloatsAndFortranOrder) {
+  EXPECT_THAT(LastRow(Npy(">f2", "(1,)", "\x3e\x01")), ElementsAre(1.5 + 0x1p-10));
+  // Element [i, j, k] is ijk.
+  const std::string turned =
+      RawBytes<int16_t>({0, 100, 10, 110, 20, 120, 1, 101, 11, 111, 21, 121});
+  EXPECT_THAT(LastRow(Npy("<i2", "(2, 3, 2)", turned, /*fortran=*/true)),
+              ElementsAre(100, 101, 110, 111, 120, 121));
+}
+
 TEST(Array, ReadsIdxGzippedOrNot) {
   const std::string images = Idx(0x08, {2, 1, 2}, "\x01\x02\x03\xff");
   EXPECT_THAT(Must(Open(images)).shape(), ElementsAre(2, 1, 2));
@@ -54,8 +63,6 @@ TEST(Array, AFileCutAnywhereIsRefusedByName) {
 }
 
 TEST(Array, SaysWhatItCannotRead) {
-  EXPECT_THAT(InputErrorOf(Open(Npy("|u1", "(2, 2)", "abcd", /*fortran=*/true))),
-              Mentions("Fortran", "ascontiguousarray"));
   EXPECT_THAT(InputErrorOf(Open(Npy("<U1", "(1,)", "abcd"))), Mentions("astype"));
   EXPECT_THAT(InputErrorOf(Open(Npy("|u1", "(0, 3)", ""))), Mentions("no examples"));
   EXPECT_THAT(InputErrorOf(Open(Npy("|u1", "(1,)", "ab"))), Mentions("more than one array"));

@@ -1,13 +1,19 @@
 #include "data/cache.h"
 
+#include <fcntl.h>
+#include <sys/file.h>
+
 #include <algorithm>
+#include <cerrno>
 #include <cstdlib>
+#include <iostream>
 #include <string>
 #include <vector>
 
 #include "absl/cleanup/cleanup.h"
 #include "common/errors.h"
 #include "common/sha256.h"
+#include "data/progress.h"
 #include "zlib.h"
 
 namespace tally {
@@ -28,6 +34,24 @@ Path CacheRoot() {
   return FromEnvironment("HOME") / ".cache/tally";
 }
 
+// False on a file system without locks, where several processes may then do the same work.
+bool Lock(const File& file) {
+  if (flock(file.descriptor(), LOCK_EX | LOCK_NB) == 0) return true;
+  if (errno != EWOULDBLOCK) return false;
+  std::cerr << "waiting for another process to put the data in the cache\n";
+  return flock(file.descriptor(), LOCK_EX) == 0;
+}
+
+// Those of processes that were killed while they wrote the file.
+void RemoveDrafts(const Path& path) {
+  std::error_code ignored;
+  for (const auto& entry : std::filesystem::directory_iterator(path.parent_path(), ignored)) {
+    if (entry.path().extension() == ".part" && entry.path().stem().stem() == path.filename()) {
+      std::filesystem::remove(entry, ignored);
+    }
+  }
+}
+
 }  // namespace
 
 absl::StatusOr<Path> CacheFolder(const Path& name) {
@@ -37,6 +61,25 @@ absl::StatusOr<Path> CacheFolder(const Path& name) {
         absl::StrCat(made.message(), "; set TALLY_CACHE to a folder that you may write"));
   }
   return folder;
+}
+
+absl::StatusOr<Path> Cached(const Path& folder, std::string_view name,
+                            absl::FunctionRef<absl::Status(const PendingFile&)> make) {
+  ASSIGN_OR_RETURN(Path path, CacheFolder(folder));
+  path /= name;
+  if (Exists(path)) return path;
+  ASSIGN_OR_RETURN(const File lock, File::Open(path.string() + ".lock", O_RDWR | O_CREAT));
+  if (Lock(lock)) RemoveDrafts(path);
+  if (Exists(path)) return path;
+  ASSIGN_OR_RETURN(PendingFile file, PendingFile::Create(path));
+  RETURN_IF_ERROR(make(file));
+  RETURN_IF_ERROR(file.Commit());
+  return path;
+}
+
+absl::Status DamagedInCache(const Path& path) {
+  return absl::DataLossError(
+      absl::StrCat(path.string(), " is damaged; delete it, and it is made again"));
 }
 
 // zlib's own gzread can take a file that ends early for a whole one.
@@ -50,7 +93,9 @@ absl::Status Gunzip(const Path& source, const PendingFile& target) {
   std::string_view packed = file.bytes();
   std::vector<char> block(size_t{1} << 20);
   int code = Z_OK;
+  Progress progress("unpacking " + source.filename().string(), std::ssize(packed));
   while (code == Z_OK) {
+    progress.Show(std::ssize(file.bytes()) - std::ssize(packed));
     const size_t offered = std::min(packed.size(), block.size());
     stream.next_in = reinterpret_cast<Bytef*>(const_cast<char*>(packed.data()));
     stream.avail_in = offered;
@@ -71,13 +116,8 @@ absl::StatusOr<MappedFile> MapUnpacked(const Path& path) {
   ASSIGN_OR_RETURN(MappedFile file, MappedFile::Open(path));
   if (!file.bytes().starts_with(kGzipMagic)) return file;
 
-  ASSIGN_OR_RETURN(const Path folder, CacheFolder("unpacked"));
-  const Path unpacked = folder / Sha256(file.bytes());
-  if (!Exists(unpacked)) {
-    ASSIGN_OR_RETURN(PendingFile pending, PendingFile::Create(unpacked));
-    RETURN_IF_ERROR(Gunzip(path, pending));
-    RETURN_IF_ERROR(pending.Commit());
-  }
+  const auto unpack = [&](const PendingFile& target) { return Gunzip(path, target); };
+  ASSIGN_OR_RETURN(const Path unpacked, Cached("unpacked", Sha256(file.bytes()), unpack));
   return MappedFile::Open(unpacked);
 }
 

@@ -1,6 +1,5 @@
 #include "data/catalog.h"
 
-#include <iostream>
 #include <vector>
 
 #include "common/errors.h"
@@ -14,8 +13,17 @@ namespace {
 
 constexpr int64_t kMaxDownload = int64_t{1} << 30;
 
-std::vector<NamedDataset> Catalog() {
-  return {{
+proto::Data FourFiles(const std::array<std::string, 4>& files) {
+  proto::Data data;
+  data.mutable_train()->set_inputs(files[0]);
+  data.mutable_train()->set_targets(files[1]);
+  data.mutable_eval()->set_inputs(files[2]);
+  data.mutable_eval()->set_targets(files[3]);
+  return data;
+}
+
+NamedDataset FashionMnist() {
+  return {
       // By Zalando Research, under the MIT licence.
       .name = "fashion-mnist",
       .system_folder = "/usr/share/datasets/fashion-mnist",
@@ -30,7 +38,31 @@ std::vector<NamedDataset> Catalog() {
           {"t10k-labels-idx1-ubyte",
            "0402a96d92fd2663957122ceb108a494c5af83dab82d92729df917d7dec38c34"},
       }},
-  }};
+  };
+}
+
+// By Yann LeCun, Corinna Cortes and Christopher Burges.
+proto::Data Mnist() {
+  const auto url = [](std::string_view name, std::string_view sha256) {
+    return absl::StrCat("https://ossci-datasets.s3.amazonaws.com/mnist/", name,
+                        "-ubyte.gz#sha256=", sha256);
+  };
+  return FourFiles(
+      {url("train-images-idx3", "440fcabf73cc546fa21475e81ea370265605f56be210a4024d2ca8f203523609"),
+       url("train-labels-idx1", "3552534a0a558bbed6aed32b30c495cca23d567ec52cac8be1a0730e8010255c"),
+       url("t10k-images-idx3", "8d422c7b0a1c1c79245a5bcf07fe86e33eeafee792b84584aec276f5a2dbc4e6"),
+       url("t10k-labels-idx1",
+           "f7ae60f92e00ec6debd23a6088c31dbd2371eca3ffa0defaefb259924204aec6")});
+}
+
+// By Alex Krizhevsky.
+proto::Data Cifar(int classes, std::string_view sha256) {
+  proto::Data data;
+  proto::Data::Split& train = *data.mutable_train();
+  *(classes == 10 ? train.add_cifar10() : train.add_cifar100()) = absl::StrCat(
+      "https://www.cs.toronto.edu/~kriz/cifar-", classes, "-binary.tar.gz#sha256=", sha256);
+  *data.mutable_eval() = train;
+  return data;
 }
 
 bool HasContents(const Path& path, std::string_view sha256) {
@@ -59,7 +91,7 @@ absl::Status FetchPart(const NamedDataset& dataset, const NamedDataset::Part& pa
     }
   }
   const std::string url = absl::StrCat(dataset.url, "/", packed);
-  std::cerr << "downloading " + url + "\n";
+
   ASSIGN_OR_RETURN(const PendingFile download, PendingFile::Create(target));
   RETURN_IF_ERROR(Download(url, kMaxDownload, download));
   return Install(download.draft_path(), part.sha256, target);
@@ -67,13 +99,20 @@ absl::Status FetchPart(const NamedDataset& dataset, const NamedDataset::Part& pa
 
 }  // namespace
 
-absl::StatusOr<NamedDataset> FindDataset(std::string_view name) {
-  std::vector<std::string> names;
-  for (NamedDataset& dataset : Catalog()) {
-    if (dataset.name == name) return std::move(dataset);
-    names.push_back(dataset.name);
+absl::StatusOr<proto::Data> FindDataset(std::string_view name) {
+  if (name == "fashion-mnist") {
+    ASSIGN_OR_RETURN(const auto paths, FetchDataset(FashionMnist()));
+    return FourFiles({paths[0], paths[1], paths[2], paths[3]});
   }
-  return InputError("unknown data set '", name, "'; ", Suggest(name, names));
+  if (name == "mnist") return Mnist();
+  if (name == "cifar10") {
+    return Cifar(10, "c4a38c50a1bc5f3a1c5537f2155ab9d68f9f25eb1ed8d9ddda3db29a59bca1dd");
+  }
+  if (name == "cifar100") {
+    return Cifar(100, "58a81ae192c23a4be8b1804d68e518ed807d710a4eb253b1f2a199162a40d8ec");
+  }
+  return InputError("unknown data set '", name, "'; ",
+                    Suggest(name, {"fashion-mnist", "mnist", "cifar10", "cifar100"}));
 }
 
 absl::StatusOr<std::array<Path, 4>> FetchDataset(const NamedDataset& dataset) {

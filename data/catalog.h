@@ -6,10 +6,11 @@
 
 #include "absl/status/statusor.h"
 #include "common/files.h"
+#include "proto/job.pb.h"
 
 namespace tally {
 
-// A data set that a job may ask for by name.
+// Four IDX files that distributions package too.
 struct NamedDataset {
   struct Part {
     std::string name;    // It is published as NAME.gz.
@@ -23,7 +24,8 @@ struct NamedDataset {
   std::array<Part, 4> parts;
 };
 
-absl::StatusOr<NamedDataset> FindDataset(std::string_view name);
+// The `train` and `eval` that a job's `dataset` stands for.
+absl::StatusOr<proto::Data> FindDataset(std::string_view name);
 
 // The verified, unpacked files, in the order of `parts`. Those that the cache lacks come from the
 // system's copy, from a NAME.gz left in the cache, or from the URL.

@@ -11,44 +11,62 @@
 namespace tally {
 namespace {
 
-// Training inputs and targets, then those of evaluation if there is any.
-absl::StatusOr<std::vector<DataFile>> FilesOf(const proto::Data& data) {
-  std::vector<DataFile> files;
-  if (!data.dataset().empty()) {
-    const absl::StatusOr<NamedDataset> named = FindDataset(data.dataset());
-    if (!named.ok()) return Blame("data.dataset", named.status());
-    ASSIGN_OR_RETURN(const auto paths, FetchDataset(*named));
-    for (const Path& path : paths) files.push_back({path, "data.dataset"});
-    return files;
-  }
-  files = {{data.train().inputs(), "data.train.inputs"},
-           {data.train().targets(), "data.train.targets"}};
-  if (data.has_eval()) {
-    files.push_back({data.eval().inputs(), "data.eval.inputs"});
-    files.push_back({data.eval().targets(), "data.eval.targets"});
-  }
-  return files;
-}
-
 int64_t InOrder(int64_t position) { return position; }
 
 }  // namespace
 
-absl::StatusOr<Dataset> Dataset::Open(const proto::Job& job, int64_t outputs) {
-  ASSIGN_OR_RETURN(const std::vector<DataFile> files, FilesOf(job.data()));
-  ASSIGN_OR_RETURN(Examples train, Examples::Open(files[0], files[1], job, outputs));
-  std::optional<Examples> eval;
-  if (files.size() > 2) {
-    ASSIGN_OR_RETURN(eval, Examples::Open(files[2], files[3], job, outputs));
-  }
-  return Dataset(std::move(train), std::move(eval), job);
+absl::Status InferInput(proto::Job& job) {
+  if (job.data().train().table().empty()) return absl::OkStatus();
+  ASSIGN_OR_RETURN(const Source table, OpenSource(job.data().train(), job, nullptr));
+  const int64_t width = table.inputs.row_size();
+  if (job.model().input().empty()) job.mutable_model()->add_input(width);
+  if (job.model().input(0) == width) return absl::OkStatus();
+  return FieldError("model.input", "the table gives ", Count(width, "input"),
+                    "; remove this field, and it is inferred");
 }
 
-Dataset::Dataset(Examples train, std::optional<Examples> eval, const proto::Job& job)
+absl::StatusOr<Dataset> Dataset::Open(const proto::Job& job, int64_t outputs) {
+  const absl::StatusOr<proto::Data> data =
+      job.data().dataset().empty() ? job.data() : FindDataset(job.data().dataset());
+  if (!data.ok()) return Blame("data.dataset", data.status());
+  ASSIGN_OR_RETURN(const Source source, OpenSource(data->train(), job, nullptr));
+  ASSIGN_OR_RETURN(Examples train, Examples::Open(source, FieldsOf(job, "train"), job, outputs));
+  Dataset dataset(std::move(train), source, job);
+  if (data->has_eval()) RETURN_IF_ERROR(dataset.OpenEvaluation(data->eval(), job, outputs));
+  return dataset;
+}
+
+Dataset::Dataset(Examples train, const Source& source, const proto::Job& job)
     : train_(std::move(train)),
-      eval_(std::move(eval)),
       seed_(job.seed()),
-      shuffle_(job.data().shuffle()) {}
+      shuffle_(job.data().shuffle()),
+      preprocessing_(source.learnt),
+      notes_(source.notes) {
+  preprocessing_.set_has_labels(train_.has_labels());
+  preprocessing_.set_scales_bytes(source.inputs.holds_bytes());
+  if (!source.channels_last && train_.inputs().channels_last()) {
+    notes_.emplace_back("each example is read as [height, width, channels]");
+  }
+}
+
+absl::Status Dataset::OpenEvaluation(const proto::Data::Split& split, const proto::Job& job,
+                                     int64_t outputs) {
+  if (split.has_fraction()) {
+    const auto parts = Selection::HoldOut(train_.size(), split.fraction());
+    if (!parts.ok()) return Blame("data.eval.fraction", parts.status());
+    eval_ = train_.Select(parts->second);
+    train_ = train_.Select(parts->first);
+    return absl::OkStatus();
+  }
+  ASSIGN_OR_RETURN(const Source source, OpenSource(split, job, &preprocessing_));
+  ASSIGN_OR_RETURN(eval_, Examples::Open(source, FieldsOf(job, "eval"), job, outputs));
+  for (const std::string& note : source.notes) notes_.push_back("evaluation: " + note);
+  if (source.inputs.holds_bytes() != preprocessing_.scales_bytes()) {
+    notes_.emplace_back(
+        "warning: only one of 'train' and 'eval' has 8-bit inputs, which are scaled to [0, 1]");
+  }
+  return absl::OkStatus();
+}
 
 std::string Dataset::Fingerprint() const {
   std::string sample;
@@ -58,13 +76,13 @@ std::string Dataset::Fingerprint() const {
 }
 
 absl::Status Dataset::LoadTraining(int64_t epoch, Range positions, Batch& batch) const {
-  if (!shuffle_) return train_.Load(positions, InOrder, batch);
-  return train_.Load(positions, Permutation(train_.size(), seed_, epoch), batch);
+  if (!shuffle_) return train_.Load(positions, InOrder, epoch, batch);
+  return train_.Load(positions, Permutation(train_.size(), seed_, epoch), epoch, batch);
 }
 
 absl::Status Dataset::LoadEvaluation(Range examples, Batch& batch) const {
   if (!eval_) return absl::InternalError("the job has no evaluation data");
-  return eval_->Load(examples, InOrder, batch);
+  return eval_->Load(examples, InOrder, std::nullopt, batch);
 }
 
 }  // namespace tally

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "common/batch.h"
@@ -11,6 +12,9 @@
 #include "proto/job.pb.h"
 
 namespace tally {
+
+// Gives a job that trains on a table the `model.input` which that has.
+absl::Status InferInput(proto::Job& job);
 
 // A job's data. Any slice of any epoch can be loaded alone, from any thread.
 class Dataset {
@@ -21,6 +25,10 @@ class Dataset {
   int64_t train_size() const { return train_.size(); }
   int64_t eval_size() const { return eval_ ? eval_->size() : 0; }
 
+  const proto::Preprocessing& preprocessing() const { return preprocessing_; }
+  // For people: how the data was read.
+  const std::vector<std::string>& notes() const { return notes_; }
+
   // See `data_fingerprint` in proto/plan.proto.
   std::string Fingerprint() const;
 
@@ -29,12 +37,16 @@ class Dataset {
   absl::Status LoadEvaluation(Range examples, Batch& batch) const;
 
  private:
-  Dataset(Examples train, std::optional<Examples> eval, const proto::Job& job);
+  Dataset(Examples train, const Source& source, const proto::Job& job);
+  absl::Status OpenEvaluation(const proto::Data::Split& split, const proto::Job& job,
+                              int64_t outputs);
 
   Examples train_;
   std::optional<Examples> eval_;
   uint64_t seed_;
   bool shuffle_;
+  proto::Preprocessing preprocessing_;
+  std::vector<std::string> notes_;
 };
 
 }  // namespace tally

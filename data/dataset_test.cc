@@ -2,6 +2,7 @@
 
 #include <limits>
 #include <numeric>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -78,10 +79,63 @@ TEST(Dataset, AShapeMismatchNamesBothShapes) {
               Mentions("data.train.inputs", "[4]", "[5]"));
 }
 
-TEST(Dataset, ChannelsLastIsRefusedAndNotScrambled) {
-  WriteFloats("x.npy", "(1, 2, 2, 3)", std::vector<float>(12));
-  EXPECT_THAT(InputErrorOf(Dataset::Open(SampleJob({"model.input=[3, 2, 2]"}), 3)),
-              Mentions("[2, 2, 3]", "[examples, channels"));
+TEST(Dataset, TheShapeTellsWhereTheChannelsAreUnlessItFitsBothWays) {
+  WriteFloats("y.npy", "(1,)", {0});
+  const auto load = [](std::string_view shape, const std::vector<std::string>& assignments) {
+    WriteFloats("x.npy", shape, {0, 1, 2, 3, 4, 5, 6, 7});
+    Batch batch;
+    CHECK_OK(Must(Dataset::Open(SampleJob(assignments), 3)).LoadTraining(0, {0, 1}, batch));
+    return batch.inputs;
+  };
+  const auto as_stored = ElementsAre(0, 1, 2, 3, 4, 5, 6, 7);
+  EXPECT_THAT(load("(1, 1, 4, 2)", {"model.input=[2, 1, 4]"}), as_stored);
+  EXPECT_THAT(load("(1, 2, 2, 2)", {"model.input=[2, 2, 2]"}), ElementsAre(0, 4, 1, 5, 2, 6, 3, 7));
+  EXPECT_THAT(load("(1, 2, 2, 2)", {"model.input=[2, 2, 2]", "data.channels_last=true"}),
+              as_stored);
+  EXPECT_THAT(InputErrorOf(Dataset::Open(SampleJob({"model.input=[1, 2, 4]"}), 3)),
+              Mentions("[2, 2, 2]", "[1, 2, 4]"));
+}
+
+TEST(Dataset, AHeldOutFractionIsTheSameForEverySeedAndNeverTrainedOn) {
+  std::vector<float> numbers(50);
+  std::iota(numbers.begin(), numbers.end(), 0);
+  WriteFloats("x.npy", "(50,)", numbers);
+  WriteFloats("y.npy", "(50,)", numbers);
+  std::set<std::vector<float>> held_out;
+  for (const char* seed : {"seed=1", "seed=2"}) {
+    const Dataset data = Must(Dataset::Open(
+        SampleJob({"model.input=1", "loss=mse", "data.eval={fraction: 0.2}", seed}), 1));
+    ASSERT_EQ(data.eval_size(), 10);
+    Batch train;
+    Batch eval;
+    ASSERT_TRUE(data.LoadTraining(0, {0, data.train_size()}, train).ok() &&
+                data.LoadEvaluation({0, 10}, eval).ok());
+    held_out.insert(eval.inputs);
+    train.inputs.insert(train.inputs.end(), eval.inputs.begin(), eval.inputs.end());
+    EXPECT_THAT(train.inputs, ::testing::UnorderedElementsAreArray(numbers));
+  }
+  EXPECT_EQ(held_out.size(), 1);
+}
+
+TEST(Dataset, AugmentationFollowsTheExampleAndTheEpochAndSparesEvaluation) {
+  WriteFloats("x.npy", "(4, 1, 1, 1)", {1, 1, 1, 1});
+  WriteFloats("y.npy", "(4,)", {0, 0, 0, 0});
+  const Dataset data =
+      Must(Dataset::Open(SampleJob({"model.input=[1, 1, 1]", "data.shuffle=false",
+                                    "data.eval={inputs: x.npy, targets: y.npy}",
+                                    "data.augment={color_jitter: {brightness: 0.5}}"}),
+                         3));
+  const auto load = [&](int64_t epoch, Range positions) {
+    Batch batch;
+    CHECK_OK(data.LoadTraining(epoch, positions, batch));
+    return batch.inputs;
+  };
+  EXPECT_NE(load(0, {0, 1}), load(0, {1, 2}));
+  EXPECT_NE(load(0, {0, 1}), load(1, {0, 1}));
+  EXPECT_EQ(load(0, {0, 4})[2], load(0, {2, 3})[0]);
+  Batch eval;
+  ASSERT_TRUE(data.LoadEvaluation({0, 4}, eval).ok());
+  EXPECT_THAT(eval.inputs, ElementsAre(1, 1, 1, 1));
 }
 
 TEST(Dataset, AnInputThatIsNotFiniteNamesItsExample) {

@@ -1,10 +1,11 @@
 #include "data/examples.h"
 
-#include <algorithm>
 #include <cmath>
-#include <utility>
+#include <string_view>
+#include <vector>
 
 #include "absl/crc/crc32c.h"
+#include "absl/strings/str_cat.h"
 #include "common/errors.h"
 
 namespace tally {
@@ -12,22 +13,20 @@ namespace {
 
 Shape RowShape(const Array& array) { return {array.shape().begin() + 1, array.shape().end()}; }
 
-Shape WithoutOnes(Shape shape) {
-  std::erase(shape, 1);
-  return shape;
-}
-
-absl::Status CheckInputs(const Array& inputs, const Shape& wanted) {
-  const Shape row = RowShape(inputs);
-  const bool same_size = inputs.row_size() == Elements(wanted);
-  if (same_size &&
-      (wanted.size() == 1 || row.size() == 1 || WithoutOnes(row) == WithoutOnes(wanted))) {
+// Two classes may also share one output, under binary_cross_entropy.
+absl::Status CheckClasses(const proto::Preprocessing& learnt, proto::Job::Loss loss,
+                          int64_t outputs) {
+  const int64_t count = learnt.classes_size();
+  if (count > 0 && loss == proto::Job::MSE)
+    return InputError("the targets are classes; write 'loss: cross_entropy'");
+  if (count == 0 || count == outputs ||
+      (count == 2 && outputs == 1 && loss == proto::Job::BINARY_CROSS_ENTROPY)) {
     return absl::OkStatus();
   }
-  return InputError("each example in ", inputs.path().string(), " has shape ", ShapeText(row),
-                    ", but 'model.input' is ", ShapeText(wanted),
-                    same_size ? "; images must be saved as [examples, channels, height, width]"
-                              : "; change 'model.input', or the data");
+  const std::vector<std::string> names(learnt.classes().begin(), learnt.classes().end());
+  return InputError("there are ", count, " classes (", Some(names), "), but the model has ",
+                    Count(outputs, "output"), "; give its last layer ", count,
+                    " features, or its preset ", count, " classes");
 }
 
 // Whether the targets are class labels, as opposed to a value for each output.
@@ -78,55 +77,46 @@ absl::Status CheckTargets(const Array& targets, bool are_labels, proto::Job::Los
   return absl::OkStatus();
 }
 
-std::vector<float> PerChannel(const google::protobuf::RepeatedField<double>& values,
-                              int64_t channels, float otherwise) {
-  if (values.size() > 1) return {values.begin(), values.end()};
-  std::vector<float> same(channels, values.empty() ? otherwise : static_cast<float>(values[0]));
-  return same;
+absl::StatusOr<bool> VetTargets(const Source& source, proto::Job::Loss loss, int64_t outputs) {
+  const Array& y = source.targets;
+  if (y.rows() != source.inputs.rows()) {
+    return InputError(y.path().string(), " has ", Count(y.rows(), "target"), ", but ",
+                      source.inputs.path().string(), " has ",
+                      Count(source.inputs.rows(), "example"));
+  }
+  RETURN_IF_ERROR(CheckClasses(source.learnt, loss, outputs));
+  ASSIGN_OR_RETURN(const bool are_labels, AreLabels(y, loss, outputs));
+  RETURN_IF_ERROR(CheckTargets(y, are_labels, loss, outputs));
+  return are_labels;
 }
 
 }  // namespace
 
-absl::StatusOr<Examples> Examples::Open(const DataFile& inputs, const DataFile& targets,
+absl::StatusOr<Examples> Examples::Open(const Source& source, const SplitFields& fields,
                                         const proto::Job& job, int64_t outputs) {
-  absl::StatusOr<Array> x = Array::Open(inputs.path);
-  const Shape input(job.model().input().begin(), job.model().input().end());
-  if (const absl::Status status = x.ok() ? CheckInputs(*x, input) : x.status(); !status.ok()) {
-    return Blame(inputs.field, status);
-  }
-
-  auto examples = [&]() -> absl::StatusOr<Examples> {
-    ASSIGN_OR_RETURN(Array y, Array::Open(targets.path));
-    if (y.rows() != x->rows()) {
-      return InputError(y.path().string(), " has ", Count(y.rows(), "target"), ", but ",
-                        x->path().string(), " has ", Count(x->rows(), "example"));
-    }
-    ASSIGN_OR_RETURN(const bool are_labels, AreLabels(y, job.loss(), outputs));
-    RETURN_IF_ERROR(CheckTargets(y, are_labels, job.loss(), outputs));
-    return Examples(*std::move(x), std::move(y), are_labels, job, outputs);
-  }();
-  if (!examples.ok()) return Blame(targets.field, examples.status());
-  return examples;
+  absl::StatusOr<Inputs> inputs = Inputs::Open(source.inputs, source.channels_last, job);
+  if (!inputs.ok()) return Blame(fields.inputs, inputs.status());
+  const absl::StatusOr<bool> are_labels = VetTargets(source, job.loss(), outputs);
+  if (!are_labels.ok()) return Blame(fields.targets, are_labels.status());
+  return Examples(*std::move(inputs), source.targets, *are_labels, outputs);
 }
 
-Examples::Examples(Array inputs, Array targets, bool has_labels, const proto::Job& job,
-                   int64_t outputs)
-    : inputs_(std::move(inputs)),
-      targets_(std::move(targets)),
-      has_labels_(has_labels),
-      outputs_(outputs),
-      mean_(PerChannel(job.data().normalize().mean(), job.model().input(0), 0)),
-      deviation_(PerChannel(job.data().normalize().std(), job.model().input(0), 1)) {}
+Examples Examples::Select(Selection rows) const {
+  Examples selected = *this;
+  selected.rows_ = rows;
+  return selected;
+}
 
 absl::Status Examples::Load(Range positions, absl::FunctionRef<int64_t(int64_t)> order,
-                            Batch& batch) const {
+                            std::optional<int64_t> epoch, Batch& batch) const {
+  const int64_t width = inputs_.array().row_size();
   batch.size = positions.size();
-  batch.inputs.resize(batch.size * inputs_.row_size());
+  batch.inputs.resize(batch.size * width);
   batch.labels.resize(has_labels_ ? batch.size : 0);
   batch.values.resize(has_labels_ ? 0 : batch.size * targets_.row_size());
   for (int64_t i = 0; i < batch.size; ++i) {
-    const int64_t example = order(positions.lo + i);
-    RETURN_IF_ERROR(LoadInput(example, &batch.inputs[i * inputs_.row_size()]));
+    const int64_t example = rows_[order(positions.lo + i)];
+    RETURN_IF_ERROR(inputs_.Load(example, epoch, &batch.inputs[i * width]));
     if (has_labels_) {
       float label = 0;
       targets_.ReadRow(example, &label);
@@ -146,30 +136,12 @@ absl::Status Examples::Load(Range positions, absl::FunctionRef<int64_t(int64_t)>
 void Examples::AppendSample(std::string& bytes) const {
   static constexpr int64_t kSampled = 256;
   absl::StrAppend(&bytes, size(), ";");
-  for (int64_t example = 0; example < size(); example += CeilDiv(size(), kSampled)) {
-    absl::StrAppend(&bytes, static_cast<uint32_t>(absl::ComputeCrc32c(inputs_.RowBytes(example))),
-                    ",", static_cast<uint32_t>(absl::ComputeCrc32c(targets_.RowBytes(example))),
-                    ";");
+  for (int64_t i = 0; i < size(); i += CeilDiv(size(), kSampled)) {
+    const int64_t example = rows_[i];
+    absl::StrAppend(
+        &bytes, static_cast<uint32_t>(absl::ComputeCrc32c(inputs_.array().RowBytes(example))), ",",
+        static_cast<uint32_t>(absl::ComputeCrc32c(targets_.RowBytes(example))), ";");
   }
-}
-
-absl::Status Examples::LoadInput(int64_t example, float* destination) const {
-  thread_local std::vector<float> row;
-  row.resize(inputs_.row_size());
-  inputs_.ReadRow(example, row.data());
-  if (!std::ranges::all_of(row, [](float value) { return std::isfinite(value); })) {
-    return InputError("example ", example, " (counting from 0) of ", inputs_.path().string(),
-                      " holds NaN or infinity; remove or repair it");
-  }
-  const float full_scale = inputs_.holds_bytes() ? 255 : 1;
-  const size_t channels = mean_.size();
-  const size_t pixels = row.size() / channels;
-  for (size_t c = 0; c < channels; ++c) {
-    for (size_t p = 0; p < pixels; ++p) {
-      destination[p * channels + c] = (row[c * pixels + p] / full_scale - mean_[c]) / deviation_[c];
-    }
-  }
-  return absl::OkStatus();
 }
 
 }  // namespace tally

@@ -1,50 +1,59 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
-#include <vector>
+#include <utility>
 
 #include "absl/functional/function_ref.h"
+#include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "common/batch.h"
 #include "common/range.h"
-#include "data/array.h"
+#include "data/inputs.h"
+#include "data/selection.h"
+#include "data/source.h"
+#include "data/sources.h"
 #include "proto/job.pb.h"
 
 namespace tally {
-
-// A file of data, and the field of the job to blame if it is wrong.
-struct DataFile {
-  Path path;
-  std::string field;
-};
 
 // One split's inputs and targets, checked against the job's model and loss. Thread-safe.
 class Examples {
  public:
   // `outputs` is the width of the model's last layer. Reads every target, but no input.
-  static absl::StatusOr<Examples> Open(const DataFile& inputs, const DataFile& targets,
+  static absl::StatusOr<Examples> Open(const Source& source, const SplitFields& fields,
                                        const proto::Job& job, int64_t outputs);
 
-  int64_t size() const { return inputs_.rows(); }
+  // The same, with only these rows.
+  Examples Select(Selection rows) const;
+
+  int64_t size() const { return rows_.size(); }
+  const Inputs& inputs() const { return inputs_; }
+  bool has_labels() const { return has_labels_; }
 
   // Appends the number of examples, and checksums of a few hundred of them, spread evenly. Reading
   // them all would hold up every worker's start by the size of the data.
   void AppendSample(std::string& bytes) const;
 
-  // Fills `batch` with example `order(p)` for each p of `positions`, reusing its memory.
-  absl::Status Load(Range positions, absl::FunctionRef<int64_t(int64_t)> order, Batch& batch) const;
+  // Fills `batch` with example `order(p)` for each p of `positions`, reusing its memory. With an
+  // epoch, they are augmented.
+  absl::Status Load(Range positions, absl::FunctionRef<int64_t(int64_t)> order,
+                    std::optional<int64_t> epoch, Batch& batch) const;
 
  private:
-  Examples(Array inputs, Array targets, bool has_labels, const proto::Job& job, int64_t outputs);
-  absl::Status LoadInput(int64_t example, float* destination) const;
+  Examples(Inputs inputs, Array targets, bool has_labels, int64_t outputs)
+      : inputs_(std::move(inputs)),
+        targets_(std::move(targets)),
+        rows_(Selection::All(targets_.rows())),
+        has_labels_(has_labels),
+        outputs_(outputs) {}
 
-  Array inputs_;
+  Inputs inputs_;
   Array targets_;
+  Selection rows_;
   bool has_labels_;
   int64_t outputs_;
-  std::vector<float> mean_;  // By channel.
-  std::vector<float> deviation_;
 };
 
 }  // namespace tally

@@ -27,19 +27,11 @@ unit(
 
 unit(
     name = "dataflow",
-    test_deps = ["//tests/support:jobs"],
-    deps = [":graph"],
-)
-
-unit(
-    name = "graph",
-    test_deps = ["//tests/support:jobs"],
-    deps = [
-        "//common:errors",
-        "//common:layout",
-        "//common:random",
-        "//proto:job",
+    test_deps = [
+        ":builder",
+        "//tests/support:jobs",
     ],
+    deps = [":graph"],
 )
 
 unit(
@@ -47,6 +39,7 @@ unit(
     deps = [
         ":graph",
         "//common:floats",
+        "//common:portable_math",
         "//common:random",
     ],
 )
@@ -74,5 +67,75 @@ unit(
     deps = [
         "//common:host_device",
         "//common:portable_math",
+    ],
+)
+
+unit(
+    name = "axis",
+    deps = ["//common:host_device"],
+)
+
+unit(
+    name = "graph",
+    deps = [
+        ":axis",
+        "//common:ids",
+        "//common:layout",
+        "//common:random",
+        "//proto:job",
+    ],
+)
+
+unit(
+    name = "builder",
+    test_deps = ["//tests/support:jobs"],
+    deps = [
+        ":graph",
+        ":modules",
+        ":patterns",
+        "//common:errors",
+        "//proto:job",
+    ],
+)
+
+unit(
+    name = "patterns",
+    deps = [
+        "//common:errors",
+        "@deps//:protobuf",
+    ],
+)
+
+unit(
+    name = "pretrained",
+    test_deps = [
+        ":builder",
+        "//tests/support:arrays",
+        "//tests/support:jobs",
+    ],
+    deps = [
+        ":graph",
+        ":init",
+        "//common:errors",
+        "//common:floats",
+        "//common:safetensors",
+    ],
+)
+
+cc_library(
+    name = "modules",
+    srcs = [
+        "modules.cc",
+        "presets.cc",
+    ],
+    hdrs = [
+        "modules.h",
+        "presets.h",
+    ],
+    linkstatic = True,
+    deps = [
+        "//common:model_rules",
+        "//common:yaml_proto",
+        "//proto:job",
     ],
 )

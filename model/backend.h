@@ -58,8 +58,8 @@ class Engine {
  public:
   virtual ~Engine() = default;
 
-  // Runs forward and backward, and overwrites every tensor of `gradient` with the slice's
-  // contribution, as proto/plan.proto defines it for each role.
+  // Runs forward and backward, and overwrites every tensor of `gradient` that is not frozen with
+  // the slice's contribution, as proto/plan.proto defines it for each role.
   virtual absl::StatusOr<Totals> Train(const SliceTask& task, const Weights& weights,
                                        Buffer& gradient) = 0;
 

@@ -171,10 +171,17 @@ absl::StatusOr<Fault> FindFault(const Graph& graph, const CompileOptions& option
   return fault;
 }
 
+// Whether a graph that ends there would have a branch that leads nowhere.
+bool IsInShortcut(const Graph& graph, int value) {
+  return std::ranges::any_of(graph.values, [&](const Graph::Value& sum) {
+    return sum.inputs.size() == 2 && sum.inputs[0] < value && value <= sum.inputs[1];
+  });
+}
+
 // The graph up to value `last`, with the plainest of losses.
 Graph CutAfter(Graph graph, int last) {
   graph.values.resize(last + 1);
-  graph.values.push_back({op::Flatten{}, {last}, {graph.outputs()}});
+  graph.values.push_back({op::Reshape{}, {last}, {graph.outputs()}});
   graph.loss = proto::Job::MSE;
   return graph;
 }
@@ -196,11 +203,14 @@ absl::StatusOr<Program> CheckedBackend::Compile(const Graph& graph,
   // A fault spreads to every gradient. The op to blame ends the shortest graph that shows one.
   std::string culprit = "the loss, or the model as a whole";
   for (int last = 0; last < std::ssize(graph.values); ++last) {
+    if (IsInShortcut(graph, last)) continue;
     const Graph part = CutAfter(graph, last);
     ASSIGN_OR_RETURN(const Program program, tested_->Compile(part, options));
     ASSIGN_OR_RETURN(const Fault found, FindFault(part, options, program, *cpu_));
     if (found) {
-      culprit = graph.values[last].name;
+      const Graph::Value& value = graph.values[last];
+      culprit =
+          last == 0 ? "the input" : absl::StrCat("layer ", value.module, " (", value.kind, ")");
       fault = found;
       break;
     }

@@ -11,16 +11,21 @@ bool IsOneOf(const Op& op) {
   return (std::holds_alternative<Ops>(op) || ...);
 }
 
-bool HasParameters(const Op& op) { return IsOneOf<op::Linear, op::Conv, op::BatchNorm>(op); }
-bool IsElementwise(const Op& op) { return IsOneOf<op::Activation, op::Dropout>(op); }
-bool BackwardReadsOutput(const Op& op) { return IsOneOf<op::Activation>(op); }
+bool IsElementwise(const Op& op) { return IsOneOf<op::Activation, op::Dropout, op::Add>(op); }
+
+// GELU differentiates from its input, and the other activations from their output.
+bool IsGelu(const Op& op) {
+  return IsOneOf<op::Activation>(op) &&
+         std::get<op::Activation>(op).kind == op::Activation::Kind::kGelu;
+}
+bool BackwardReadsOutput(const Op& op) { return IsOneOf<op::Activation>(op) && !IsGelu(op); }
 
 class Planner {
  public:
   explicit Planner(const Graph& graph)
       : values_(graph.values), readers_(values_.size()), learns_(values_.size()) {
     for (size_t i = 0; i < values_.size(); ++i) {
-      learns_[i] = HasParameters(values_[i].op);
+      learns_[i] = values_[i].trains;
       for (const int input : values_[i].inputs) {
         ++readers_[input];
         if (learns_[input]) learns_[i] = true;
@@ -30,8 +35,8 @@ class Planner {
 
   Dataflow Plan() && {
     for (const Graph::Value& value : values_) {
-      const bool in_place =
-          OwnsItsInput(value) && !BackwardReadsOutput(values_[value.inputs[0]].op);
+      const bool in_place = OwnsItsInput(value) && !IsGelu(value.op) &&
+                            !BackwardReadsOutput(values_[value.inputs[0]].op);
       flow_.placements.push_back(
           {in_place ? flow_.placements[value.inputs[0]].value : Take(value)});
     }
@@ -45,18 +50,22 @@ class Planner {
     return IsElementwise(value.op) && readers_[value.inputs[0]] == 1;
   }
 
-  void PlaceInputGradients(const Graph::Value& value, Dataflow::Placement placement) {
+  void PlaceInputGradients(const Graph::Value& value, Dataflow::Placement& placement) {
     if (!placement.gradient) return;
-    for (const int input : value.inputs) {
-      std::optional<int>& gradient = flow_.placements[input].gradient;
-      if (!learns_[input] || gradient) continue;
-      if (OwnsItsInput(value)) {
-        gradient = placement.gradient;
-        return;
+    for (size_t i = 0; i < value.inputs.size(); ++i) {
+      const Graph::Value& input = values_[value.inputs[i]];
+      if (!learns_[value.inputs[i]]) continue;
+      const int buffer = i == 0 && OwnsItsInput(value) ? *placement.gradient : Take(input);
+      placement.to_inputs[i] = buffer;
+      std::optional<int>& gradient = flow_.placements[value.inputs[i]].gradient;
+      if (gradient) {
+        placement.merges.push_back({buffer, *gradient, input.dims.size()});
+      } else {
+        gradient = buffer;
       }
-      gradient = Take(values_[input]);
     }
-    free_.push_back(*placement.gradient);
+    for (const Dataflow::Merge& merge : placement.merges) free_.push_back(merge.from);
+    if (placement.to_inputs[0] != placement.gradient) free_.push_back(*placement.gradient);
   }
 
   int Take(const Graph::Value& value) {
@@ -72,7 +81,7 @@ class Planner {
 
   const std::vector<Graph::Value>& values_;
   std::vector<int> readers_;
-  std::vector<bool> learns_;  // Whether a parameter lies behind the value.
+  std::vector<bool> learns_;  // Whether a trained tensor lies behind the value.
   std::vector<int> free_;
   Dataflow flow_;
 };

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <optional>
 #include <vector>
@@ -11,9 +12,20 @@ namespace tally {
 // Where a graph's values and their gradients lie, for any back end. Forward runs the ops in order,
 // and backward runs, in reverse, those whose value has a gradient.
 struct Dataflow {
+  // Adds one buffer to another.
+  struct Merge {
+    int from;
+    int to;
+    int64_t size;  // Floats per example.
+  };
+
   struct Placement {
     int value;                    // A buffer.
     std::optional<int> gradient;  // A buffer, unless nothing is learnt from this gradient.
+    // Where the op's backward pass writes the gradient of each input that has one.
+    std::array<std::optional<int>, 2> to_inputs;
+    // These follow it, for inputs whose gradient a later op has begun.
+    std::vector<Merge> merges;
   };
 
   std::vector<Placement> placements;  // By value.

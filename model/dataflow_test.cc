@@ -2,6 +2,7 @@
 
 #include <set>
 
+#include "model/builder.h"
 #include "tests/support/jobs.h"
 #include "tests/support/testing.h"
 
@@ -31,6 +32,13 @@ TEST(Dataflow, AChainOfAnyLengthHasTwoGradientBuffers) {
   std::set<std::optional<int>> buffers;
   for (size_t i = 1; i < flow.placements.size(); ++i) buffers.insert(flow.placements[i].gradient);
   EXPECT_EQ(buffers.size(), 2);
+}
+
+TEST(Dataflow, FrozenLayersAtTheStartHaveNoBackwardPass) {
+  const Dataflow flow = PlanDataflow(Must(BuildGraph(SampleJob({"model.freeze=0"}))));
+  EXPECT_EQ(flow.placements[1].gradient, std::nullopt);
+  EXPECT_EQ(flow.placements[2].gradient, std::nullopt);
+  EXPECT_EQ(flow.placements[3].to_inputs[0], std::nullopt);
 }
 
 }  // namespace

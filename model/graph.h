@@ -11,6 +11,7 @@
 #include "common/ids.h"
 #include "common/layout.h"
 #include "common/random.h"
+#include "model/axis.h"
 #include "proto/job.pb.h"
 
 namespace tally {
@@ -33,6 +34,7 @@ struct Window {
   std::array<int64_t, 2> kernel;
   std::array<int64_t, 2> stride;
   std::array<int64_t, 2> padding;
+  std::array<int64_t, 2> dilation = {1, 1};
 };
 
 // The ops. Each means what its namesake in torch.nn does. An int names a tensor of the layout.
@@ -47,8 +49,10 @@ struct Conv {
   Window window;
   int weight;
   std::optional<int> bias;
+  int64_t groups = 1;
 };
 // Over a single value there is no variance to learn from, and the last three tensors are absent.
+// One that does not train is held: it acts as in evaluation.
 struct BatchNorm {
   float eps;
   int weight;
@@ -57,15 +61,38 @@ struct BatchNorm {
   int running_var;
   int batches;
 };
+
+// Instance norm and layer norm too. It has both tensors or neither.
+struct GroupNorm {
+  int64_t groups;
+  float eps;
+  std::optional<int> weight;
+  std::optional<int> bias;
+};
+
 struct Activation {
-  enum class Kind : uint8_t { kRelu, kTanh, kSigmoid };
+  enum class Kind : uint8_t { kRelu, kTanh, kSigmoid, kGelu };
   Kind kind;
+  float slope = 0;  // Of a ReLU, below zero.
 };
+
 struct MaxPool {
-  Window window;
+  Axis rows;
+  Axis columns;
 };
-// Its output is in PyTorch's order, [channel][height][width], so that weights carry over.
-struct Flatten {};
+
+struct AvgPool {
+  Axis rows;
+  Axis columns;
+};
+
+// Of two inputs.
+struct Add {};
+
+// Flattens an image, or undoes that. The flat side is in PyTorch's order, [channel][height][width],
+// so that weights carry over.
+struct Reshape {};
+
 struct Dropout {
   float rate;
   uint64_t seed;
@@ -79,13 +106,15 @@ struct Dropout {
 
 }  // namespace op
 
-using Op = std::variant<op::Input, op::Linear, op::Conv, op::BatchNorm, op::Activation, op::MaxPool,
-                        op::Flatten, op::Dropout>;
+using Op =
+    std::variant<op::Input, op::Linear, op::Conv, op::BatchNorm, op::GroupNorm, op::Activation,
+                 op::MaxPool, op::AvgPool, op::Add, op::Reshape, op::Dropout>;
 
-// A tensor starts uniform in center ± spread.
+// A tensor starts uniform in center ± spread, or normal with that mean and deviation.
 struct Initializer {
   float center = 0;
   float spread = 0;
+  bool normal = false;
 };
 
 // A model as a DAG, with every shape known.
@@ -95,19 +124,22 @@ struct Graph {
     Op op;
     std::vector<int> inputs;  // Earlier values.
     Dims dims;
-    Range tensors;     // Those of the layout that the op has.
-    std::string name;  // For messages: "model.layers[2] (conv)".
+    Range tensors;  // Those of the layout that the op has.
+    // Of the layer that it comes from, which may give several values in a row: "3", and "conv".
+    std::string module;
+    std::string kind;
+    // Whether one of its tensors is trained. If so, backward writes the gradients of them all.
+    bool trains = false;
   };
 
   std::vector<Value> values;  // The first is the input, and the last goes to the loss.
   proto::Job::Loss loss;
   Layout layout;
   std::vector<Initializer> initializers;  // By tensor.
+  double label_smoothing = 0;
+  std::vector<float> class_weights;  // Empty if all are 1.
 
   int64_t outputs() const { return values.back().dims.size(); }
 };
-
-// Infers the shapes of a resolved job's model. Errors blame the layer.
-absl::StatusOr<Graph> BuildGraph(const proto::Job& job);
 
 }  // namespace tally

@@ -1,27 +1,47 @@
 #include "model/init.h"
 
+#include <cmath>
+
+#include "common/portable_math.h"
 #include "common/random.h"
 
 namespace tally {
 
-std::vector<Payload> InitialWeights(const Graph& graph, uint64_t seed) {
-  const Layout& layout = graph.layout;
-  const Floats weights = AllocateFloats(layout.size());
-  for (int tensor = 0; tensor < layout.num_tensors(); ++tensor) {
-    const auto [center, spread] = graph.initializers[tensor];
-    const Random random(seed, Random::Purpose::kInit, {tensor});
-    const Range range = layout.RangeOf(tensor);
-    for (int64_t i = 0; i < range.size(); ++i) {
-      weights[range.lo + i] = center + spread * (2 * random.Uniform(i) - 1);
-    }
-  }
+namespace {
 
+// Box and Muller's method.
+float Normal(const Random& random, int64_t i) {
+  const double radius = std::sqrt(-2 * portable::Log(1 - random.Uniform(2 * i)));
+  return static_cast<float>(radius * portable::CosPi(2 * random.Uniform(2 * i + 1)));
+}
+
+}  // namespace
+
+void DrawTensor(const Graph& graph, int tensor, uint64_t seed, float* weights) {
+  const auto [center, spread, normal] = graph.initializers[tensor];
+  const Random random(seed, Random::Purpose::kInit, {tensor});
+  const Range range = graph.layout.RangeOf(tensor);
+  for (int64_t i = 0; i < range.size(); ++i) {
+    weights[range.lo + i] =
+        center + spread * (normal ? Normal(random, i) : 2 * random.Uniform(i) - 1);
+  }
+}
+
+std::vector<Payload> CutIntoChunks(const Layout& layout, const Floats& weights) {
   std::vector<Payload> chunks;
   for (const ChunkId id : layout.AllChunks()) {
     const Range range = layout.chunk(id).range;
     chunks.push_back(Share(weights, range.lo, range.size()));
   }
   return chunks;
+}
+
+std::vector<Payload> InitialWeights(const Graph& graph, uint64_t seed) {
+  const Floats weights = AllocateFloats(graph.layout.size());
+  for (int tensor = 0; tensor < graph.layout.num_tensors(); ++tensor) {
+    DrawTensor(graph, tensor, seed, weights.get());
+  }
+  return CutIntoChunks(graph.layout, weights);
 }
 
 }  // namespace tally

@@ -8,11 +8,10 @@ Scorer::Loss LossOf(const Graph& graph) {
                                        : Scorer::Loss::kBinaryCrossEntropy;
 }
 
-Totals TotalsOf(const Graph& graph, absl::Span<const Score> scores) {
-  const int64_t terms = graph.loss == proto::Job::CROSS_ENTROPY ? 1 : graph.outputs();
-  Totals totals{.examples = std::ssize(scores),
-                .weight = static_cast<double>(std::ssize(scores) * terms)};
+Totals TotalsOf(absl::Span<const Score> scores) {
+  Totals totals{.examples = std::ssize(scores)};
   for (const Score& score : scores) {
+    totals.weight += score.weight;
     totals.loss += score.loss;
     totals.correct += score.correct;
   }

@@ -10,6 +10,6 @@ namespace tally {
 Scorer::Loss LossOf(const Graph& graph);
 
 // Adds up the scores of a slice's examples, in order.
-Totals TotalsOf(const Graph& graph, absl::Span<const Score> scores);
+Totals TotalsOf(absl::Span<const Score> scores);
 
 }  // namespace tally

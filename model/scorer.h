@@ -12,6 +12,7 @@ namespace tally {
 struct Score {
   double loss;
   double correct;
+  double weight;  // Its share of the loss's denominator.
 };
 
 // The losses' arithmetic, for every back end. A call scores one example.
@@ -25,26 +26,39 @@ struct Scorer {
   const float* values;
   float* gradient;  // Of the summed loss, by the outputs. May be null.
   Score* scores;
+  // For cross-entropy.
+  double smoothing = 0;
+  const float* class_weights = nullptr;  // Null if all are 1.
 
   TALLY_HOST_DEVICE void operator()(int64_t example) const {
     const int64_t start = example * width;
     const Row row{width, outputs + start, labels == nullptr ? -1 : labels[example],
                   values == nullptr ? nullptr : values + start,
                   gradient == nullptr ? nullptr : gradient + start};
+    const auto terms = static_cast<double>(width);
     switch (loss) {
       case Loss::kCrossEntropy:
-        scores[example] = {row.CrossEntropy(), row.Correct()};
+        scores[example] = {row.CrossEntropy(*this), row.Correct(), WeightOf(row.label)};
         break;
       case Loss::kBinaryCrossEntropy:
-        scores[example] = {row.BinaryCrossEntropy(), row.Correct()};
+        scores[example] = {row.BinaryCrossEntropy(), row.Correct(), terms};
         break;
       case Loss::kSquaredError:
-        scores[example] = {row.SquaredError(), 0};
+        scores[example] = {row.SquaredError(), 0, terms};
         break;
     }
   }
 
  private:
+  TALLY_HOST_DEVICE double WeightOf(int64_t label) const {
+    return class_weights == nullptr ? 1 : class_weights[label];
+  }
+  // How much an example of class `label` counts as one of class `i`.
+  TALLY_HOST_DEVICE double Share(int64_t label, int64_t i) const {
+    return WeightOf(i) *
+           ((i == label ? 1 - smoothing : 0) + smoothing / static_cast<double>(width));
+  }
+
   struct Row {
     int64_t width;
     const float* outputs;
@@ -52,15 +66,21 @@ struct Scorer {
     const float* values;
     float* gradient;
 
-    TALLY_HOST_DEVICE double CrossEntropy() const {
+    TALLY_HOST_DEVICE double CrossEntropy(const Scorer& scorer) const {
       const double largest = outputs[Largest()];
       double sum = 0;
       for (int64_t i = 0; i < width; ++i) sum += portable::Exp(outputs[i] - largest);
       const double log_sum = largest + portable::Log(sum);
-      for (int64_t i = 0; gradient != nullptr && i < width; ++i) {
-        SetGradient(i, portable::Exp(outputs[i] - log_sum) - Target(i));
+      double shares = 0;
+      double entropy = 0;
+      for (int64_t i = 0; i < width; ++i) {
+        shares += scorer.Share(label, i);
+        entropy += scorer.Share(label, i) * (log_sum - outputs[i]);
       }
-      return log_sum - outputs[label];
+      for (int64_t i = 0; gradient != nullptr && i < width; ++i) {
+        SetGradient(i, shares * portable::Exp(outputs[i] - log_sum) - scorer.Share(label, i));
+      }
+      return entropy;
     }
 
     TALLY_HOST_DEVICE double BinaryCrossEntropy() const {

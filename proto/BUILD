@@ -15,6 +15,8 @@ proto(
     imports = [":job"],
 )
 
+proto(name = "preprocessing")
+
 proto(name = "status")
 
 proto(name = "totals")

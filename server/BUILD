@@ -45,6 +45,7 @@ unit(
 unit(
     name = "history",
     deps = [
+        ":best",
         "//common:floats",
         "//common:ids",
         "//common:json",
@@ -110,6 +111,7 @@ unit(
         "//common:errors",
         "//common:files",
         "//common:job_file",
+        "//common:json",
         "//proto:job",
     ],
 )
@@ -146,6 +148,7 @@ unit(
     deps = [
         ":journal",
         ":pulse",
+        ":referee",
         "//common:errors",
         "//common:layout",
         "//common:machine",
@@ -158,6 +161,7 @@ unit(
     deps = [
         ":checkpoint_files",
         ":chunk_sum",
+        ":learning_rate",
         ":optimizer",
         "//common:errors",
         "//common:layout",
@@ -247,6 +251,7 @@ unit(
         "//common:layout",
         "//common:schedule",
         "//proto:plan",
+        "//proto:preprocessing",
     ],
 )
 
@@ -264,6 +269,7 @@ unit(
         ":exports",
         ":journal",
         ":prepared_job",
+        ":referee",
         ":roster",
         ":run_store",
         ":shard_set",
@@ -304,10 +310,46 @@ unit(
 unit(
     name = "succession",
     deps = [
+        ":learning_rate",
         ":prepared_job",
         "//common:job_file",
         "//common:job_rules",
         "//common:text",
+        "//common:wire",
         "//proto:checkpoint",
+    ],
+)
+
+unit(
+    name = "learning_rate",
+    deps = [
+        "//common:ids",
+        "//common:portable_math",
+        "//common:schedule",
+        "//proto:job",
+    ],
+)
+
+unit(
+    name = "referee",
+    deps = [
+        "//common:ids",
+        "//common:wire",
+        "//proto:link",
+    ],
+)
+
+unit(
+    name = "best",
+    deps = ["//proto:checkpoint"],
+)
+
+unit(
+    name = "memory_cap",
+    deps = [
+        ":optimizer",
+        "//common:layout",
+        "//common:schedule",
+        "//proto:job",
     ],
 )

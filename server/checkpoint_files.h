@@ -19,6 +19,7 @@ struct ChunkState {
   ChunkId id;
   Payload weights;
   OptimizerState optimizer;
+  Payload best;  // Empty unless the job keeps its best weights, and has some.
 };
 
 // What the manifests in a folder say. Whether their pieces are whole shows when they are read.

@@ -23,14 +23,17 @@ std::string History::Record::JsonLine() const {
   return line.dump() + "\n";
 }
 
-History::History(Schedule schedule, bool evaluates, Step step, const proto::History& saved)
+History::History(const proto::Plan& plan, Schedule schedule, Step step, const proto::History& saved)
     : schedule_(schedule),
-      evaluates_(evaluates),
+      evaluates_(plan.eval_examples() > 0),
       step_(step),
       // Before the first step there are no totals.
       epoch_(Decode(saved.epoch()).value_or(Totals())),
       since_line_(Decode(saved.since_line()).value_or(Totals())),
-      lines_(saved.metrics()) {
+      lines_(saved.metrics()),
+      earlier_best_(plan.job(), saved),
+      skipped_steps_(saved.skipped_steps()),
+      best_(earlier_best_) {
   if (saved.has_eval()) earlier_eval_ = saved.eval();
 }
 
@@ -40,6 +43,8 @@ proto::History History::Save() const {
   Encode(epoch_, *saved.mutable_epoch());
   Encode(since_line_, *saved.mutable_since_line());
   if (earlier_eval_) *saved.mutable_eval() = *earlier_eval_;
+  earlier_best_.Save(saved);
+  saved.set_skipped_steps(skipped_steps_);
   return saved;
 }
 
@@ -49,16 +54,36 @@ void History::RecordStep(const Totals& totals) {
     since_line_ = {};
   }
   if (eval_) earlier_eval_ = std::exchange(eval_, std::nullopt);
-  epoch_ = schedule_.EndsEpoch(step_) ? totals : epoch_ + totals;
-  since_line_ = since_line_ + totals;
+  earlier_best_ = best_;
+  if (schedule_.EndsEpoch(step_)) epoch_ = {};
+  if (totals.nonfinite) {
+    ++skipped_steps_;
+  } else {
+    epoch_ = epoch_ + totals;
+    since_line_ = since_line_ + totals;
+  }
   step_ = step_ + 1;
   taken_ = false;
 }
 
+void History::RecordEvaluation(const proto::EvaluationResult& result) {
+  eval_ = result;
+  best_.Add(result);
+}
+
+bool History::finished() const {
+  return best_.out_of_patience() || (step_ == schedule_.end() && !awaits_evaluation());
+}
+
+std::optional<Version> History::best() const {
+  return best_.result() ? std::optional(Version(best_.result()->step())) : std::nullopt;
+}
+
 std::optional<History::Record> History::PresentRecord() const {
   const bool ends_epoch = schedule_.EndsEpoch(step_);
-  if (step_ == Step(0) || (!ends_epoch && step_.value() % kStepsPerRecord != 0))
+  if (step_ == Step(0) || (!ends_epoch && step_.value() % kStepsPerRecord != 0)) {
     return std::nullopt;
+  }
   return Record{step_, schedule_.EpochOf(step_ - 1) + 1, MeanLoss(since_line_),
                 ends_epoch ? std::optional(MeanLoss(epoch_)) : std::nullopt, eval_};
 }
@@ -70,17 +95,23 @@ std::optional<History::Record> History::TakeRecord() {
 
 Version History::NextHalt() const {
   if (!evaluates_) return schedule_.end();
-  return awaits_evaluation() ? step_ : schedule_.NextEpochEnd(step_).value_or(schedule_.end());
+  if (awaits_evaluation() || finished()) return step_;
+  return schedule_.NextEpochEnd(step_).value_or(schedule_.end());
 }
 
 void History::Describe(proto::JobStatus& status) const {
   status.set_step(step_.value());
   status.set_steps(schedule_.end().value());
   status.set_epochs(schedule_.epochs());
-  status.set_epoch(std::min(schedule_.EpochOf(step_) + 1, schedule_.epochs()));
+  status.set_epoch(
+      std::min(schedule_.EpochOf(step_) + (best_.out_of_patience() ? 0 : 1), schedule_.epochs()));
   status.set_examples(schedule_.ExamplesBefore(step_));
   if (const auto& latest = eval_ ? eval_ : earlier_eval_) *status.mutable_eval() = *latest;
-  if (step_ > Step(0)) status.set_train_loss(MeanLoss(epoch_));
+  if (epoch_.weight > 0) status.set_train_loss(MeanLoss(epoch_));
+  status.set_skipped_steps(skipped_steps_);
+  if (!best_.result()) return;
+  *status.mutable_best() = *best_.result();
+  if (finished()) *status.mutable_eval() = status.best();
 }
 
 }  // namespace tally

@@ -8,6 +8,7 @@
 #include "common/schedule.h"
 #include "common/totals.h"
 #include "proto/checkpoint.pb.h"
+#include "server/best.h"
 
 namespace tally {
 
@@ -27,18 +28,24 @@ class History {
   };
 
   // Takes up what Save gave at `step`.
-  History(Schedule schedule, bool evaluates, Step step = {}, const proto::History& saved = {});
+  History(const proto::Plan& plan, Schedule schedule, Step step = {},
+          const proto::History& saved = {});
   proto::History Save() const;
 
   // The next step to be recorded, and so the present version.
   Step step() const { return step_; }
   // No step may be recorded meanwhile.
   bool awaits_evaluation() const { return evaluates_ && !eval_ && IsEvaluated(step_); }
+  // The job ends at the present version, because it is the last or patience has run out.
+  bool finished() const;
+  // If the job keeps its best.
+  std::optional<Version> best() const;
+  int64_t skipped_steps() const { return skipped_steps_; }
   // Up to the present version.
   const Payload& earlier_lines() const { return lines_; }
 
   void RecordStep(const Totals& totals);
-  void RecordEvaluation(const proto::EvaluationResult& result) { eval_ = result; }
+  void RecordEvaluation(const proto::EvaluationResult& result);
   // That of the present version, once, if it has one and that is complete.
   std::optional<Record> TakeRecord();
 
@@ -61,9 +68,12 @@ class History {
   Totals since_line_;
   Payload lines_;
   std::optional<proto::EvaluationResult> earlier_eval_;
+  Best earlier_best_;
+  int64_t skipped_steps_;
 
   // Of the present version.
   std::optional<proto::EvaluationResult> eval_;
+  Best best_;
   bool taken_ = false;
 };
 

@@ -1,8 +1,11 @@
 #include "server/optimizer.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <cstring>
+#include <limits>
+#include <numeric>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
@@ -13,16 +16,16 @@ namespace {
 
 float Narrow(double value) { return static_cast<float>(value); }
 
-AdamCoefficients AdamAt(const proto::Optimizer& adam, int64_t update) {
+AdamCoefficients AdamAt(const proto::Optimizer& adam, double lr, double decay, int64_t update) {
   const bool decoupled = adam.kind() == proto::Optimizer::ADAMW;
   const double beta1 = adam.betas(0);
   const double beta2 = adam.betas(1);
-  return {.weight_decay = Narrow(decoupled ? 0 : adam.weight_decay()),
-          .shrink = Narrow(decoupled ? 1 - adam.lr() * adam.weight_decay() : 1),
+  return {.weight_decay = Narrow(decoupled ? 0 : decay),
+          .shrink = Narrow(decoupled ? 1 - lr * decay : 1),
           .one_minus_beta1 = Narrow(1 - beta1),
           .beta2 = Narrow(beta2),
           .one_minus_beta2 = Narrow(1 - beta2),
-          .step_size = Narrow(adam.lr() / (1 - portable::Pow(beta1, update))),
+          .step_size = Narrow(lr / (1 - portable::Pow(beta1, update))),
           .unbias_root = Narrow(1 / std::sqrt(1 - portable::Pow(beta2, update))),
           .eps = Narrow(adam.eps())};
 }
@@ -39,6 +42,21 @@ bool UpdateStatistic(const PassOperands& operands, double momentum) {
   return finite;
 }
 
+// In an order that no vector width changes.
+double SumOfSquares(const RootSum& sum, Range range) {
+  std::array<double, 8> parts{};
+  const auto add = [&](int64_t i, double& part) {
+    const double value = sum.right == nullptr ? sum.left[i] : sum.left[i] + sum.right[i];
+    part += value * value;
+  };
+  int64_t i = range.lo;
+  while (range.hi - i >= std::ssize(parts)) {
+    for (double& part : parts) add(i++, part);
+  }
+  while (i < range.hi) add(i++, parts[0]);
+  return std::accumulate(parts.begin(), parts.end(), 0.0);
+}
+
 void Increment(const float* counter, float* new_counter) {
   int64_t count = 0;
   std::memcpy(&count, counter, sizeof count);
@@ -47,6 +65,13 @@ void Increment(const float* counter, float* new_counter) {
 }
 
 }  // namespace
+
+size_t CountMoments(const proto::Optimizer& settings) {
+  const size_t velocity = settings.momentum() != 0 ? 1 : 0;
+  if (settings.kind() == proto::Optimizer::SGD) return velocity;
+  if (settings.kind() == proto::Optimizer::RMSPROP) return 1 + velocity;
+  return settings.kind() == proto::Optimizer::ADAGRAD ? 1 : 2;
+}
 
 ChunkOptimizer::ChunkOptimizer(const Layout& layout, ChunkId chunk,
                                const proto::Optimizer& settings)
@@ -62,16 +87,11 @@ OptimizerState ChunkOptimizer::Snapshot() {
 
 absl::Status ChunkOptimizer::Restore(OptimizerState state) {
   if (state.updates.size() != chunk_->segments.size() ||
-      (!state.moments.empty() && state.moments.size() != CountMoments())) {
+      (!state.moments.empty() && state.moments.size() != CountMoments(*settings_))) {
     return absl::DataLossError("its optimizer state does not fit the job");
   }
   state_ = std::move(state);
   return absl::OkStatus();
-}
-
-size_t ChunkOptimizer::CountMoments() const {
-  if (settings_->kind() != proto::Optimizer::SGD) return 2;
-  return settings_->momentum() != 0 ? 1 : 0;
 }
 
 void ChunkOptimizer::OwnMoments() {
@@ -82,10 +102,26 @@ void ChunkOptimizer::OwnMoments() {
       std::copy_n(shared.get(), size, moment.get());
     }
   }
-  while (state_.moments.size() < CountMoments()) state_.moments.push_back(AllocateFloats(size));
+  while (state_.moments.size() < CountMoments(*settings_))
+    state_.moments.push_back(AllocateFloats(size));
 }
 
-absl::Status ChunkOptimizer::Apply(const RootSum& sum, const float* weights, float* new_weights) {
+double ChunkOptimizer::Measure(const RootSum& sum) const {
+  double squares = 0;
+  bool finite = !sum.totals.nonfinite;
+  for (const auto& [index, range] : chunk_->segments) {
+    const proto::Tensor& tensor = layout_->tensor(index);
+    if (tensor.frozen()) continue;
+    const double own = SumOfSquares(sum, range);
+    finite = finite && std::isfinite(own);
+    if (tensor.role() == proto::Tensor::PARAMETER) squares += own;
+  }
+  return finite ? squares / (sum.totals.weight * sum.totals.weight)
+                : std::numeric_limits<double>::quiet_NaN();
+}
+
+absl::Status ChunkOptimizer::Apply(const RootSum& sum, const float* weights, float* new_weights,
+                                   StepFactors factors) {
   OwnMoments();
   for (size_t i = 0; i < chunk_->segments.size(); ++i) {
     const auto& [index, range] = chunk_->segments[i];
@@ -94,11 +130,11 @@ absl::Status ChunkOptimizer::Apply(const RootSum& sum, const float* weights, flo
     PassOperands operands{.size = range.size(),
                           .left = sum.left + range.lo,
                           .right = sum.right == nullptr ? nullptr : sum.right + range.lo,
-                          .to_mean = Narrow(1 / sum.totals.weight),
+                          .to_mean = Narrow(factors.gradient / sum.totals.weight),
                           .weights = weights + range.lo,
                           .new_weights = new_weights + range.lo};
     bool finite = true;
-    if (present == 0) {
+    if (present == 0 || tensor.frozen() || sum.totals.nonfinite) {
       std::copy_n(operands.weights, operands.size, operands.new_weights);
     } else if (tensor.role() == proto::Tensor::COUNTER) {
       Increment(operands.weights, operands.new_weights);
@@ -106,7 +142,7 @@ absl::Status ChunkOptimizer::Apply(const RootSum& sum, const float* weights, flo
       operands.to_mean = Narrow(1 / static_cast<double>(present));
       finite = UpdateStatistic(operands, tensor.momentum());
     } else {
-      finite = Optimize(operands, range.lo, ++state_.updates[i]);
+      finite = Optimize(operands, i, factors.rate);
     }
     if (!finite) {
       return absl::AbortedError(
@@ -116,15 +152,34 @@ absl::Status ChunkOptimizer::Apply(const RootSum& sum, const float* weights, flo
   return absl::OkStatus();
 }
 
-bool ChunkOptimizer::Optimize(const PassOperands& operands, int64_t offset, int64_t update) {
+bool ChunkOptimizer::Optimize(const PassOperands& operands, size_t segment, double rate) {
   const proto::Optimizer& settings = *settings_;
-  const std::vector<Floats>& moments = state_.moments;
-  if (settings.kind() != proto::Optimizer::SGD) {
-    return AdamPass(operands, AdamAt(settings, update), &moments[0][offset], &moments[1][offset]);
+  const Layout::Segment& piece = chunk_->segments[segment];
+  const int group = layout_->tensor(piece.tensor).group() - 1;
+  const double lr = rate * (group < 0 ? settings.lr() : settings.groups(group).lr());
+  const double decay = group < 0 ? settings.weight_decay() : settings.groups(group).weight_decay();
+  const int64_t update = ++state_.updates[segment];
+  const auto moment = [&](size_t i) {
+    return i < state_.moments.size() ? &state_.moments[i][piece.range.lo] : nullptr;
+  };
+  const auto rms = [&](double keep, double add) {
+    return RmsPass(operands,
+                   {Narrow(lr), Narrow(decay), Narrow(keep), Narrow(add), Narrow(settings.eps()),
+                    Narrow(settings.momentum())},
+                   moment(0), moment(1));
+  };
+  switch (settings.kind()) {
+    case proto::Optimizer::SGD:
+      return SgdPass(operands,
+                     {Narrow(lr), Narrow(decay), Narrow(settings.momentum()), settings.nesterov()},
+                     moment(0));
+    case proto::Optimizer::RMSPROP:
+      return rms(settings.alpha(), 1 - settings.alpha());
+    case proto::Optimizer::ADAGRAD:
+      return rms(1, 1);
+    default:
+      return AdamPass(operands, AdamAt(settings, lr, decay, update), moment(0), moment(1));
   }
-  const SgdCoefficients sgd{Narrow(settings.lr()), Narrow(settings.weight_decay()),
-                            Narrow(settings.momentum()), settings.nesterov()};
-  return SgdPass(operands, sgd, moments.empty() ? nullptr : &moments[0][offset]);
 }
 
 }  // namespace tally

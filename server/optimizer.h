@@ -19,6 +19,15 @@ struct RootSum {
   Totals totals;
 };
 
+// What changes from step to step, for all chunks alike.
+struct StepFactors {
+  double rate = 1;      // On the learning rates.
+  double gradient = 1;  // From clipping.
+};
+
+// How many values the optimizer keeps for each weight.
+size_t CountMoments(const proto::Optimizer& settings);
+
 struct OptimizerState {
   std::vector<int64_t> updates;  // By segment. Like PyTorch, each tensor counts its own steps.
   std::vector<Floats> moments;   // Each is as long as the chunk. There are none before a step.
@@ -30,9 +39,14 @@ class ChunkOptimizer {
   // Keeps references to `layout` and `settings`.
   ChunkOptimizer(const Layout& layout, ChunkId chunk, const proto::Optimizer& settings);
 
-  // Makes the next version. A tensor that is absent from every slice keeps its values and its
-  // state. Fails, naming the tensor, if a new value is not finite.
-  absl::Status Apply(const RootSum& sum, const float* weights, float* new_weights);
+  // Makes the next version. A tensor that is frozen, or absent from every slice, keeps its values
+  // and its state; in a step that is marked as non-finite, all do. Fails, naming the tensor, if a
+  // new value is not finite.
+  absl::Status Apply(const RootSum& sum, const float* weights, float* new_weights,
+                     StepFactors factors = {});
+
+  // See Measured in proto/link.proto.
+  double Measure(const RootSum& sum) const;
 
   // Copies nothing, and never changes: the next Apply moves to moments of its own.
   OptimizerState Snapshot();
@@ -40,9 +54,8 @@ class ChunkOptimizer {
   absl::Status Restore(OptimizerState state);
 
  private:
-  size_t CountMoments() const;
   void OwnMoments();
-  bool Optimize(const PassOperands& operands, int64_t offset, int64_t update);
+  bool Optimize(const PassOperands& operands, size_t segment, double rate);
 
   const Layout* layout_;
   const Layout::Chunk* chunk_;

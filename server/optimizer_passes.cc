@@ -62,6 +62,23 @@ bool Adam(const PassOperands& operands, const AdamCoefficients& adam, float* mea
       });
 }
 
+bool Rms(const PassOperands& operands, const RmsCoefficients& rms, float* square, float* velocity) {
+  return Sweep(operands,
+               [rms, square, velocity](auto d, int64_t i, auto weight, auto gradient) HWY_ATTR {
+                 if (rms.weight_decay != 0)
+                   gradient = gradient + hn::Set(d, rms.weight_decay) * weight;
+                 const auto v = hn::Set(d, rms.keep) * hn::LoadU(d, square + i) +
+                                hn::Set(d, rms.add) * gradient * gradient;
+                 hn::StoreU(v, d, square + i);
+                 auto stride = gradient / (hn::Sqrt(v) + hn::Set(d, rms.eps));
+                 if (velocity != nullptr) {
+                   stride = hn::Set(d, rms.momentum) * hn::LoadU(d, velocity + i) + stride;
+                   hn::StoreU(stride, d, velocity + i);
+                 }
+                 return weight - hn::Set(d, rms.lr) * stride;
+               });
+}
+
 }  // namespace tally::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
@@ -70,6 +87,7 @@ namespace tally {
 
 HWY_EXPORT(Sgd);
 HWY_EXPORT(Adam);
+HWY_EXPORT(Rms);
 
 bool SgdPass(const PassOperands& operands, const SgdCoefficients& sgd, float* velocity) {
   return HWY_DYNAMIC_DISPATCH(Sgd)(operands, sgd, velocity);
@@ -78,6 +96,11 @@ bool SgdPass(const PassOperands& operands, const SgdCoefficients& sgd, float* ve
 bool AdamPass(const PassOperands& operands, const AdamCoefficients& adam, float* mean,
               float* square) {
   return HWY_DYNAMIC_DISPATCH(Adam)(operands, adam, mean, square);
+}
+
+bool RmsPass(const PassOperands& operands, const RmsCoefficients& rms, float* square,
+             float* velocity) {
+  return HWY_DYNAMIC_DISPATCH(Rms)(operands, rms, square, velocity);
 }
 
 }  // namespace tally

@@ -34,9 +34,21 @@ struct AdamCoefficients {
   float eps;
 };
 
+// RMSprop and Adagrad divide by the root of square = keep * square + add * gradient^2.
+struct RmsCoefficients {
+  float lr;
+  float weight_decay;
+  float keep;
+  float add;
+  float eps;
+  float momentum;
+};
+
 // Each returns whether all new weights are finite. `velocity` is null without momentum.
 bool SgdPass(const PassOperands& operands, const SgdCoefficients& sgd, float* velocity);
 bool AdamPass(const PassOperands& operands, const AdamCoefficients& adam, float* mean,
               float* square);
+bool RmsPass(const PassOperands& operands, const RmsCoefficients& rms, float* square,
+             float* velocity);
 
 }  // namespace tally

@@ -37,6 +37,7 @@ proto::Optimizer Settings(proto::Optimizer::Kind kind) {
   settings.add_betas(0.9);
   settings.add_betas(0.999);
   settings.set_eps(1e-8);
+  settings.set_alpha(0.99);
   return settings;
 }
 
@@ -77,7 +78,8 @@ Vector Gradient(int64_t key) {
 class EachOptimizer : public ::testing::TestWithParam<proto::Optimizer::Kind> {};
 INSTANTIATE_TEST_SUITE_P(, EachOptimizer,
                          ::testing::Values(proto::Optimizer::SGD, proto::Optimizer::ADAM,
-                                           proto::Optimizer::ADAMW));
+                                           proto::Optimizer::ADAMW, proto::Optimizer::RMSPROP,
+                                           proto::Optimizer::ADAGRAD));
 
 TEST_P(EachOptimizer, GivesTheSameBitsOnEveryInstructionSet) {
   const std::vector<int64_t> targets = hwy::SupportedAndGeneratedTargets();

@@ -1,11 +1,13 @@
 #pragma once
 
+#include <string>
 #include <vector>
 
 #include "common/floats.h"
 #include "common/layout.h"
 #include "common/schedule.h"
 #include "proto/plan.pb.h"
+#include "proto/preprocessing.pb.h"
 
 namespace tally {
 
@@ -15,6 +17,8 @@ struct PreparedJob {
   Layout layout;
   Schedule schedule;
   std::vector<Payload> first_weights;
+  proto::Preprocessing preprocessing;
+  std::vector<std::string> notes;  // For people: how the data and the first weights were read.
 };
 
 }  // namespace tally

@@ -105,6 +105,9 @@ absl::Status Run::FromShard(int shard, const Message& message) {
       RETURN_IF_ERROR(shards_.OnProgress(shard, Version(header.progress().version())));
       // Shard 0 has chunk 0, and a link that cannot break.
       return shard == 0 ? training_.OnProgress(header.progress()) : absl::OkStatus();
+    case proto::Header::kMeasured:
+      return is_current ? shards_.OnMeasured(shard, header.measured(), *referee_)
+                        : absl::OkStatus();
     case proto::Header::kHeld:
       shards_.OnHeld(shard, header.held());
       return absl::OkStatus();
@@ -182,6 +185,8 @@ void Run::SetUpShards() {
   *setup.mutable_batch() = job_.plan.job().batch();
   setup.set_train_examples(job_.plan.train_examples());
   setup.set_steps(job_.schedule.end().value());
+  setup.set_awaits_verdicts(Referee::IsNeededFor(job_.plan.job()));
+  referee_.emplace(job_.plan.job(), job_.layout.num_chunks());
   shards_.SetUp(std::move(setup), checkpoints_.newest(), job_.first_weights);
   halt_.reset();
 }
@@ -232,6 +237,7 @@ void Run::AdvanceHalt() {
 
 void Run::AdvanceSnapshots() {
   const bool needs_model = halt_ && halt_->settled && training_.finished();
+  const Version final_version = training_.best().value_or(training_.version());
   const bool wants_weights = !exports_.gathering() && (needs_model || exports_.anyone_waiting());
   const bool wants_checkpoint =
       !checkpoints_.under_way() && (halt_ ? !halt_->settled : checkpoints_.due());
@@ -239,11 +245,15 @@ void Run::AdvanceSnapshots() {
   proto::Release release;
   const std::optional<ShardSet::Held> held = shards_.held();
   if (held && wants_weights) {
-    exports_.Gather(held->to_fetch);
-    release.set_fetch(held->to_fetch.value());
+    release.set_from_best(needs_model && final_version < training_.version());
+    const Version version = release.from_best() ? final_version : held->to_fetch;
+    exports_.Gather(version);
+    release.set_fetch(version.value());
   }
   if (held && wants_checkpoint) *release.mutable_save() = BeginCheckpoint(held->to_save);
-  if (training()) shards_.Limit(halt_ && halt_->version ? *halt_->version : training_.limit());
+  if (training()) {
+    shards_.Limit(halt_ && halt_->version ? *halt_->version : training_.limit(), training_.best());
+  }
   if (held) {
     shards_.Release(std::move(release));
   } else if ((wants_weights || wants_checkpoint) && !shards_.holding() &&
@@ -256,7 +266,7 @@ void Run::AdvanceSnapshots() {
   }
   if (std::optional<Exports::Model> model = exports_.TakeModel()) {
     exports_.Send(*model);
-    if (needs_model && model->version == job_.schedule.end()) return SaveModel(*std::move(model));
+    if (needs_model && model->version == final_version) return SaveModel(*std::move(model));
     AdvanceSnapshots();
   }
 }

@@ -11,6 +11,7 @@
 #include "server/exports.h"
 #include "server/journal.h"
 #include "server/prepared_job.h"
+#include "server/referee.h"
 #include "server/roster.h"
 #include "server/run_store.h"
 #include "server/shard_set.h"
@@ -95,6 +96,7 @@ class Run {
   Checkpoints checkpoints_;
   Training training_;
   Exports exports_;
+  std::optional<Referee> referee_;  // Of the present generation.
 
   const bool is_new_;
   const uint32_t id_;

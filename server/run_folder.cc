@@ -11,6 +11,8 @@
 #include "absl/time/clock.h"
 #include "common/errors.h"
 #include "common/job_file.h"
+#include "common/json.h"
+#include "nlohmann/json.hpp"
 #include "server/succession.h"
 
 namespace tally {
@@ -59,8 +61,8 @@ absl::StatusOr<std::unique_ptr<RunFolder>> RunFolder::Open(const Path& path) {
     return unusable(made);
   }
   if (!IsFromARun(path)) {
-    for (const std::string_view name : {kJob, kAddress, RunStore::kMetrics, RunStore::kResult,
-                                        RunStore::kStatus, RunStore::kModel}) {
+    for (const std::string_view name : {kJob, kPreprocessing, kAddress, RunStore::kMetrics,
+                                        RunStore::kResult, RunStore::kStatus, RunStore::kModel}) {
       if (!Exists(path / name)) continue;
       return unusable(
           InputError((path / name).string(), " is not from a run, and would be written over"));
@@ -92,6 +94,7 @@ absl::StatusOr<FoundCheckpoints> RunFolder::Begin(const PreparedJob& job,
   }
   unlink((path() / RunStore::kStatus).c_str());
   RETURN_IF_ERROR(WriteFile(path() / kJob, Payload(PrintYaml(job.plan.job()))));
+  RETURN_IF_ERROR(WriteFile(path() / kPreprocessing, Payload(JsonText(ToJson(job.preprocessing)))));
   RETURN_IF_ERROR(WriteFile(path() / kAddress, Payload(address + "\n")));
   return found;
 }
@@ -105,8 +108,20 @@ std::optional<std::string> RunFolder::ReadAddress(const Path& folder) {
 bool RunFolder::HoldsFinished(const Path& folder, const proto::Job& job) {
   const absl::StatusOr<JobFile> before = JobFile::Load(folder / kJob);
   const absl::StatusOr<proto::JobStatus> outcome = ReadOutcome(folder);
-  return before.ok() && JobDifferences(before->job(), job).empty() && outcome.ok() &&
-         outcome->state() == proto::JobStatus::DONE && Exists(ModelPath(folder));
+  if (!before.ok() || !outcome.ok()) return false;
+  proto::Job recorded = before->job();
+  if (job.model().input().empty()) recorded.mutable_model()->clear_input();  // It was inferred.
+  return JobDifferences(recorded, job).empty() && outcome->state() == proto::JobStatus::DONE &&
+         Exists(ModelPath(folder));
+}
+
+absl::StatusOr<proto::Preprocessing> RunFolder::ReadPreprocessing(const Path& folder) {
+  const Path path = folder / kPreprocessing;
+  proto::Preprocessing preprocessing;
+  if (!Exists(path)) return preprocessing;
+  ASSIGN_OR_RETURN(const std::string text, FileSystem::Real().ReadAll(path));
+  if (FromJson(text, preprocessing).ok()) return preprocessing;
+  return InputError(path.string(), " is damaged; restore it");
 }
 
 absl::StatusOr<proto::JobStatus> RunFolder::ReadOutcome(const Path& folder) {

@@ -17,6 +17,7 @@ namespace tally {
 class RunFolder {
  public:
   static constexpr std::string_view kJob = "job.yaml";
+  static constexpr std::string_view kPreprocessing = "preprocessing.json";
 
   // Creates and locks the folder. Refuses one that is in use.
   static absl::StatusOr<std::unique_ptr<RunFolder>> Open(const Path& path);
@@ -34,6 +35,8 @@ class RunFolder {
   static std::optional<std::string> ReadAddress(const Path& folder);
   // Whether this very job was done there, and its model is still there.
   static bool HoldsFinished(const Path& folder, const proto::Job& job);
+  // Empty if the run has not recorded any.
+  static absl::StatusOr<proto::Preprocessing> ReadPreprocessing(const Path& folder);
   // How the job ended.
   static absl::StatusOr<proto::JobStatus> ReadOutcome(const Path& folder);
 

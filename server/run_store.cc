@@ -14,7 +14,7 @@ Json ResultOf(const proto::JobStatus& status) {
   const Json all = ToJson(status);
   Json result = {{"steps", status.step()}};
   for (const char* key : {"examples", "digest", "train_loss", "eval", "reproducible", "rollbacks",
-                          "examples_per_second", "workers", "servers"}) {
+                          "skipped_steps", "examples_per_second", "workers", "servers"}) {
     result[key] = all[key];
   }
   return result;

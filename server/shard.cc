@@ -8,6 +8,9 @@
 namespace tally {
 namespace {
 
+// Beyond two step times, how long workers get to find the slice that is to blame for a failure.
+constexpr absl::Duration kExamination = absl::Seconds(1);
+
 absl::Status Interruption() {
   return absl::CancelledError("interrupted; the job waits for this server to come back");
 }
@@ -43,7 +46,7 @@ void Shard::OnLinkUp(LinkId link) {
   hello.set_generation(generation_);
   ReportLoaded(absl::OkStatus());
   coordinator_->Send().mutable_progress()->set_version(state_->version().value());
-  if (!failure_.ok()) coordinator_->SendEnd(failure_);
+  measures_sent_.reset();
 }
 
 void Shard::OnLinkDown(LinkId link, const std::string& reason) {
@@ -88,6 +91,10 @@ void Shard::Advance() {
   if (held_) limit = std::min(limit, Version(held_->newest()));
   if (to_save_) limit = std::min(limit, Version(to_save_->version()));
   state_->Limit(limit);
+  if (state_->measured() && coordinator_->up() && measures_sent_ != state_->version()) {
+    measures_sent_ = state_->version();
+    *coordinator_->Send().mutable_measured() = state_->Measures();
+  }
   service_->Advance();
 }
 
@@ -96,6 +103,7 @@ void Shard::OnChunkMade(Version version, ChunkId chunk, const Payload& data) {
 }
 
 void Shard::OnVersionMade(const Totals& totals) {
+  step_began_at_ = now();
   if (!service_) {
     service_ = std::make_unique<ShardService>(out(), *state_, options_.spare_bytes);
     return ReportLoaded(absl::OkStatus());
@@ -110,7 +118,8 @@ void Shard::OnVersionMade(const Totals& totals) {
 void Shard::OnDiverged(const absl::Status& error) {
   if (!failure_.ok()) return;
   failure_ = Diverged(state_->version(), error.message());
-  if (coordinator_->up()) coordinator_->SendEnd(failure_);
+  report_failure_at_ = now() + 2 * (now() - step_began_at_) + kExamination;
+  service_->OrderExamination();
 }
 
 absl::Status Shard::OnHello(LinkId link, const proto::Hello& hello) {
@@ -143,6 +152,10 @@ absl::Status Shard::FromCoordinator(Message message) {
       return OnFirstWeights(std::move(message));
     case proto::Header::kLimit:
       limit_ = Version(header.limit().version());
+      if (service_ && header.limit().has_best()) state_->MarkBest(Version(header.limit().best()));
+      break;
+    case proto::Header::kVerdict:
+      if (service_) state_->OnVerdict(header.verdict());
       break;
     case proto::Header::kHold:
       if (!service_) return Unexpected(header);
@@ -167,6 +180,7 @@ void Shard::OnSetup(const proto::Setup& setup) {
   limit_ = Version(0);
   held_.reset();
   to_save_.reset();
+  measures_sent_.reset();
   next_ = {setup};
   if (setup.has_checkpoint()) run_ = setup.checkpoint().run();
 }
@@ -181,6 +195,7 @@ absl::Status Shard::OnFirstWeights(Message message) {
 }
 
 void Shard::OnPing(const proto::Ping& ping) {
+  if (!failure_.ok() && now() >= report_failure_at_) coordinator_->SendEnd(failure_);
   proto::Pong& pong = *coordinator_->Send().mutable_pong();
   pong.set_number(ping.number());
   pong.mutable_shard()->set_memory(options_.peak_memory());
@@ -208,7 +223,8 @@ absl::Status Shard::OnRelease(const proto::Release& release) {
   const auto send = [&](ChunkId chunk, const Payload& data) {
     Encode(version, chunk, *coordinator_->Send(data).mutable_chunk());
   };
-  if (version > state_->version() || !state_->Visit(version, send)) {
+  if (version > state_->version() ||
+      !(release.from_best() ? state_->VisitBest(send) : state_->Visit(version, send))) {
     return Malformed(absl::StrCat("version ", version, " is not here to fetch"));
   }
   return absl::OkStatus();
@@ -262,8 +278,8 @@ void Shard::Load(const proto::Setup& setup) {
 
 absl::Status Shard::Adopt(std::vector<ChunkState> chunks) {
   for (ChunkState& chunk : chunks) {
-    RETURN_IF_ERROR(
-        state_->Initialize(chunk.id, std::exchange(chunk.weights, {}), std::move(chunk.optimizer)));
+    RETURN_IF_ERROR(state_->Initialize(chunk.id, std::exchange(chunk.weights, {}),
+                                       std::move(chunk.optimizer), std::move(chunk.best)));
   }
   return state_->initialized() ? absl::OkStatus() : Malformed("a Setup leaves chunks out");
 }

@@ -85,6 +85,9 @@ class Shard final : public Machine, private ShardState::Observer {
   std::unique_ptr<ShardState> state_;
   std::unique_ptr<ShardService> service_;  // Once the state is loaded.
   absl::Status failure_;
+  absl::Time report_failure_at_;
+  absl::Time step_began_at_;
+  std::optional<Step> measures_sent_;
 
   // Each of these three may keep the next version from being made.
   Version limit_;

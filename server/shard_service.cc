@@ -28,6 +28,12 @@ void ShardService::CloseAll() {
   for (const auto& [link, unused] : workers_) out_.Close(link);
 }
 
+void ShardService::OrderExamination() {
+  for (const auto& [link, unused] : workers_) {
+    out_.Send(link).mutable_examine()->set_step(state_.version().value());
+  }
+}
+
 absl::Status ShardService::OnMessage(LinkId link, Message message) {
   const proto::Header& header = message.header;
   switch (header.kind_case()) {

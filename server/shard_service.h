@@ -22,6 +22,8 @@ class ShardService {
   void Add(LinkId link, WorkerId worker);
   void Forget(LinkId link);
   void CloseAll();
+  // See Examine in proto/link.proto.
+  void OrderExamination();
 
   absl::Status OnMessage(LinkId link, Message message);
   // Admits whatever has found room.

@@ -54,7 +54,7 @@ void ShardSet::Seat(Member& member, LinkId link, const proto::Hello& hello) {
   if (member.chunks.empty()) return;
   disrupted_ = true;
   if (hello.generation() != generation_) broken_ = true;
-  if (!broken_) out_.Send(link).mutable_limit()->set_version(limit_.value());
+  if (!broken_) *out_.Send(link).mutable_limit() = limit_;
 }
 
 void ShardSet::Vacate(Member& member) {
@@ -150,7 +150,7 @@ void ShardSet::SetUp(proto::Setup setup, const proto::Manifest* checkpoint,
   broken_ = holding_ = false;
   first_version_ = Version(setup.checkpoint().version());
   end_ = Version(setup.steps());
-  limit_ = Version(0);
+  limit_.Clear();
   for (Member& member : owners()) {
     member.version.reset();
     proto::Setup& own = *out_.Send(*member.link).mutable_setup() = setup;
@@ -207,11 +207,23 @@ std::optional<int64_t> ShardSet::FirstMissing() const {
   return first;
 }
 
-void ShardSet::Limit(Version limit) {
-  if (std::exchange(limit_, limit) == limit) return;
+void ShardSet::Limit(Version limit, std::optional<Version> best) {
+  // No shard leaves the best version before the limit moves.
+  if (Version(limit_.version()) == limit) return;
+  limit_.set_version(limit.value());
+  if (best) limit_.set_best(best->value());
   proto::Header header;
-  header.mutable_limit()->set_version(limit.value());
+  *header.mutable_limit() = limit_;
   Broadcast(header);
+}
+
+absl::Status ShardSet::OnMeasured(int shard, const proto::Measured& measured, Referee& referee) {
+  ASSIGN_OR_RETURN(const auto verdict, referee.Add(measured, shards_[shard].chunks));
+  if (!verdict) return absl::OkStatus();
+  proto::Header header;
+  *header.mutable_verdict() = *verdict;
+  Broadcast(header);
+  return absl::OkStatus();
 }
 
 void ShardSet::Hold() {

@@ -12,6 +12,7 @@
 #include "common/machine.h"
 #include "server/journal.h"
 #include "server/pulse.h"
+#include "server/referee.h"
 
 namespace tally {
 
@@ -79,7 +80,9 @@ class ShardSet {
   // The lowest slice of that step that some chunk lacked at the last heartbeat, if that is known.
   std::optional<int64_t> FirstMissing() const;
   // Sends nothing if it is the same as before.
-  void Limit(Version limit);
+  void Limit(Version limit, std::optional<Version> best);
+  // Passes the figures to the referee, and its verdict to all.
+  absl::Status OnMeasured(int shard, const proto::Measured& measured, Referee& referee);
 
   // Snapshots.
 
@@ -132,7 +135,7 @@ class ShardSet {
   bool disrupted_ = false;
   Version first_version_;
   Version end_;
-  Version limit_;
+  proto::Limit limit_;
   int64_t snapshots_ = 0;
   bool holding_ = false;
 };

@@ -8,6 +8,7 @@
 #include "common/errors.h"
 #include "common/vector_add.h"
 #include "common/wire.h"
+#include "server/learning_rate.h"
 
 namespace tally {
 namespace {
@@ -31,6 +32,24 @@ const float* Operand(const ChunkSum::Value& value, int side) {
   return ReadFloats(value.data, scratch[side]);
 }
 
+Totals TotalsOf(const std::vector<ChunkSum::Value>& root) {
+  return root.size() == 2 ? root[0].totals + root[1].totals : root[0].totals;
+}
+
+RootSum SumOf(const std::vector<ChunkSum::Value>& root, Totals totals) {
+  return {Operand(root[0], 0), root.size() == 2 ? Operand(root[1], 1) : nullptr, std::move(totals)};
+}
+
+bool HasSettings(const proto::Tensor& tensor, const proto::Setup& setup) {
+  if (tensor.part() >= setup.optimizers_size()) return false;
+  const proto::Optimizer& optimizer = setup.optimizers(tensor.part());
+  const bool needs_betas = optimizer.kind() != proto::Optimizer::SGD &&
+                           optimizer.kind() != proto::Optimizer::RMSPROP &&
+                           optimizer.kind() != proto::Optimizer::ADAGRAD;
+  return (!needs_betas || optimizer.betas_size() == 2) &&
+         Range{0, optimizer.groups_size() + 1}.Contains(tensor.group());
+}
+
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<ShardState>> ShardState::Create(const proto::Setup& setup, int shard,
@@ -39,11 +58,8 @@ absl::StatusOr<std::unique_ptr<ShardState>> ShardState::Create(const proto::Setu
   ASSIGN_OR_RETURN(Layout layout, Layout::Parse(setup.layout()));
   ASSIGN_OR_RETURN(const Schedule schedule,
                    MakeSchedule(setup.batch(), setup.train_examples(), setup.steps()));
-  const auto is_whole = [](const proto::Optimizer& optimizer) {
-    return optimizer.kind() == proto::Optimizer::SGD || optimizer.betas_size() == 2;
-  };
-  if (layout.tensor(layout.num_tensors() - 1).part() >= setup.optimizers_size() ||
-      !std::ranges::all_of(setup.optimizers(), is_whole)) {
+  const auto has_settings = [&](const proto::Tensor& tensor) { return HasSettings(tensor, setup); };
+  if (!std::ranges::all_of(layout.proto().tensors(), has_settings)) {
     return Malformed("a part of the model has no optimizer");
   }
   if (shard >= layout.num_chunks() ||
@@ -63,6 +79,7 @@ ShardState::ShardState(Layout layout, const proto::Setup& setup, Schedule schedu
       schedule_(schedule),
       shard_(shard),
       servers_(servers),
+      awaits_verdicts_(setup.awaits_verdicts()),
       size_(layout_.SizeOfChunks(layout_.ChunksOf(shard, servers))),
       slabs_(size_),
       sums_(LargestChunk(layout_)),
@@ -82,19 +99,25 @@ ShardState::ShardState(Layout layout, const proto::Setup& setup, Schedule schedu
 }
 
 absl::Status ShardState::Initialize(ChunkId chunk, const Payload& weights,
-                                    std::optional<OptimizerState> optimizer) {
+                                    std::optional<OptimizerState> optimizer, Payload best) {
   ASSIGN_OR_RETURN(const size_t index, IndexOf(chunk, weights));
   if (initialized() || (!versions_.empty() && !versions_[first_version_].chunks[index].empty())) {
     return absl::OkStatus();
   }
   if (optimizer) RETURN_IF_ERROR(chunks_[index].optimizer.Restore(*std::move(optimizer)));
+  chunks_[index].best = std::move(best);
   CopyFloats(weights, &next_[chunks_[index].range.lo]);
   Publish(index, {});
   return absl::OkStatus();
 }
 
-bool ShardState::Visit(Version version,
-                       absl::FunctionRef<void(ChunkId, const Payload&)> visit) const {
+bool ShardState::VisitBest(Visitor visit) const {
+  if (chunks_[0].best.empty()) return false;
+  for (const Chunk& chunk : chunks_) visit(chunk.id, chunk.best);
+  return true;
+}
+
+bool ShardState::Visit(Version version, Visitor visit) const {
   const auto slab = versions_.find(version);
   if (slab == versions_.end()) return version > version_;
   for (size_t i = 0; i < chunks_.size(); ++i) {
@@ -122,14 +145,27 @@ int64_t ShardState::FirstUnsettled() {
 }
 
 void ShardState::Limit(Version limit) {
-  if (std::exchange(limit_, limit) == limit) return;
-  for (size_t index = 0; index < chunks_.size(); ++index) Advance(index);
+  if (std::exchange(limit_, limit) != limit) AdvanceAll();
+}
+
+proto::Measured ShardState::Measures() const {
+  proto::Measured measured;
+  measured.set_step(version_.value());
+  for (const Chunk& chunk : chunks_) measured.add_squares(chunk.squares);
+  return measured;
+}
+
+void ShardState::OnVerdict(const proto::Verdict& verdict) {
+  if (Step(verdict.step()) != version_ || !measured()) return;
+  verdict_ = verdict;
+  AdvanceAll();
 }
 
 std::vector<ChunkState> ShardState::Snapshot() {
   std::vector<ChunkState> states;
   Visit(version_, [&](ChunkId id, const Payload& weights) {
-    states.push_back({id, weights, chunks_[states.size()].optimizer.Snapshot()});
+    Chunk& chunk = chunks_[states.size()];
+    states.push_back({id, weights, chunk.optimizer.Snapshot(), chunk.best});
   });
   return states;
 }
@@ -142,15 +178,37 @@ absl::StatusOr<size_t> ShardState::IndexOf(ChunkId chunk, const Payload& data) c
   return chunk.value() / servers_;
 }
 
+void ShardState::AdvanceAll() {
+  for (size_t index = 0; index < chunks_.size(); ++index) Advance(index);
+}
+
 void ShardState::Advance(size_t index) {
   ChunkSum& sum = chunks_[index].sum;
   while (std::optional<ChunkSum::Addition> addition = sum.TakeAddition()) {
     StartAddition(index, *std::move(addition));
   }
-  if (version_ >= limit_) return;
-  if (std::vector<ChunkSum::Value> root = sum.TakeRoot(); !root.empty()) {
-    StartApply(index, std::move(root));
+  std::vector<ChunkSum::Value>& root = chunks_[index].root;
+  if (root.empty()) {
+    root = sum.TakeRoot();
+    if (root.empty()) return;
+    if (awaits_verdicts_) StartMeasuring(index);
   }
+  if (version_ < limit_ && (verdict_ || !awaits_verdicts_))
+    StartApply(index, std::exchange(root, {}));
+}
+
+void ShardState::StartMeasuring(size_t index) {
+  ++applications_;
+  out_.Start(
+      TaskKind::kCompute,
+      [&optimizer = chunks_[index].optimizer, root = chunks_[index].root] {
+        return optimizer.Measure(SumOf(root, TotalsOf(root)));
+      },
+      [this, index](double squares) {
+        --applications_;
+        chunks_[index].squares = squares;
+        ++measured_;
+      });
 }
 
 void ShardState::StartAddition(size_t index, ChunkSum::Addition addition) {
@@ -174,14 +232,19 @@ void ShardState::StartAddition(size_t index, ChunkSum::Addition addition) {
 void ShardState::StartApply(size_t index, std::vector<ChunkSum::Value> root) {
   if (!next_) next_ = slabs_.Acquire();
   ++applications_;
-  const bool is_split = root.size() == 2;
-  const Totals totals = is_split ? root[0].totals + root[1].totals : root[0].totals;
+  Chunk& chunk = chunks_[index];
+  if (best_version_ == version_) chunk.best = versions_[version_].chunks[index];
+  Totals totals = TotalsOf(root);
+  totals.nonfinite = verdict_ && verdict_->skip();
+  const StepFactors factors{
+      .rate = RateFactor(settings_[layout_.chunk(chunk.id).part].schedule(), schedule_, version_),
+      .gradient = verdict_ ? verdict_->scale() : 1};
   out_.Start(
       TaskKind::kCompute,
-      [&chunk = chunks_[index], root = std::move(root), is_split, totals,
-       from = versions_[version_].floats, to = next_] {
-        const RootSum sum{Operand(root[0], 0), is_split ? Operand(root[1], 1) : nullptr, totals};
-        return chunk.optimizer.Apply(sum, &from[chunk.range.lo], &to[chunk.range.lo]);
+      [&chunk, root = std::move(root), totals, factors, from = versions_[version_].floats,
+       to = next_] {
+        return chunk.optimizer.Apply(SumOf(root, totals), &from[chunk.range.lo],
+                                     &to[chunk.range.lo], factors);
       },
       [this, index, totals](const absl::Status& status) {
         --applications_;
@@ -209,6 +272,8 @@ void ShardState::Publish(size_t index, const Totals& totals) {
   behind_ = std::ssize(chunks_);
   next_.reset();
   settled_ = 0;
+  measured_ = 0;
+  verdict_.reset();
   for (Chunk& each : chunks_) each.sum = ChunkSum(schedule_.SlicesOf(version_).count());
   observer_.OnVersionMade(totals);
 }

@@ -40,7 +40,8 @@ class ShardState {
   // Takes one chunk of the version to start from; without optimizer state, as no step has left it.
   // Nothing below works until all have come.
   absl::Status Initialize(ChunkId chunk, const Payload& weights,
-                          std::optional<OptimizerState> optimizer = std::nullopt);
+                          std::optional<OptimizerState> optimizer = std::nullopt,
+                          Payload best = {});
   bool initialized() const { return version_ >= first_version_; }
 
   // Every chunk has reached `version()`, which is so the step in progress. Some have `newest()`.
@@ -49,7 +50,10 @@ class ShardState {
   // The newest version that some chunk has, or is making.
   Version begun() const { return next_ ? version_ + 1 : version_; }
   // Visits the chunks that exist of a version. False if it has been freed.
-  bool Visit(Version version, absl::FunctionRef<void(ChunkId, const Payload&)> visit) const;
+  using Visitor = absl::FunctionRef<void(ChunkId, const Payload&)>;
+  bool Visit(Version version, Visitor visit) const;
+  // The same for the version that is kept as the best.
+  bool VisitBest(Visitor visit) const;
 
   // Takes one chunk of a node of the step in progress. Returns how many of its slices were new.
   absl::StatusOr<int64_t> Push(ChunkId chunk, Node node, ChunkSum::Value value);
@@ -60,6 +64,13 @@ class ShardState {
 
   // Begins no version beyond this one. At first, none at all.
   void Limit(Version limit);
+  // On leaving this version, keeps it as the best. So a snapshot holds the best before its own.
+  void MarkBest(Version version) { best_version_ = version; }
+
+  // In a job that awaits verdicts: whether the step in progress now does, and its figures.
+  bool measured() const { return measured_ == chunks_.size() && !verdict_; }
+  proto::Measured Measures() const;
+  void OnVerdict(const proto::Verdict& verdict);
   // All chunks at `version()`, which must be `begun()`. Copies nothing.
   std::vector<ChunkState> Snapshot();
 
@@ -73,6 +84,9 @@ class ShardState {
     Range range;  // Within a version's slab.
     ChunkOptimizer optimizer;
     ChunkSum sum;
+    std::vector<ChunkSum::Value> root;  // While it waits to be applied.
+    double squares = 0;
+    Payload best;
   };
   // One version. Its chunks lie side by side, so a worker in this process need not copy them.
   struct Slab {
@@ -85,8 +99,10 @@ class ShardState {
 
   absl::StatusOr<size_t> IndexOf(ChunkId chunk, const Payload& data) const;
 
+  void AdvanceAll();
   void Advance(size_t index);
   void StartAddition(size_t index, ChunkSum::Addition addition);
+  void StartMeasuring(size_t index);
   void StartApply(size_t index, std::vector<ChunkSum::Value> root);
   void Publish(size_t index, const Totals& totals);
 
@@ -97,6 +113,7 @@ class ShardState {
   const Schedule schedule_;
   const int shard_;
   const int servers_;
+  const bool awaits_verdicts_;
 
   std::vector<Chunk> chunks_;
   const int64_t size_;
@@ -109,6 +126,9 @@ class ShardState {
   int64_t behind_;  // Chunks that have yet to reach the version after.
   Floats next_;     // Their slab, once one has begun.
   Version limit_;
+  std::optional<Version> best_version_;
+  size_t measured_ = 0;  // Chunks.
+  std::optional<proto::Verdict> verdict_;
   int64_t settled_ = 0;
 
   // Running tasks.

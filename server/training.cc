@@ -1,5 +1,6 @@
 #include "server/training.h"
 
+#include <bit>
 #include <utility>
 
 #include "absl/strings/str_format.h"
@@ -36,9 +37,8 @@ Training::Training(Context context, int min_workers, const proto::Manifest* chec
 }
 
 History Training::HistoryAt(const proto::Manifest* checkpoint) const {
-  const bool evaluates = job_.plan.eval_examples() > 0;
-  if (checkpoint == nullptr) return {job_.schedule, evaluates};
-  return {job_.schedule, evaluates, Step(checkpoint->id().version()), checkpoint->history()};
+  if (checkpoint == nullptr) return {job_.plan, job_.schedule};
+  return {job_.plan, job_.schedule, Step(checkpoint->id().version()), checkpoint->history()};
 }
 
 void Training::ReturnTo(const proto::Manifest& checkpoint) {
@@ -78,6 +78,11 @@ absl::Status Training::OnProgress(const proto::Progress& progress) {
   speedometer_.OnStep(history_.step(), totals.examples, out_.now());
   deadline_.OnStep(out_.now());
   history_.RecordStep(totals);
+  if (totals.nonfinite && std::has_single_bit<uint64_t>(history_.skipped_steps())) {
+    journal_.Note("warning: skipped step ", progress.version(),
+                  ", in which a loss or a gradient is NaN or infinite (", history_.skipped_steps(),
+                  " so far)");
+  }
   for (const auto& contribution : progress.contributions()) {
     roster_.Credit(WorkerId(contribution.worker()), contribution.slices());
   }
@@ -139,7 +144,8 @@ std::optional<Roster::Owed> Training::Owed() const {
   if (evaluation_) return Roster::Owed{std::nullopt, evaluation_->missing().lo};
   const Step step = shards_.version();
   const std::optional<int64_t> slice = shards_.FirstMissing();
-  if (step == job_.schedule.end() || !slice || *slice >= job_.schedule.SlicesOf(step).count()) {
+  if (finished() || step == job_.schedule.end() || !slice ||
+      *slice >= job_.schedule.SlicesOf(step).count()) {
     return std::nullopt;
   }
   return Roster::Owed{step, *slice};
@@ -172,10 +178,6 @@ std::string Training::WaitingFor() const {
   const std::optional<Roster::Owed> owed =
       started_ && (deadline_.missed() || IsLate()) ? Owed() : std::nullopt;
   return owed ? roster_.Describe(*owed) : "";
-}
-
-bool Training::finished() const {
-  return history_.step() == job_.schedule.end() && !history_.awaits_evaluation();
 }
 
 void Training::Describe(proto::JobStatus& status) const {

@@ -57,7 +57,8 @@ class Training {
   // Shards make no version beyond one that has yet to be evaluated. So none is skipped, none needs
   // keeping, and a checkpoint lacks no evaluation but its own.
   Version limit() const { return history_.NextHalt(); }
-  bool finished() const;
+  bool finished() const { return history_.finished(); }
+  std::optional<Version> best() const { return history_.best(); }
 
   void Describe(proto::JobStatus& status) const;
 

@@ -3,7 +3,8 @@
 It takes the job.yaml of a run's folder, in which every default is filled in.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -20,18 +21,38 @@ def read_job(run: Path) -> Job:
     return job
 
 
+class Residual(nn.Module):
+    def __init__(self, layers: nn.Sequential, shortcut: nn.Sequential) -> None:
+        super().__init__()
+        self.layers, self.shortcut = layers, shortcut
+
+    def forward(self, x: Tensor) -> Tensor:
+        return torch.add(self.layers(x), self.shortcut(x))
+
+
 def _layer(kind: str, settings: dict[str, Any], shape: torch.Size) -> nn.Module:
-    window = [settings.get(key) for key in ("kernel", "stride", "padding")]
+    window: list[Any] = [settings.get(key) for key in ("kernel", "stride", "padding")]
+    filter_: list[Any] = [*window, *(settings.get(key) for key in ("dilation", "groups", "bias"))]
     norm = nn.BatchNorm1d if len(shape) == 1 else nn.BatchNorm2d
-    makers: dict[str, Callable[..., nn.Module]] = {
+    makers: dict[str, Callable[[], nn.Module]] = {
         "linear": lambda: nn.Linear(shape[0], settings["features"], bias=settings["bias"]),
-        "conv": lambda w=window: nn.Conv2d(
-            shape[0], settings["channels"], w[0], w[1], w[2], bias=settings["bias"]
+        "conv": lambda: nn.Conv2d(shape[0], settings["channels"], *filter_),
+        "residual": lambda: Residual(
+            _chain(settings["layers"], shape), _chain(settings.get("shortcut", []), shape)
         ),
-        "max_pool": lambda w=window: nn.MaxPool2d(w[0], w[1], w[2]),
+        "max_pool": lambda: nn.MaxPool2d(*window),
+        "avg_pool": lambda: nn.AvgPool2d(*window),
+        "adaptive_avg_pool": lambda: nn.AdaptiveAvgPool2d(settings["size"]),
         "batch_norm": lambda: norm(shape[0], **settings),
+        "instance_norm": lambda: nn.InstanceNorm2d(shape[0], **settings),
+        "group_norm": lambda: nn.GroupNorm(
+            settings["groups"], shape[0], settings["eps"], settings["affine"]
+        ),
+        "layer_norm": lambda: nn.LayerNorm(shape, settings["eps"], settings["affine"]),
         "dropout": lambda: nn.Dropout(settings["rate"]),
+        "leaky_relu": lambda: nn.LeakyReLU(settings["slope"]),
         "flatten": nn.Flatten,
+        "gelu": nn.GELU,
         "relu": nn.ReLU,
         "sigmoid": nn.Sigmoid,
         "tanh": nn.Tanh,
@@ -39,25 +60,42 @@ def _layer(kind: str, settings: dict[str, Any], shape: torch.Size) -> nn.Module:
     return makers[kind]()
 
 
-def build_model(job: Job) -> nn.Sequential:
-    model = nn.Sequential()
-    value = torch.zeros(1, *job["model"]["input"])
-    for entry in job["model"]["layers"]:
+def _chain(layers: list[Any], shape: torch.Size) -> nn.Sequential:
+    chain = nn.Sequential()
+    value = torch.zeros(1, *shape)
+    for entry in layers:
         kind, settings = (entry, {}) if isinstance(entry, str) else next(iter(entry.items()))
-        model.append(_layer(kind, settings, value.shape[1:]))
-        value = model[-1].eval()(value)
-    return model.train()
+        chain.append(_layer(kind, settings, value.shape[1:]))
+        value = chain[-1].eval()(value)
+    return chain.train()
 
 
-def build_optimizer(job: Job, model: nn.Module, *, fused: bool = False) -> torch.optim.Optimizer:
-    settings = dict(job["optimizer"])
-    kinds = {"sgd": torch.optim.SGD, "adam": torch.optim.Adam, "adamw": torch.optim.AdamW}
+def build_model(job: Job) -> nn.Module:
+    if preset := job["model"].get("preset"):
+        import torchvision  # Only presets need it, and a GPU host may lack it.
+
+        model: nn.Module = torchvision.models.get_model(
+            preset["name"], num_classes=preset["classes"]
+        )
+        return model
+    return _chain(job["model"]["layers"], torch.Size(job["model"]["input"]))
+
+
+def build_optimizer(job: Job, parameters: Iterable[Any], **more: Any) -> torch.optim.Optimizer:
+    """Leaves the job's groups, schedule and clipping to the caller."""
+    settings = job["optimizer"] | more
+    for key in ("groups", "schedule", "clip_grad_norm"):
+        settings.pop(key, None)
     if "betas" in settings:
         settings["betas"] = tuple(float(beta) for beta in settings["betas"])
-    optimizer: torch.optim.Optimizer = kinds[settings.pop("kind")](
-        model.parameters(), fused=fused, **settings
-    )
-    return optimizer
+    kinds: dict[str, Callable[..., torch.optim.Optimizer]] = {
+        "sgd": torch.optim.SGD,
+        "adam": torch.optim.Adam,
+        "adamw": torch.optim.AdamW,
+        "rmsprop": torch.optim.RMSprop,
+        "adagrad": torch.optim.Adagrad,
+    }
+    return kinds[settings.pop("kind")](parameters, **settings)
 
 
 def prepare_inputs(job: Job, raw: Tensor) -> Tensor:
@@ -82,7 +120,11 @@ def prepare_targets(job: Job, raw: Tensor) -> Tensor:
 
 def loss_function(job: Job) -> Callable[[Tensor, Tensor], Tensor]:
     losses: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
-        "cross_entropy": functional.cross_entropy,
+        "cross_entropy": partial(
+            functional.cross_entropy,
+            weight=torch.tensor(job["class_weights"]).float() if "class_weights" in job else None,
+            label_smoothing=job.get("label_smoothing", 0),
+        ),
         "mse": functional.mse_loss,
         "binary_cross_entropy": functional.binary_cross_entropy_with_logits,
     }

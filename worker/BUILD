@@ -69,6 +69,7 @@ unit(
         "//common:wire",
         "//data:dataset",
         "//model:backend",
+        "//model:builder",
         "//model:init",
         "//model:probe",
         "//proto:checkpoint",

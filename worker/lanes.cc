@@ -109,6 +109,12 @@ void Lanes::OnGone(Version version, Step unfinished) {
   MoveTo(unfinished);
 }
 
+void Lanes::OnExamine(Step step) {
+  if (step != step_ || examining_) return;
+  BeginStep(step);
+  examining_ = true;
+}
+
 void Lanes::MoveTo(Step step) {
   step = std::min(step, workload_.schedule.end());
   if (step > step_) BeginStep(step);
@@ -117,6 +123,7 @@ void Lanes::MoveTo(Step step) {
 void Lanes::BeginStep(Step step) {
   step_ = step;
   ++sums_;
+  examining_ = false;
   sum_ = StepSum(workload_.schedule.SlicesOf(step_).count(), leave_root_);
   sum_.Lease(LeaseOf(step_));
   unsent_.clear();
@@ -197,12 +204,19 @@ bool Lanes::TryToRun(SliceKey key) {
 
 void Lanes::Train(int lane, SliceKey key, std::unique_ptr<Batch> batch, WeightsPtr weights) {
   Compute(
-      [&program = workload_.program, lane, key, batch = std::move(batch),
-       weights = std::move(weights)]() mutable {
+      [&workload = workload_, lane, key, batch = std::move(batch), weights = std::move(weights),
+       examining = examining_]() mutable {
+        const Program& program = workload.program;
         auto partial = [&]() -> absl::StatusOr<StepSum::Partial> {
           ASSIGN_OR_RETURN(std::unique_ptr<Buffer> gradient, program.memory->Acquire(lane));
           ASSIGN_OR_RETURN(Totals totals, program.lanes[lane]->Train({*batch, key.step, key.slice},
                                                                      *weights, *gradient));
+          if (workload.skips_nonfinite && !std::isfinite(totals.loss)) {
+            totals.loss = 0;
+            totals.nonfinite = true;
+          } else if (examining || !std::isfinite(totals.loss)) {
+            RETURN_IF_ERROR(workload.Examine(key, totals.loss, *gradient));
+          }
           return StepSum::Partial{SumTree::Leaf(key.slice), std::move(gradient), std::move(totals)};
         }();
         return Ran<StepSum::Partial>{std::move(partial), std::move(batch)};
@@ -212,12 +226,9 @@ void Lanes::Train(int lane, SliceKey key, std::unique_ptr<Batch> batch, WeightsP
         ++timed_slices_;
         timed_ += out_.now() - start;
         loader_.Recycle(std::move(ran.batch));
+        if (absl::IsAborted(ran.result.status())) return observer_.OnJobFailed(ran.result.status());
         if (!ran.result.ok()) return Quit(ran.result.status());
-        if (const double loss = ran.result->totals.loss; !std::isfinite(loss)) {
-          return observer_.OnJobFailed(Diverged(
-              key.step, absl::StrCat("the loss is ", std::isnan(loss) ? "NaN" : "infinite")));
-        }
-        if (sums == sums_) sum_.Insert(*std::move(ran.result));
+        if (sums == sums_ && !examining_) sum_.Insert(*std::move(ran.result));
       });
 }
 

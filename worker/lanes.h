@@ -56,6 +56,7 @@ class Lanes final : public ShardLinks::Observer {
 
   void OnVersion(Version version, std::vector<Payload> chunks) override;
   void OnGone(Version version, Step unfinished) override;
+  void OnExamine(Step step) override;
 
   void MoveTo(Step step);
   void BeginStep(Step step);
@@ -96,6 +97,7 @@ class Lanes final : public ShardLinks::Observer {
 
   Step step_;  // The oldest that may be unfinished.
   StepSum sum_;
+  bool examining_ = false;  // The step's slices are computed only to find a fault in them.
   std::vector<FinishedNode> unsent_;
   Step pushed_step_;
 };

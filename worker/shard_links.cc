@@ -61,6 +61,9 @@ absl::Status ShardLinks::OnMessage(LinkId link, Message message) {
     case proto::Header::kAdmit:
       OnAdmit(*shard, header.admit());
       return absl::OkStatus();
+    case proto::Header::kExamine:
+      observer_.OnExamine(Step(header.examine().step()));
+      return absl::OkStatus();
     case proto::Header::kEnd:
       out_.Finish(absl::AbortedError(absl::StrCat(
           shard->link.description(), " refused this worker: ", header.end().message())));

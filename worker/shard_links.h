@@ -26,6 +26,7 @@ class ShardLinks {
     virtual void OnVersion(Version version, std::vector<Payload> chunks) = 0;
     // All steps before `unfinished` are finished, and a shard has freed `version`.
     virtual void OnGone(Version version, Step unfinished) = 0;
+    virtual void OnExamine(Step step) = 0;
   };
 
   // Dials the shards that own chunks. Keeps references to `layout` and `observer`.

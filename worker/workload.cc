@@ -1,12 +1,16 @@
 #include "worker/workload.h"
 
 #include <algorithm>
+#include <cmath>
+#include <optional>
 #include <utility>
 
+#include "absl/strings/str_join.h"
 #include "common/errors.h"
 #include "common/job_rules.h"
 #include "common/sha256.h"
 #include "common/wire.h"
+#include "model/builder.h"
 #include "model/init.h"
 #include "model/probe.h"
 
@@ -31,6 +35,20 @@ absl::StatusOr<proto::ArithmeticClass> ProbeArithmetic(const Graph& graph, int64
   return arithmetic;
 }
 
+// The last, since backward meets that one first.
+std::optional<int> NonfiniteTensor(const Layout& layout, absl::Span<const Payload> chunks) {
+  std::optional<int> found;
+  std::vector<float> scratch;
+  for (const ChunkId id : layout.AllChunks()) {
+    const float* floats = ReadFloats(chunks[id.value()], scratch);
+    for (const auto& [tensor, range] : layout.chunk(id).segments) {
+      const auto is_finite = [](float value) { return std::isfinite(value); };
+      if (!std::all_of(floats + range.lo, floats + range.hi, is_finite)) found = tensor;
+    }
+  }
+  return found;
+}
+
 }  // namespace
 
 absl::StatusOr<std::vector<Payload>> ReadChunks(Memory& memory, const Buffer& buffer,
@@ -50,10 +68,24 @@ absl::Status Workload::Load(SliceKey key, Batch& batch) const {
                            batch);
 }
 
+absl::Status Workload::Examine(SliceKey key, double loss, const Buffer& gradient) const {
+  ASSIGN_OR_RETURN(const std::vector<Payload> chunks,
+                   ReadChunks(*program.memory, gradient, layout));
+  std::vector<std::string> culprits;
+  if (!std::isfinite(loss)) culprits.emplace_back("the loss");
+  if (const std::optional<int> tensor = NonfiniteTensor(layout, chunks)) {
+    culprits.push_back(absl::StrCat("the gradient of '", layout.tensor(*tensor).name(), "'"));
+  }
+  if (culprits.empty()) return absl::OkStatus();
+  return Diverged(key.step, absl::StrCat("slice ", key.slice, " has NaN or infinity in ",
+                                         absl::StrJoin(culprits, " and ")));
+}
+
 absl::StatusOr<std::unique_ptr<Workload>> OpenWorkload(const proto::Plan& plan,
                                                        const Backend& backend, Capacity capacity) {
   proto::Job job = plan.job();
   RETURN_IF_ERROR(ResolveJob(job));  // It came over the network.
+  if (job.model().input().empty()) return Malformed("the job's input has no shape");
   ASSIGN_OR_RETURN(const Schedule schedule, MakeSchedule(plan));
   ASSIGN_OR_RETURN(Graph graph, BuildGraph(job));
   if (graph.layout.proto().SerializeAsString() != plan.layout().SerializeAsString()) {
@@ -86,7 +118,8 @@ absl::StatusOr<std::unique_ptr<Workload>> OpenWorkload(const proto::Plan& plan,
   ASSIGN_OR_RETURN(proto::ArithmeticClass arithmetic,
                    ProbeArithmetic(graph, schedule.full_step().Slice(0).size(), program));
   return std::make_unique<Workload>(std::move(graph.layout), schedule, evaluation, *std::move(data),
-                                    std::move(program), std::move(arithmetic));
+                                    std::move(program), std::move(arithmetic),
+                                    job.on_nonfinite() == proto::Job::SKIP);
 }
 
 }  // namespace tally

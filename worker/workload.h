@@ -31,8 +31,11 @@ struct Workload {
   Dataset data;
   Program program;
   proto::ArithmeticClass arithmetic;
+  bool skips_nonfinite;
 
   absl::Status Load(SliceKey key, Batch& batch) const;
+  // Aborted, naming the slice and a tensor, unless all that a slice has given is finite.
+  absl::Status Examine(SliceKey key, double loss, const Buffer& gradient) const;
 };
 
 // All of a buffer's chunks, in order.

@@ -8,6 +8,7 @@ cc_library(
     deps = [
         "//common:host_device",
         "//common:random",
+        "//model:axis",
         "//model:scorer",
     ],
 )

@@ -112,4 +112,18 @@ struct NormalizeBackward {
   }
 };
 
+// For a held layer, whose moments do not depend on x.
+struct RescaleBackward {
+  Image image;
+  const Moments* moments;
+  const float* weight;
+  const float* dy;
+  float* dx;
+
+  TALLY_HOST_DEVICE void operator()(int i) const {
+    const int channel = image.ChannelAt(i);
+    dx[i] = dy[i] * moments[channel].scale * weight[channel];
+  }
+};
+
 }  // namespace tally::cuda

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cmath>
+#include <numbers>
 
 #include "common/host_device.h"
 #include "common/random.h"
@@ -16,11 +17,12 @@ struct Fill {
   TALLY_HOST_DEVICE void operator()(int i) const { to[i] = value; }
 };
 
-struct Accumulate {
-  const float* addend;
-  float* sum;
+struct Sum {
+  const float* left;
+  const float* right;
+  float* to;
 
-  TALLY_HOST_DEVICE void operator()(int i) const { sum[i] += addend[i]; }
+  TALLY_HOST_DEVICE void operator()(int i) const { to[i] = left[i] + right[i]; }
 };
 
 struct ToChannelsFirst {
@@ -39,11 +41,25 @@ struct AddBias {
   TALLY_HOST_DEVICE void operator()(int i) const { y[i] += bias[image.ChannelAt(i)]; }
 };
 
-// Activations differentiate from the output, so forward may overwrite the input.
+// All but Gelu differentiate from the output, so forward may overwrite the input.
 struct Relu {
-  TALLY_HOST_DEVICE static float Forward(float x) { return x < 0 ? 0 : x; }  // NaN stays NaN.
-  TALLY_HOST_DEVICE static float Backward(float y, float dy) { return y > 0 ? dy : 0; }
+  float slope = 0;
+
+  TALLY_HOST_DEVICE float Forward(float x) const { return x < 0 ? slope * x : x; }  // NaN stays.
+  TALLY_HOST_DEVICE float Backward(float y, float dy) const { return y > 0 ? dy : slope * dy; }
 };
+
+struct Gelu {
+  TALLY_HOST_DEVICE static float Below(float x) {
+    return 0.5F * (1 + std::erf(x / std::numbers::sqrt2_v<float>));
+  }
+  TALLY_HOST_DEVICE static float Forward(float x) { return x * Below(x); }
+  TALLY_HOST_DEVICE static float Backward(float x, float dy) {
+    constexpr float kPeak = std::numbers::inv_sqrtpi_v<float> / std::numbers::sqrt2_v<float>;
+    return dy * (Below(x) + x * kPeak * std::exp(-0.5F * x * x));
+  }
+};
+
 struct Tanh {
   TALLY_HOST_DEVICE static float Forward(float x) { return std::tanh(x); }
   TALLY_HOST_DEVICE static float Backward(float y, float dy) { return dy * (1 - y * y); }
@@ -57,17 +73,19 @@ template <typename Function>
 struct Activate {
   const float* x;
   float* y;
+  Function function;
 
-  TALLY_HOST_DEVICE void operator()(int i) const { y[i] = Function::Forward(x[i]); }
+  TALLY_HOST_DEVICE void operator()(int i) const { y[i] = function.Forward(x[i]); }
 };
 
 template <typename Function>
 struct ActivateBackward {
-  const float* y;
+  const float* kept;  // The output, or the input.
   const float* dy;
   float* dx;
+  Function function;
 
-  TALLY_HOST_DEVICE void operator()(int i) const { dx[i] = Function::Backward(y[i], dy[i]); }
+  TALLY_HOST_DEVICE void operator()(int i) const { dx[i] = function.Backward(kept[i], dy[i]); }
 };
 
 // Both directions of dropout: drawing again costs less than keeping a mask.

@@ -60,12 +60,41 @@ void RunElementwise(Bench& bench, int examples, Image image) {
   float* value = bench.Blank(size);
   bench.Run(size, Fill{2, value});
   bench.Run(size, ToChannelsFirst{image, bench.Drawn(size), value});
-  bench.Run(size, Accumulate{bench.Drawn(size), value});
+  bench.Run(size, Sum{value, bench.Drawn(size), value});
   bench.Run(size, AddBias{image, bench.Drawn(image.channels), value});
   bench.Run(size, Drop{image, Random(1, Random::Purpose::kDropout, {}), 0.5F, value, value});
   RunActivation<Relu>(bench, size);
   RunActivation<Tanh>(bench, size);
   RunActivation<Sigmoid>(bench, size);
+  RunActivation<Gelu>(bench, size);
+}
+
+ChannelSums RunSums(Bench& bench, Image image, int count, const float* values,
+                    const float* factors) {
+  const int parts = ChannelSums::PartsFor(count);
+  const ChannelSums sums{image, count, parts, bench.Blank<Sums>(image.channels * parts)};
+  bench.Run(image.channels * parts, SumParts{sums, values, factors});
+  return sums;
+}
+
+void RunGroupNorm(Bench& bench, int examples, Image image, int width) {
+  const int size = examples * image.size();
+  const int count = examples * image.channels / width;
+  const float* x = bench.Drawn(size);
+  const float* dy = bench.Drawn(size);
+  auto* moments = bench.Blank<Moments>(count);
+  auto* feedback = bench.Blank<Feedback>(count);
+  const Grouping groups{image, width, moments, bench.Drawn(image.channels)};
+  const Image by_group{count, width, image.pixels()};
+  bench.Run(count,
+            MeasureMoments{RunSums(bench, by_group, by_group.pixels(), x, x), 1e-5F, moments});
+  bench.Run(size, NormalizeGroups{groups, bench.Drawn(image.channels), x, bench.Blank(size)});
+  const ChannelSums planes =
+      RunSums(bench, {count * width, 1, image.pixels()}, image.pixels(), dy, x);
+  bench.Run(image.channels, GroupAffineGradients{groups, planes, bench.Blank(image.channels),
+                                                 bench.Blank(image.channels)});
+  bench.Run(count, MeasureFeedback{groups, planes, feedback});
+  bench.Run(size, NormalizeGroupsBackward{groups, feedback, x, dy, bench.Blank(size)});
 }
 
 void RunBatchNorm(Bench& bench, int examples, Image image) {
@@ -73,10 +102,7 @@ void RunBatchNorm(Bench& bench, int examples, Image image) {
   const int channels = image.channels;
   const int count = examples * image.pixels();
   const auto sum = [&](const float* values, const float* factors) {
-    const int parts = ChannelSums::PartsFor(count);
-    const ChannelSums sums{image, count, parts, bench.Blank<Sums>(channels * parts)};
-    bench.Run(channels * parts, SumParts{sums, values, factors});
-    return sums;
+    return RunSums(bench, image, count, values, factors);
   };
   const float* x = bench.Drawn(size);
   const float* dy = bench.Drawn(size);
@@ -94,10 +120,12 @@ void RunBatchNorm(Bench& bench, int examples, Image image) {
   bench.Run(channels, AffineGradients{sum(dy, x), moments, to_weight, to_bias});
   bench.Run(size, NormalizeBackward{image, static_cast<float>(count), moments, weight, to_weight,
                                     to_bias, x, dy, bench.Blank(size)});
+  bench.Run(size, RescaleBackward{image, moments, weight, dy, bench.Blank(size)});
 }
 
 void RunPooling(Bench& bench, int examples, Image image, int kernel, int stride) {
   const auto axis = [&](int inputs) {
+    if (kernel == 0) return Axis{0, 0, 0, inputs, /*outputs=*/3};
     const int padding = kernel / 2;
     return Axis{kernel, stride, padding, inputs, (inputs + 2 * padding - kernel) / stride + 1};
   };
@@ -109,6 +137,8 @@ void RunPooling(Bench& bench, int examples, Image image, int kernel, int stride)
   bench.Run(outputs, TakeMax{rows, columns, bench.Drawn(inputs), bench.Blank(outputs), winners});
   bench.Run(inputs,
             TakeMaxBackward{rows, columns, winners, bench.Drawn(outputs), bench.Blank(inputs)});
+  bench.Run(outputs, Average{rows, columns, bench.Drawn(inputs), bench.Blank(outputs)});
+  bench.Run(inputs, AverageBackward{rows, columns, bench.Drawn(outputs), bench.Blank(inputs)});
 }
 
 void RunLosses(Bench& bench, int examples, int width) {
@@ -117,7 +147,7 @@ void RunLosses(Bench& bench, int examples, int width) {
   labels[examples - 1] = width - 1;
   const auto run = [&](Scorer::Loss loss, const int32_t* classes, const float* values) {
     bench.Run(examples, Scorer{loss, width, bench.Drawn(size), classes, values, bench.Blank(size),
-                               bench.Blank<Score>(examples)});
+                               bench.Blank<Score>(examples), 0.1, bench.Drawn(width, 1)});
   };
   run(Scorer::Loss::kCrossEntropy, labels, nullptr);
   run(Scorer::Loss::kBinaryCrossEntropy, labels, nullptr);
@@ -133,6 +163,8 @@ Bench RunAll(bool backwards) {
       RunBatchNorm(bench, examples, image);
       RunPooling(bench, examples, image, /*kernel=*/3, /*stride=*/1);
       RunPooling(bench, examples, image, /*kernel=*/2, /*stride=*/3);
+      RunPooling(bench, examples, image, /*kernel=*/0, /*stride=*/0);
+      for (const int width : {1, image.channels}) RunGroupNorm(bench, examples, image, width);
       RunLosses(bench, examples, image.channels);
     }
   }
@@ -153,7 +185,7 @@ TEST(Kernels, AnIndexTooManyIsCaught) {
 }
 
 TEST(Kernels, NanIsNotLostOnTheWayToTheLoss) {
-  EXPECT_TRUE(std::isnan(Relu::Forward(NAN)));
+  EXPECT_TRUE(std::isnan(Relu().Forward(NAN)));
   const std::array<float, 3> x{1, NAN, 2};
   float y = 0;
   int32_t winner = 0;

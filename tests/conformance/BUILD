@@ -8,6 +8,7 @@ unit(
     deps = [
         ":reference",
         "//model:backend",
+        "//model:builder",
         "//tests/support:jobs",
         "//tests/support:testing",
     ],

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
+#include "model/builder.h"
 #include "tests/conformance/reference.h"
 #include "tests/support/jobs.h"
 #include "tests/support/testing.h"
@@ -30,8 +31,14 @@ ConformanceCase OnFeatures(std::string name, std::string_view layers) {
   return {std::move(name), "[5]", absl::StrCat("linear: {features: 19, bias: false}, ", layers)};
 }
 
+ConformanceCase Freezing(std::string_view patterns, ConformanceCase test) {
+  test.assignments = {absl::StrCat("model.freeze=[", patterns, "]")};
+  return test;
+}
+
 std::vector<ConformanceCase> Cases() {
   const std::string head = "linear: {features: 7}";
+  const std::string same = "conv: {channels: 4, kernel: 3, padding: 1}";
   return {
       OnFeatures("Linear", "linear: {features: 33}"),
       OnFeatures("LinearToOne", "linear: {features: 1}"),
@@ -49,11 +56,54 @@ std::vector<ConformanceCase> Cases() {
       OnImage("ConvPaddedPastKernel", "[1, 3, 3]", 2, "conv: {channels: 2, kernel: 2, padding: 3}"),
       {"ConvOnTheInput", "[1, 11, 9]",
        "conv: {channels: 8, kernel: 5, stride: 2, padding: 1}, flatten"},
+      OnImage("ConvDilated", "[1, 9, 8]", 3,
+              "conv: {channels: 4, kernel: [3, 2], dilation: [2, 3], stride: [1, 2], padding: 2}"),
+      OnImage("ConvGrouped", "[2, 5, 4]", 6,
+              "conv: {channels: 9, kernel: 3, padding: 1, groups: 3}"),
+      OnImage("ConvDepthwise", "[2, 6, 5]", 16,
+              "conv: {channels: 16, kernel: 3, stride: 2, padding: 1, groups: 16}"),
       // Straight after batch norm, mse's gradient lies along the very direction that batch norm
       // takes out, and floats keep few digits of the rest. So a layer comes between.
       OnImage("BatchNorm", "[2, 3, 5]", 19, "batch_norm, flatten, " + head),
       OnFeatures("BatchNormOnFeatures", "batch_norm: {eps: 0.01}"),
       {"BatchNormOnTheInput", "[3, 2, 3]", "batch_norm, flatten"},
+      OnImage("GroupNorm", "[2, 3, 5]", 6, "group_norm: {groups: 2}, flatten, " + head),
+      OnFeatures("GroupNormOnFeatures",
+                 "linear: {features: 18}, group_norm: {groups: 3, eps: 0.01}, " + head),
+      OnImage("InstanceNorm", "[2, 3, 5]", 3, "instance_norm, flatten, " + head),
+      {"InstanceNormOnTheInput", "[3, 2, 3]", "instance_norm: {affine: true}, flatten"},
+      OnFeatures("LayerNorm", "layer_norm, " + head),
+      OnImage("LayerNormOnAnImage", "[2, 3, 5]", 3, "layer_norm, max_pool: {kernel: 2}"),
+      OnFeatures("Gelu", "gelu, leaky_relu, gelu"),
+      OnImage("LeakyRelu", "[2, 3, 5]", 3, "leaky_relu: {slope: 0.2}"),
+      OnImage("AvgPool", "[2, 7, 5]", 3, "avg_pool: {kernel: 2}"),
+      OnImage("AvgPoolOverlapping", "[2, 8, 7]", 17,
+              "avg_pool: {kernel: [3, 2], stride: [2, 1], padding: 1}"),
+      OnImage("AdaptiveAvgPool", "[2, 7, 3]", 5, "adaptive_avg_pool: {size: [3, 5]}"),
+      OnImage("GlobalAvgPool", "[2, 4, 3]", 19, "adaptive_avg_pool"),
+      OnImage("Residual", "[2, 4, 3]", 4,
+              "relu, residual: {layers: [" + same + ", tanh, " + same + "]}, relu"),
+      OnImage("ResidualProjecting", "[2, 5, 4]", 3,
+              "residual: {layers: [conv: {channels: 5, kernel: 3, stride: 2, padding: 1}], "
+              "shortcut: [conv: {channels: 5, kernel: 1, stride: 2}]}"),
+      OnFeatures("ResidualsNestedAndInARow",
+                 "residual: {layers: [dropout, residual: {layers: [gelu]}], shortcut: [tanh]}, "
+                 "residual: {layers: [relu]}"),
+      {"ResidualOnTheInput", "[4, 3, 3]", "residual: {layers: [" + same + "]}, flatten"},
+      {"ResidualThatLearnsInItsShortcut", "[4, 3, 3]",
+       "residual: {layers: [relu], shortcut: [" + same + "]}, flatten"},
+      Freezing("1, 2, 3, 5",
+               OnImage("FrozenInTheMiddle", "[2, 3, 3]", 4,
+                       same + ", batch_norm, group_norm: {groups: 2}, flatten, " + head)),
+      Freezing("0, 1", OnFeatures("FrozenAtTheStart", "batch_norm, " + head)),
+      Freezing("'*.bias', 2.weight",
+               OnFeatures("FrozenInPart", "batch_norm: {eps: 0.01}, " + head + ", " + head)),
+      {"SmoothedAndWeighted",
+       "[5]",
+       head,
+       proto::Job::CROSS_ENTROPY,
+       /*labels=*/true,
+       {"label_smoothing=0.2", "class_weights=[1, 0.5, 2, 4, 0.25, 1, 3]"}},
       OnImage("Relu", "[2, 3, 5]", 3, "relu"),
       OnFeatures("Tanh", "tanh"),
       OnFeatures("Sigmoid", "sigmoid"),
@@ -120,7 +170,7 @@ class Rig {
     tensors_.clear();
     for (int i = 0; i < layout().num_tensors(); ++i) {
       const Range range = layout().RangeOf(i);
-      const auto [center, spread] = graph_.initializers[i];
+      const auto [center, spread, normal] = graph_.initializers[i];
       for (int64_t at = range.lo; at < range.hi; ++at) {
         flat[at] = center + Draw(spread > 0 ? 2 * spread : 0.5F);
       }
@@ -170,7 +220,7 @@ class Rig {
 
  private:
   static Graph GraphOf(const ConformanceCase& test) {
-    proto::Job job = JobWithModel(test.input, test.layers);
+    proto::Job job = JobWithModel(test.input, test.layers, test.assignments);
     job.set_loss(test.loss);
     return Must(BuildGraph(job));
   }
@@ -245,6 +295,7 @@ TEST_P(Conformance, GradientsMatchTheReference) {
 
     const std::vector<float> flat = rig.Read(*buffer);
     for (int i = 0; i < rig.layout().num_tensors(); ++i) {
+      if (rig.layout().tensor(i).frozen()) continue;
       SCOPED_TRACE(rig.layout().tensor(i).name());
       const auto got =
           absl::MakeSpan(flat).subspan(rig.layout().RangeOf(i).lo, rig.layout().RangeOf(i).size());

@@ -4,6 +4,7 @@
 #include <ostream>
 #include <string>
 #include <tuple>
+#include <vector>
 
 #include "gtest/gtest.h"
 #include "model/backend.h"
@@ -19,6 +20,7 @@ struct ConformanceCase {
   std::string layers;
   proto::Job::Loss loss = proto::Job::MSE;
   bool labels = false;
+  std::vector<std::string> assignments;  // Further changes to the job.
 
   friend void PrintTo(const ConformanceCase& test, std::ostream* out) { *out << test.layers; }
 };

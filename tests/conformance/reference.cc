@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cmath>
 #include <functional>
+#include <numbers>
+#include <tuple>
 #include <variant>
 
 namespace tally::reference {
@@ -43,6 +45,21 @@ class Tape {
     return Make(std::pow((*this)[a], p), {{a, p * std::pow((*this)[a], p - 1)}});
   }
   Number Sigmoid(Number a) { return Power(Sum({Make(1), Exp(Sum({a}, -1))}), -1); }
+
+  Number Erf(Number a) {
+    const double x = (*this)[a];
+    return Make(std::erf(x), {{a, 2 * std::numbers::inv_sqrtpi * std::exp(-x * x)}});
+  }
+  // The mean of the numbers, and that of their squared distances from it.
+  std::pair<Number, Number> Moments(std::vector<Number> xs) {
+    const double share = 1 / static_cast<double>(xs.size());
+    const Number mean = Sum(xs, share);
+    for (Number& x : xs) x = Times(Minus(x, mean), Minus(x, mean));
+    return {mean, Sum(xs, share)};
+  }
+  Number Standardize(Number x, Number mean, Number variance, double eps) {
+    return Times(Minus(x, mean), Power(Sum({variance, Make(eps)}), -0.5));
+  }
 
   // The derivative of `result` by every number.
   Numbers Differentiate(Number result) const {
@@ -101,15 +118,15 @@ class Interpreter {
   }
 
   Result Run() && {
-    std::vector<Value> values;
     for (const Graph::Value& value : graph_.values) {
-      const Value in = value.inputs.empty() ? Value() : values[value.inputs[0]];
-      values.push_back(
+      present_ = &value;
+      const Value in = value.inputs.empty() ? Value() : values_[value.inputs[0]];
+      values_.push_back(
           std::visit([&](const auto& op) { return Apply(op, in, value.dims); }, value.op));
     }
-    for (const Number output : values.back().numbers) result_.outputs.push_back(tape_[output]);
+    for (const Number output : values_.back().numbers) result_.outputs.push_back(tape_[output]);
 
-    const Number loss = Loss(values.back());
+    const Number loss = Loss(values_.back());
     result_.loss = tape_[loss];
     const Numbers derivatives = tape_.Differentiate(loss);
     for (int i = 0; i < graph_.layout.num_tensors(); ++i) {
@@ -134,9 +151,10 @@ class Interpreter {
   static void Slide(const Window& window, const Value& in, Position out,
                     const std::function<void(Number, int64_t)>& visit) {
     for (int64_t tap = 0; tap < window.kernel[0] * window.kernel[1]; ++tap) {
-      const int64_t row = out.row * window.stride[0] - window.padding[0] + tap / window.kernel[1];
-      const int64_t column =
-          out.column * window.stride[1] - window.padding[1] + tap % window.kernel[1];
+      const int64_t row = out.row * window.stride[0] - window.padding[0] +
+                          tap / window.kernel[1] * window.dilation[0];
+      const int64_t column = out.column * window.stride[1] - window.padding[1] +
+                             tap % window.kernel[1] * window.dilation[1];
       if (row >= 0 && row < in.dims.height && column >= 0 && column < in.dims.width) {
         visit(in.At({out.example, out.channel, row, column}), tap);
       }
@@ -156,10 +174,11 @@ class Interpreter {
     return Build(dims, [&](Position p) {
       std::vector<Number> terms;
       if (op.bias) terms.push_back(tensors_[*op.bias][p.channel]);
-      for (int64_t c = 0; c < in.dims.channels; ++c) {
-        const int64_t filter =
-            (p.channel * in.dims.channels + c) * op.window.kernel[0] * op.window.kernel[1];
-        Slide(op.window, in, {p.example, c, p.row, p.column}, [&](Number x, int64_t tap) {
+      const int64_t width = in.dims.channels / op.groups;
+      const int64_t first = p.channel / (dims.channels / op.groups) * width;
+      for (int64_t c = 0; c < width; ++c) {
+        const int64_t filter = (p.channel * width + c) * op.window.kernel[0] * op.window.kernel[1];
+        Slide(op.window, in, {p.example, first + c, p.row, p.column}, [&](Number x, int64_t tap) {
           terms.push_back(tape_.Times(x, tensors_[op.weight][filter + tap]));
         });
       }
@@ -167,26 +186,77 @@ class Interpreter {
     });
   }
 
+  static std::vector<Number> Under(const Axis& rows, const Axis& columns, const Value& in,
+                                   Position p) {
+    std::vector<Number> under;
+    Slide({{rows.kernel, columns.kernel},
+           {rows.stride, columns.stride},
+           {rows.padding, columns.padding}},
+          in, p, [&](Number x, int64_t /*tap*/) { under.push_back(x); });
+    return under;
+  }
+
   Value Apply(const op::MaxPool& op, const Value& in, Dims dims) {
     return Build(dims, [&](Position p) {
-      std::vector<Number> under;
-      Slide(op.window, in, p, [&](Number x, int64_t /*tap*/) { under.push_back(x); });
-      return std::ranges::max(under, {}, [&](Number x) { return tape_[x]; });
+      return std::ranges::max(Under(op.rows, op.columns, in, p), {},
+                              [&](Number x) { return tape_[x]; });
     });
+  }
+
+  Value Apply(const op::AvgPool& op, const Value& in, Dims dims) {
+    return Build(dims, [&](Position p) {
+      if (op.rows.kernel > 0)
+        return tape_.Sum(Under(op.rows, op.columns, in, p),
+                         1.0 / (op.rows.kernel * op.columns.kernel));
+      // Stretched to one length, an input and an output overlap.
+      const auto overlap = [](int64_t input, int64_t inputs, int64_t output, int64_t outputs) {
+        return input * outputs < (output + 1) * inputs && output * inputs < (input + 1) * outputs;
+      };
+      std::vector<Number> under;
+      for (int64_t i = 0; i < in.dims.pixels(); ++i) {
+        const Position at{p.example, p.channel, i / in.dims.width, i % in.dims.width};
+        if (overlap(at.row, in.dims.height, p.row, dims.height) &&
+            overlap(at.column, in.dims.width, p.column, dims.width)) {
+          under.push_back(in.At(at));
+        }
+      }
+      return tape_.Sum(under, 1 / static_cast<double>(under.size()));
+    });
+  }
+
+  Value Apply(op::Add /*op*/, const Value& in, Dims dims) {
+    return Build(dims, [&](Position p) {
+      return tape_.Sum({in.At(p), values_[present_->inputs[1]].At(p)});
+    });
+  }
+
+  Number Affine(Number x, int weight, int bias, int64_t channel) {
+    return tape_.Sum({tape_.Times(x, tensors_[weight][channel]), tensors_[bias][channel]});
+  }
+
+  Value Apply(const op::GroupNorm& op, const Value& in, Dims dims) {
+    const int64_t size = dims.size() / op.groups;
+    Value normal{dims};
+    for (auto first = in.numbers.begin(); first != in.numbers.end(); first += size) {
+      const auto [mean, variance] = tape_.Moments({first, first + size});
+      for (int64_t i = 0; i < size; ++i)
+        normal.numbers.push_back(tape_.Standardize(first[i], mean, variance, op.eps));
+    }
+    if (!op.weight) return normal;
+    return Build(dims,
+                 [&](Position p) { return Affine(normal.At(p), *op.weight, *op.bias, p.channel); });
   }
 
   Value Apply(const op::BatchNorm& op, const Value& in, Dims dims) {
     std::vector<Number> mean = tensors_[op.running_mean];
     std::vector<Number> variance = tensors_[op.running_var];
     const auto count = static_cast<double>(batch_.size * dims.pixels());
-    for (int64_t c = 0; training_ && c < dims.channels; ++c) {
+    for (int64_t c = 0; training_ && present_->trains && c < dims.channels; ++c) {
       std::vector<Number> xs;
       for (int64_t i = 0; i < std::ssize(in.numbers); ++i) {
         if (i / dims.pixels() % dims.channels == c) xs.push_back(in.numbers[i]);
       }
-      mean[c] = tape_.Sum(xs, 1 / count);
-      for (Number& x : xs) x = tape_.Times(tape_.Minus(x, mean[c]), tape_.Minus(x, mean[c]));
-      variance[c] = tape_.Sum(xs, 1 / count);
+      std::tie(mean[c], variance[c]) = tape_.Moments(xs);
       result_.gradients[op.running_mean][c] = static_cast<double>(batch_.size) * tape_[mean[c]];
       result_.gradients[op.running_var][c] =
           static_cast<double>(batch_.size) * tape_[variance[c]] * count / (count - 1);
@@ -197,23 +267,26 @@ class Interpreter {
       }
     }
     return Build(dims, [&](Position p) {
-      const Number scale = tape_.Power(tape_.Sum({variance[p.channel], tape_.Make(op.eps)}), -0.5);
-      const Number normal = tape_.Times(tape_.Minus(in.At(p), mean[p.channel]), scale);
-      return tape_.Sum(
-          {tape_.Times(normal, tensors_[op.weight][p.channel]), tensors_[op.bias][p.channel]});
+      return Affine(tape_.Standardize(in.At(p), mean[p.channel], variance[p.channel], op.eps),
+                    op.weight, op.bias, p.channel);
     });
   }
 
   Value Apply(op::Activation op, const Value& in, Dims dims) {
     return Build(dims, [&](Position p) {
       const Number x = in.At(p);
-      if (op.kind == op::Activation::Kind::kRelu) return tape_[x] > 0 ? x : tape_.Make(0);
+      if (op.kind == op::Activation::Kind::kRelu)
+        return tape_.Sum({x}, tape_[x] > 0 ? 1 : op.slope);
+      if (op.kind == op::Activation::Kind::kGelu) {
+        return tape_.Times(
+            x, tape_.Sum({tape_.Make(1), tape_.Erf(tape_.Sum({x}, std::sqrt(0.5)))}, 0.5));
+      }
       if (op.kind == op::Activation::Kind::kSigmoid) return tape_.Sigmoid(x);
       return tape_.Minus(tape_.Sum({tape_.Sigmoid(tape_.Sum({x}, 2))}, 2), tape_.Make(1));
     });
   }
 
-  static Value Apply(op::Flatten /*op*/, const Value& in, Dims dims) { return {dims, in.numbers}; }
+  static Value Apply(op::Reshape /*op*/, const Value& in, Dims dims) { return {dims, in.numbers}; }
 
   Value Apply(const op::Dropout& op, const Value& in, Dims dims) {
     if (!training_) return in;
@@ -236,9 +309,7 @@ class Interpreter {
         ++result_.correct;
       }
       if (graph_.loss == proto::Job::CROSS_ENTROPY) {
-        const Number chosen = row[label];
-        for (Number& x : row) x = tape_.Exp(x);
-        losses.push_back(tape_.Minus(tape_.Log(tape_.Sum(row)), chosen));
+        losses.push_back(CrossEntropy(row, label));
         continue;
       }
       for (int64_t i = 0; i < width; ++i) {
@@ -251,8 +322,25 @@ class Interpreter {
         }
       }
     }
-    result_.weight = static_cast<double>(losses.size());
+    if (graph_.loss != proto::Job::CROSS_ENTROPY)
+      result_.weight = static_cast<double>(losses.size());
     return tape_.Sum(losses);
+  }
+
+  Number CrossEntropy(const std::vector<Number>& row, int label) {
+    std::vector<Number> powers = row;
+    for (Number& x : powers) x = tape_.Exp(x);
+    const Number log_sum = tape_.Log(tape_.Sum(powers));
+    const auto weight = [&](size_t c) {
+      return graph_.class_weights.empty() ? 1 : graph_.class_weights[c];
+    };
+    std::vector<Number> by_class = row;
+    for (size_t c = 0; c < row.size(); ++c)
+      by_class[c] = tape_.Sum({tape_.Minus(log_sum, row[c])}, weight(c));
+    result_.weight += weight(label);
+    const double smoothing = graph_.label_smoothing;
+    return tape_.Sum({tape_.Sum({by_class[label]}, 1 - smoothing),
+                      tape_.Sum(by_class, smoothing / static_cast<double>(row.size()))});
   }
 
   Number ElementLoss(Number output, double target) {
@@ -269,6 +357,8 @@ class Interpreter {
   const Batch& batch_;
   std::optional<Slice> training_;
   Tape tape_;
+  std::vector<Value> values_;
+  const Graph::Value* present_ = nullptr;
   std::vector<std::vector<Number>> tensors_;
   Result result_;
 };

@@ -56,6 +56,7 @@ unit(
     name = "trainer",
     deps = [
         "//model:backend",
+        "//model:builder",
         "//model:init",
         "//model:probe",
         "//tests/support:jobs",

@@ -7,6 +7,7 @@
 #include "cpu/backend.h"
 #include "cuda/backend.h"
 #include "cuda/discovery.h"
+#include "model/builder.h"
 #include "model/checked_backend.h"
 #include "tests/gpu/stand_in/stand_in.h"
 #include "tests/gpu/trainer.h"
@@ -62,7 +63,7 @@ TEST(StartUp, NamesTheLayerWhoseProductIsTransposed) {
   const Graph graph = Must(BuildGraph(JobWithModel(
       "[5]", "linear: {features: 9}, tanh, linear: {features: 9}, relu, linear: {features: 3}")));
   for (const bool tf32 : {false, true}) {
-    EXPECT_THAT(StartUp(api, graph, tf32), Mentions("model.layers[2] (linear)", "--device cpu"));
+    EXPECT_THAT(StartUp(api, graph, tf32), Mentions("layer 2 (linear)", "--device cpu"));
   }
 }
 
@@ -74,7 +75,7 @@ TEST(StartUp, NamesTheLayerWhoseFiltersAreFlipped) {
     return Table().cudnnSetConvolution2dDescriptor.call(conv, pad_h, pad_w, u, v, dilation_h,
                                                         dilation_w, CUDNN_CONVOLUTION, type);
   };
-  EXPECT_THAT(StartUp(api), Mentions("model.layers[0] (conv)", "from the CPU's"));
+  EXPECT_THAT(StartUp(api), Mentions("layer 0 (conv)", "from the CPU's"));
 }
 
 TEST(StartUp, NamesTheLayerThatIsCloseButDoesNotRepeat) {
@@ -85,7 +86,7 @@ TEST(StartUp, NamesTheLayerThatIsCloseButDoesNotRepeat) {
     if (auto* moments = std::get_if<cuda::MeasureMoments>(&changed)) moments->eps += drift += 1e-7F;
     return Table().launch.call(changed, count, stream);
   };
-  EXPECT_THAT(StartUp(api), Mentions("model.layers[1] (batch_norm)", "other bits"));
+  EXPECT_THAT(StartUp(api), Mentions("layer 1 (batch_norm)", "other bits"));
 }
 
 TEST(StartUp, RefusesStreamsThatDoNotWait) {
@@ -101,7 +102,7 @@ TEST(StartUp, RefusesStreamsThatDoNotWait) {
 TEST(StartUp, RefusesAWrongSum) {
   Api api = Table();
   api.launch.call = [](const cuda::Kernel& kernel, int count, cudaStream_t stream) {
-    const bool adds = std::holds_alternative<cuda::Accumulate>(kernel);
+    const bool adds = std::holds_alternative<cuda::Sum>(kernel);
     return Table().launch.call(kernel, adds ? 1 : count, stream);
   };
   EXPECT_THAT(StartUp(api), Mentions("the sum of the gradients"));

@@ -9,6 +9,7 @@
 #include "cpu/backend.h"
 #include "cuda/discovery.h"
 #include "cuda/exchange.h"
+#include "model/builder.h"
 #include "model/checked_backend.h"
 #include "tests/conformance/conformance.h"
 #include "tests/gpu/trainer.h"

@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "model/builder.h"
 #include "model/init.h"
 #include "model/probe.h"
 #include "tests/support/jobs.h"

@@ -1,7 +1,10 @@
 """Runs the real program, on loopback, in a folder of each test's own."""
 
+import csv
+import io
 import json
 import re
+import signal
 import socket
 import subprocess
 import time
@@ -14,6 +17,9 @@ import yaml
 ROOT = Path(__file__).resolve().parents[2]
 PROGRAM = str(ROOT / "bazel-bin/cli/tally")
 TIMEOUT = 120
+
+# A shell starts its background jobs with Ctrl-C ignored, and the daemons would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def eventually(condition, what):
@@ -89,6 +95,15 @@ class Workspace:
 
     def model(self, out):
         return (self.folder / out / "model.safetensors").read_bytes()
+
+    def predict(self, out, source, *flags):
+        """Returns the rows."""
+        self.run("predict", out, source, "--out", "predictions.csv", *flags)
+        return list(csv.DictReader(io.StringIO((self.folder / "predictions.csv").read_text())))
+
+    def logits(self, out, source, *flags):
+        rows = self.predict(out, source, "--logits", *flags)
+        return np.array([[float(row[k]) for k in row if k.startswith("logit")] for row in rows])
 
     def status(self, target):
         return json.loads(self.run("status", target, "--json"))
@@ -178,6 +193,13 @@ class Workspace:
         }
         job = {key: value for key, value in (job | changes).items() if value is not None}
         (self.folder / "job.yaml").write_text(yaml.safe_dump(job, sort_keys=False))
+
+
+@pytest.fixture
+def cache(tmp_path, monkeypatch):
+    """An empty one, so that what a test converts does not stay in the user's."""
+    monkeypatch.setenv("TALLY_CACHE", str(tmp_path / "cache"))
+    return tmp_path / "cache"
 
 
 @pytest.fixture

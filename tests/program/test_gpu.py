@@ -71,6 +71,21 @@ def test_a_gpu_trains_to_the_cpus_weights_within_rounding(cuda):
         np.testing.assert_allclose(got[name], want, atol=1e-4, equal_nan=False, err_msg=name)
 
 
+def test_residual_blocks_and_frozen_layers_keep_the_bytes_and_predict_as_on_the_cpu(cuda):
+    block = [
+        {"conv": {"channels": 2, "kernel": 3, "padding": 1, "groups": 2}},
+        "batch_norm",
+        "gelu",
+    ]
+    layers = ["layer_norm", {"residual": {"layers": block}}, {"avg_pool": {"kernel": 4}}, "flatten"]
+    cuda.write_job(model={"input": [2, 8, 8], "layers": layers, "freeze": "batch_norm"}, epochs=1)
+    cuda.train("alone", "--gpus", 0)
+    cuda.train("cluster", "--device", "cuda", "--servers", 2, "--workers", 2)
+    assert cuda.model("cluster") == cuda.model("alone")
+    on_gpu = cuda.logits("alone", "x.npy", "--device", "cuda")
+    np.testing.assert_allclose(on_gpu, cuda.logits("alone", "x.npy", "--device", "cpu"), atol=1e-5)
+
+
 def test_tf32_is_off_unless_the_job_asks(stand_in):
     digests = [
         stand_in.train(f"run{i}", "--set", "steps=2", "--set", f"tf32={value}")["digest"]

@@ -55,6 +55,7 @@ unit(
     deps = [
         ":cluster",
         "//common:errors",
+        "//server:memory_cap",
     ],
 )
 

@@ -93,6 +93,22 @@ TEST(Storm, EveryScheduleEndsWithTheUndisturbedBytes) {
       sights);
 }
 
+TEST(Storm, SoDoesOneThatClipsSkipsAndKeepsItsBest) {
+  const ToyBackend toy(0, /*spoilt=*/Step(4));
+  const std::vector<std::string> recipe = {
+      "on_nonfinite=skip",
+      "optimizer={kind: rmsprop, lr: 0.003, momentum: 0.5, clip_grad_norm: 0.5, schedule: {kind: "
+      "cosine, warmup_steps: 2, steps: 20}}"};
+  const Trial trial(toy, recipe, 31, 20, {"patience=2"});
+  ASSERT_EQ(trial.after[5].model, trial.after[4].model);
+  // It ends early, with the model of an epoch that is neither the first nor the last.
+  const int64_t epochs = std::ranges::count(trial.last.metrics, '\n');
+  ASSERT_TRUE(epochs > 3 && epochs < 7) << trial.after.back().metrics;
+  ASSERT_EQ(trial.last.model, trial.after[3 * (epochs - 2)].model);
+  Weather(1000, [&](int seed) { return Storm(trial, seed, seed % 4); },
+          {"rolled back to", "skipped step 5"});
+}
+
 TEST(Storm, SoDoesOneWithRealArithmetic) {
   const CpuBackend cpu;
   const Trial trial(cpu, {}, 31, 11);

@@ -1,11 +1,11 @@
 #include "tests/simulator/storm.h"
 
 #include <algorithm>
-#include <bit>
 #include <utility>
 
 #include "absl/strings/match.h"
 #include "common/errors.h"
+#include "server/memory_cap.h"
 
 namespace tally::simulator {
 namespace {
@@ -21,25 +21,20 @@ absl::Status Violation(const Pieces&... pieces) {
   return absl::InternalError(absl::StrCat(pieces...));
 }
 
-PreparedJob JobOf(std::vector<std::string> assignments, int examples, int steps) {
+PreparedJob JobOf(std::vector<std::string> assignments, int examples, int steps,
+                  const std::vector<std::string>& ending = {}) {
+  assignments.insert(assignments.end(), ending.begin(), ending.end());
   assignments.push_back(absl::StrCat("steps=", steps));
   return SmallJob(assignments, examples);
 }
 
-// The formula of docs/clusters.md, for Adam.
-int64_t MemoryCap(const PreparedJob& job, const Cluster::Server& server, int64_t spare_bytes) {
-  const Layout& layout = job.layout;
-  const int64_t shard = FloatBytes(layout.SizeOfChunks(layout.ChunksOf(server.shard, server.of)));
-  const int64_t slices = job.schedule.full_step().count();
-  const int64_t depth = std::bit_width(static_cast<uint64_t>(slices - 1));
-  return (4 + 2 * 2) * shard + 2 * ((depth + 1) * shard + std::min(spare_bytes, slices * shard)) +
-         (server.shard == 0 ? FloatBytes(layout.size()) : 0);
-}
-
 }  // namespace
 
-Trial::Trial(const Backend& backend, std::vector<std::string> assignments, int examples, int steps)
-    : backend(backend), job(JobOf(assignments, examples, steps)) {
+Trial::Trial(const Backend& backend, std::vector<std::string> assignments, int examples, int steps,
+             const std::vector<std::string>& ending)
+    : backend(backend),
+      job(JobOf(assignments, examples, steps, ending)),
+      last(Undisturbed(job, backend)) {
   for (int step = 0; step <= steps; ++step) {
     after.push_back(Undisturbed(JobOf(assignments, examples, step), backend));
   }
@@ -104,7 +99,7 @@ void Storm::AfterDiskTask() {
     }
     disk.Reboot(dice_);
   }
-  if (!trial_.after.back().metrics.starts_with(cluster_.Read(RunStore::kMetrics))) {
+  if (!trial_.last.metrics.starts_with(cluster_.Read(RunStore::kMetrics))) {
     violation_ = Violation("the metrics have a wrong line:\n", cluster_.Read(RunStore::kMetrics));
   }
   done_ = cluster_.Done();
@@ -278,7 +273,9 @@ absl::Status Storm::CheckExits() const {
 
 absl::Status Storm::CheckMemory() {
   for (const Cluster::Server& server : cluster_.servers()) {
-    const int64_t cap = MemoryCap(trial_.job, server, cluster_.options().spare_bytes);
+    const PreparedJob& job = trial_.job;
+    const int64_t cap = ServerMemoryCap(job.plan.job(), job.layout, job.schedule, server.shard,
+                                        server.of, cluster_.options().spare_bytes);
     if (const int64_t peak = server.process->meter->peak; peak > cap) {
       return Violation(server.process->name, " held ", peak, " bytes, and its cap is ", cap);
     }
@@ -287,7 +284,7 @@ absl::Status Storm::CheckMemory() {
 }
 
 absl::Status Storm::CheckOutputs() {
-  const Outputs& wanted = trial_.after.back();
+  const Outputs& wanted = trial_.last;
   if (cluster_.Read(RunStore::kModel) != wanted.model) return Violation("the model differs");
   if (cluster_.Read(RunStore::kMetrics) != wanted.metrics) return Violation("the metrics differ");
   for (const Cluster::Answer* answer : exports_) {

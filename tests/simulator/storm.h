@@ -12,11 +12,14 @@ namespace tally::simulator {
 
 // A job, and what it gives after each number of steps when nothing goes wrong.
 struct Trial {
-  Trial(const Backend& backend, std::vector<std::string> assignments, int examples, int steps);
+  // The job ends as `ending` says, and otherwise after `steps`.
+  Trial(const Backend& backend, std::vector<std::string> assignments, int examples, int steps,
+        const std::vector<std::string>& ending = {});
 
   const Backend& backend;
   PreparedJob job;
   std::vector<Outputs> after;
+  Outputs last;
 };
 
 // Runs a job on a cluster drawn from a seed, through faults drawn from it, with an operator who

@@ -1,5 +1,6 @@
 #include "tests/simulator/toy_backend.h"
 
+#include <cmath>
 #include <memory>
 #include <numeric>
 #include <utility>
@@ -47,7 +48,8 @@ class ToyMemory final : public Memory {
 
 class ToyEngine final : public Engine {
  public:
-  ToyEngine(const Layout& layout, int kind) : size_(layout.size()), kind_(kind) {}
+  ToyEngine(const Layout& layout, int kind, std::optional<Step> spoilt)
+      : size_(layout.size()), kind_(kind), spoilt_(spoilt) {}
 
   absl::StatusOr<Totals> Train(const SliceTask& task, const Weights& weights,
                                Buffer& gradient) override {
@@ -57,6 +59,7 @@ class ToyEngine final : public Engine {
     const auto turn = static_cast<int>(random.Bits(1) % 16);
     float* out = static_cast<Vector&>(gradient).floats.get();
     for (int i = 0; i < size_; ++i) out[i] = scale * (static_cast<float>((i + turn) % 16) - 7.3F);
+    if (task.step == spoilt_ && task.slice == 2) out[0] = NAN;
     return totals;
   }
 
@@ -76,6 +79,7 @@ class ToyEngine final : public Engine {
 
   int64_t size_;
   int kind_;
+  std::optional<Step> spoilt_;
 };
 
 }  // namespace
@@ -85,7 +89,7 @@ absl::StatusOr<Program> ToyBackend::Compile(const Graph& graph,
   Program program{.memory = std::make_unique<ToyMemory>(graph.layout),
                   .description = absl::StrCat("toy ", kind_)};
   for (int lane = 0; lane < options.lanes; ++lane) {
-    program.lanes.push_back(std::make_unique<ToyEngine>(graph.layout, kind_));
+    program.lanes.push_back(std::make_unique<ToyEngine>(graph.layout, kind_, spoilt_));
   }
   return program;
 }

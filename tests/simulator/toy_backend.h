@@ -1,5 +1,7 @@
 #pragma once
 
+#include <optional>
+
 #include "model/backend.h"
 
 namespace tally::simulator {
@@ -10,12 +12,15 @@ namespace tally::simulator {
 class ToyBackend final : public Backend {
  public:
   // Those of another `kind` are of another arithmetic class.
-  explicit ToyBackend(int kind = 0) : kind_(kind) {}
+  // In the `spoilt` step, slice 2 has a NaN in the gradient of the first tensor.
+  explicit ToyBackend(int kind = 0, std::optional<Step> spoilt = {})
+      : kind_(kind), spoilt_(spoilt) {}
 
   absl::StatusOr<Program> Compile(const Graph& graph, const CompileOptions& options) const override;
 
  private:
   int kind_;
+  std::optional<Step> spoilt_;
 };
 
 }  // namespace tally::simulator

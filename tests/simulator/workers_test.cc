@@ -183,5 +183,18 @@ TEST(Classes, TheJobMayRequireItsClassEvenAfterServer0HasRestarted) {
   EXPECT_TRUE(cluster.Read(RunStore::kModel) == Undisturbed(job, kToy).model);
 }
 
+TEST(Divergence, OneSlicesNanStopsTheJobAndNamesStepSliceAndTensor) {
+  const ToyBackend toy(0, /*spoilt=*/Step(4));
+  const PreparedJob job = SmallJob({"steps=9"}, 31);
+  for (const int servers : {1, 3}) {
+    Cluster cluster(job, toy, 1, {.servers = servers});
+    cluster.StartServers();
+    const Cluster::Process& worker = cluster.StartWorker();
+    cluster.RunUntil([&] { return worker.outcome.has_value(); });
+    EXPECT_THAT(cluster.Outcome()->error(), Mentions("step 5:", "slice 2 ", "'0.weight'"));
+    EXPECT_EQ(cluster.Read(RunStore::kModel), "");
+  }
+}
+
 }  // namespace
 }  // namespace tally::simulator

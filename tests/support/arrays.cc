@@ -2,6 +2,7 @@
 
 #include "absl/log/check.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
 #include "zlib.h"
 
 namespace tally {
@@ -21,6 +22,22 @@ std::string Idx(char type, const std::vector<uint32_t>& shape, std::string_view 
     for (const int shift : {24, 16, 8, 0}) file.push_back(static_cast<char>(extent >> shift));
   }
   return file.append(data);
+}
+
+std::string Safetensors(std::string_view header, std::string_view data) {
+  return absl::StrCat(RawBytes<uint64_t>({header.size()}), header, data);
+}
+
+std::string Tar(const std::vector<std::pair<std::string, std::string>>& members) {
+  std::string archive;
+  for (const auto& [name, contents] : members) {
+    std::string header(512, '\0');
+    header.replace(0, name.size(), name);
+    header.replace(124, 11, absl::StrFormat("%011o", contents.size()));
+    header.replace(257, 5, "ustar");
+    absl::StrAppend(&archive, header, contents, std::string(-contents.size() % 512, '\0'));
+  }
+  return archive + std::string(1024, '\0');
 }
 
 std::string Gzip(std::string_view bytes) {

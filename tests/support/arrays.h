@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 // The bytes of data files.
@@ -17,6 +18,8 @@ std::string RawBytes(const std::vector<T>& values) {
 std::string Npy(std::string_view type, std::string_view shape, std::string_view data,
                 bool fortran = false);
 std::string Idx(char type, const std::vector<uint32_t>& shape, std::string_view data);
+std::string Safetensors(std::string_view header, std::string_view data);
+std::string Tar(const std::vector<std::pair<std::string, std::string>>& members);
 std::string Gzip(std::string_view bytes);
 
 }  // namespace tally

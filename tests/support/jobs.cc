@@ -9,8 +9,11 @@ proto::Job SampleJob(const std::vector<std::string>& assignments) {
   return Must(JobFile::Load(WriteTestFile("job.yaml", kSampleJob), assignments)).job();
 }
 
-proto::Job JobWithModel(std::string_view input, std::string_view layers) {
-  return SampleJob({absl::StrCat("model={input: ", input, ", layers: [", layers, "]}")});
+proto::Job JobWithModel(std::string_view input, std::string_view layers,
+                        std::vector<std::string> assignments) {
+  assignments.insert(assignments.begin(),
+                     absl::StrCat("model={input: ", input, ", layers: [", layers, "]}"));
+  return SampleJob(assignments);
 }
 
 }  // namespace tally

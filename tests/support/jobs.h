@@ -28,6 +28,7 @@ epochs: 1
 proto::Job SampleJob(const std::vector<std::string>& assignments = {});
 
 // The same with another model.
-proto::Job JobWithModel(std::string_view input, std::string_view layers);
+proto::Job JobWithModel(std::string_view input, std::string_view layers,
+                        std::vector<std::string> assignments = {});
 
 }  // namespace tally

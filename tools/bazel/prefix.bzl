@@ -9,10 +9,14 @@ _LIBRARIES = {
     "grpc": ("grpc++", "-Wl,--no-as-needed -lgrpc++_reflection -Wl,--as-needed"),
     "gtest": ("gmock_main", ""),
     "highway": ("libhwy", ""),
+    "iconv": ("", "-liconv"),
+    "jpeg": ("libjpeg", ""),
     "json": ("", ""),
     "onednn": ("", "-ldnnl -lgomp"),
+    "png": ("libpng", ""),
     "protobuf": ("protobuf", ""),
     "yaml": ("yaml-cpp", ""),
+    "zip": ("", "-lzip"),
     "zlib": ("zlib", ""),
 }
 

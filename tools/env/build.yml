@@ -17,3 +17,7 @@ dependencies:
   - libcurl=8
   - openssl=3
   - zlib=1
+  - libiconv=1
+  - libjpeg-turbo=3.2
+  - libpng=1.6
+  - libzip=1

@@ -3,6 +3,10 @@ channels: [conda-forge]
 dependencies:
   - python=3.12
   - pytorch-cpu=2.10
+  - torchvision=0.25
+  - timm=1.0
+  - scikit-learn=1.9
+  - pillow=12
   - numpy=2
   - safetensors=0.8
   - pyyaml=6

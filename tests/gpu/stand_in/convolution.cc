@@ -36,8 +36,8 @@ bool Convolution::ShapesAgree() const {
     return y.extent[axis] ==
            1 + (x.extent[axis] + 2 * how.padding[axis] - reach) / how.stride[axis];
   };
-  return x.examples == y.examples && x.channels == w.inputs && y.channels == w.outputs && fits(0) &&
-         fits(1);
+  return x.examples == y.examples && x.channels == w.inputs * how.groups &&
+         w.outputs % how.groups == 0 && y.channels == w.outputs && fits(0) && fits(1);
 }
 
 int64_t Convolution::SizeOf(Operand operand) const {
@@ -54,9 +54,10 @@ void Convolution::Compute(Operand result, std::array<const float*, 3> operands, 
   std::vector<double> sums(SizeOf(result));
   for (int64_t example = 0; example < x.examples; ++example) {
     for (int64_t filter = 0; filter < w.outputs * w.inputs; ++filter) {
-      const Meeting planes{(example * x.channels + filter % w.inputs) * Area(x.extent),
-                           filter * Area(w.extent),
-                           (example * y.channels + filter / w.inputs) * Area(y.extent)};
+      const int64_t group = filter / w.inputs / (w.outputs / how.groups);
+      const Meeting planes{
+          (example * x.channels + group * w.inputs + filter % w.inputs) * Area(x.extent),
+          filter * Area(w.extent), (example * y.channels + filter / w.inputs) * Area(y.extent)};
       for (const Meeting& at : meetings) {
         sums[planes[result] + at[result]] += Factor(operands[a][planes[a] + at[a]], how.tf32) *
                                              Factor(operands[b][planes[b] + at[b]], how.tf32);

@@ -23,6 +23,7 @@ struct cudnnConvolutionStruct {
   std::array<int64_t, 2> dilation;
   bool flips;  // A true convolution, and not a cross-correlation.
   bool tf32 = true;
+  int64_t groups = 1;
 };
 // NOLINTEND(readability-identifier-naming)
 

@@ -79,6 +79,11 @@ cudnnStatus_t cudnnSetConvolution2dDescriptor(How how, int pad_h, int pad_w, int
                     std::min({pad_h + 1, pad_w + 1, u, v, dilation_h, dilation_w}));
 }
 
+cudnnStatus_t cudnnSetConvolutionGroupCount(How how, int groups) {
+  how->groups = groups;
+  return groups > 0 ? CUDNN_STATUS_SUCCESS : CUDNN_STATUS_BAD_PARAM;
+}
+
 cudnnStatus_t cudnnSetConvolutionMathType(How how, cudnnMathType_t math) {
   how->tf32 = math != CUDNN_FMA_MATH;
   return CUDNN_STATUS_SUCCESS;

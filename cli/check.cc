@@ -1,0 +1,89 @@
+#include <algorithm>
+#include <bit>
+#include <cstdint>
+#include <iostream>
+#include <numeric>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "absl/strings/str_cat.h"
+#include "cli/columns.h"
+#include "cli/commands.h"
+#include "cluster/prepare.h"
+#include "common/errors.h"
+#include "common/host_limits.h"
+#include "common/job_file.h"
+#include "model/builder.h"
+#include "model/dataflow.h"
+#include "server/memory_cap.h"
+
+namespace tally {
+namespace {
+
+// The program, its libraries and its connections.
+constexpr int64_t kOverhead = int64_t{64} << 20;
+
+std::string LayerTable(const Graph& graph) {
+  std::vector<std::vector<std::string>> rows = {{"layer", "kind", "output", "parameters", ""}};
+  int64_t parameters = 0;
+  int64_t frozen = 0;
+  for (size_t i = 0; i < graph.values.size(); ++i) {
+    const Graph::Value& value = graph.values[i];
+    for (int64_t index = value.tensors.lo; index < value.tensors.hi; ++index) {
+      const proto::Tensor& tensor = graph.layout.tensor(static_cast<int>(index));
+      if (tensor.role() != proto::Tensor::PARAMETER) continue;
+      parameters += Elements(tensor.shape());
+      frozen += tensor.frozen() ? Elements(tensor.shape()) : 0;
+    }
+    if (i + 1 < graph.values.size() && graph.values[i + 1].module == value.module) continue;
+    rows.push_back({value.module, value.kind, ShapeText(value.dims.shape()),
+                    parameters == 0 ? "" : Grouped(parameters),
+                    frozen == 0 ? "" : (frozen < parameters ? "partly frozen" : "frozen")});
+    parameters = frozen = 0;
+  }
+  return Columns(rows);
+}
+
+int64_t WorkerMemory(const Graph& graph, const Slicing& step, int64_t lanes) {
+  const std::vector<int64_t> buffers = PlanDataflow(graph).buffer_sizes;
+  const int64_t activations =
+      step.Slice(0).size() * std::accumulate(buffers.begin(), buffers.end(), int64_t{0});
+  // Two versions as they arrive and as they are used, and each filter in two formats more.
+  int64_t weights = 3 * graph.layout.size();
+  for (const Graph::Value& value : graph.values) {
+    if (const auto* conv = std::get_if<op::Conv>(&value.op))
+      weights += 2 * graph.layout.RangeOf(conv->weight).size();
+  }
+  const int64_t gradients =
+      std::min<int64_t>(step.count(), lanes + std::bit_width<uint64_t>(step.count() - 1));
+  return FloatBytes(lanes * activations + weights + gradients * graph.layout.size()) + kOverhead;
+}
+
+}  // namespace
+
+Outcome Check(const Flags& flags) {
+  ASSIGN_OR_RETURN(const JobFile file, JobFile::Load(flags.job, flags.assignments));
+  const absl::StatusOr<PreparedJob> prepared = PrepareJob(file.job());
+  if (!prepared.ok()) return file.Locate(prepared.status());
+  const proto::Job& job = prepared->plan.job();
+  ASSIGN_OR_RETURN(const Graph graph, BuildGraph(job));
+
+  std::cout << LayerTable(graph).substr(1) << "\n";
+  for (const std::string& line : DescribeJob(*prepared)) std::cout << line << "\n";
+
+  const int lanes = flags.device.lanes > 0
+                        ? flags.device.lanes
+                        : std::max(1, UsableCores() / job.batch().threads_per_slice());
+  const int servers = std::max(flags.servers, 1);
+  const int64_t server = kOverhead + ServerMemoryCap(job, graph.layout, prepared->schedule, 0,
+                                                     servers, flags.spare_mib << 20);
+  std::cout << "\na CPU worker with " << Count(lanes, "lane") << " needs about "
+            << Bytes(WorkerMemory(graph, prepared->schedule.full_step(), lanes)) << " of memory\n"
+            << (servers == 1 ? "a lone server" : absl::StrCat("each of ", servers, " servers"))
+            << " needs at most " << Bytes(server) << "\n";
+  return 0;
+}
+
+}  // namespace tally

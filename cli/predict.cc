@@ -1,0 +1,173 @@
+#include <algorithm>
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <iostream>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_join.h"
+#include "absl/types/span.h"
+#include "cli/commands.h"
+#include "cli/prediction.h"
+#include "common/errors.h"
+#include "common/host_limits.h"
+#include "common/job_file.h"
+#include "data/mapped_file.h"
+#include "data/queries.h"
+#include "data/table/csv.h"
+#include "model/builder.h"
+#include "model/pretrained.h"
+#include "server/run_folder.h"
+
+namespace tally {
+namespace {
+
+using Cells = std::vector<std::string>;
+
+// Runs examples through a model, a slice at a time, and writes a line of CSV for each.
+class Predictor final : public QuerySink {
+ public:
+  using Write = std::function<absl::Status(std::string_view)>;
+
+  Predictor(const Graph& graph, int64_t slice, Engine& engine, const Weights& weights,
+            Prediction prediction, Write write)
+      : engine_(engine),
+        weights_(weights),
+        prediction_(prediction),
+        write_(std::move(write)),
+        width_(graph.outputs()),
+        // The engine scores what it runs, so it needs targets, though nobody reads the loss.
+        batch_{slice, std::vector<float>(slice * graph.values[0].dims.size()),
+               std::vector<int32_t>(slice)},
+        outputs_(slice * width_) {}
+
+  absl::Status Begin(const Cells& key_names) override {
+    return write_(Line(key_names, prediction_.Names()));
+  }
+
+  absl::Status Add(Cells keys, absl::Span<const float> inputs) override {
+    std::ranges::copy(inputs, &batch_.inputs[keys_.size() * inputs.size()]);
+    keys_.push_back(std::move(keys));
+    return std::ssize(keys_) == batch_.size ? Flush() : absl::OkStatus();
+  }
+
+  // Examples do not affect one another, so a slice that is not full runs all the same.
+  absl::Status Flush() {
+    if (keys_.empty()) return absl::OkStatus();
+    RETURN_IF_ERROR(engine_.Evaluate(batch_, weights_, absl::MakeSpan(outputs_)).status());
+    std::string lines;
+    for (size_t i = 0; i < keys_.size(); ++i) {
+      lines +=
+          Line(keys_[i], prediction_.Cells(absl::MakeSpan(outputs_).subspan(i * width_, width_)));
+    }
+    count_ += std::ssize(std::exchange(keys_, {}));
+    return write_(lines);
+  }
+
+  int64_t count() const { return count_; }
+
+ private:
+  static std::string Line(Cells cells, const Cells& more) {
+    cells.insert(cells.end(), more.begin(), more.end());
+    for (std::string& cell : cells) cell = CsvCell(cell);
+    return absl::StrJoin(cells, ",") + "\n";
+  }
+
+  Engine& engine_;
+  const Weights& weights_;
+  Prediction prediction_;
+  Write write_;
+  int64_t width_;
+  Batch batch_;
+  std::vector<float> outputs_;
+  std::vector<Cells> keys_;
+  int64_t count_ = 0;
+};
+
+absl::StatusOr<proto::Job> FinishedJob(const Path& folder) {
+  const absl::StatusOr<proto::JobStatus> outcome = RunFolder::ReadOutcome(folder);
+  if (absl::IsInvalidArgument(outcome.status()) || !Exists(RunFolder::ModelPath(folder))) {
+    return InputError(folder.string(), " holds no model; give the --out of a job that is done");
+  }
+  ASSIGN_OR_RETURN(const JobFile file, JobFile::Load(folder / RunFolder::kJob));
+  if (file.job().model().input().empty())
+    return InputError("the run's job has lost its 'model.input'");
+  return file.job();
+}
+
+absl::StatusOr<std::vector<Payload>> ReadWeights(const Path& path, const Graph& graph) {
+  ASSIGN_OR_RETURN(const MappedFile file, MappedFile::Open(path));
+  absl::StatusOr<Pretrained> model = LoadWeights(graph, file.bytes());
+  if (!model.ok()) return Prefixed(path.string(), model.status());
+  return std::move(model->weights);
+}
+
+absl::StatusOr<PendingFile> CreateOutput(const Flags& flags) {
+  const Path folder = flags.target;
+  for (const Path& used : {Path(flags.file), RunFolder::ModelPath(folder), folder / RunFolder::kJob,
+                           folder / RunFolder::kPreprocessing}) {
+    std::error_code ignored;
+    if (std::filesystem::equivalent(used, flags.out, ignored)) {
+      return InputError("--out would write over ", used.string(), "; choose another name");
+    }
+  }
+  absl::StatusOr<PendingFile> file = PendingFile::Create(flags.out);
+  if (file.ok() && !IsFolder(flags.out)) return file;
+  return InputError("cannot write ", flags.out,
+                    "; give the name of a file in a folder that exists");
+}
+
+absl::Status Print(std::string_view text) {
+  if (std::cout << text << std::flush) return absl::OkStatus();
+  return absl::UnavailableError("cannot write to standard output");
+}
+
+}  // namespace
+
+Outcome Predict(const Flags& flags) {
+  ASSIGN_OR_RETURN(const proto::Job job, FinishedJob(flags.target));
+  ASSIGN_OR_RETURN(const proto::Preprocessing learnt, RunFolder::ReadPreprocessing(flags.target));
+  if (!job.data().train().table().empty() && learnt.columns().empty()) {
+    return InputError(flags.target, " has lost its ", RunFolder::kPreprocessing, "; restore it");
+  }
+  ASSIGN_OR_RETURN(const Graph graph, BuildGraph(job));
+  ASSIGN_OR_RETURN(std::vector<Payload> chunks,
+                   ReadWeights(RunFolder::ModelPath(flags.target), graph));
+  std::optional<PendingFile> file;
+  if (!flags.out.empty()) {
+    ASSIGN_OR_RETURN(PendingFile created, CreateOutput(flags));
+    file.emplace(std::move(created));
+  }
+
+  ASSIGN_OR_RETURN(const Device device, ChooseDevice(flags.device));
+  const int64_t slice = job.batch().slice();
+  ASSIGN_OR_RETURN(const Program program,
+                   device.backend->Compile(graph, {.threads_per_slice = UsableCores(),
+                                                   .evaluation_sizes = {slice},
+                                                   .tf32 = job.tf32()}));
+  ASSIGN_OR_RETURN(const auto weights, program.memory->Load(std::move(chunks)));
+  Predictor predictor(
+      graph, slice, *program.lanes[0], *weights,
+      {job.loss(), learnt, graph.outputs(), flags.logits},
+      [&](std::string_view text) { return file ? file->Write(text) : Print(text); });
+
+  QueryFile queries{flags.file, flags.array};
+  proto::Data::Decimal_Parse(absl::AsciiStrToUpper(flags.decimal), &queries.decimal);
+  ASSIGN_OR_RETURN(const std::vector<std::string> notes,
+                   ReadQueries(queries, job, learnt, predictor));
+  RETURN_IF_ERROR(predictor.Flush());
+  for (const std::string& note : notes) std::cerr << Printable(note) + "\n";
+  if (!file) return 0;
+  RETURN_IF_ERROR(file->Commit());
+  std::cout << "wrote " << Count(predictor.count(), "prediction") << " to " << flags.out << "\n";
+  return 0;
+}
+
+}  // namespace tally

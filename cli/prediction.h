@@ -1,0 +1,33 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "absl/types/span.h"
+#include "proto/job.pb.h"
+#include "proto/preprocessing.pb.h"
+
+namespace tally {
+
+// What a model's outputs mean, as cells of a table.
+class Prediction {
+ public:
+  // Keeps a reference to `learnt`. With `logits`, the outputs follow as they are.
+  Prediction(proto::Job::Loss loss, const proto::Preprocessing& learnt, int64_t outputs,
+             bool logits);
+
+  std::vector<std::string> Names() const;
+  std::vector<std::string> Cells(absl::Span<const float> outputs) const;
+
+ private:
+  std::string ClassName(int64_t number) const;
+
+  proto::Job::Loss loss_;
+  const proto::Preprocessing& learnt_;
+  int64_t outputs_;
+  bool logits_;
+  bool chooses_class_;
+};
+
+}  // namespace tally

@@ -1,0 +1,21 @@
+#pragma once
+
+#include "absl/types/span.h"
+#include "common/random.h"
+#include "data/picture.h"
+#include "proto/job.pb.h"
+
+namespace tally {
+
+// What an image's values mean.
+struct Palette {
+  bool bounded;                  // They are from 0 to 1, and stay so.
+  absl::Span<const float> mean;  // By channel.
+};
+
+// Makes one random change to an image, which follows from `random` alone and is the same on any
+// host. `spare` is scratch memory.
+void Augment(const proto::Augmentation& step, Random random, Palette palette, Picture<float>& image,
+             Picture<float>& spare);
+
+}  // namespace tally

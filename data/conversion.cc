@@ -1,0 +1,82 @@
+#include "data/conversion.h"
+
+#include <cstdint>
+#include <cstring>
+#include <optional>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "common/errors.h"
+#include "common/floats.h"
+#include "common/sha256.h"
+#include "data/cache.h"
+
+namespace tally {
+namespace {
+
+// Raise it with any change to what a conversion makes of the same file.
+constexpr int kEdition = 1;
+constexpr size_t kBlock = size_t{1} << 20;
+
+std::optional<Source> Open(const Path& name, const MappedFile& file) {
+  std::string_view bytes = file.bytes();
+  uint64_t length = 0;
+  if (bytes.size() < sizeof length) return std::nullopt;
+  std::memcpy(&length, bytes.end() - sizeof length, sizeof length);
+  bytes.remove_suffix(sizeof length);
+  proto::Conversion summary;
+  if (length > bytes.size() || !summary.ParseFromString(bytes.substr(bytes.size() - length))) {
+    return std::nullopt;
+  }
+  bytes.remove_suffix(length);
+
+  constexpr ElementType kByte{ElementType::Kind::kUnsigned, 1, false};
+  constexpr ElementType kFloat{ElementType::Kind::kFloat, sizeof(float), false};
+  ArrayHeader inputs{summary.learnt().scales_bytes() ? kByte : kFloat, {summary.examples()}, 0};
+  inputs.shape.insert(inputs.shape.end(), summary.shape().begin(), summary.shape().end());
+  const int64_t input_bytes = Elements({Elements(inputs.shape), inputs.type.bytes});
+  if (input_bytes < 1 ||
+      std::ssize(bytes) - input_bytes != Elements({summary.examples(), kFloat.bytes})) {
+    return std::nullopt;
+  }
+  return Source{.inputs = Array(name, file, inputs),
+                .targets = Array(name, file, {kFloat, {summary.examples()}, input_bytes}),
+                .learnt = summary.learnt(),
+                .notes = {summary.notes().begin(), summary.notes().end()}};
+}
+
+}  // namespace
+
+absl::Status Converter::Add(std::string_view inputs, float target) {
+  targets_.push_back(target);
+  unwritten_.append(inputs);
+  if (unwritten_.size() < kBlock) return absl::OkStatus();
+  return file_.Write(std::exchange(unwritten_, {}));
+}
+
+void Converter::Note(std::string_view note) { summary_.add_notes(Printable(note)); }
+
+absl::Status Converter::Finish() {
+  summary_.set_examples(std::ssize(targets_));
+  const uint64_t length = summary_.ByteSizeLong();
+  unwritten_.append(reinterpret_cast<const char*>(targets_.data()),
+                    FloatBytes(std::ssize(targets_)));
+  summary_.AppendToString(&unwritten_);
+  unwritten_.append(reinterpret_cast<const char*>(&length), sizeof length);
+  return file_.Write(unwritten_);
+}
+
+absl::StatusOr<Source> Convert(const Path& name, std::string_view key,
+                               absl::FunctionRef<absl::Status(Converter&)> convert) {
+  const auto make = [&](const PendingFile& file) {
+    Converter converter(file);
+    RETURN_IF_ERROR(convert(converter));
+    return converter.Finish();
+  };
+  ASSIGN_OR_RETURN(const Path path, Cached("converted", Sha256(absl::StrCat(kEdition, key)), make));
+  ASSIGN_OR_RETURN(const MappedFile file, MappedFile::Open(path));
+  if (std::optional<Source> source = Open(name, file)) return *std::move(source);
+  return DamagedInCache(path);
+}
+
+}  // namespace tally

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/functional/function_ref.h"
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "common/files.h"
+#include "data/source.h"
+
+namespace tally {
+
+// Takes decoded examples, for a file of the cache: the inputs, a float for each target, a
+// proto::Conversion, and the length of that.
+class Converter {
+ public:
+  explicit Converter(const PendingFile& file) : file_(file) {}
+
+  // Inputs are bytes if `learnt().scales_bytes()`, and otherwise floats.
+  absl::Status Add(std::string_view inputs, float target);
+  void SetShape(const Shape& shape) {
+    summary_.mutable_shape()->Assign(shape.begin(), shape.end());
+  }
+  proto::Preprocessing& learnt() { return *summary_.mutable_learnt(); }
+  void Note(std::string_view note);
+
+  absl::Status Finish();
+
+ private:
+  const PendingFile& file_;
+  std::string unwritten_;
+  std::vector<float> targets_;
+  proto::Conversion summary_;
+};
+
+// Maps what `convert` makes, which it does only once for each `key`. So the key must hold all that
+// decides the result. Messages call the examples `name`.
+absl::StatusOr<Source> Convert(const Path& name, std::string_view key,
+                               absl::FunctionRef<absl::Status(Converter&)> convert);
+
+}  // namespace tally

@@ -1,0 +1,121 @@
+#include "data/queries.h"
+
+#include <algorithm>
+#include <cstdint>
+#include <optional>
+#include <string_view>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "common/errors.h"
+#include "data/cache.h"
+#include "data/image_file.h"
+#include "data/image_folder.h"
+#include "data/inputs.h"
+#include "data/npz.h"
+#include "data/table/encoder.h"
+
+namespace tally {
+namespace {
+
+using Notes = std::vector<std::string>;
+
+// The columns that training ignored, such as names, are passed on as keys.
+absl::StatusOr<Notes> ReadRows(std::string_view file, proto::Data::Decimal decimal,
+                               const proto::Job& job, const proto::Preprocessing& learnt,
+                               QuerySink& sink) {
+  ASSIGN_OR_RETURN(const Table table, Encoder::Parse(file, learnt));
+  if (decimal == proto::Data::DECIMAL_UNSPECIFIED) decimal = job.data().train().decimal();
+  ASSIGN_OR_RETURN(Encoder encoder, Encoder::Create(table, learnt, /*with_target=*/false, decimal));
+  if (encoder.width() != job.model().input(0))
+    return InputError("the run's record of its columns does not fit its model");
+  std::vector<std::string> names = {"line"};
+  std::vector<int> passed_on;
+  for (const std::string& name : job.data().train().ignore()) {
+    if (const absl::StatusOr<int> column = table.Find(name); column.ok()) {
+      names.push_back(name);
+      passed_on.push_back(*column);
+    }
+  }
+  RETURN_IF_ERROR(sink.Begin(names));
+  RETURN_IF_ERROR(
+      encoder.ForEachRow([&](const Row& row, absl::Span<const float> inputs, float /*target*/) {
+        std::vector<std::string> keys = {absl::StrCat(row.line)};
+        for (const int column : passed_on) keys.push_back(row.cells[column]);
+        return sink.Add(std::move(keys), inputs);
+      }));
+  Notes notes = encoder.Notes();
+  notes.insert(notes.begin(), "the table has " + table.Describe());
+  return notes;
+}
+
+absl::StatusOr<Notes> ReadImages(const Path& path, const proto::Job& job, QuerySink& sink) {
+  const Shape shape(job.model().input().begin(), job.model().input().end());
+  if (shape.size() != 3 || (shape[0] != 1 && shape[0] != 3)) {
+    return InputError("the model takes ", ShapeText(shape),
+                      ", which image files do not give; save the inputs as NPY");
+  }
+  const bool is_folder = IsFolder(path);
+  ASSIGN_OR_RETURN(const std::vector<Path> files, is_folder ? ListFiles(path) : std::vector{path});
+  const Pipeline pipeline(job, /*takes_bytes=*/true);
+  Picture<float> values;
+  pipeline.SizeForInput(values);
+  std::vector<float> inputs(values.values.size());
+  bool any = false;
+  const auto add = [&](size_t i, const Picture<uint8_t>& image) {
+    if (!std::exchange(any, true)) RETURN_IF_ERROR(sink.Begin({"file"}));
+    std::ranges::copy(image.values, values.values.begin());
+    pipeline.Run(values, std::nullopt, inputs.data());
+    return sink.Add({is_folder ? files[i].lexically_relative(path) : path}, inputs);
+  };
+  ASSIGN_OR_RETURN(Notes notes, ForEachImage(files, shape, add));
+  if (any) return notes;
+  return InputError(path.string(), " has no JPEG or PNG image that can be read",
+                    notes.empty() ? "" : "; " + notes.back());
+}
+
+absl::Status ReadArray(const Array& array, const proto::Job& job, QuerySink& sink) {
+  ASSIGN_OR_RETURN(const Inputs rows, Inputs::Open(array, std::nullopt, job));
+  RETURN_IF_ERROR(sink.Begin({"example"}));
+  std::vector<float> inputs(array.row_size());
+  for (int64_t row = 0; row < array.rows(); ++row) {
+    RETURN_IF_ERROR(rows.Load(row, std::nullopt, inputs.data()));
+    RETURN_IF_ERROR(sink.Add({absl::StrCat(row)}, inputs));
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::StatusOr<Notes> ReadQueries(const QueryFile& file, const proto::Job& job,
+                                  const proto::Preprocessing& learnt, QuerySink& sink) {
+  MappedFile mapped;
+  if (!IsFolder(file.path) || !learnt.columns().empty()) {
+    ASSIGN_OR_RETURN(mapped, MapUnpacked(file.path));
+  }
+  if (!learnt.columns().empty()) {
+    absl::StatusOr<Notes> notes = ReadRows(mapped.bytes(), file.decimal, job, learnt, sink);
+    if (!notes.ok()) return Prefixed(file.path.string(), notes.status());
+    return notes;
+  }
+
+  Notes notes;
+  bool has_bytes = true;
+  if (IsFolder(file.path) || IsImageFile(mapped.bytes())) {
+    ASSIGN_OR_RETURN(notes, ReadImages(file.path, job, sink));
+  } else {
+    ASSIGN_OR_RETURN(const Array array, mapped.bytes().starts_with("PK")
+                                            ? OpenInNpz(file.path, file.array)
+                                            : Array::Parse(file.path, mapped));
+    RETURN_IF_ERROR(ReadArray(array, job, sink));
+    has_bytes = array.holds_bytes();
+  }
+  if (has_bytes != learnt.scales_bytes()) {
+    notes.push_back(absl::StrCat(
+        "warning: ", has_bytes ? "these" : "the training",
+        " inputs are 8-bit, and so scaled to [0, 1]; the others must have that scale as they are"));
+  }
+  return notes;
+}
+
+}  // namespace tally

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "absl/types/span.h"
+#include "common/files.h"
+#include "proto/job.pb.h"
+#include "proto/preprocessing.pb.h"
+
+namespace tally {
+
+// Where the examples to predict on are.
+struct QueryFile {
+  Path path;          // A table, an array, an image, or a folder of images.
+  std::string array;  // Its name, in an NPZ file.
+  proto::Data::Decimal decimal = proto::Data::DECIMAL_UNSPECIFIED;
+};
+
+class QuerySink {
+ public:
+  virtual ~QuerySink() = default;
+  // *Keys* tell people which example is which. This comes first, with their names.
+  virtual absl::Status Begin(const std::vector<std::string>& key_names) = 0;
+  virtual absl::Status Add(std::vector<std::string> keys, absl::Span<const float> inputs) = 0;
+};
+
+// Prepares examples that have no target, as the job prepared those that it evaluated. Returns
+// notes for people.
+absl::StatusOr<std::vector<std::string>> ReadQueries(const QueryFile& file, const proto::Job& job,
+                                                     const proto::Preprocessing& learnt,
+                                                     QuerySink& sink);
+
+}  // namespace tally

@@ -1,0 +1,22 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "data/array.h"
+#include "proto/preprocessing.pb.h"
+
+namespace tally {
+
+// Examples as two arrays, whatever form they came in.
+struct Source {
+  Array inputs;
+  Array targets;
+  // Whether the inputs are [height, width, channels]. If not known, their shape tells.
+  std::optional<bool> channels_last;
+  proto::Preprocessing learnt;
+  std::vector<std::string> notes;  // For people: how it was read.
+};
+
+}  // namespace tally

@@ -1,0 +1,86 @@
+#include "data/sources.h"
+
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "absl/strings/str_cat.h"
+#include "common/errors.h"
+#include "data/cifar.h"
+#include "data/download.h"
+#include "data/image_folder.h"
+#include "data/npz.h"
+#include "data/table/examples.h"
+
+namespace tally {
+namespace {
+
+using Split = proto::Data::Split;
+
+absl::StatusOr<Array> OpenArray(const Split& split, const std::string& name) {
+  ASSIGN_OR_RETURN(const Path path, Fetch(split.npz().empty() ? name : split.npz()));
+  return split.npz().empty() ? Array::Open(path) : OpenInNpz(path, name);
+}
+
+absl::StatusOr<Source> OpenBatches(const Split& split, bool training) {
+  const bool has_ten = !split.cifar10().empty();
+  std::vector<Path> paths;
+  for (const std::string& batch : has_ten ? split.cifar10() : split.cifar100()) {
+    ASSIGN_OR_RETURN(paths.emplace_back(), Fetch(batch));
+  }
+  return OpenCifar(paths, has_ten ? 10 : 100, training);
+}
+
+absl::StatusOr<Source> OpenConverted(const Split& split, const proto::Job& job,
+                                     const proto::Preprocessing* learnt) {
+  if (!split.table().empty()) {
+    ASSIGN_OR_RETURN(const Path path, Fetch(split.table()));
+    return learnt == nullptr ? OpenTrainingTable(path, job)
+                             : OpenEvaluationTable(path, job, *learnt);
+  }
+  if (!split.images().empty()) {
+    const Shape shape(job.model().input().begin(), job.model().input().end());
+    if (learnt == nullptr) return OpenImageFolder(split.images(), shape);
+    if (learnt->classes().empty()) {
+      return InputError(
+          "the training data has no names for its classes; give both splits in one form");
+    }
+    return OpenImageFolder(split.images(), shape,
+                           {learnt->classes().begin(), learnt->classes().end()});
+  }
+  return OpenBatches(split, /*training=*/learnt == nullptr);
+}
+
+std::string_view KeyOf(const Split& split, std::string_view of_arrays) {
+  if (!split.table().empty()) return "table";
+  if (!split.images().empty()) return "images";
+  if (!split.cifar10().empty()) return "cifar10";
+  if (!split.cifar100().empty()) return "cifar100";
+  return of_arrays;
+}
+
+}  // namespace
+
+SplitFields FieldsOf(const proto::Job& job, std::string_view name) {
+  if (!job.data().dataset().empty()) return {"data.dataset", "data.dataset"};
+  const Split& split = name == "train" ? job.data().train() : job.data().eval();
+  return {absl::StrCat("data.", name, ".", KeyOf(split, "inputs")),
+          absl::StrCat("data.", name, ".", KeyOf(split, "targets"))};
+}
+
+absl::StatusOr<Source> OpenSource(const Split& split, const proto::Job& job,
+                                  const proto::Preprocessing* learnt) {
+  const SplitFields fields = FieldsOf(job, learnt == nullptr ? "train" : "eval");
+  if (split.inputs().empty()) {
+    absl::StatusOr<Source> source = OpenConverted(split, job, learnt);
+    if (!source.ok()) return Blame(fields.inputs, source.status());
+    return source;
+  }
+  absl::StatusOr<Array> inputs = OpenArray(split, split.inputs());
+  if (!inputs.ok()) return Blame(fields.inputs, inputs.status());
+  absl::StatusOr<Array> targets = OpenArray(split, split.targets());
+  if (!targets.ok()) return Blame(fields.targets, targets.status());
+  return Source{*std::move(inputs), *std::move(targets)};
+}
+
+}  // namespace tally

@@ -1,0 +1,74 @@
+#include "data/table/examples.h"
+
+#include <string>
+#include <string_view>
+
+#include "absl/functional/function_ref.h"
+#include "absl/status/status.h"
+#include "absl/strings/str_cat.h"
+#include "absl/types/span.h"
+#include "common/errors.h"
+#include "common/sha256.h"
+#include "data/cache.h"
+#include "data/conversion.h"
+#include "data/table/encoder.h"
+#include "data/table/learn.h"
+
+namespace tally {
+namespace {
+
+absl::Status WriteRows(const Table& table, const proto::Preprocessing& learnt,
+                       proto::Data::Decimal decimal, Converter& converter) {
+  ASSIGN_OR_RETURN(Encoder encoder, Encoder::Create(table, learnt, /*with_target=*/true, decimal));
+  converter.SetShape({encoder.width()});
+  RETURN_IF_ERROR(
+      encoder.ForEachRow([&](const Row& /*row*/, absl::Span<const float> inputs, float target) {
+        return converter.Add(
+            {reinterpret_cast<const char*>(inputs.data()), inputs.size() * sizeof(float)}, target);
+      }));
+  for (const std::string& note : encoder.Notes()) converter.Note(note);
+  return absl::OkStatus();
+}
+
+absl::StatusOr<Source> ConvertTable(
+    const Path& path, std::string_view settings,
+    absl::FunctionRef<absl::Status(std::string_view, Converter&)> convert) {
+  ASSIGN_OR_RETURN(const MappedFile file, MapUnpacked(path));
+  return Convert(path, absl::StrCat("table ", Sha256(file.bytes()), settings),
+                 [&](Converter& converter) {
+                   return Prefixed(path.string(), convert(file.bytes(), converter));
+                 });
+}
+
+}  // namespace
+
+absl::StatusOr<Source> OpenTrainingTable(const Path& path, const proto::Job& job) {
+  proto::Data::Split split = job.data().train();
+  split.clear_table();
+  if (job.data().eval().has_fraction()) split.set_fraction(job.data().eval().fraction());
+  const std::string settings = absl::StrCat(" training ", job.loss(), split.SerializeAsString());
+  return ConvertTable(path, settings,
+                      [&](std::string_view file, Converter& converter) -> absl::Status {
+                        ASSIGN_OR_RETURN(const Table table, Table::Parse(file, {split.target()}));
+                        ASSIGN_OR_RETURN(const Lessons lessons, LearnColumns(table, job));
+                        converter.learnt() = lessons.learnt;
+                        converter.Note("the table has " + table.Describe());
+                        for (const std::string& note : lessons.notes) converter.Note(note);
+                        return WriteRows(table, lessons.learnt, split.decimal(), converter);
+                      });
+}
+
+absl::StatusOr<Source> OpenEvaluationTable(const Path& path, const proto::Job& job,
+                                           const proto::Preprocessing& learnt) {
+  const proto::Data::Decimal own = job.data().eval().decimal();
+  const auto decimal = own == proto::Data::DECIMAL_UNSPECIFIED ? job.data().train().decimal() : own;
+  const std::string settings = absl::StrCat(" evaluation ", decimal, learnt.SerializeAsString());
+  return ConvertTable(path, settings,
+                      [&](std::string_view file, Converter& converter) -> absl::Status {
+                        ASSIGN_OR_RETURN(const Table table, Encoder::Parse(file, learnt));
+                        converter.Note("the table has " + table.Describe());
+                        return WriteRows(table, learnt, decimal, converter);
+                      });
+}
+
+}  // namespace tally

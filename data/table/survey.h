@@ -1,0 +1,62 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "absl/types/span.h"
+#include "data/table/table.h"
+#include "proto/job.pb.h"
+
+namespace tally {
+
+// Whether a row is an example: it is not if it has no target.
+using RowFilter = std::function<bool(const Row&)>;
+
+// What kinds of cell some of a table's columns hold.
+class Survey {
+ public:
+  // Keeps a reference to `table`. `decimal` settles only what the cells leave open.
+  static absl::StatusOr<Survey> Take(const Table& table, absl::Span<const int> columns,
+                                     const RowFilter& keeps, proto::Data::Decimal decimal);
+
+  int64_t rows() const { return rows_; }
+  int64_t rows_left_out() const { return rows_left_out_; }
+  int64_t numbers(int column) const { return columns_[column].numbers; }
+  int64_t words(int column) const { return columns_[column].words; }
+
+  // The mark that starts the decimals in a column of numbers. Fails, naming a cell, if the column
+  // has a word, or its numbers can be read in two ways.
+  absl::StatusOr<char> MarkOf(int column) const;
+
+ private:
+  struct Sighting {
+    int64_t line;
+    std::string text;
+  };
+  struct Column {
+    int64_t numbers = 0;
+    int64_t words = 0;
+    // The first of each kind.
+    std::optional<Sighting> word;
+    std::optional<Sighting> point;  // It is a number only if the mark is a point.
+    std::optional<Sighting> comma;
+    std::optional<Sighting> either;  // It is another number with each.
+
+    void See(int64_t line, const std::string& cell);
+  };
+
+  Survey(const Table& table, proto::Data::Decimal decimal)
+      : table_(&table), decimal_(decimal), columns_(table.width()) {}
+
+  const Table* table_;
+  proto::Data::Decimal decimal_;
+  std::vector<Column> columns_;
+  int64_t rows_ = 0;
+  int64_t rows_left_out_ = 0;
+};
+
+}  // namespace tally

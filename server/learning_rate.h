@@ -1,0 +1,12 @@
+#pragma once
+
+#include "common/ids.h"
+#include "common/schedule.h"
+#include "proto/job.pb.h"
+
+namespace tally {
+
+// The factor on every learning rate in a step. It is the same on any host.
+double RateFactor(const proto::LrSchedule& rates, const Schedule& schedule, Step step);
+
+}  // namespace tally

@@ -1,0 +1,145 @@
+#include "tests/fuzz/parsers.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "absl/log/check.h"
+#include "absl/status/statusor.h"
+#include "absl/strings/escaping.h"
+#include "absl/types/span.h"
+#include "common/job_rules.h"
+#include "common/safetensors.h"
+#include "common/yaml_proto.h"
+#include "data/array_header.h"
+#include "data/cifar.h"
+#include "data/exif.h"
+#include "data/image_file.h"
+#include "data/table/encoder.h"
+#include "data/table/learn.h"
+#include "model/builder.h"
+#include "tests/support/arrays.h"
+
+namespace tally::fuzz {
+namespace {
+
+using namespace std::string_literals;
+
+bool RunArray(std::string_view file) {
+  const absl::StatusOr<ArrayHeader> header = ParseArrayHeader(file);
+  if (!header.ok()) return false;
+  CHECK_EQ(header->data_offset + Elements(header->shape) * header->type.bytes, std::ssize(file));
+  return true;
+}
+
+bool RunCifar(std::string_view file) {
+  const absl::StatusOr<CifarBatches> batches =
+      ParseCifar(file, file.size() % 2 == 0 ? 100 : 10, true);
+  if (!batches.ok()) return false;
+  for (const std::string_view record : batches->records)
+    CHECK(record.begin() >= file.begin() && record.end() <= file.end());
+  return true;
+}
+
+bool RunImage(std::string_view file) {
+  const int orientation = ExifOrientation(file);
+  CHECK(orientation >= 1 && orientation <= 8);
+  return ReadImage(file, {3, 2, 3}).ok() || orientation > 1;
+}
+
+bool RunJob(std::string_view file) {
+  proto::Job job;
+  FieldOrigins origins;
+  if (!ParseYaml(std::string(file), "job", job, origins).ok() || !ResolveJob(job).ok())
+    return false;
+  proto::Job again;
+  CHECK_OK(ParseYaml(PrintYaml(job), "printed", again, origins));
+  CHECK_EQ(again.SerializeAsString(), job.SerializeAsString()) << PrintYaml(job);
+  return job.model().input().empty() || BuildGraph(job).ok();
+}
+
+bool RunSafetensors(std::string_view file) {
+  const absl::StatusOr<StoredTensors> tensors = ParseSafetensors(file);
+  std::vector<float> values(file.size());
+  return tensors.ok() && std::ranges::all_of(*tensors, [&](const auto& entry) {
+           return entry.second.ReadFloats(values.data()).ok();
+         });
+}
+
+bool RunTable(std::string_view file) {
+  proto::Job job;
+  job.set_loss(file.size() % 2 == 0 ? proto::Job::MSE : proto::Job::CROSS_ENTROPY);
+  job.mutable_data()->mutable_train()->set_target("y");
+  const absl::StatusOr<Table> table = Table::Parse(file, {"y"});
+  if (!table.ok()) return false;
+  const absl::StatusOr<Lessons> lessons = LearnColumns(*table, job);
+  if (!lessons.ok()) return false;
+  absl::StatusOr<Encoder> encoder = Encoder::Create(*table, lessons->learnt, true, {});
+  return encoder.ok() &&
+         encoder
+             ->ForEachRow([](const Row& /*row*/, absl::Span<const float> inputs, float target) {
+               CHECK(std::isfinite(target) &&
+                     std::ranges::all_of(inputs, [](float input) { return std::isfinite(input); }));
+               return absl::OkStatus();
+             })
+             .ok();
+}
+
+std::string FromBase64(std::string_view text) {
+  std::string bytes;
+  CHECK(absl::Base64Unescape(text, &bytes));
+  return bytes;
+}
+
+constexpr std::string_view kJob = R"(model:
+  input: [2, 8, 8]
+  layers: [conv: {channels: 4, kernel: 3, groups: 2}, residual: {layers: [layer_norm, gelu]},
+           avg_pool: {kernel: 2}, adaptive_avg_pool, flatten, linear: {features: 2}]
+  freeze: ["0.*", "!*.bias"]
+loss: cross_entropy
+class_weights: [1, 2.5]
+data: {train: {npz: a b.npz, inputs: x, targets: y}, eval: {fraction: 0.1}, augment: [random_flip]}
+batch: {global: 8}
+optimizer: {kind: rmsprop, groups: [{match: linear, lr: 1e-2}], schedule: {kind: cosine}}
+patience: 2
+epochs: 1
+)";
+
+// Each is 3 by 2 pixels.
+constexpr std::string_view kPng =
+    "iVBORw0KGgoAAAANSUhEUgAAAAMAAAACCAQAAAA3fa6RAAAAD0lEQVR4nGNggIETKQwMAARaAS2s2RDbAAAAAElFTk"
+    "SuQmCC";
+constexpr std::string_view kJpeg =
+    "/9j/4AAQSkZJRgABAQAAAQABAAD/2wBDAP////////////////////////////////////////////////////////"
+    "//////////////////////////////wAALCAACAAMBAREA/8QAFAABAAAAAAAAAAAAAAAAAAAAAv/EABcQAQADAAAA"
+    "AAAAAAAAAAAAAAEAscH/2gAIAQEAAD8ADhRP/9k=";
+
+}  // namespace
+
+std::vector<Parser> Parsers() {
+  return {
+      {"array",
+       RunArray,
+       {Npy("<i2", "(3, 2)", "abcdefghijkl"), Idx(0x0B, {3, 2}, "abcdefghijkl")}},
+      {"cifar",
+       RunCifar,
+       {std::string(3073, '\1'),
+        Tar({{"d/fine_label_names.txt", "a\nb"}, {"d/train.bin", std::string(3074, '\1')}})}},
+      {"image",
+       RunImage,
+       {FromBase64(kPng), FromBase64(kJpeg),
+        "Exif\0\0MM\0*\0\0\0\x08\0\x01\x01\x12\0\x03\0\0\0\x01\0\x06\0\0"s}},
+      {"job", RunJob, {std::string(kJob)}},
+      {"safetensors",
+       RunSafetensors,
+       {Safetensors(R"({"w":{"dtype":"F16","shape":[2,1],"data_offsets":[0,4]}})", "abcd")}},
+      {"table",
+       RunTable,
+       {"Title\n\na;\"b \"\"c\"\"\";y\r\n1.234,5 €;x;1\r\n(2e1);NA;2\r\n;true;3\nEnd",
+        "\xff\xfe"
+        "a\0,\0y\0\n\0"
+        "1\0,\0"
+        "2\0"s}},
+  };
+}
+
+}  // namespace tally::fuzz

@@ -1,0 +1,232 @@
+"""Arrays, archives, images and URLs, as the programs that people use write them."""
+
+import hashlib
+import http.server
+import io
+import tarfile
+import threading
+
+import numpy as np
+import pytest
+from PIL import Image, ImageOps
+from safetensors.numpy import save_file
+
+pytestmark = pytest.mark.usefixtures("cache")
+
+
+def digest(tally, out, train, *flags):
+    return tally.train(out, "--set", "data.eval=", "--set", f"data.train={train}", *flags)["digest"]
+
+
+def arrays(tally):
+    return (np.load(tally.folder / f"{name}.npy") for name in "xy")
+
+
+def test_every_form_of_the_same_arrays_gives_the_same_bytes(tally):
+    x, y = arrays(tally)
+    scaled = x.astype("f4") / np.float32(255)
+    forms = {
+        "fortran": (np.asfortranarray(x), y.astype(">u2")),
+        "last": (x.transpose(0, 2, 3, 1), y[:, None].astype("f2")),
+        "flat": (x.reshape(203, -1), y.astype(np.longdouble)),
+        "floats": (np.asfortranarray(scaled.transpose(0, 2, 3, 1).astype(">f8")), y.astype("i1")),
+    }
+    want = digest(tally, "plain", "{inputs: x.npy, targets: y.npy}")
+    for name, (inputs, targets) in forms.items():
+        tally.save(a=inputs, b=targets)
+        assert digest(tally, name, "{inputs: a.npy, targets: b.npy}") == want, name
+    for save in (np.savez, np.savez_compressed):
+        save(tally.folder / "d.npz", y_train=y, x_train=np.asfortranarray(x))
+        assert (
+            digest(tally, save.__name__, "{npz: d.npz, inputs: x_train, targets: y_train}") == want
+        )
+
+    assert tally.predict("plain", "d.npz", "--array", "x_train") == tally.predict("plain", "x.npy")
+    assert "--array" in tally.run("predict", "plain", "d.npz", code=2)
+    wrong = "data.train={npz: d.npz, inputs: xtrain, targets: y_train}"
+    assert "did you mean 'x_train'" in tally.run("check", "job.yaml", "--set", wrong, code=2)
+
+
+def test_predictions_have_the_accuracy_of_the_evaluation(tally):
+    accuracy = tally.train("run")["eval"]["accuracy"]
+    classes = [int(row["prediction"]) for row in tally.predict("run", "eval_x.npy")]
+    assert np.mean(classes == np.load(tally.folder / "eval_y.npy")) == accuracy
+
+
+def write_linear_job(tally, shape, outputs, data, **model):
+    layers = ["flatten", {"linear": {"features": outputs}}]
+    tally.write_job(model={"input": shape, "layers": layers} | model, data=data, epochs=1)
+
+
+@pytest.mark.parametrize("classes", [10, 100])
+def test_cifar_batches_and_their_archive_give_the_bytes_of_arrays(tally, classes):
+    random = np.random.default_rng(1)
+    x, y = (
+        random.integers(0, 256, (30, 3072), np.uint8),
+        random.integers(0, classes, (30, 1), np.uint8),
+    )
+    records = np.hstack([y, x] if classes == 10 else [y // 5, y, x])
+    names = "batches.meta.txt" if classes == 10 else "fine_label_names.txt"
+    files = {
+        "data_batch_2.bin": records[12:].tobytes(),
+        "test_batch.bin": records[:7].tobytes(),
+        "data_batch_1.bin": records[:12].tobytes(),
+        names: "".join(f"kind{i}\n" for i in range(classes)).encode() + b"\n",
+    }
+    with tarfile.open(tally.folder / "all.tar.gz", "w:gz") as archive:
+        for name, contents in files.items():
+            (tally.folder / name).write_bytes(contents)
+            archive.add(tally.folder / name, f"batches/{name}")
+    key = f"cifar{classes}"
+    write_linear_job(
+        tally, [3, 32, 32], classes, {"train": {key: "all.tar.gz"}, "eval": {key: "all.tar.gz"}}
+    )
+    tally.save(x=x, y=y)
+    result = tally.train("archive")
+    assert (result["examples"], result["eval"]["examples"]) == (30, 7)
+    assert (
+        digest(tally, "batches", f"{{{key}: [data_batch_1.bin, data_batch_2.bin]}}")
+        == result["digest"]
+    )
+    assert digest(tally, "arrays", "{inputs: x.npy, targets: y.npy}") == result["digest"]
+    assert tally.predict("archive", "x.npy")[0]["prediction"].startswith("kind")
+    assert "not a whole batch" in tally.run(
+        "check", "job.yaml", "--set", f"data.train.{key}=x.npy", code=2
+    )
+
+
+def write_images(folder):
+    """One picture in every kind of file. Returns each as Pillow would show it on white."""
+    noise = np.random.default_rng(1).integers(0, 256, (4, 7, 4), np.uint8)
+    bands = [Image.fromarray(noise[..., i]).resize((35, 20), Image.BICUBIC) for i in range(4)]
+    rgba, rgb = Image.merge("RGBA", bands), Image.merge("RGB", bands[:3])
+    (folder / "a/deeper").mkdir(parents=True)
+    (folder / "b").mkdir()
+    for mode in ["1", "L", "LA", "P", "RGB", "RGBA"]:
+        (rgba if "A" in mode else rgb).convert(mode).save(folder / f"a/{mode}.png")
+    rgb.convert("P").save(folder / "a/keyed.png", transparency=rgb.convert("P").getpixel((17, 9)))
+    rgb.resize((3, 4)).save(folder / "a/deeper/small.png")
+    rgb.convert("L").save(folder / "b/grey.JPG")
+    rgb.save(folder / "b/progressive.png", "JPEG", progressive=True)
+    Image.merge("CMYK", bands).save(folder / "b/cmyk.jpeg")
+    for orientation in range(1, 9):
+        exif = Image.Exif()
+        exif[0x112] = orientation
+        rgb.save(folder / f"b/turned{orientation}.jpg", exif=exif)
+    rgb.save(folder / "b/turned.png", exif=exif)
+
+    shown = {}
+    for path in filter(lambda path: path.is_file(), folder.rglob("*")):
+        image = ImageOps.exif_transpose(Image.open(path)).convert("RGBA")
+        white = Image.new("RGBA", image.size, "white")
+        shown[str(path.relative_to(folder))] = Image.alpha_composite(white, image).convert("RGB")
+    Image.fromarray(np.asarray(bands[0]).astype("u2") * 257).save(folder / "a/deep.png")
+    return shown | {"a/deep.png": bands[0].convert("RGB")}
+
+
+@pytest.mark.parametrize("mode", ["RGB", "L"])
+def test_images_are_read_as_pillow_shows_them(tally, mode):
+    shown = write_images(tally.folder / "images")
+    # A model whose outputs are its inputs.
+    size = len(mode) * 6 * 8
+    save_file(
+        {"1.weight": np.eye(size, dtype="f4"), "1.bias": np.zeros(size, "f4")}, tally.folder / "eye"
+    )
+    write_linear_job(
+        tally,
+        [len(mode), 6, 8],
+        size,
+        {"train": {"inputs": "x.npy", "targets": "y.npy"}},
+        init_from="eye",
+    )
+    tally.save(x=np.zeros((203, size), np.uint8))
+    tally.train("run", "--set", "steps=0")
+    files = [row["file"] for row in tally.predict("run", "images")]
+    assert sorted(files) == sorted(shown)
+    for file, got in zip(files, tally.logits("run", "images"), strict=True):
+        want = np.atleast_3d(ImageOps.fit(shown[file], (8, 6), Image.BILINEAR).convert(mode))
+        np.testing.assert_allclose(
+            got * 255, want.transpose(2, 0, 1).flatten(), atol=2.01, err_msg=file
+        )
+
+
+def test_a_folder_is_converted_once_however_many_start_and_strays_are_noted(tally, cache):
+    images = tally.folder / "images"
+    count = len(write_images(images))
+    (images / "a/notes.txt").write_text("not an image")
+    (images / "b/cut.jpg").write_bytes((images / "b/grey.JPG").read_bytes()[:-60])
+    (images / ".thumbnails").mkdir()
+    write_linear_job(
+        tally, [3, 6, 8], 2, {"train": {"images": "images"}, "eval": {"images": "images"}}
+    )
+    starts = [tally.start("train", "job.yaml", "--out", f"run{i}") for i in range(4)]
+    assert [each.wait() for each in starts] == [0] * 4
+    assert len({tally.model(f"run{i}") for i in range(4)}) == 1
+    for note in [
+        "2 classes: a, b",
+        "a/notes.txt",
+        "cannot be read: b/cut.jpg",
+        f"{count} training",
+    ]:
+        assert note in starts[0].output
+    converted = {path: path.stat().st_ino for path in cache.glob("converted/*") if not path.suffix}
+    assert len(converted) == 2
+    tally.train("cluster", "--servers", 2, "--workers", 3)
+    assert tally.model("cluster") == tally.model("run0")
+    assert converted == {path: path.stat().st_ino for path in converted}
+    assert tally.predict("run0", "images/a/L.png")[0]["prediction"] in {"a", "b"}
+
+    (images / "a/L.png").write_bytes((images / "b/grey.JPG").read_bytes())
+    assert tally.train("changed")["digest"] != tally.result("run0")["digest"]
+    (images / "c").mkdir()
+    assert "images/c has no JPEG or PNG" in tally.run("check", "job.yaml", code=2)
+
+
+@pytest.fixture
+def web(tally, monkeypatch):
+    """Serves the test's folder. It first answers 503, then breaks off, and then works."""
+    requests = []
+
+    class Handler(http.server.SimpleHTTPRequestHandler):
+        def __init__(self, *arguments):
+            super().__init__(*arguments, directory=tally.folder)
+
+        def do_GET(self):
+            requests.append(self.path)
+            if len(requests) == 1:
+                self.send_error(503)
+            else:
+                super().do_GET()
+
+        def copyfile(self, source, target):
+            super().copyfile(io.BytesIO(source.read(100)) if len(requests) == 2 else source, target)
+
+    monkeypatch.setenv("no_proxy", "*")
+    with http.server.HTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever).start()
+        yield f"http://127.0.0.1:{server.server_port}", requests
+        server.shutdown()
+
+
+def test_a_url_is_retried_checked_and_cached(tally, web):
+    root, requests = web
+    sha256 = hashlib.sha256((tally.folder / "x.npy").read_bytes()).hexdigest()
+    inputs = f"data.train.inputs={root}/x.npy#sha256={sha256}"
+    assert (
+        tally.train("fetched", "--set", inputs, "--workers", 3)["digest"]
+        == tally.train("local")["digest"]
+    )
+    assert requests == ["/x.npy"] * 3
+
+    other = "0" * 64
+    assert sha256 in tally.run("check", "job.yaml", "--set", inputs.replace(sha256, other), code=2)
+    missing = f"data.train.inputs={root}/z.npy#sha256={other}"
+    assert "404" in tally.run("check", "job.yaml", "--set", missing, code=1)
+    assert requests[3:] == ["/x.npy", "/z.npy"]
+
+
+def test_a_named_data_set_is_taken_from_the_cache(tally, cache):
+    (cache / "downloads").mkdir(parents=True)
+    archive = "c4a38c50a1bc5f3a1c5537f2155ab9d68f9f25eb1ed8d9ddda3db29a59bca1dd"
+    (cache / "downloads" / archive).write_bytes(bytes(5 * 3073))
+    assert "5 training and 5 evaluation" in tally.run("check", tally.examples / "resnet.yaml")
