@@ -24,7 +24,7 @@ def wait_for(condition: Callable[[], object]) -> None:
 
 
 class Cluster:
-    """Runs `folder`/job.yaml, whose epochs are one step each, so that metrics.jsonl shows every step."""
+    """Runs `folder`/job.yaml. Its epochs are one step each, so metrics.jsonl shows every step."""
 
     def __init__(self, folder: Path, servers: int, workers: int, *server_flags: str) -> None:
         self.folder = folder

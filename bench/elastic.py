@@ -1,4 +1,4 @@
-"""One rank of the peer under `torchrun --max-restarts`: DDP that resumes from its last checkpoint."""
+"""One rank of the peer under `torchrun --max-restarts`: DDP that resumes from a checkpoint."""
 
 import itertools
 import os

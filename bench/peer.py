@@ -43,7 +43,7 @@ def examples_per_second(
     rank: int = 0,
     ranks: int = 1,
 ) -> float:
-    """Times whole steps after the first tenth of the run, as tally does. The data is on `device`."""
+    """Times whole steps after the run's first tenth, as tally does. The data is on `device`."""
     inputs, targets = (tensor.to(device) for tensor in read_training_data(job))
     model = torch_twin.build_model(job).to(device, memory_format=layout)  # type: ignore[call-overload]
     wrapped = DistributedDataParallel(model, gradient_as_bucket_view=True) if ranks > 1 else model

@@ -130,7 +130,8 @@ class Checks:
         digests = {flags: result["digest"] for flags, result in zip(setups, results, strict=True)}
         if len(set(digests.values())) > 1:
             raise Failed(f"the models differ: {digests}")
-        return f"{'; '.join(setups)}: loss {results[0]['train_loss']:.3g}, sha256 {results[0]['digest']}"
+        first = results[0]
+        return f"{'; '.join(setups)}: loss {first['train_loss']:.3g}, sha256 {first['digest']}"
 
     def speed(self, job: str) -> str:
         """Interleaves the contestants on GPU 0. PyTorch's faster memory format counts."""
@@ -146,7 +147,8 @@ class Checks:
                 theirs[layout].append(rate)
         peer = max(map(statistics.median, theirs.values()))
         figures = [f"PyTorch {peer:,.0f} examples/s"] + [
-            f"--lanes {lanes}: {statistics.median(rates):,.0f} = {statistics.median(rates) / peer:.2f}x"
+            f"--lanes {lanes}: {statistics.median(rates):,.0f}"
+            f" = {statistics.median(rates) / peer:.2f}x"
             f" ({min(rates) / peer:.2f} to {max(rates) / peer:.2f})"
             for lanes, rates in ours.items()
         ]

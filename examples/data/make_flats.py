@@ -12,7 +12,6 @@ for number in range(1, 201):
     built, lift = dice.randint(1950, 2020), dice.random() < 0.4
     rent = area * (TOWNS[town] + (built - 1985) / 30) + 60 * lift + dice.gauss(0, 40)
     known = built if dice.random() < 0.9 else ""
-    lines.append(
-        f"F{number},{town},{area:.1f},{round(area / 28)},{known},{'yes' if lift else 'no'},{rent:.2f}"
-    )
+    size = f"{area:.1f},{round(area / 28)}"
+    lines.append(f"F{number},{town},{size},{known},{'yes' if lift else 'no'},{rent:.2f}")
 Path(__file__).with_name("flats.csv").write_text("\n".join(lines) + "\n", encoding="utf-8")

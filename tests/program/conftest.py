@@ -146,7 +146,7 @@ class Workspace:
         return addresses
 
     def own_mounts(self, script):
-        """Runs `script` in a mount namespace. Returns the pid of a process that keeps that alive."""
+        """Runs `script` in a mount namespace. Returns the pid of a process that holds that."""
         command = ["unshare", "--map-root-user", "--mount", "sh", "-c"]
         if subprocess.run([*command, script], cwd=self.folder, check=False).returncode != 0:
             pytest.skip("this host does not let users make mount namespaces")

@@ -1,6 +1,7 @@
 """Stopping, resuming and verifying, and disks that are damaged or full."""
 
 import hashlib
+import itertools
 import os
 import shutil
 import signal
@@ -109,8 +110,7 @@ def test_a_full_disk_is_reported_and_loses_nothing(tally):
 
         def is_reported():  # Pruning may free room again.
             with pytest.raises(OSError, match="No space"):
-                while True:
-                    filler.write(bytes(4096))
+                filler.writelines(itertools.repeat(bytes(4096)))
             return "cannot write a checkpoint" in job.output
 
         tally.eventually(is_reported, "the warning")

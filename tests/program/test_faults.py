@@ -1,4 +1,4 @@
-"""Real daemons that are killed, frozen and evicted. The jobs are endless, so nothing races their end."""
+"""Real daemons that are killed, frozen and evicted, in endless jobs whose end nothing races."""
 
 import os
 import random
@@ -163,9 +163,17 @@ def test_a_server_that_comes_back_at_a_new_ip_under_its_old_name_is_found(tally)
     for ip in ["127.0.0.77", "127.0.0.78"]:
         hosts.write_text(f"{ip} first.test\n")
         server = tally.start("server", "job.yaml", "--cluster", f"{ip}:{port}", "--out", "run")
+        patience = "--patience=20s"  # Less than gRPC by itself would keep the old answer.
         worker = worker or tally.spawn(
-            [*enter, tally.program, "worker", "--join", f"first.test:{port}", "--insecure"]
-            + ["--patience", "20s"]  # Less than gRPC by itself would keep the old answer.
+            [
+                *enter,
+                tally.program,
+                "worker",
+                "--join",
+                f"first.test:{port}",
+                "--insecure",
+                patience,
+            ]
         )
         server.says("joined")
         tally.advances(f"{ip}:{port}")

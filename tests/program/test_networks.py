@@ -29,7 +29,7 @@ def train(tally, job, out, *flags):
 
 
 def gradient_error(tally, name, seed, parameters):
-    """Returns the greatest distance of a tensor's gradient from PyTorch's, as a share of its length."""
+    """Returns the greatest relative distance of a tensor's gradient from PyTorch's."""
     job, records = write_example(tally, name)
     job["seed"] = seed
     job["data"] |= {"augment": [], "shuffle": False}

@@ -7,10 +7,7 @@ package(
 
 unit(
     name = "arrays",
-    deps = [
-        ":testing",
-        "@deps//:zlib",
-    ],
+    deps = ["@deps//:zlib"],
 )
 
 unit(
