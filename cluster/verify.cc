@@ -113,7 +113,7 @@ absl::StatusOr<Verified> VerifyRun(const Path& folder, absl::Span<const std::str
   ASSIGN_OR_RETURN(PreparedJob job, JobUpTo(to, folder, assignments));
   RETURN_IF_ERROR(CheckClass(to, job.plan, device));
   ASSIGN_OR_RETURN(const Payload stored, files.ReadModel(to));
-  const Verified verified{Version(from.id().version()), Version(to.id().version()), Sha256(stored)};
+  Verified verified{Version(from.id().version()), Version(to.id().version()), Sha256(stored)};
 
   std::string scratch_path = std::filesystem::temp_directory_path() / "tally-verify-XXXXXX";
   if (mkdtemp(scratch_path.data()) == nullptr) return FileError("create", scratch_path);

@@ -30,6 +30,7 @@ TEST(JobRules, ASettingThatCannotApplyIsRefusedByName) {
       {"model.new_head=true", "goes with 'init_from'"},
       {"model.init_from=https://example.invalid/w", "checksum"},
       {"model.layers=&self [residual: {layers: *self}]", "nested more than"},
+      {"model.input=[1], 2", "a stray mark"},
       {"data.train.table=t.csv", "a table takes 'target'"},
       {"data.train={images: pets}", "image files give"},
       {"data.eval={fraction: 1}", "below 1"},

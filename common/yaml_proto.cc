@@ -4,6 +4,7 @@
 #include <charconv>
 #include <cmath>
 #include <set>
+#include <sstream>
 #include <utility>
 #include <vector>
 
@@ -16,6 +17,7 @@
 #include "common/errors.h"
 #include "google/protobuf/descriptor.h"
 #include "utf8_validity.h"
+#include "yaml-cpp/emitfromevents.h"
 #include "yaml-cpp/yaml.h"
 
 namespace tally {
@@ -127,6 +129,23 @@ std::string_view LikelyCause(std::string_view text) {
   return "";
 }
 
+// At a comma that is in no list, yaml-cpp finds one empty document after another, without end.
+void ThrowIfStuck(const std::string& text) {
+  struct Watcher final : YAML::EmitFromEvents {
+    using EmitFromEvents::EmitFromEvents;
+    void OnDocumentStart(const YAML::Mark& mark) override {
+      if (std::exchange(last, mark.pos) == mark.pos)
+        throw YAML::ParserException(mark, "a stray mark, such as a comma");
+    }
+    int last = -1;
+  };
+  std::istringstream stream(text);
+  YAML::Parser parser(stream);
+  YAML::Emitter unread;
+  for (Watcher watcher(unread); parser.HandleNextDocument(watcher);) {
+  }
+}
+
 class Reader {
  public:
   // `source` is a file, whose lines are worth naming, or a flag.
@@ -135,6 +154,7 @@ class Reader {
 
   absl::StatusOr<YAML::Node> Load(const std::string& text) const {
     try {
+      ThrowIfStuck(text);
       std::vector<YAML::Node> documents = YAML::LoadAll(text);
       std::erase_if(documents, [](const YAML::Node& document) { return document.IsNull(); });
       if (documents.size() > 1) {

@@ -89,6 +89,7 @@ struct Function {
 struct Api {
 // cuBLAS's names are macros, which the second step expands before it quotes them.
 #define TALLY_DECLARE(name) TALLY_DECLARE_SYMBOL(name)
+// NOLINTNEXTLINE(bugprone-macro-parentheses): the argument is the name that is declared.
 #define TALLY_DECLARE_SYMBOL(symbol) Function<decltype(::symbol)> symbol{#symbol};
   TALLY_CUDART_FUNCTIONS(TALLY_DECLARE)
   TALLY_CUBLAS_FUNCTIONS(TALLY_DECLARE)

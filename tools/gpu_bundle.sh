@@ -20,7 +20,7 @@ gpu_bundle() {
     bazel-bin/cli/tally bazel-bin/tests/gpu/real_gpu_test
   ldd "$bundle"/bin/* | awk -v prefix="$prefix/" 'index($3, prefix) == 1 { print $3 }' | sort -u |
     while read -r library; do cp -L "$library" "$bundle/lib/"; done
-  cp --parents -t "$bundle" LICENSE docs/gpu.md examples/{cnn,quickstart}.yaml \
+  cp --parents -t "$bundle" LICENSE docs/gpu.md examples/{cnn,quickstart,resnet,vgg}.yaml \
     bench/{eager,peer}.py tools/{gpu_check,torch_twin}.py
   ln -s tools/gpu_check.py "$bundle/check"
 

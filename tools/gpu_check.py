@@ -25,6 +25,7 @@ TALLY = BUNDLE / "bin/tally"
 SUITE = BUNDLE / "bin/real_gpu_test"
 EXAMPLES = 4096
 TIMEOUT = 600
+LARGE = ("vgg", "resnet")  # These take colour images, and run a tenth of the steps.
 
 
 class Failed(Exception):
@@ -78,13 +79,15 @@ class Checks:
         )
         write_npy(folder / "x.npy", (EXAMPLES, 28, 28), b"".join(rows))
         write_npy(folder / "y.npy", (EXAMPLES,), labels)
+        write_npy(folder / "colour.npy", (EXAMPLES, 3, 32, 32), draws.randbytes(EXAMPLES * 3072))
 
     def command(self, job: str, steps: int) -> tuple[list[str], Path]:
         """A command that trains an example's model on the made-up data, and its folder."""
         out = Path(tempfile.mkdtemp(dir=self.folder))
-        data = json.dumps({"inputs": f"{self.folder}/x.npy", "targets": f"{self.folder}/y.npy"})
+        inputs = self.folder / ("colour.npy" if job in LARGE else "x.npy")
+        data = json.dumps({"inputs": str(inputs), "targets": f"{self.folder}/y.npy"})
         command = [str(TALLY), "train", f"{BUNDLE}/examples/{job}.yaml", "--out", str(out)]
-        for change in ["data.dataset=", f"data.train={data}", f"steps={steps}"]:
+        for change in ["data.dataset=", "data.augment=", f"data.train={data}", f"steps={steps}"]:
             command += ["--set", change]
         return [*command, "--device", "cuda"], out
 
@@ -137,11 +140,14 @@ class Checks:
         """Interleaves the contestants on GPU 0. PyTorch's faster memory format counts."""
         if not all(importlib.util.find_spec(name) for name in ["torch", "numpy", "yaml"]):
             raise NotRun("this Python lacks torch, numpy or pyyaml")
+        if job == "resnet" and not importlib.util.find_spec("torchvision"):
+            raise NotRun("this Python lacks torchvision")
+        steps = max(2, self.steps // 10) if job in LARGE else self.steps
         ours: dict[int, list[float]] = defaultdict(list)
         theirs: dict[str, list[float]] = defaultdict(list)
         for _ in range(3):
             for lanes in [1, 4]:
-                out = self.train(job, self.steps, f"--gpus 0 --lanes {lanes}")
+                out = self.train(job, steps, f"--gpus 0 --lanes {lanes}")
                 ours[lanes].append(read_json(out / "result.json")["examples_per_second"])
             for layout, rate in json.loads(run(sys.executable, "-m", "bench.eager", out)).items():
                 theirs[layout].append(rate)
@@ -166,6 +172,8 @@ CHECKS: dict[str, Callable[[Checks], str]] = {
     "sanitizer": Checks.sanitizer,
     "speed-cnn": lambda checks: checks.speed("cnn"),
     "speed-quickstart": lambda checks: checks.speed("quickstart"),
+    "speed-vgg": lambda checks: checks.speed("vgg"),
+    "speed-resnet": lambda checks: checks.speed("resnet"),
 }
 
 

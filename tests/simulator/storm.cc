@@ -30,8 +30,8 @@ PreparedJob JobOf(std::vector<std::string> assignments, int examples, int steps,
 
 }  // namespace
 
-Trial::Trial(const Backend& backend, std::vector<std::string> assignments, int examples, int steps,
-             const std::vector<std::string>& ending)
+Trial::Trial(const Backend& backend, const std::vector<std::string>& assignments, int examples,
+             int steps, const std::vector<std::string>& ending)
     : backend(backend),
       job(JobOf(assignments, examples, steps, ending)),
       last(Undisturbed(job, backend)) {

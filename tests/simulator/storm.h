@@ -13,8 +13,8 @@ namespace tally::simulator {
 // A job, and what it gives after each number of steps when nothing goes wrong.
 struct Trial {
   // The job ends as `ending` says, and otherwise after `steps`.
-  Trial(const Backend& backend, std::vector<std::string> assignments, int examples, int steps,
-        const std::vector<std::string>& ending = {});
+  Trial(const Backend& backend, const std::vector<std::string>& assignments, int examples,
+        int steps, const std::vector<std::string>& ending = {});
 
   const Backend& backend;
   PreparedJob job;

@@ -53,7 +53,7 @@ class ToyEngine final : public Engine {
 
   absl::StatusOr<Totals> Train(const SliceTask& task, const Weights& weights,
                                Buffer& gradient) override {
-    const Totals totals = Score(task.batch, weights);
+    Totals totals = Score(task.batch, weights);
     const Random random(kind_, Random::Purpose::kDropout, {task.step.value(), task.slice});
     const float scale = static_cast<float>(totals.loss) * (0.5F + 8 * random.Uniform(0));
     const auto turn = static_cast<int>(random.Bits(1) % 16);
