@@ -82,7 +82,9 @@ def finetune(folder: Path) -> Rows:
         path = folder / f"images/{labels[i]}/{i}.png"
         path.parent.mkdir(parents=True, exist_ok=True)
         Image.fromarray(images[i]).save(path)
-    for start, changes in {"it": [], "scratch": ["model.init_from=", "model.new_head="]}.items():
+    few = "data.eval.fraction=0.7"  # 300 images to learn from, and 700 to tell the runs apart.
+    scratch = ["model.init_from=", "model.new_head=", "model.freeze="]
+    for start, changes in {"it": [few], "scratch": [few, *scratch]}.items():
         scores = [
             train(job, folder / f"{start}{seed}", f"seed={seed}", *changes)[0]["eval"]["accuracy"]
             for seed in (1, 2, 3)

@@ -1,4 +1,4 @@
-# A fuller recipe for Fashion-MNIST than the quickstart's: a residual block, flips, smoothed labels,
+# A fuller recipe for Fashion-MNIST than the quickstart's: a residual block, smoothed labels,
 # a warm-up with a cosine decay, and no weight decay on norms and biases.
 seed: 1
 model:
@@ -29,13 +29,12 @@ label_smoothing: 0.1
 data:
   dataset: fashion-mnist
   normalize: {mean: [0.286], std: [0.353]}
-  augment: [random_flip]
 batch: {global: 128, slice: 32}
 optimizer:
   kind: adamw
-  lr: 0.003
-  weight_decay: 0.05
+  lr: 0.004
+  weight_decay: 0.1
   groups:
     - {match: ["*_norm", "*.bias"], weight_decay: 0}
   schedule: {kind: cosine, warmup_steps: 200}
-epochs: 7
+epochs: 8

@@ -6,17 +6,17 @@ model:
   preset: {name: resnet18, classes: 10}
   init_from: resnet18.safetensors
   new_head: true
+  freeze: [conv1, bn1, layer1, layer2]
 loss: cross_entropy
 data:
   train: {images: images}
   eval: {fraction: 0.2}
   normalize: {mean: [0.485, 0.456, 0.406], std: [0.229, 0.224, 0.225]}
-  augment: [random_flip]
 batch: {global: 32, slice: 16}
 optimizer:
   kind: adamw
-  lr: 0.001
+  lr: 0.002
   groups:
-    - {match: fc, lr: 0.005}
+    - {match: fc, lr: 0.01}
   schedule: {kind: cosine, warmup_steps: 5}
 epochs: 3

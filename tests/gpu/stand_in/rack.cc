@@ -84,9 +84,10 @@ int Rack::OwnerOf(const void* memory, size_t bytes) {
   const std::scoped_lock lock(mutex_);
   const auto* start = static_cast<const std::byte*>(memory);
   auto found = allocations_.upper_bound(start);
-  const bool within = found != allocations_.begin() &&
-                      (--found, start + bytes <= found->first + found->second.bytes);
-  CHECK(within) << "this memory is neither a GPU's nor pinned, or is too short";
+  const bool any_before = found != allocations_.begin();
+  if (any_before) --found;
+  CHECK(any_before && start + bytes <= found->first + found->second.bytes)
+      << "this memory is neither a GPU's nor pinned, or is too short";
   return found->second.owner;
 }
 
