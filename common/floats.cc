@@ -2,12 +2,10 @@
 
 #include <bit>
 #include <cstring>
+#include <mutex>
 #include <new>
 #include <string_view>
 #include <utility>
-
-#include "absl/base/thread_annotations.h"
-#include "absl/synchronization/mutex.h"
 
 namespace tally {
 
@@ -22,8 +20,8 @@ Floats AllocateFloats(int64_t size) {
 
 struct FloatPool::Shelf {
   int64_t size = 0;
-  absl::Mutex mutex;
-  std::vector<Floats> free ABSL_GUARDED_BY(mutex);
+  std::mutex mutex;  // ThreadSanitizer cannot see into the prebuilt Abseil's.
+  std::vector<Floats> free;
 };
 
 FloatPool::FloatPool(int64_t size) : shelf_(std::make_shared<Shelf>()) { shelf_->size = size; }
@@ -31,7 +29,7 @@ FloatPool::FloatPool(int64_t size) : shelf_(std::make_shared<Shelf>()) { shelf_-
 Floats FloatPool::Acquire() const {
   Floats floats;
   {
-    absl::MutexLock lock(shelf_->mutex);
+    const std::scoped_lock lock(shelf_->mutex);
     if (!shelf_->free.empty()) {
       // The last one returned is the likeliest to be in cache.
       floats = std::move(shelf_->free.back());
@@ -41,7 +39,7 @@ Floats FloatPool::Acquire() const {
   if (!floats) floats = AllocateFloats(shelf_->size);
   float* data = floats.get();
   return {data, [shelf = shelf_, floats = std::move(floats)](float*) mutable {
-            absl::MutexLock lock(shelf->mutex);
+            const std::scoped_lock lock(shelf->mutex);
             shelf->free.push_back(std::move(floats));
           }};
 }

@@ -17,6 +17,11 @@
 #include "tests/support/testing.h"
 #include "worker/worker.h"
 
+#ifdef __SANITIZE_THREAD__
+// oneDNN is prebuilt, so ThreadSanitizer sees its locks but not how it guards their creation.
+extern "C" const char* __tsan_default_suppressions() { return "called_from_lib:libdnnl.so\n"; }
+#endif
+
 namespace tally {
 namespace {
 
