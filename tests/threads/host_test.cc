@@ -18,8 +18,11 @@
 #include "worker/worker.h"
 
 #ifdef __SANITIZE_THREAD__
-// oneDNN is prebuilt, so ThreadSanitizer sees its locks but not how it guards their creation.
-extern "C" const char* __tsan_default_suppressions() { return "called_from_lib:libdnnl.so\n"; }
+// ThreadSanitizer cannot see the atomics in prebuilt libraries: those that guard the creation of
+// oneDNN's locks, and the count of references that orders the freeing of a Cord after its reads.
+extern "C" const char* __tsan_default_suppressions() {
+  return "called_from_lib:libdnnl.so\nrace:cord_internal.h\n";
+}
 #endif
 
 namespace tally {
