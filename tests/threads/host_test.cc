@@ -18,11 +18,13 @@
 #include "worker/worker.h"
 
 #ifdef __SANITIZE_THREAD__
-// ThreadSanitizer cannot see the atomics in prebuilt libraries: those that guard the creation of
-// oneDNN's locks, and the count of references that orders the freeing of a Cord after its reads.
-extern "C" const char* __tsan_default_suppressions() {
-  return "called_from_lib:libdnnl.so\nrace:cord_internal.h\n";
-}
+// ThreadSanitizer cannot see the atomics in prebuilt libraries, such as those that guard the
+// creation of oneDNN's locks.
+extern "C" const char* __tsan_default_suppressions() { return "called_from_lib:libdnnl.so\n"; }
+
+// Abseil's count of references orders the freeing of a payload after its reads, so it must see
+// that one. This takes the place of the library's copy.
+void absl::Cord::DestroyCordSlow() { cord_internal::CordRep::Unref(contents_.as_tree()); }
 #endif
 
 namespace tally {
