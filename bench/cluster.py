@@ -9,7 +9,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Self
 
-from bench.compare import ROOT
+from bench.workloads import ROOT
 
 TIMEOUT = 120
 POLL = 0.002

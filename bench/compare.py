@@ -8,38 +8,28 @@ import subprocess
 import sys
 import tempfile
 from collections import defaultdict
-from dataclasses import dataclass
 from importlib import metadata
 from pathlib import Path
+from typing import Any
 
-ROOT = Path(__file__).resolve().parents[1]
+from bench.workloads import ROOT, WORKLOADS
+
 CORES = 2
 TIMEOUT = 600
-
-
-@dataclass(frozen=True)
-class Workload:
-    steps: int
-    layouts: tuple[str, ...]  # PyTorch's memory formats. The faster one counts.
-
-
-WORKLOADS = {
-    "mlp": Workload(2000, ("contiguous_format",)),
-    "cnn": Workload(200, ("contiguous_format", "channels_last")),
-}
+PROGRAM = str(ROOT / "bazel-bin/cli/tally")
 SETUPS = {
     "one process": [],
     "1 server, 2 workers": ["--servers", "1", "--workers", "2"],
 }
-
+ATTACHED = "attached PyTorch"
 Rates = dict[str, list[float]]
 
 
-def run_tally(name: str, flags: list[str], out: Path) -> float:
-    command = [str(ROOT / "bazel-bin/cli/tally"), "train", str(ROOT / f"examples/{name}.yaml")]
-    command += ["--out", str(out), "--set", f"steps={WORKLOADS[name].steps}", *flags]
+def train(out: Path, *arguments: object) -> Any:
+    """Returns the run's result."""
+    command = [PROGRAM, "train", "--out", str(out), "--device", "cpu", *map(str, arguments)]
     subprocess.run(command, check=True, stdout=subprocess.DEVNULL, timeout=TIMEOUT)
-    return float(json.loads((out / "result.json").read_text())["examples_per_second"])
+    return json.loads((out / "result.json").read_text())
 
 
 def run_ddp(run: Path, layout: str) -> float:
@@ -63,31 +53,37 @@ def run_ddp(run: Path, layout: str) -> float:
     return float(outputs[0].split()[-1])
 
 
-def measure(name: str, rounds: int) -> Rates:
+def measure(name: str, rounds: int, folder: Path) -> Rates:
     """Interleaves the contestants, so that a change in the machine's speed touches them all."""
+    job = WORKLOADS[name].write(folder)
+    layouts = WORKLOADS[name].layouts
     rates: Rates = defaultdict(list)
     for number in range(1, rounds + 1):
         print(f"{name}: round {number} of {rounds}", file=sys.stderr)
         with tempfile.TemporaryDirectory() as scratch:
             for index, (setup, flags) in enumerate(SETUPS.items()):
                 run = Path(scratch, str(index))
-                rates[setup].append(run_tally(name, flags, run))
-            for layout in WORKLOADS[name].layouts:
-                rates[layout].append(run_ddp(run, layout))
+                rates[setup].append(train(run, job, *flags)["examples_per_second"])
+            rate, layout = max((run_ddp(run, layout), layout) for layout in layouts)
+            rates["DDP"].append(rate)
+            layouts = (layout,)
+            program = ["--", sys.executable, "-m", "bench.attached", run, layout]
+            rates[ATTACHED].append(train(Path(scratch, "own"), *program)["examples_per_second"])
     return rates
 
 
-def table_row(name: str, rates: Rates) -> list[str]:
-    peer = max((rates[layout] for layout in WORKLOADS[name].layouts), key=statistics.median)
-    row = [name, f"{statistics.median(peer):,.0f}"]
-    for setup in SETUPS:
-        median = statistics.median(rates[setup])
-        by_round = [ours / theirs for ours, theirs in zip(rates[setup], peer, strict=True)]
-        row.append(
-            f"{median:,.0f} = {median / statistics.median(peer):.2f}x"
-            f" ({min(by_round):.2f} to {max(by_round):.2f})"
-        )
-    return row
+def ratio(ours: list[float], theirs: list[float]) -> str:
+    """That of the medians, and the range of those by round."""
+    by_round = [a / b for a, b in zip(ours, theirs, strict=True)]
+    median = statistics.median(ours) / statistics.median(theirs)
+    return f"{median:.2f}x ({min(by_round):.2f} to {max(by_round):.2f})"
+
+
+def table_row(name: str, rounds: int) -> list[str]:
+    with tempfile.TemporaryDirectory() as folder:
+        rates = measure(name, rounds, Path(folder))
+    ratios = [ratio(rates[setup], rates["DDP"]) for setup in [*SETUPS, ATTACHED]]
+    return [name, f"{statistics.median(rates['DDP']):,.0f}", *ratios]
 
 
 def processor() -> str:
@@ -112,17 +108,17 @@ def print_table(heading: list[str], rows: list[list[str]]) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(prog="./dev bench", description=__doc__)
     parser.add_argument("workloads", nargs="*", help=f"of {', '.join(WORKLOADS)} (default: all)")
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--rounds", type=int, default=3)
     arguments = parser.parse_args()
     if not set(arguments.workloads) <= WORKLOADS.keys() or arguments.rounds < 1:
         parser.error(f"choose from {', '.join(WORKLOADS)}, and at least one round")
     machine = use_two_cores(parser)
 
     names = arguments.workloads or WORKLOADS
-    rows = [table_row(name, measure(name, arguments.rounds)) for name in names]
+    rows = [table_row(name, arguments.rounds) for name in names]
     print(f"\n{machine}")
-    print(f"Examples per second, median of {arguments.rounds}; ratio to DDP (range over rounds)\n")
-    print_table(["workload", "DDP", *SETUPS], rows)
+    print(f"DDP's examples per second, and ratios to it; median of {arguments.rounds} (range)\n")
+    print_table(["workload", "DDP", *SETUPS, ATTACHED], rows)
 
 
 if __name__ == "__main__":

@@ -16,8 +16,8 @@ import numpy as np
 import yaml
 
 from bench.cluster import Cluster, wait_for
-from bench.compare import ROOT
 from bench.parts import Rows, run_parts
+from bench.workloads import ROOT
 
 BATCH, SLICE = 512, 32
 TRIALS = 5

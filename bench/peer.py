@@ -16,7 +16,10 @@ LAYOUTS = ("contiguous_format", "channels_last")
 
 
 def read_training_data(job: torch_twin.Job) -> tuple[Tensor, Tensor]:
-    if "train" in job["data"]:
+    if batches := job["data"].get("train", {}).get("cifar10"):
+        records = np.fromfile(batches[0], np.uint8).reshape(-1, 3073)
+        inputs, targets = records[:, 1:], records[:, 0]
+    elif "train" in job["data"]:
         inputs, targets = (np.load(job["data"]["train"][key]) for key in ("inputs", "targets"))
     else:
         # The tally run has left the files in its cache, unpacked. Their IDX headers are skipped.
@@ -61,7 +64,7 @@ def examples_per_second(
         if device.type == "cuda":
             torch.cuda.synchronize(device)
 
-    warm_up = job["steps"] // 10
+    warm_up = -(-job["steps"] // 10)
     run(warm_up)
     start = time.perf_counter()
     run(job["steps"] - warm_up)

@@ -18,8 +18,8 @@ from huggingface_hub import hf_hub_download
 from numpy.typing import NDArray
 from PIL import Image
 
-from bench.compare import ROOT
 from bench.parts import Rows, run_parts
+from bench.workloads import ROOT
 
 TALLY = str(ROOT / "bazel-bin/cli/tally")
 PRETRAINED = "timm/resnet18.a1_in1k"

@@ -39,12 +39,15 @@ cc_library(
         "//cluster:daemons",
         "//cluster:device",
         "//cluster:grpc_client",
+        "//cluster:interrupts",
         "//cluster:launcher",
         "//cluster:prepare",
         "//cluster:verify",
         "//common:errors",
         "//common:json",
+        "//common:plan",
         "//common:sha256",
+        "//common:sweep",
         "//data:mapped_file",
         "//data:queries",
         "//data/table:csv",
@@ -54,6 +57,8 @@ cc_library(
         "//server:evaluation",
         "//server:memory_cap",
         "//server:run_folder",
+        "//server:standings",
+        "//worker:workload",
         "@deps//:json",
     ],
 )
@@ -74,6 +79,7 @@ unit(
         "//common:text",
         "//proto:status",
         "//server:evaluation",
+        "//server:ranking",
     ],
 )
 

@@ -4,6 +4,7 @@
 #include <iostream>
 #include <numeric>
 #include <string>
+#include <utility>
 #include <variant>
 #include <vector>
 
@@ -15,9 +16,11 @@
 #include "common/errors.h"
 #include "common/host_limits.h"
 #include "common/job_file.h"
+#include "common/plan.h"
 #include "model/builder.h"
 #include "model/dataflow.h"
 #include "server/memory_cap.h"
+#include "worker/workload.h"
 
 namespace tally {
 namespace {
@@ -46,7 +49,16 @@ std::string LayerTable(const Graph& graph) {
   return Columns(rows);
 }
 
-int64_t WorkerMemory(const Graph& graph, const Slicing& step, int64_t lanes) {
+// A sweep's variants share the room for activations.
+struct WorkerMemory {
+  void Add(const Graph& graph, const Slicing& step, int64_t lanes);
+  int64_t bytes() const { return FloatBytes(most_activations + vectors) + kOverhead; }
+
+  int64_t most_activations = 0;
+  int64_t vectors = 0;
+};
+
+void WorkerMemory::Add(const Graph& graph, const Slicing& step, int64_t lanes) {
   const std::vector<int64_t> buffers = PlanDataflow(graph).buffer_sizes;
   const int64_t activations =
       step.Slice(0).size() * std::accumulate(buffers.begin(), buffers.end(), int64_t{0});
@@ -58,7 +70,8 @@ int64_t WorkerMemory(const Graph& graph, const Slicing& step, int64_t lanes) {
   }
   const int64_t gradients =
       std::min<int64_t>(step.count(), lanes + std::bit_width<uint64_t>(step.count() - 1));
-  return FloatBytes(lanes * activations + weights + gradients * graph.layout.size()) + kOverhead;
+  most_activations = std::max(most_activations, lanes * activations);
+  vectors += weights + gradients * graph.layout.size();
 }
 
 }  // namespace
@@ -68,19 +81,26 @@ Outcome Check(const Flags& flags) {
   const absl::StatusOr<PreparedJob> prepared = PrepareJob(file.job());
   if (!prepared.ok()) return file.Locate(prepared.status());
   const proto::Job& job = prepared->plan.job();
-  ASSIGN_OR_RETURN(const Graph graph, BuildGraph(job));
-
-  std::cout << LayerTable(graph).substr(1) << "\n";
+  const int lanes = Capacity{UsableCores(), flags.device.lanes}.LanesFor(job);
+  WorkerMemory worker;
+  std::string last_table;
+  for (const proto::Job* each : JobsOf(prepared->plan)) {
+    ASSIGN_OR_RETURN(const Graph graph, BuildGraph(*each));
+    worker.Add(graph, prepared->schedule.full_step(), lanes);
+    const std::string table = LayerTable(graph).substr(1);
+    if (std::exchange(last_table, table) != table) std::cout << table << "\n";
+  }
+  for (const proto::Variant& variant : prepared->plan.variants()) {
+    std::cout << "variant " << variant.name() << ": " << Printable(variant.settings()) << "\n";
+  }
   for (const std::string& line : DescribeJob(*prepared)) std::cout << line << "\n";
 
-  const int lanes = flags.device.lanes > 0
-                        ? flags.device.lanes
-                        : std::max(1, UsableCores() / job.batch().threads_per_slice());
   const int servers = std::max(flags.servers, 1);
-  const int64_t server = kOverhead + ServerMemoryCap(job, graph.layout, prepared->schedule, 0,
-                                                     servers, flags.spare_mib << 20);
+  const int64_t server =
+      kOverhead + ServerMemoryCap(prepared->plan, prepared->layout, prepared->schedule, 0, servers,
+                                  flags.spare_mib << 20);
   std::cout << "\na CPU worker with " << Count(lanes, "lane") << " needs about "
-            << Bytes(WorkerMemory(graph, prepared->schedule.full_step(), lanes)) << " of memory\n"
+            << Bytes(worker.bytes()) << " of memory\n"
             << (servers == 1 ? "a lone server" : absl::StrCat("each of ", servers, " servers"))
             << " needs at most " << Bytes(server) << "\n";
   return 0;

@@ -1,30 +1,47 @@
 #include "cli/commands.h"
 
 #include <malloc.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <iostream>
 #include <optional>
+#include <ranges>
 
+#include "absl/strings/str_split.h"
 #include "cli/console.h"
 #include "cli/status_view.h"
 #include "cluster/daemons.h"
 #include "cluster/grpc_client.h"
+#include "cluster/interrupts.h"
 #include "cluster/launcher.h"
+#include "cluster/prepare.h"
 #include "cluster/verify.h"
 #include "common/errors.h"
+#include "common/host_limits.h"
 #include "common/json.h"
 #include "common/sha256.h"
+#include "common/sweep.h"
 #include "data/mapped_file.h"
 #include "nlohmann/json.hpp"
 #include "server/evaluation.h"
 #include "server/run_folder.h"
+#include "server/standings.h"
 
 namespace tally {
 namespace {
 
 Path OutFolder(const Flags& flags) {
   if (!flags.out.empty()) return flags.out;
+  if (flags.job.empty() && flags.shard == 0) {
+    // The script, if the command has one.
+    const auto is_script = [](const std::string& word) {
+      return Path(word).has_extension() && Exists(word);
+    };
+    const auto words = flags.program | std::views::drop(1);
+    const auto script = std::ranges::find_if(words, is_script);
+    return "runs" / (script != words.end() ? Path(*script).stem() : "program");
+  }
   return "runs" /
          (flags.shard > 0 ? Path(absl::StrCat("server-", flags.shard)) : Path(flags.job).stem());
 }
@@ -37,7 +54,15 @@ Outcome Summarize(const Path& out, Console& console) {
   ASSIGN_OR_RETURN(const proto::JobStatus status, RunFolder::ReadOutcome(out));
   console.Log(absl::StrCat("done: ", ProgressLine(status),
                            status.has_eval() ? ", " + DescribeEvaluation(status.eval()) : ""));
-  if (status.step() < status.steps()) console.Log("patience ran out, so the job ended early");
+  if (!status.variants().empty()) {
+    for (const std::string_view line : absl::StrSplit(RankingTable(status), '\n'))
+      console.Log(std::string(line));
+    console.Log(absl::StrCat("every variant has its folder in ",
+                             (out / RunStore::kVariants).string(), "; the best is ",
+                             status.variants(0).name()));
+  } else if (status.step() < status.steps()) {
+    console.Log("patience ran out, so the job ended early");
+  }
   if (status.has_best()) {
     console.Log(absl::StrCat("the model and its evaluation are those of step ",
                              status.best().step(), ", the best"));
@@ -63,9 +88,66 @@ LocalCluster ClusterFor(const Flags& flags, const std::vector<DeviceRequest>& sh
   for (const std::string& assignment : flags.assignments) {
     cluster.job_arguments.push_back("--set=" + assignment);
   }
-  cluster.job_arguments.insert(cluster.job_arguments.end(), {"--", flags.job});
+  if (!flags.job.empty())
+    cluster.job_arguments.insert(cluster.job_arguments.end(), {"--", flags.job});
   for (const DeviceRequest& share : shares) cluster.worker_arguments.push_back(share.AsFlags());
   return cluster;
+}
+
+absl::StatusOr<std::unique_ptr<attached::Crew>> StartCrew(const Flags& flags, Console& console) {
+  using Shown = attached::Crew::Shown;
+  attached::Crew::Options options{
+      .command = flags.program,
+      .capacity = {flags.device.cores > 0 ? flags.device.cores : UsableCores(), flags.device.lanes},
+      .shown = flags.show_output == "main"
+                   ? Shown::kMain
+                   : (flags.show_output == "all" ? Shown::kAll : Shown::kNone),
+      .timeout = flags.lane_timeout,
+      .log = [&console](const std::string& line) { console.Log(line); }};
+  ASSIGN_OR_RETURN(options.gpus, GpusForProgram(flags.device));
+  if (!flags.inherited.empty()) options.inherited = {flags.inherited[0], flags.inherited[1]};
+  if (!flags.program_output.empty())
+    options.output = {flags.program_output[0], flags.program_output[1]};
+  return attached::Crew::Start(std::move(options));
+}
+
+absl::Status FinishCrew(attached::Crew& crew, const Flags& flags) {
+  // The launcher tells every worker to end with the job, and kills those that it will not wait for.
+  return crew.Finish([&] { return flags.program_output.empty() && CaughtInterrupt(); });
+}
+
+Outcome LaunchProgram(const Flags& flags, Console& console) {
+  ASSIGN_OR_RETURN(const auto shares, ShareForProgram(flags.device, std::max(flags.workers, 1)));
+  LocalCluster cluster = ClusterFor(flags, shares);
+  cluster.has_program = true;
+  cluster.job_arguments.emplace_back("--no-progress-bar");
+  // The workers' own lines go to their logs, and their programs' come here.
+  const std::string output = absl::StrCat(dup(STDOUT_FILENO), ",", dup(STDERR_FILENO));
+  std::string shown = flags.show_output;
+  for (std::vector<std::string>& arguments : cluster.worker_arguments) {
+    arguments.insert(arguments.end(), {"--program-output", output, "--show-output", shown});
+    if (flags.lane_timeout)
+      arguments.push_back("--lane-timeout=" + absl::FormatDuration(*flags.lane_timeout));
+    arguments.emplace_back("--");
+    arguments.insert(arguments.end(), flags.program.begin(), flags.program.end());
+    if (shown == "main") shown = "none";
+  }
+  return RunLocalCluster(cluster, console);
+}
+
+Outcome TrainProgram(const Flags& flags) {
+  if (!flags.job.empty() || !flags.assignments.empty()) {
+    return InputError("an attached program sets up its own job; remove ",
+                      flags.job.empty() ? "--set" : "JOB", ", or '-- PROGRAM'");
+  }
+  Console console(/*with_bar=*/false);
+  if (flags.servers > 0 || flags.workers > 0) return LaunchProgram(flags, console);
+  ASSIGN_OR_RETURN(const auto crew, StartCrew(flags, console));
+  const Path out = OutFolder(flags);
+  RETURN_IF_ERROR(TrainInProcess(*crew, out, CheckpointOptions(flags), console));
+  RETURN_IF_ERROR(Summarize(out, console).status());
+  RETURN_IF_ERROR(FinishCrew(*crew, flags));
+  return 0;
 }
 
 absl::StatusOr<ServerOptions> ServerOptionsOf(const Flags& flags) {
@@ -123,24 +205,32 @@ absl::StatusOr<Version> WriteExport(
   return version;
 }
 
-absl::StatusOr<Version> CopyCheckpoint(const Path& folder, const PendingFile& file) {
+// Without a `variant`, of the one that led a sweep at the checkpoint.
+absl::StatusOr<Version> CopyCheckpoint(const Path& folder, const std::string& variant,
+                                       const PendingFile& file) {
   const CheckpointFiles files(FileSystem::Real(), folder);
   ASSIGN_OR_RETURN(const FoundCheckpoints found, files.Find());
   if (found.manifests.empty()) {
     return absl::FailedPreconditionError(
         absl::StrCat("the job in ", folder.string(), " has no model and no checkpoint; run it"));
   }
-  ASSIGN_OR_RETURN(const Payload model, files.ReadModel(found.manifests.back()));
+  const proto::Manifest& checkpoint = found.manifests.back();
+  ASSIGN_OR_RETURN(const PreparedJob job, PrepareFromPlan(checkpoint.plan(), {}));
+  const Standings standings(job, &checkpoint);
+  ASSIGN_OR_RETURN(const int part, standings.Choose(variant));
+  ASSIGN_OR_RETURN(const Payload model, files.ReadModel(checkpoint, part));
   RETURN_IF_ERROR(file.Write(model));
-  return Version(found.manifests.back().id().version());
+  return standings[part].step();
 }
 
-absl::StatusOr<Version> CopyModel(const Path& folder, const PendingFile& file) {
-  const absl::StatusOr<proto::JobStatus> status = RunFolder::ReadOutcome(folder);
+absl::StatusOr<Version> CopyModel(const Flags& flags, const PendingFile& file) {
+  absl::StatusOr<proto::JobStatus> status = RunFolder::ReadOutcome(flags.target);
   if (absl::IsInvalidArgument(status.status())) return status.status();
   if (!status.ok() || status->state() != proto::JobStatus::DONE) {
-    return CopyCheckpoint(folder, file);
+    return CopyCheckpoint(flags.target, flags.variant, file);
   }
+  ASSIGN_OR_RETURN(const Path folder, ChosenFolder(flags));
+  ASSIGN_OR_RETURN(status, RunFolder::ReadOutcome(folder));
   ASSIGN_OR_RETURN(const MappedFile model, MappedFile::Open(RunFolder::ModelPath(folder)));
   if (Sha256(model.bytes()) != status->digest()) {
     return absl::DataLossError(
@@ -153,7 +243,26 @@ absl::StatusOr<Version> CopyModel(const Path& folder, const PendingFile& file) {
 
 }  // namespace
 
+absl::StatusOr<Path> ChosenFolder(const Flags& flags) {
+  const Path folder = flags.target;
+  const proto::JobStatus status = RunFolder::ReadOutcome(folder).value_or(proto::JobStatus());
+  std::vector<std::string> names;
+  for (const proto::VariantStatus& variant : status.variants()) names.push_back(variant.name());
+  if (flags.variant.empty() && names.empty()) return folder;
+  int place = 0;
+  if (!flags.variant.empty()) {
+    ASSIGN_OR_RETURN(place, FindVariant(flags.variant, names));
+  }
+  if (status.variants(place).state() == proto::VariantStatus::DIVERGED) {
+    return InputError("variant ", names[place], " has diverged, and has no model; choose another");
+  }
+  return folder / RunStore::kVariants / names[place];
+}
+
 Outcome Train(const Flags& flags) {
+  if (!flags.program.empty() || !flags.inherited.empty()) return TrainProgram(flags);
+  if (flags.job.empty())
+    return InputError("give a JOB file, or '-- PROGRAM'; see tally train --help");
   ASSIGN_OR_RETURN(const JobFile job, JobFile::Load(flags.job, flags.assignments));
   const Path out = OutFolder(flags);
   Console console;
@@ -180,25 +289,34 @@ Outcome Serve(const Flags& flags) {
   // the most that it ever held, and the server would pass its cap on memory.
   mallopt(M_ARENA_MAX, 1);
   ASSIGN_OR_RETURN(const ServerOptions options, ServerOptionsOf(flags));
-  Console console;
+  Console console(flags.progress_bar);
   if (flags.shard > 0) {
     RETURN_IF_ERROR(RunOtherServer(options, console));
     console.Log("the job is done");
     return 0;
   }
-  if (flags.job.empty()) {
-    return InputError("server 0 needs the job: tally server JOB --shard 0 ...");
+  std::optional<JobFile> job;
+  if (!flags.job.empty()) {
+    ASSIGN_OR_RETURN(job, JobFile::Load(flags.job, flags.assignments));
+  } else if (!flags.assignments.empty()) {
+    return InputError("--set changes a job file; give server 0 one: tally server JOB ...");
   }
-  ASSIGN_OR_RETURN(const JobFile job, JobFile::Load(flags.job, flags.assignments));
   RETURN_IF_ERROR(RunFirstServer(job, options, console));
   return Summarize(options.out, console);
 }
 
 Outcome Work(const Flags& flags) {
   Console console;
-  ASSIGN_OR_RETURN(const Device device, ChooseDevice(flags.device));
-  console.Log(device.choice);
-  RETURN_IF_ERROR(RunWorker({flags.target, flags.insecure, flags.patience}, device, console));
+  const WorkerOptions options{flags.target, flags.insecure, flags.patience};
+  if (flags.program.empty()) {
+    ASSIGN_OR_RETURN(const Device device, ChooseDevice(flags.device));
+    console.Log(device.choice);
+    RETURN_IF_ERROR(RunWorker(options, device, console));
+  } else {
+    ASSIGN_OR_RETURN(const auto crew, StartCrew(flags, console));
+    RETURN_IF_ERROR(RunWorker(options, *crew, console));
+    RETURN_IF_ERROR(FinishCrew(*crew, flags));
+  }
   console.Log("the job is done");
   return 0;
 }
@@ -213,12 +331,12 @@ Outcome ShowStatus(const Flags& flags) {
 
 Outcome Export(const Flags& flags) {
   const auto fetch = [&](const std::string& address) {
-    return WriteExport(flags.file,
-                       [&](const PendingFile& file) { return FetchExport(address, file); });
+    return WriteExport(flags.file, [&](const PendingFile& file) {
+      return FetchExport(address, flags.variant, file);
+    });
   };
   const auto copy = [&] {
-    return WriteExport(flags.file,
-                       [&](const PendingFile& file) { return CopyModel(flags.target, file); });
+    return WriteExport(flags.file, [&](const PendingFile& file) { return CopyModel(flags, file); });
   };
   ASSIGN_OR_RETURN(const Version version, AskOrRead(flags.target, fetch, copy));
   std::cout << "wrote the weights after " << Count(version.value(), "step") << " to " << flags.file

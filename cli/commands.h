@@ -8,6 +8,7 @@
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
 #include "cluster/device.h"
+#include "common/files.h"
 
 // What each command does with its flags. main.cc explains them.
 namespace tally {
@@ -20,6 +21,12 @@ struct Flags {
   int keep_checkpoints = 3;
 
   DeviceRequest device;
+
+  std::vector<std::string> program;  // What follows "--".
+  std::string show_output = "main";
+  std::optional<absl::Duration> lane_timeout;
+  std::vector<int> inherited;       // See attached::Crew::Options.
+  std::vector<int> program_output;  // From the launcher: its own output and errors.
   int servers = 0;
   int workers = 0;
 
@@ -30,6 +37,7 @@ struct Flags {
   int64_t spare_mib = 512;
   absl::Duration linger = absl::Seconds(2);
   int address_pipe = -1;
+  bool progress_bar = true;
 
   bool insecure = false;
   absl::Duration patience = absl::Minutes(10);
@@ -37,6 +45,7 @@ struct Flags {
   std::string target;  // An address, or a run's folder.
   bool json = false;
   std::string file;
+  std::string variant;
 
   std::string array;
   std::string decimal;
@@ -45,6 +54,9 @@ struct Flags {
 
 // An exit code, if the command has already said all there is to say.
 using Outcome = absl::StatusOr<int>;
+
+// The folder of the variant that the flags choose, or of the best; if there is no sweep, the run's.
+absl::StatusOr<Path> ChosenFolder(const Flags& flags);
 
 Outcome Train(const Flags& flags);
 Outcome Serve(const Flags& flags);

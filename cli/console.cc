@@ -29,7 +29,8 @@ int Columns() {
 
 }  // namespace
 
-Console::Console() : is_terminal_(IsTerminal()), next_line_at_(Clock::now() + kFirstLine) {}
+Console::Console(bool with_bar)
+    : is_terminal_(with_bar && IsTerminal()), next_line_at_(Clock::now() + kFirstLine) {}
 
 Console::~Console() {
   bar_.clear();

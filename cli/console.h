@@ -11,7 +11,8 @@ namespace tally {
 // Prints to standard output: on a terminal, lines above a live progress bar; in a log, plain lines.
 class Console final : public Reporter {
  public:
-  Console();
+  // A bar would be in the way of an attached program's own output.
+  explicit Console(bool with_bar = true);
   // Takes the bar away.
   ~Console() override;
 

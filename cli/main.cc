@@ -83,10 +83,10 @@ void AddLaneFlags(CLI::App& command, Flags& flags) {
   AddDeviceFlags(command, flags);
 }
 
-void AddJobFile(CLI::App& command, Flags& flags) {
-  command.add_option("JOB", flags.job, "A YAML file: model, data, optimizer, batch and seed")
-      ->option_text(" ")
-      ->required();
+CLI::Option* AddJobFile(CLI::App& command, Flags& flags) {
+  return command
+      .add_option("JOB", flags.job, "A YAML file: model, data, optimizer, batch and seed")
+      ->option_text(" ");
 }
 
 void AddDaemonFlags(CLI::App& command, Flags& flags) {
@@ -97,6 +97,29 @@ void AddDaemonFlags(CLI::App& command, Flags& flags) {
               "Exit with 1 after reaching nobody for this long (default 10m)");
 }
 
+void AddProgramFlags(CLI::App& command, Flags& flags) {
+  command
+      .add_option("--show-output", flags.show_output,
+                  "Which lanes of a PROGRAM may print (default main)")
+      ->option_text("main|all|none")
+      ->check(CLI::IsMember({"main", "all", "none"}));
+  AddDuration(command, "--lane-timeout", flags.lane_timeout,
+              "Replace a lane of a PROGRAM whose slice takes longer (default: 1m more than ten "
+              "times its slowest)");
+}
+
+// For two file descriptors that tally's own code passes on.
+void AddHiddenPair(CLI::App& command, const std::string& name, std::vector<int>& pair) {
+  command.add_option(name, pair)->delimiter(',')->expected(2)->group("");
+}
+
+void AddVariant(CLI::App& command, Flags& flags) {
+  command
+      .add_option("--variant", flags.variant,
+                  "Which of a sweep's models to take (default: the best)")
+      ->option_text("NAME");
+}
+
 void AddTarget(CLI::App& command, Flags& flags, const std::string& name) {
   command.add_option(name, flags.target, "HOST:PORT of server 0, or the job's --out folder")
       ->option_text(name.starts_with('-') ? "ADDRESS|DIR" : " ")
@@ -104,7 +127,7 @@ void AddTarget(CLI::App& command, Flags& flags, const std::string& name) {
 }
 
 void DescribeTrain(CLI::App& command, Flags& flags) {
-  command.description("Train a job on this host");
+  command.description("Train a job file, or your own program after '--', on this host");
   AddJobFile(command, flags);
   AddJobFlags(command, flags);
   AddLaneFlags(command, flags);
@@ -112,6 +135,8 @@ void DescribeTrain(CLI::App& command, Flags& flags) {
            "Run as daemons over gRPC, with this many servers");
   AddCount(command, "--workers", flags.workers, 1,
            "Run as daemons over gRPC, with this many workers");
+  AddProgramFlags(command, flags);
+  AddHiddenPair(command, "--inherit", flags.inherited);
   command.footer(
       R"(The job alone decides the model: lanes, servers and workers change no byte of it.
 After Ctrl-C or a crash, the same command resumes it.
@@ -120,12 +145,17 @@ Examples:
   tally train examples/quickstart.yaml
   tally train job.yaml --set epochs=10 --out runs/longer
   tally train job.yaml --gpus 0,2
-  tally train job.yaml --servers 2 --workers 3)");
+  tally train job.yaml --servers 2 --workers 3
+  tally train --lanes 4 -- python train.py)");
 }
 
 void DescribeServer(CLI::App& command, Flags& flags) {
   command.description("Hold one shard of the weights; server 0 also runs the job");
-  command.add_option("JOB", flags.job, "The job file; only server 0 reads it")->option_text(" ");
+  command
+      .add_option(
+          "JOB", flags.job,
+          "The job file; only server 0 reads it. Without one, the workers' PROGRAM sets up the job")
+      ->option_text(" ");
   AddCount(command, "--shard", flags.shard, 0,
            "This server's place in --cluster, from 0 (default 0)");
   command
@@ -151,6 +181,7 @@ void DescribeServer(CLI::App& command, Flags& flags) {
   AddDuration(command, "--linger", flags.linger,
               "At the end, tell latecomers that the job is over for this long (default 2s)");
   command.add_option("--address-pipe", flags.address_pipe)->group("");  // Hidden: the launcher's.
+  command.add_flag("!--no-progress-bar", flags.progress_bar)->group("");
   command.footer(
       R"(Servers and workers start in any order, and all exit with 0 when the job is done.
 Each server keeps its checkpoints in --out, and may be started again if it dies.
@@ -165,6 +196,10 @@ void DescribeWorker(CLI::App& command, Flags& flags) {
   command.description("Compute gradients for a job that servers run");
   AddTarget(command, flags, "--join");
   AddLaneFlags(command, flags);
+  AddProgramFlags(command, flags);
+  // Hidden: the launcher's.
+  AddHiddenPair(command, "--program-output", flags.program_output);
+  command.add_option("--cores", flags.device.cores)->group("");
   AddDaemonFlags(command, flags);
   command.footer(
       R"(Server 0 gives it the job. It must find the job's data at the same paths, and may
@@ -172,7 +207,8 @@ join or leave at any time.
 
 Examples:
   tally worker --join 127.0.0.1:7070
-  tally worker --join runs/job --lanes 4)");
+  tally worker --join runs/job --lanes 4
+  tally worker --join 127.0.0.1:7070 -- python train.py)");
 }
 
 void DescribeStatus(CLI::App& command, Flags& flags) {
@@ -190,6 +226,7 @@ void DescribeExport(CLI::App& command, Flags& flags) {
   command.description("Save a job's weights as safetensors, even while it runs");
   AddTarget(command, flags, "TARGET");
   command.add_option("FILE", flags.file, "The file to write")->option_text(" ")->required();
+  AddVariant(command, flags);
   command.footer(
       R"(The file holds the weights after one whole step, named as torch.nn.Sequential names them.
 
@@ -224,7 +261,7 @@ Example:
 
 void DescribeCheck(CLI::App& command, Flags& flags) {
   command.description("Show a job's layers, its data as read, and its memory, without training");
-  AddJobFile(command, flags);
+  AddJobFile(command, flags)->required();
   AddAssignments(command, flags, "Change a field of the job, as in --set batch.slice=16");
   AddCount(command, "--lanes", flags.device.lanes, 1,
            "Size a worker with this many lanes (default: this host's cores)");
@@ -245,6 +282,7 @@ void DescribePredict(CLI::App& command, Flags& flags) {
       ->required();
   command.add_option("--out", flags.out, "The file to write (default: standard output)")
       ->option_text("FILE");
+  AddVariant(command, flags);
   command.add_flag("--logits", flags.logits, "Add the model's outputs as they are");
   command.add_option("--array", flags.array, "Which array of an NPZ file to take")
       ->option_text("NAME");
@@ -266,6 +304,19 @@ struct Command {
   void (*describe)(CLI::App&, Flags&);
   Outcome (*run)(const Flags&);
 };
+
+// Takes an attached program off the end of the command line. Returns the number of words before it.
+int TakeProgram(int argc, char** argv, Flags& flags) {
+  const std::vector<std::string> words(argv, argv + argc);
+  const auto dashes = std::ranges::find(words, "--");
+  if (dashes == words.end() || (words[1] != "train" && words[1] != "worker")) return argc;
+  // There, "--" only ends the flags.
+  if (dashes + 2 == words.end() &&
+      (words.back().ends_with(".yaml") || words.back().ends_with(".yml")))
+    return argc;
+  flags.program.assign(dashes + 1, words.end());
+  return static_cast<int>(dashes - words.begin());
+}
 
 Outcome Run(int argc, char** argv) {
   const std::vector<Command> commands = {
@@ -295,7 +346,7 @@ Exit codes: 0 done, 1 the run failed, 2 the input is wrong.)");
     return InputError("unknown command '", argv[1], "'; ", Suggest(argv[1], names));
   }
   try {
-    app.parse(argc, argv);
+    app.parse(TakeProgram(argc, argv, flags), argv);
   } catch (const CLI::Success& help) {
     return app.exit(help);
   } catch (const CLI::ParseError& error) {
@@ -333,7 +384,7 @@ int Conclude(const Outcome& outcome) {
   if (is_stopped) {
     std::cout << Printable(status.message()) + "\n" << std::flush;
   } else if (!status.ok()) {
-    std::cerr << "tally: " + Printable(status.message()) + "\n";
+    std::cerr << "tally: " + PrintableLines(status.message()) + "\n";
   }
   const bool is_done = outcome.ok() && *outcome == 0;
   if (const std::optional<int> signal = CaughtInterrupt(); signal && !is_done) DieOf(*signal);

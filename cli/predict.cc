@@ -96,7 +96,7 @@ absl::StatusOr<proto::Job> FinishedJob(const Path& folder) {
   if (absl::IsInvalidArgument(outcome.status()) || !Exists(RunFolder::ModelPath(folder))) {
     return InputError(folder.string(), " holds no model; give the --out of a job that is done");
   }
-  ASSIGN_OR_RETURN(const JobFile file, JobFile::Load(folder / RunFolder::kJob));
+  ASSIGN_OR_RETURN(const JobFile file, JobFile::Load(folder / RunStore::kJob));
   if (file.job().model().input().empty())
     return InputError("the run's job has lost its 'model.input'");
   return file.job();
@@ -109,10 +109,9 @@ absl::StatusOr<std::vector<Payload>> ReadWeights(const Path& path, const Graph& 
   return std::move(model->weights);
 }
 
-absl::StatusOr<PendingFile> CreateOutput(const Flags& flags) {
-  const Path folder = flags.target;
-  for (const Path& used : {Path(flags.file), RunFolder::ModelPath(folder), folder / RunFolder::kJob,
-                           folder / RunFolder::kPreprocessing}) {
+absl::StatusOr<PendingFile> CreateOutput(const Flags& flags, const Path& folder) {
+  for (const Path& used : {Path(flags.file), RunFolder::ModelPath(folder), folder / RunStore::kJob,
+                           folder / RunStore::kPreprocessing}) {
     std::error_code ignored;
     if (std::filesystem::equivalent(used, flags.out, ignored)) {
       return InputError("--out would write over ", used.string(), "; choose another name");
@@ -132,17 +131,17 @@ absl::Status Print(std::string_view text) {
 }  // namespace
 
 Outcome Predict(const Flags& flags) {
-  ASSIGN_OR_RETURN(const proto::Job job, FinishedJob(flags.target));
-  ASSIGN_OR_RETURN(const proto::Preprocessing learnt, RunFolder::ReadPreprocessing(flags.target));
+  ASSIGN_OR_RETURN(const Path folder, ChosenFolder(flags));
+  ASSIGN_OR_RETURN(const proto::Job job, FinishedJob(folder));
+  ASSIGN_OR_RETURN(const proto::Preprocessing learnt, RunFolder::ReadPreprocessing(folder));
   if (!job.data().train().table().empty() && learnt.columns().empty()) {
-    return InputError(flags.target, " has lost its ", RunFolder::kPreprocessing, "; restore it");
+    return InputError(folder.string(), " has lost its ", RunStore::kPreprocessing, "; restore it");
   }
   ASSIGN_OR_RETURN(const Graph graph, BuildGraph(job));
-  ASSIGN_OR_RETURN(std::vector<Payload> chunks,
-                   ReadWeights(RunFolder::ModelPath(flags.target), graph));
+  ASSIGN_OR_RETURN(std::vector<Payload> chunks, ReadWeights(RunFolder::ModelPath(folder), graph));
   std::optional<PendingFile> file;
   if (!flags.out.empty()) {
-    ASSIGN_OR_RETURN(PendingFile created, CreateOutput(flags));
+    ASSIGN_OR_RETURN(PendingFile created, CreateOutput(flags, folder));
     file.emplace(std::move(created));
   }
 

@@ -10,6 +10,7 @@
 #include "cli/columns.h"
 #include "common/text.h"
 #include "server/evaluation.h"
+#include "server/ranking.h"
 
 namespace tally {
 namespace {
@@ -110,6 +111,8 @@ std::string ProgressBar(const proto::JobStatus& status, int columns) {
   return absl::StrCat("[", bar, text()).substr(0, columns);
 }
 
+std::string RankingTable(const proto::JobStatus& status) { return Columns(RankingRows(status, 4)); }
+
 std::string StatusReport(const proto::JobStatus& status) {
   std::string text =
       absl::StrCat(status.state() == proto::JobStatus::WAITING
@@ -134,10 +137,11 @@ std::string StatusReport(const proto::JobStatus& status) {
                     Count(status.rollbacks(), "rollback"), "\n");
   }
   if (!status.reproducible()) {
-    absl::StrAppend(&text, "not reproducible: the workers round differently\n");
+    absl::StrAppend(&text, "not reproducible: the workers' results differ\n");
   }
   if (!status.digest().empty()) absl::StrAppend(&text, "sha256 ", Printable(status.digest()), "\n");
-  return absl::StrCat(text, ServerTable(status), WorkerTable(status), EventTable(status));
+  return absl::StrCat(text, RankingTable(status), ServerTable(status), WorkerTable(status),
+                      EventTable(status));
 }
 
 }  // namespace tally

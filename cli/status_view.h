@@ -13,6 +13,9 @@ std::string ProgressLine(const proto::JobStatus& status);
 // A bar and as much of the same as fits in `columns`.
 std::string ProgressBar(const proto::JobStatus& status, int columns);
 
+// A sweep's variants, best first, after an empty line. Nothing for any other job.
+std::string RankingTable(const proto::JobStatus& status);
+
 // What `tally status` prints.
 std::string StatusReport(const proto::JobStatus& status);
 

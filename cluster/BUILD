@@ -27,6 +27,7 @@ unit(
         "//server:run_store",
         "//server:shard",
         "//worker",
+        "//worker/attached:crew",
     ],
 )
 
@@ -34,6 +35,7 @@ unit(
     name = "device",
     deps = [
         "//common:errors",
+        "//common:files",
         "//common:host_limits",
         "//cpu:backend",
         "//cuda:discovery",
@@ -99,7 +101,9 @@ unit(
     deps = [
         "//common:errors",
         "//common:host_limits",
+        "//common:plan",
         "//common:sha256",
+        "//common:sweep",
         "//common:wire",
         "//data:dataset",
         "//data:download",
@@ -147,6 +151,7 @@ unit(
         "//common:errors",
         "//common:files",
         "//common:ids",
+        "//common:plan",
         "//common:sha256",
         "//common:wire",
         "//data:mapped_file",

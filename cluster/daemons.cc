@@ -10,6 +10,7 @@
 #include <random>
 #include <utility>
 
+#include "absl/cleanup/cleanup.h"
 #include "absl/strings/match.h"
 #include "absl/time/clock.h"
 #include "cluster/prepare.h"
@@ -38,42 +39,64 @@ std::string WorkerName() {
   return Printable(absl::StrCat(host.data(), " pid ", getpid()));
 }
 
-Host::Options ThreadsFor(const Device& device) {
-  return {.compute_threads = device.threads,
-          .loader_threads = static_cast<int>(CeilDiv(device.threads, 4))};
-}
-
-// A job that has passed every check, and where it goes on from.
-struct OpenJob {
-  PreparedJob job;
-  FoundCheckpoints checkpoints;
-  std::unique_ptr<RunFolder> folder;
+// What a process needs to run a worker.
+struct Hands {
+  Host::Options threads;
+  std::function<std::unique_ptr<Worker>(Worker::Options)> make_worker;
+  std::function<void()> abandon = [] {};  // Lets its tasks end soon.
 };
 
-absl::StatusOr<OpenJob> BeginJob(const JobFile& file, const Path& out, const Address& address,
-                                 Reporter& reporter) {
-  absl::StatusOr<PreparedJob> job = PrepareJob(file.job());
-  if (!job.ok()) return file.Locate(job.status());
-  ASSIGN_OR_RETURN(std::unique_ptr<RunFolder> folder, RunFolder::Open(out));
-  ASSIGN_OR_RETURN(FoundCheckpoints checkpoints, folder->Begin(*job, address.text()));
-  for (const std::string& line : DescribeJob(*job)) reporter.Log(line);
-  return OpenJob{*std::move(job), std::move(checkpoints), std::move(folder)};
+Hands HandsOf(const Device& device) {
+  // Loaders sleep unless they are needed, and heavy augmentation needs every core.
+  return {{.compute_threads = device.threads, .loader_threads = device.threads},
+          [&device](Worker::Options options) {
+            options.capacity = {UsableCores(), device.lanes};
+            return std::make_unique<Worker>(std::move(options), *device.backend);
+          }};
 }
 
-absl::Status RunAlone(PreparedJob job, FoundCheckpoints found, RunStore& store,
-                      const Checkpoints::Options& checkpoints, const Device& device,
-                      std::unique_ptr<GrpcServer> server, Reporter& reporter) {
-  const Capacity capacity{UsableCores(), device.lanes};
-  Host::Options threads = ThreadsFor(device);
-  if (job.plan.job().batch().threads_per_slice() == 1 &&
-      threads.compute_threads <= capacity.cores) {
-    threads.spin = kSpin;
-  }
-  const std::string address = Address{"127.0.0.1", server ? server->port() : 0}.text();
+Hands HandsOf(attached::Crew& crew) {
+  // A lane's thread only waits for its process, and must not keep sums from being done.
+  return {{.compute_threads = crew.lanes() + UsableCores(), .loader_threads = 1},
+          [&crew](Worker::Options options) {
+            return std::make_unique<Worker>(std::move(options), crew.Attach());
+          },
+          [&crew] { crew.Abandon(); }};
+}
 
-  Process process(threads, std::move(server), reporter);
+absl::Status RunWith(const Hands& hands, Worker::Options options, Process& process) {
+  options.name = WorkerName();
+  process.AddWorker(hands.make_worker(std::move(options)));
+  const absl::Cleanup abandon = hands.abandon;
+  return process.Run();
+}
+
+absl::StatusOr<PreparedJob> Prepare(const JobFile& file) {
+  absl::StatusOr<PreparedJob> job = PrepareJob(file.job());
+  if (!job.ok()) return file.Locate(job.status());
+  return job;
+}
+
+absl::StatusOr<OpenJob> BeginJob(PreparedJob job, RunFolder& folder, Reporter& reporter) {
+  ASSIGN_OR_RETURN(FoundCheckpoints checkpoints, folder.Begin(job));
+  for (const std::string& line : DescribeJob(job)) reporter.Log(line);
+  return OpenJob{std::move(job), std::move(checkpoints)};
+}
+
+// Idle threads look out for work if no other thread needs their cores.
+Hands HandsAlone(const Device& device, const PreparedJob& job) {
+  Hands hands = HandsOf(device);
+  if (job.plan.job().batch().threads_per_slice() == 1 && device.threads <= UsableCores())
+    hands.threads.spin = kSpin;
+  return hands;
+}
+
+absl::Status RunAlone(OpenJob open, RunStore& store, const Checkpoints::Options& checkpoints,
+                      const Hands& hands, std::unique_ptr<GrpcServer> server, Reporter& reporter) {
+  const std::string address = Address{"127.0.0.1", server ? server->port() : 0}.text();
+  Process process(hands.threads, std::move(server), reporter);
   process.AddCoordinator(std::make_unique<Coordinator>(
-      std::move(job), std::move(found),
+      std::move(open.job), std::move(open.checkpoints),
       Coordinator::Options{.run = {.entropy = Entropy(), .checkpoints = checkpoints}}, store));
   // A push within the process copies nothing, so there is always room for it.
   process.AddShard(
@@ -82,12 +105,17 @@ absl::Status RunAlone(PreparedJob job, FoundCheckpoints found, RunStore& store,
                                              .spare_bytes = std::numeric_limits<int64_t>::max(),
                                              .peak_memory = PeakMemory},
                               store.checkpoints()));
-  process.AddWorker(std::make_unique<Worker>(Worker::Options{.coordinator = Peer::kThisProcess,
-                                                             .name = WorkerName(),
-                                                             .capacity = capacity,
-                                                             .shard_is_local = true},
-                                             *device.backend));
-  return process.Run();
+  return RunWith(hands, {.coordinator = Peer::kThisProcess, .shard_is_local = true}, process);
+}
+
+absl::Status TrainAlone(PreparedJob job, const Path& out, const Checkpoints::Options& checkpoints,
+                        const Hands& hands, Reporter& reporter) {
+  ASSIGN_OR_RETURN(std::unique_ptr<GrpcServer> server, GrpcServer::Listen({"127.0.0.1", 0}));
+  ASSIGN_OR_RETURN(const std::unique_ptr<RunFolder> folder, RunFolder::Open(out));
+  ASSIGN_OR_RETURN(OpenJob open, BeginJob(std::move(job), *folder, reporter));
+  RETURN_IF_ERROR(folder->Announce(Address{"127.0.0.1", server->port()}.text()));
+  return RunAlone(std::move(open), folder->store(), checkpoints, hands, std::move(server),
+                  reporter);
 }
 
 // A name in --cluster may resolve to loopback on its own host, or not yet at all, so a server with
@@ -166,43 +194,85 @@ Process::Resolver FollowFolder(const WorkerOptions& options, std::string first_a
   };
 }
 
+absl::Status Join(const WorkerOptions& options, const Hands& hands, Reporter& reporter) {
+  const bool joins_folder = NamesFolder(options.join);
+  std::optional<std::string> address = options.join;
+  if (joins_folder) {
+    ASSIGN_OR_RETURN(address, AwaitAddress(options.join, options.patience, reporter));
+  }
+  if (!address) return absl::OkStatus();
+  RETURN_IF_ERROR(CheckJoinable(*address, options.insecure));
+  Process process(hands.threads, nullptr, reporter,
+                  joins_folder ? FollowFolder(options, *address) : std::identity());
+  return RunWith(hands, {.coordinator = options.join, .patience = options.patience}, process);
+}
+
 }  // namespace
 
 absl::Status TrainInProcess(const JobFile& job, const Path& out,
                             const Checkpoints::Options& checkpoints, const Device& device,
                             Reporter& reporter) {
-  ASSIGN_OR_RETURN(std::unique_ptr<GrpcServer> server, GrpcServer::Listen({"127.0.0.1", 0}));
-  ASSIGN_OR_RETURN(OpenJob open, BeginJob(job, out, {"127.0.0.1", server->port()}, reporter));
-  return RunAlone(std::move(open.job), std::move(open.checkpoints), open.folder->store(),
-                  checkpoints, device, std::move(server), reporter);
+  ASSIGN_OR_RETURN(PreparedJob prepared, Prepare(job));
+  const Hands hands = HandsAlone(device, prepared);
+  return TrainAlone(std::move(prepared), out, checkpoints, hands, reporter);
+}
+
+absl::Status TrainInProcess(attached::Crew& crew, const Path& out,
+                            const Checkpoints::Options& checkpoints, Reporter& reporter) {
+  Worker::Attachment attachment = crew.Attach();
+  ASSIGN_OR_RETURN(PreparedJob prepared, PrepareFromPlan(std::move(attachment.plan),
+                                                         std::move(attachment.first_weights)));
+  return TrainAlone(std::move(prepared), out, checkpoints, HandsOf(crew), reporter);
 }
 
 absl::Status ReplayInProcess(PreparedJob job, FoundCheckpoints checkpoints, RunStore& store,
                              const Device& device, Reporter& reporter) {
-  return RunAlone(std::move(job), std::move(checkpoints), store,
-                  {.every = absl::InfiniteDuration()}, device, nullptr, reporter);
+  const Hands hands = HandsAlone(device, job);
+  return RunAlone({std::move(job), std::move(checkpoints)}, store,
+                  {.every = absl::InfiniteDuration()}, hands, nullptr, reporter);
 }
 
-absl::Status RunFirstServer(const JobFile& job, const ServerOptions& options, Reporter& reporter) {
+absl::Status RunFirstServer(const std::optional<JobFile>& job, const ServerOptions& options,
+                            Reporter& reporter) {
   ASSIGN_OR_RETURN(Listener listener, Listen(options, reporter));
-  if (RunFolder::HoldsFinished(options.out, job.job())) {
+  if (job && RunFolder::HoldsFinished(options.out, job->job())) {
     reporter.Log(absl::StrCat(options.out.string(), " already holds this job's result"));
     ASSIGN_OR_RETURN(proto::JobStatus status, RunFolder::ReadOutcome(options.out));
     Process process({}, std::move(listener.server), reporter);
     process.AddCoordinator(std::make_unique<Epilogue>(std::move(status), options.linger));
     return process.Run();
   }
-  ASSIGN_OR_RETURN(OpenJob open, BeginJob(job, options.out, listener.address, reporter));
+  std::optional<PreparedJob> prepared;
+  if (job) {
+    ASSIGN_OR_RETURN(prepared, Prepare(*job));
+  }
+  ASSIGN_OR_RETURN(const std::unique_ptr<RunFolder> folder, RunFolder::Open(options.out));
+  RunStore& store = folder->store();
+  const Coordinator::Options settings{
+      {Entropy(), listener.shard.servers, options.min_workers, options.checkpoints},
+      options.patience,
+      options.linger};
+  std::unique_ptr<Coordinator> coordinator;
+  if (prepared) {
+    ASSIGN_OR_RETURN(OpenJob open,
+                     BeginJob(*std::exchange(prepared, std::nullopt), *folder, reporter));
+    coordinator = std::make_unique<Coordinator>(std::move(open.job), std::move(open.checkpoints),
+                                                settings, store);
+  } else {
+    const auto open = [&](proto::Plan plan,
+                          std::vector<Payload> weights) -> absl::StatusOr<OpenJob> {
+      ASSIGN_OR_RETURN(PreparedJob registered,
+                       PrepareFromPlan(std::move(plan), std::move(weights)));
+      return BeginJob(std::move(registered), *folder, reporter);
+    };
+    coordinator = std::make_unique<Coordinator>(open, settings, store);
+  }
+  RETURN_IF_ERROR(folder->Announce(listener.address.text()));
   if (options.address_pipe >= 0) {
     dprintf(options.address_pipe, "%s", listener.address.text().c_str());
   }
-  RunStore& store = open.folder->store();
-  const Run::Options run{Entropy(), listener.shard.servers, options.min_workers,
-                         options.checkpoints};
   Process process({.compute_threads = UsableCores()}, std::move(listener.server), reporter);
-  process.AddCoordinator(std::make_unique<Coordinator>(
-      std::move(open.job), std::move(open.checkpoints),
-      Coordinator::Options{run, options.patience, options.linger}, store));
+  process.AddCoordinator(std::move(coordinator));
   process.AddShard(std::make_unique<Shard>(listener.shard, store.checkpoints()));
   return process.Run();
 }
@@ -216,23 +286,11 @@ absl::Status RunOtherServer(const ServerOptions& options, Reporter& reporter) {
 }
 
 absl::Status RunWorker(const WorkerOptions& options, const Device& device, Reporter& reporter) {
-  const bool joins_folder = NamesFolder(options.join);
-  std::optional<std::string> address = options.join;
-  if (joins_folder) {
-    ASSIGN_OR_RETURN(address, AwaitAddress(options.join, options.patience, reporter));
-  }
-  if (!address) return absl::OkStatus();
-  RETURN_IF_ERROR(CheckJoinable(*address, options.insecure));
+  return Join(options, HandsOf(device), reporter);
+}
 
-  Process process(ThreadsFor(device), nullptr, reporter,
-                  joins_folder ? FollowFolder(options, *address) : std::identity());
-  process.AddWorker(
-      std::make_unique<Worker>(Worker::Options{.coordinator = options.join,
-                                               .name = WorkerName(),
-                                               .capacity = {UsableCores(), device.lanes},
-                                               .patience = options.patience},
-                               *device.backend));
-  return process.Run();
+absl::Status RunWorker(const WorkerOptions& options, attached::Crew& crew, Reporter& reporter) {
+  return Join(options, HandsOf(crew), reporter);
 }
 
 bool NamesFolder(const std::string& text) {

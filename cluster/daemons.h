@@ -15,6 +15,7 @@
 #include "server/checkpoints.h"
 #include "server/prepared_job.h"
 #include "server/run_store.h"
+#include "worker/attached/crew.h"
 
 // The kinds of process, each put together from machines and a host. Each call returns when the job
 // is over, with how it ended: as Cancelled if it was stopped or interrupted.
@@ -33,7 +34,7 @@ struct ServerOptions {
   int min_workers = 1;
   Checkpoints::Options checkpoints;
   absl::Duration linger;
-  int address_pipe = -1;  // Gets its address once the job has begun; for the local launcher.
+  int address_pipe = -1;  // Gets its address once it has its folder; for the local launcher.
 };
 
 struct WorkerOptions {
@@ -47,15 +48,20 @@ struct WorkerOptions {
 absl::Status TrainInProcess(const JobFile& job, const Path& out,
                             const Checkpoints::Options& checkpoints, const Device& device,
                             Reporter& reporter);
+// The same for an attached program. The crew is then still to be finished.
+absl::Status TrainInProcess(attached::Crew& crew, const Path& out,
+                            const Checkpoints::Options& checkpoints, Reporter& reporter);
 // The same from given checkpoints, with no lock, no listener, and no checkpoint before the end.
 absl::Status ReplayInProcess(PreparedJob job, FoundCheckpoints checkpoints, RunStore& store,
                              const Device& device, Reporter& reporter);
 
-// Server 0: the coordinator and shard 0.
-absl::Status RunFirstServer(const JobFile& job, const ServerOptions& options, Reporter& reporter);
+// Server 0: the coordinator and shard 0. Without a job, it takes that of an attached program.
+absl::Status RunFirstServer(const std::optional<JobFile>& job, const ServerOptions& options,
+                            Reporter& reporter);
 absl::Status RunOtherServer(const ServerOptions& options, Reporter& reporter);
 
 absl::Status RunWorker(const WorkerOptions& options, const Device& device, Reporter& reporter);
+absl::Status RunWorker(const WorkerOptions& options, attached::Crew& crew, Reporter& reporter);
 
 // Whether text that may be either means a run's folder, and not HOST:PORT.
 bool NamesFolder(const std::string& text);

@@ -1,12 +1,16 @@
 #include "cluster/device.h"
 
 #include <algorithm>
+#include <cstdlib>
 #include <optional>
 #include <utility>
 
 #include "absl/strings/str_join.h"
+#include "absl/strings/str_split.h"
 #include "common/errors.h"
+#include "common/files.h"
 #include "common/host_limits.h"
+#include "common/text.h"
 #include "cpu/backend.h"
 #include "cuda/discovery.h"
 #include "model/checked_backend.h"
@@ -29,17 +33,45 @@ struct Choice {
   }
 };
 
-absl::StatusOr<Choice> Choose(const DeviceRequest& request) {
+absl::Status CheckFlags(const DeviceRequest& request) {
   for (const int gpu : request.gpus) {
     if (std::ranges::count(request.gpus, gpu) > 1) {
       return InputError("--gpus lists GPU ", gpu, " twice; to give it more work, raise --lanes");
     }
   }
-  if (request.kind == "cpu") {
-    if (request.gpus.empty()) return Choice{.reason = "as asked"};
-    return InputError("--gpus and --device cpu cannot go together; remove one");
-  }
+  if (request.kind != "cpu" || request.gpus.empty()) return absl::OkStatus();
+  return InputError("--gpus and --device cpu cannot go together; remove one");
+}
 
+// Found without any of NVIDIA's libraries.
+std::vector<std::string> VisibleGpus() {
+  std::vector<std::string> gpus;
+  if (const char* list = std::getenv("CUDA_VISIBLE_DEVICES")) {
+    for (const std::string_view gpu : absl::StrSplit(list, ',')) {
+      if (gpu.empty() || gpu.starts_with('-')) break;
+      gpus.emplace_back(gpu);
+    }
+    return gpus;
+  }
+  // A container has the files of its own GPUs only, and CUDA numbers those from 0.
+  for (int file = 0; file < 255; ++file) {
+    if (Exists(absl::StrCat("/dev/nvidia", file))) gpus.push_back(absl::StrCat(gpus.size()));
+  }
+  return gpus;
+}
+
+// Workers share GPUs if there are too few.
+std::vector<DeviceRequest> DealGpus(const std::vector<int>& gpus, int workers, int lanes) {
+  std::vector<DeviceRequest> shares(workers, {.kind = "cuda", .lanes = lanes});
+  for (size_t i = 0; i < std::max(shares.size(), gpus.size()); ++i) {
+    shares[i % shares.size()].gpus.push_back(gpus[i % gpus.size()]);
+  }
+  return shares;
+}
+
+absl::StatusOr<Choice> Choose(const DeviceRequest& request) {
+  RETURN_IF_ERROR(CheckFlags(request));
+  if (request.kind == "cpu") return Choice{.reason = "as asked"};
   const bool insists = request.kind == "cuda" || !request.gpus.empty();
   absl::StatusOr<cuda::FoundGpus> gpus = cuda::FindGpus(request.gpus);
   if (gpus.ok()) {
@@ -56,6 +88,7 @@ std::vector<std::string> DeviceRequest::AsFlags() const {
   std::vector<std::string> flags = {"--device", kind};
   if (!gpus.empty()) flags.insert(flags.end(), {"--gpus", absl::StrJoin(gpus, ",")});
   if (lanes > 0) flags.insert(flags.end(), {"--lanes", absl::StrCat(lanes)});
+  if (cores > 0) flags.insert(flags.end(), {"--cores", absl::StrCat(cores)});
   return flags;
 }
 
@@ -83,12 +116,38 @@ absl::StatusOr<SharedDevice> ShareDevice(const DeviceRequest& request, int worke
     return SharedDevice{std::vector(workers, share), choice.Describe(0)};
   }
   const std::vector<int>& gpus = choice.gpus->ordinals;
-  std::vector<DeviceRequest> shares(workers, {.kind = "cuda", .lanes = request.lanes});
-  for (size_t i = 0; i < std::max(shares.size(), gpus.size()); ++i) {
-    shares[i % shares.size()].gpus.push_back(gpus[i % gpus.size()]);
-  }
   const int64_t lanes = request.lanes > 0 ? int64_t{request.lanes} * workers : std::ssize(gpus);
-  return SharedDevice{std::move(shares), choice.Describe(lanes)};
+  return SharedDevice{DealGpus(gpus, workers, request.lanes), choice.Describe(lanes)};
+}
+
+absl::StatusOr<std::vector<std::string>> GpusForProgram(const DeviceRequest& request) {
+  RETURN_IF_ERROR(CheckFlags(request));
+  std::vector<std::string> chosen;
+  if (request.kind == "cpu") return chosen;
+  std::vector<std::string> visible = VisibleGpus();
+  if (visible.empty() && request.kind == "cuda")
+    return InputError("no GPU is visible; use --device cpu");
+  for (const int gpu : request.gpus) {
+    if (gpu >= std::ssize(visible)) {
+      return InputError("--gpus lists GPU ", gpu, ", but this host shows ",
+                        Count(std::ssize(visible), "GPU"), "; they count from 0");
+    }
+    chosen.push_back(visible[gpu]);
+  }
+  return chosen.empty() ? visible : chosen;
+}
+
+absl::StatusOr<std::vector<DeviceRequest>> ShareForProgram(const DeviceRequest& request,
+                                                           int workers) {
+  ASSIGN_OR_RETURN(const std::vector<std::string> names, GpusForProgram(request));
+  if (names.empty()) {
+    return std::vector(workers, DeviceRequest{.kind = "cpu",
+                                              .lanes = request.lanes,
+                                              .cores = std::max(1, UsableCores() / workers)});
+  }
+  std::vector<int> gpus = request.gpus;
+  for (int gpu = 0; gpus.size() < names.size(); ++gpu) gpus.push_back(gpu);
+  return DealGpus(gpus, workers, request.lanes);
 }
 
 }  // namespace tally

@@ -15,6 +15,7 @@ struct DeviceRequest {
   std::string kind = "auto";  // Or "cpu", or "cuda".
   std::vector<int> gpus;      // If empty, all that are visible.
   int lanes = 0;              // If 0, one for each usable core or GPU.
+  int cores = 0;              // For an attached program. If 0, all that are usable.
 
   std::vector<std::string> AsFlags() const;
 };
@@ -37,5 +38,12 @@ struct SharedDevice {
 // them. Workers share GPUs if there are too few.
 absl::StatusOr<SharedDevice> ShareDevice(const DeviceRequest& request, int workers,
                                          int threads_per_slice);
+
+// The GPUs for an attached program, which brings its own libraries: each as CUDA_VISIBLE_DEVICES
+// would name it. None if it is to use the CPU.
+absl::StatusOr<std::vector<std::string>> GpusForProgram(const DeviceRequest& request);
+// Divides them, or the cores, among the workers of a local cluster.
+absl::StatusOr<std::vector<DeviceRequest>> ShareForProgram(const DeviceRequest& request,
+                                                           int workers);
 
 }  // namespace tally

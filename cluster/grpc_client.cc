@@ -131,6 +131,11 @@ class Dialer final : public GrpcDialer {
   std::vector<std::shared_ptr<grpc::Channel>> spent_;
 };
 
+absl::Status Refusal(const proto::End& end) {
+  return end.code() == grpc::StatusCode::INVALID_ARGUMENT ? InputError(end.message())
+                                                          : absl::AbortedError(end.message());
+}
+
 absl::Status CallError(const std::string& address, const grpc::Status& status) {
   const std::string error = absl::StrCat("no answer from ", address, ": ", Cause(status));
   if (status.error_code() == grpc::StatusCode::FAILED_PRECONDITION) return InputError(error);
@@ -161,19 +166,21 @@ absl::StatusOr<proto::JobStatus> RequestStop(const std::string& address) {
   return reply;
 }
 
-absl::StatusOr<Version> FetchExport(const std::string& address, const PendingFile& file) {
+absl::StatusOr<Version> FetchExport(const std::string& address, const std::string& variant,
+                                    const PendingFile& file) {
   // The call has no deadline, since a model may be of any size. Keepalive ends it if the server
   // dies, and the server's --patience if a shard does.
   grpc::ClientContext context;
   const auto stub = proto::Tally::NewStub(OpenChannel(address));
-  const auto stream = stub->Export(&context, {});
+  proto::ExportRequest request;
+  request.set_variant(variant);
+  const auto stream = stub->Export(&context, request);
   proto::Frame frame;
   proto::ExportPiece piece;
   int64_t received = 0;
   absl::Status failure;
   while (failure.ok() && stream->Read(&frame)) {
-    failure = frame.header().has_end() ? absl::AbortedError(frame.header().end().message())
-                                       : file.Write(frame.data());
+    failure = frame.header().has_end() ? Refusal(frame.header().end()) : file.Write(frame.data());
     piece = frame.header().export_piece();
     received += static_cast<int64_t>(frame.data().size());
   }

@@ -26,6 +26,7 @@ absl::StatusOr<proto::JobStatus> FetchStatus(const std::string& address);
 absl::StatusOr<proto::JobStatus> RequestStop(const std::string& address);
 
 // Writes a recent version of the model to `file`, without committing it, and returns the version.
-absl::StatusOr<Version> FetchExport(const std::string& address, const PendingFile& file);
+absl::StatusOr<Version> FetchExport(const std::string& address, const std::string& variant,
+                                    const PendingFile& file);
 
 }  // namespace tally

@@ -41,12 +41,12 @@ class LinkCall final : public FrameStream<BidiReactor> {
 
 class ExportCall final : public FrameWriter<WriteReactor> {
  public:
-  static ExportCall* Open(Runner& runner) {
+  static ExportCall* Open(Runner& runner, const proto::ExportRequest& asked) {
     const auto call = std::make_shared<ExportCall>();
     call->self_ = call;
     call->port_ = runner.Accept(call);
     Message request;
-    request.header.mutable_export_request();
+    *request.header.mutable_export_request() = asked;
     call->port_.Deliver(std::move(request));
     return call.get();
   }
@@ -145,8 +145,10 @@ class TallyService final : public proto::Tally::CallbackService {
   }
 
   WriteReactor* Export(grpc::CallbackServerContext* /*context*/,
-                       const proto::ExportRequest* /*request*/) override {
-    return router_.Dispatch<WriteReactor>(&GrpcServer::Routes::clients, ExportCall::Open);
+                       const proto::ExportRequest* request) override {
+    return router_.Dispatch<WriteReactor>(&GrpcServer::Routes::clients, [&](Runner& runner) {
+      return ExportCall::Open(runner, *request);
+    });
   }
 
  private:

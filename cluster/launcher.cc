@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <array>
+#include <csignal>
 #include <cstring>
 #include <map>
 #include <optional>
@@ -14,6 +15,7 @@
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_join.h"
+#include "absl/strings/str_replace.h"
 #include "absl/time/clock.h"
 #include "cluster/children.h"
 #include "cluster/interrupts.h"
@@ -34,6 +36,14 @@ constexpr absl::Duration kGrace = absl::Seconds(2);
 
 // A daemon that dies so often before the job reaches another checkpoint will go on doing so.
 constexpr int kMostDeaths = 5;
+
+// A message of several lines has the later ones indented.
+std::string LastMessage(std::string_view log) {
+  size_t start = log.rfind('\n');
+  while (start != std::string_view::npos && start > 0 && log[start + 1] == ' ')
+    start = log.rfind('\n', start - 1);
+  return absl::StrReplaceAll(log.substr(start + 1), {{"\n  ", "\n"}});
+}
 
 class Launcher {
  public:
@@ -56,6 +66,7 @@ class Launcher {
       while (const std::optional<Children::Exit> exit = children_.Reap()) OnExit(*exit);
       if (!stopping_ && !exit_code_) RETURN_IF_ERROR(StartThoseDue());
     }
+    if (cluster_.has_program && exit_code_ == 0 && !stopping_) return AwaitPrograms();
     const absl::Time deadline = absl::Now() + (stopping_ ? absl::ZeroDuration() : kGrace);
     while (!children_.empty() && absl::Now() < deadline) {
       if (!children_.Reap()) absl::SleepFor(kPollEvery);
@@ -72,6 +83,22 @@ class Launcher {
     int deaths = 0;          // Since the job reached `checkpoint`.
     int64_t checkpoint = 0;  // Its step.
   };
+
+  absl::StatusOr<int> AwaitPrograms() {
+    // A worker that has the job's model ignores this. Any other has missed the end.
+    for (const auto& [name, unused] : daemons_) children_.Terminate(name);
+    while (!children_.empty()) {
+      if (CaughtInterrupt()) return absl::CancelledError("interrupted");
+      const std::optional<Children::Exit> exit = children_.Reap();
+      if (!exit) {
+        absl::SleepFor(kPollEvery);
+      } else if (exit->name.starts_with("worker") && exit->status != 0 && exit->status != SIGTERM) {
+        failure_.Update(Cause(*exit));
+      }
+    }
+    RETURN_IF_ERROR(failure_);
+    return 0;
+  }
 
   Path LogOf(const std::string& name) const { return cluster_.out / "logs" / (name + ".log"); }
 
@@ -158,7 +185,7 @@ class Launcher {
     const std::string log = ReadFile(LogOf(exit.name)).value_or("");
     const std::string_view text = absl::StripTrailingAsciiWhitespace(log);
     const std::string message = absl::StrCat(exit.name, " failed; ", LogOf(exit.name).string(),
-                                             " ends: ", text.substr(text.rfind('\n') + 1));
+                                             " ends: ", LastMessage(text));
     return WEXITSTATUS(exit.status) == kWrongInput ? InputError(message)
                                                    : absl::AbortedError(message);
   }

@@ -10,6 +10,7 @@
 #include "cluster/daemons.h"
 #include "cluster/prepare.h"
 #include "common/errors.h"
+#include "common/plan.h"
 #include "common/sha256.h"
 #include "common/wire.h"
 #include "data/mapped_file.h"
@@ -50,16 +51,14 @@ absl::Status LinkPieces(const proto::Manifest& manifest, const CheckpointFiles& 
 // The folder's job, ending at the checkpoint.
 absl::StatusOr<PreparedJob> JobUpTo(const proto::Manifest& checkpoint, const Path& folder,
                                     absl::Span<const std::string> assignments) {
-  ASSIGN_OR_RETURN(const JobFile file, JobFile::Load(folder / RunFolder::kJob, assignments));
+  ASSIGN_OR_RETURN(const JobFile file, JobFile::Load(folder / RunStore::kJob, assignments));
   proto::Job job = file.job();
   job.set_steps(checkpoint.id().version());
   // The rates must fall as they did in the job that made the checkpoint.
-  const proto::LrSchedule& rates = checkpoint.plan().job().optimizer().schedule();
-  if (rates.has_end()) {
-    ASSIGN_OR_RETURN(const Schedule whole, MakeSchedule(checkpoint.plan()));
-    job.mutable_optimizer()->mutable_schedule()->set_steps(rates.has_steps() ? rates.steps()
-                                                                             : whole.end().value());
-  }
+  job.clear_stop_at_step();
+  ASSIGN_OR_RETURN(const Schedule whole, MakeSchedule(checkpoint.plan()));
+  const proto::LrSchedule rates = PinnedOptimizer(checkpoint.plan().job(), whole).schedule();
+  if (rates.has_steps()) job.mutable_optimizer()->mutable_schedule()->set_steps(rates.steps());
   absl::StatusOr<PreparedJob> prepared = PrepareJob(job);
   if (!prepared.ok()) return file.Locate(prepared.status());
   if (const std::optional<std::string> other = WhyNotFrom(checkpoint, *prepared)) {
@@ -109,6 +108,12 @@ absl::StatusOr<Verified> VerifyRun(const Path& folder, absl::Span<const std::str
                       "; give the --out of a job that has kept two");
   }
   const proto::Manifest& to = found.manifests.back();
+  if (to.plan().has_program() || !to.plan().variants().empty()) {
+    return InputError("verify replays one job file; to check ",
+                      to.plan().has_program() ? "an attached program, run it"
+                                              : "a sweep, train a variant's job.yaml",
+                      " with another --out, and compare the digests");
+  }
   const proto::Manifest& from = found.manifests[found.manifests.size() - 2];
   ASSIGN_OR_RETURN(PreparedJob job, JobUpTo(to, folder, assignments));
   RETURN_IF_ERROR(CheckClass(to, job.plan, device));

@@ -39,6 +39,7 @@ unit(
         ":errors",
         ":files",
         ":job_rules",
+        ":sweep",
         ":yaml_proto",
         "//proto:job",
         "@deps//:protobuf",
@@ -194,6 +195,46 @@ unit(
     name = "data_rules",
     deps = [
         ":checker",
+        ":text",
         "//proto:job",
+    ],
+)
+
+unit(
+    name = "plan",
+    deps = [
+        ":errors",
+        ":job_file",
+        ":job_rules",
+        ":layout",
+        ":schedule",
+        ":text",
+        ":wire",
+        "//proto:plan",
+    ],
+)
+
+unit(
+    name = "sweep",
+    test_deps = ["//tests/support:jobs"],
+    deps = [
+        ":checker",
+        ":data_rules",
+        ":errors",
+        ":job_rules",
+        ":layout",
+        ":portable_math",
+        ":random",
+        ":text",
+        ":yaml_proto",
+        "//proto:plan",
+    ],
+)
+
+unit(
+    name = "nonfinite",
+    deps = [
+        ":floats",
+        ":layout",
     ],
 )

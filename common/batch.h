@@ -13,6 +13,10 @@ struct Batch {
   // The targets: one of these is empty.
   std::vector<int32_t> labels;  // A class for each example.
   std::vector<float> values;    // [example][output].
+
+  // In place of all that, for an attached program, which reads its own data.
+  std::vector<int64_t> examples;
+  uint64_t seed = 0;  // For the slice's random choices.
 };
 
 }  // namespace tally

@@ -6,6 +6,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_split.h"
+#include "common/text.h"
 
 namespace tally {
 namespace {
@@ -206,6 +207,17 @@ std::vector<std::string*> LocationsOf(Split& split) {
 void CheckLocation(std::string_view location, std::string_view key, const Checker& check) {
   const absl::Status parsed = IsUrl(location) ? ParseUrl(location).status() : absl::OkStatus();
   check.That(parsed.ok(), key, parsed.message());
+}
+
+absl::Status MakeAbsolute(const std::filesystem::path& folder, std::string& location) {
+  if (location.empty() || IsUrl(location)) return absl::OkStatus();
+  // Resolving links gives one name to a file however the job was reached.
+  std::error_code error;
+  const std::filesystem::path resolved =
+      std::filesystem::weakly_canonical(folder / location, error);
+  location = (error ? folder / location : resolved).string();
+  if (Printable(location) == location) return absl::OkStatus();
+  return InputError("the path ", location, " is not printable UTF-8; rename it");
 }
 
 bool IsUrl(std::string_view location) {

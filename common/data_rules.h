@@ -1,5 +1,6 @@
 #pragma once
 
+#include <filesystem>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -16,11 +17,21 @@ void CheckInput(const proto::Job& job, const Checker& check);
 // The input must have passed its check.
 void ResolveData(proto::Job& job, const Checker& check);
 
+inline bool HasEvaluation(const proto::Data& data) {
+  return data.has_eval() || !data.dataset().empty();
+}
+
+inline uint64_t DataSeed(const proto::Job& job) {
+  return job.data().has_seed() ? job.data().seed() : job.seed();
+}
+
 // Those of the split's fields that name a file or a folder.
 std::vector<std::string*> LocationsOf(proto::Data::Split& split);
 
 // A location is a path, or a URL with a checksum.
 void CheckLocation(std::string_view location, std::string_view key, const Checker& check);
+// Resolves a relative path from `folder`. A URL, or nothing, stays as it is.
+absl::Status MakeAbsolute(const std::filesystem::path& folder, std::string& location);
 bool IsUrl(std::string_view location);
 
 struct CheckedUrl {

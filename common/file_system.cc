@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <cerrno>
+#include <cstdio>
 #include <filesystem>
 #include <string_view>
 #include <system_error>
@@ -42,7 +43,7 @@ class RealFileSystem final : public FileSystem {
     return rename(from.c_str(), to.c_str()) == 0 ? absl::OkStatus() : FileError("write", to);
   }
 
-  void Remove(const Path& file) override { unlink(file.c_str()); }
+  void Remove(const Path& file) override { std::remove(file.c_str()); }
 
   absl::StatusOr<std::vector<std::string>> List(const Path& folder) override {
     std::vector<std::string> names;

@@ -25,7 +25,7 @@ class FileSystem {
   virtual absl::Status Append(const Path& file, const absl::Cord& bytes) = 0;
   virtual absl::Status Sync(const Path& file_or_folder) = 0;
   virtual absl::Status Rename(const Path& from, const Path& to) = 0;
-  // A file that cannot be removed stays.
+  // It takes an empty folder too. What cannot be removed stays.
   virtual void Remove(const Path& file) = 0;
 
   // The names in a folder, sorted; none if there is no such folder.

@@ -7,22 +7,13 @@
 #include "common/data_rules.h"
 #include "common/errors.h"
 #include "common/job_rules.h"
+#include "common/sweep.h"
 #include "google/protobuf/util/message_differencer.h"
 
 namespace tally {
 namespace {
 
-absl::Status MakeAbsolute(const Path& folder, std::string& path) {
-  if (path.empty() || IsUrl(path)) return absl::OkStatus();
-  // Resolving links gives one name to a file however the job was reached.
-  std::error_code error;
-  const Path resolved = std::filesystem::weakly_canonical(folder / path, error);
-  path = (error ? folder / path : resolved).string();
-  if (Printable(path) == path) return absl::OkStatus();
-  return InputError("the path ", path, " is not printable UTF-8; rename it");
-}
-
-absl::Status MakeAbsolute(const Path& folder, proto::Data::Split& split) {
+absl::Status MakePathsAbsolute(const Path& folder, proto::Data::Split& split) {
   for (std::string* path : LocationsOf(split)) RETURN_IF_ERROR(MakeAbsolute(folder, *path));
   return absl::OkStatus();
 }
@@ -39,13 +30,24 @@ absl::StatusOr<JobFile> JobFile::Load(const Path& path, absl::Span<const std::st
   for (const std::string& assignment : assignments) {
     RETURN_IF_ERROR(AssignYaml(assignment, file.job_, file.origins_));
   }
-  RETURN_IF_ERROR(file.Locate(ResolveJob(file.job_)));
+  if (!file.job_.program().empty()) {
+    return InputError(
+        file.name_,
+        " is the job of an attached program, which has its model and data; use that program");
+  }
+  RETURN_IF_ERROR(file.Locate(file.job_.has_sweep() ? ResolveSweep(file.job_).status()
+                                                    : ResolveJob(file.job_)));
 
   const Path folder = std::filesystem::absolute(path).parent_path();
+  if (file.job_.has_sweep()) {
+    std::string& start = *file.job_.mutable_sweep()->mutable_folder();
+    if (start.empty()) start = ".";
+    RETURN_IF_ERROR(MakeAbsolute(folder, start));
+  }
   RETURN_IF_ERROR(MakeAbsolute(folder, *file.job_.mutable_model()->mutable_init_from()));
   proto::Data& data = *file.job_.mutable_data();
-  if (data.has_train()) RETURN_IF_ERROR(MakeAbsolute(folder, *data.mutable_train()));
-  if (data.has_eval()) RETURN_IF_ERROR(MakeAbsolute(folder, *data.mutable_eval()));
+  if (data.has_train()) RETURN_IF_ERROR(MakePathsAbsolute(folder, *data.mutable_train()));
+  if (data.has_eval()) RETURN_IF_ERROR(MakePathsAbsolute(folder, *data.mutable_eval()));
   return file;
 }
 

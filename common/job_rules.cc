@@ -45,7 +45,7 @@ void ResolveKeepBest(proto::Job& job, const Checker& check) {
     if (!job.has_patience()) return;
     job.set_keep_best(proto::Job::LOSS);
   }
-  check.That(job.data().has_eval() || !job.data().dataset().empty(),
+  check.That(HasEvaluation(job.data()) || !job.program().empty(),
              job.has_patience() ? "patience" : "keep_best",
              "needs evaluation; add 'eval: {fraction: 0.1}' to 'data'");
   check.That(job.keep_best() != proto::Job::ACCURACY || job.loss() != proto::Job::MSE, "keep_best",
@@ -66,14 +66,17 @@ absl::Status ResolveJob(proto::Job& job) {
   if (job.on_nonfinite() == proto::Job::ON_NONFINITE_UNSPECIFIED) {
     job.set_on_nonfinite(proto::Job::STOP);
   }
-  CheckInput(job, check.Within("model"));
-  ResolveModel(*job.mutable_model(), check.Within("model"));
-  RETURN_IF_ERROR(first_error);
-  CheckLoss(job, check);
-  ResolveData(job, check.Within("data"));
+  if (job.program().empty()) {
+    CheckInput(job, check.Within("model"));
+    ResolveModel(*job.mutable_model(), check.Within("model"));
+    RETURN_IF_ERROR(first_error);
+    CheckLoss(job, check);
+    ResolveData(job, check.Within("data"));
+  }
   Resolve(*job.mutable_batch(), check.Within("batch"));
   ResolveOptimizer(*job.mutable_optimizer(), check.Within("optimizer"));
   ResolveKeepBest(job, check);
+  check.Whole(job.stop_at_step(), "stop_at_step", 0, int64_t{1} << 40);
   if (job.has_steps()) {
     check.Whole(job.steps(), "steps", 0);
   } else {

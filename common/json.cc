@@ -1,9 +1,11 @@
 #include "common/json.h"
 
+#include <map>
 #include <vector>
 
 #include "absl/log/log.h"
 #include "absl/strings/ascii.h"
+#include "google/protobuf/descriptor.pb.h"
 #include "google/protobuf/json/json.h"
 #include "google/protobuf/reflection.h"
 #include "nlohmann/json.hpp"
@@ -16,6 +18,14 @@ using ::google::protobuf::Message;
 
 Json FieldToJson(const Message& message, const FieldDescriptor& field) {
   const auto& reflection = *message.GetReflection();
+  if (field.is_map()) {
+    std::map<std::string, Json> sorted;
+    for (const Message& entry : reflection.GetRepeatedFieldRef<Message>(message, &field)) {
+      const Json pair = ToJson(entry);
+      sorted[pair["key"]] = pair["value"];
+    }
+    return sorted;
+  }
   if (field.is_repeated()) {
     if (field.cpp_type() == FieldDescriptor::CPPTYPE_STRING) {
       const auto strings = reflection.GetRepeatedFieldRef<std::string>(message, &field);
@@ -27,7 +37,9 @@ Json FieldToJson(const Message& message, const FieldDescriptor& field) {
     }
     return list;
   }
-  if (field.has_presence() && !reflection.HasField(message, &field)) return nullptr;
+  if (field.has_presence() && !message.GetDescriptor()->options().map_entry() &&
+      !reflection.HasField(message, &field))
+    return nullptr;
   switch (field.cpp_type()) {
     case FieldDescriptor::CPPTYPE_INT32:
       return reflection.GetInt32(message, &field);
@@ -54,6 +66,7 @@ Json ToJson(const Message& message) {
   Json object = Json::object();
   for (int i = 0; i < message.GetDescriptor()->field_count(); ++i) {
     const FieldDescriptor& field = *message.GetDescriptor()->field(i);
+    if (field.is_map() && message.GetReflection()->FieldSize(message, &field) == 0) continue;
     object[std::string(field.name())] = FieldToJson(message, field);
   }
   return object;

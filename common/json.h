@@ -11,7 +11,7 @@ namespace tally {
 using Json = nlohmann::ordered_json;
 
 // JSON as a script wants it, unlike protobuf's own: 64-bit integers are numbers, enum values are
-// lower case, and every field is there, as null if it is unset.
+// lower case, and every field is there, as null if it is unset. Only an empty map is left out.
 Json ToJson(const google::protobuf::Message& message);
 absl::Status FromJson(const std::string& text, google::protobuf::Message& message);
 

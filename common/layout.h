@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -16,6 +17,11 @@ using Shape = std::vector<int64_t>;
 
 // The product of the extents, or INT64_MAX if that overflows.
 int64_t Elements(absl::Span<const int64_t> shape);
+
+// The size of an element of a type that safetensors names; 0 if it is unknown.
+int64_t BytesPerElement(std::string_view type);
+// Without padding.
+int64_t BytesOf(const proto::Tensor& tensor);
 
 // A model's tensors as ranges of one flat vector, and that vector's chunks.
 class Layout {
@@ -33,6 +39,12 @@ class Layout {
     Range range;
     int part;
     std::vector<Segment> segments;
+    bool frozen = true;  // All of its tensors are.
+  };
+  // One of a sweep's models. Its chunks are cut as they would be if it stood alone.
+  struct Part {
+    Range tensors;
+    Range chunks;
   };
 
   // Gives the tensors their offsets, in order.
@@ -56,8 +68,15 @@ class Layout {
   // Whether there is such a chunk, and it is `bytes` long.
   bool Fits(ChunkId id, size_t bytes) const;
 
-  // Chunks are dealt out in turn. They are of one size, so shards are balanced.
-  static int OwnerOf(ChunkId id, int servers) { return static_cast<int>(id.value() % servers); }
+  const std::vector<Part>& parts() const { return parts_; }
+  int num_parts() const { return static_cast<int>(parts_.size()); }
+  Layout PartAlone(int part) const;
+
+  // Each part's chunks are dealt out in turn. They are of one size, so shards are balanced; and
+  // shard 0 sees every part.
+  int OwnerOf(ChunkId id, int servers) const;
+  // How many of the servers own a chunk. They are the first.
+  int Owners(int servers) const;
   std::vector<ChunkId> ChunksOf(int shard, int servers) const;
   std::vector<ChunkId> AllChunks() const { return ChunksOf(0, 1); }
   // In floats.
@@ -69,6 +88,7 @@ class Layout {
 
   proto::Layout proto_;
   std::vector<Chunk> chunks_;
+  std::vector<Part> parts_;
 };
 
 }  // namespace tally

@@ -11,7 +11,15 @@ namespace tally {
 // These values decide every trained model: changing them breaks users' digests.
 class Random {
  public:
-  enum class Purpose : uint8_t { kInit = 1, kShuffle = 2, kDropout = 3, kProbe = 4, kAugment = 5 };
+  enum class Purpose : uint8_t {
+    kInit = 1,
+    kShuffle = 2,
+    kDropout = 3,
+    kProbe = 4,
+    kAugment = 5,
+    kSweep = 6,
+    kProgram = 7
+  };
 
   constexpr Random(uint64_t seed, Purpose purpose, std::initializer_list<int64_t> subject)
       : key_(Mix(Mix(seed + kGamma) ^ static_cast<uint64_t>(purpose))) {

@@ -5,8 +5,10 @@
 #include <cmath>
 #include <cstdint>
 #include <cstring>
+#include <functional>
 #include <numeric>
 #include <optional>
+#include <ranges>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -38,6 +40,32 @@ absl::Status Convert(const StoredTensor& tensor, float* values) {
     if (!std::isfinite(values[i])) return InputError("it holds NaN or infinity; use another file");
   }
   return absl::OkStatus();
+}
+
+std::string TypeOf(const proto::Tensor& tensor) {
+  if (tensor.role() == proto::Tensor::COUNTER) return "I64";
+  return tensor.type().empty() ? "F32" : tensor.type();
+}
+
+Payload RowMajor(const proto::Tensor& tensor, Payload stored) {
+  if (tensor.order().empty()) return stored;
+  Shape strides(tensor.shape_size());
+  int64_t size = 1;
+  for (const int dimension : std::views::reverse(tensor.order())) {
+    strides[dimension] = std::exchange(size, size * tensor.shape(dimension));
+  }
+  std::vector<float> scratch;
+  const float* from = ReadFloats(stored, scratch);
+  const Floats to = AllocateFloats(size);
+  for (int64_t i = 0; i < size; ++i) {
+    int64_t at = 0;
+    int64_t rest = i;
+    for (int dimension = tensor.shape_size(); dimension-- > 0; rest /= tensor.shape(dimension)) {
+      at += rest % tensor.shape(dimension) * strides[dimension];
+    }
+    to[i] = from[at];
+  }
+  return Share(to, 0, size);
 }
 
 std::optional<Shape> CountsOf(const nlohmann::json& entry, const char* key) {
@@ -99,19 +127,19 @@ Payload EncodeSafetensors(const Layout& layout, absl::Span<const Payload> chunks
   Payload flat;
   for (const Payload& chunk : chunks) flat.Append(chunk);
 
-  // The format allows no padding between tensors, so the wider type goes first to stay aligned.
-  const auto is_counter = [&](int i) { return layout.tensor(i).role() == proto::Tensor::COUNTER; };
+  // The format allows no padding between tensors, so wider types go first to stay aligned.
   std::vector<int> order(layout.num_tensors());
   std::iota(order.begin(), order.end(), 0);
-  std::ranges::stable_partition(order, is_counter);
+  std::ranges::stable_sort(order, std::greater(),
+                           [&](int i) { return BytesPerElement(TypeOf(layout.tensor(i))); });
 
   nlohmann::ordered_json index = {{"__metadata__", {{"format", "pt"}}}};
   Payload data;
   for (const int i : order) {
     const proto::Tensor& tensor = layout.tensor(i);
     const size_t start = data.size();
-    data.Append(flat.Subcord(FloatBytes(tensor.offset()), FloatBytes(layout.RangeOf(i).size())));
-    index[tensor.name()] = {{"dtype", is_counter(i) ? "I64" : "F32"},
+    data.Append(RowMajor(tensor, flat.Subcord(FloatBytes(tensor.offset()), BytesOf(tensor))));
+    index[tensor.name()] = {{"dtype", TypeOf(tensor)},
                             {"shape", Shape(tensor.shape().begin(), tensor.shape().end())},
                             {"data_offsets", {start, data.size()}}};
   }

@@ -2,10 +2,12 @@
 
 #include <algorithm>
 #include <array>
+#include <vector>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
+#include "absl/strings/str_split.h"
 #include "utf8_validity.h"
 
 namespace tally {
@@ -53,6 +55,12 @@ std::string Printable(std::string_view text) {
     safe[at] = '?';
   }
   return safe;
+}
+
+std::string PrintableLines(std::string_view text) {
+  const std::vector<std::string_view> lines = absl::StrSplit(text, '\n');
+  return absl::StrJoin(lines, "\n  ",
+                       [](std::string* out, std::string_view line) { *out += Printable(line); });
 }
 
 }  // namespace tally

@@ -30,5 +30,7 @@ std::string Quoted(std::string_view text);
 // The text with control characters and broken UTF-8 replaced, so that a name from a file or a peer
 // cannot steer a terminal or forge a line of a log.
 std::string Printable(std::string_view text);
+// The same, but line ends stay, and the lines after the first are indented.
+std::string PrintableLines(std::string_view text);
 
 }  // namespace tally

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <map>
+#include <string>
 
 namespace tally {
 
@@ -13,6 +14,21 @@ struct Totals {
   double correct = 0;
   std::map<int, int64_t> absent;  // By tensor: the examples of the slices that lack it.
   bool nonfinite = false;
+
+  struct Metric {
+    double sum = 0;
+    double weight = 0;
+  };
+  std::map<std::string, Metric> metrics;
+
+  // Those of the metrics that have one.
+  std::map<std::string, double> Means() const {
+    std::map<std::string, double> means;
+    for (const auto& [name, metric] : metrics) {
+      if (metric.weight > 0) means[name] = metric.sum / metric.weight;
+    }
+    return means;
+  }
 
   // The examples of the slices that produced `tensor`.
   int64_t Present(int tensor) const {
@@ -27,6 +43,10 @@ struct Totals {
     left.correct += right.correct;
     left.nonfinite |= right.nonfinite;
     for (const auto& [tensor, examples] : right.absent) left.absent[tensor] += examples;
+    for (const auto& [name, metric] : right.metrics) {
+      left.metrics[name].sum += metric.sum;
+      left.metrics[name].weight += metric.weight;
+    }
     return left;
   }
 };

@@ -55,7 +55,7 @@ void Encode(Version version, ChunkId chunk, proto::Chunk& encoded) {
 }
 
 absl::StatusOr<Totals> Decode(const proto::Totals& totals) {
-  if (totals.examples() < 1 || totals.examples() > kMaxCount || totals.weight() <= 0 ||
+  if (totals.examples() < 1 || totals.examples() > kMaxCount || totals.weight() < 0 ||
       !std::isfinite(totals.weight()) || !std::isfinite(totals.loss()) ||
       !std::isfinite(totals.correct())) {
     return Malformed("its totals are impossible");
@@ -67,6 +67,9 @@ absl::StatusOr<Totals> Decode(const proto::Totals& totals) {
       return Malformed("a tensor is absent from an impossible number of examples");
     }
     decoded.absent[absence.tensor()] = absence.examples();
+  }
+  for (const auto& [name, metric] : totals.metrics()) {
+    decoded.metrics[name] = {metric.sum(), metric.weight()};
   }
   return decoded;
 }
@@ -81,6 +84,11 @@ void Encode(const Totals& totals, proto::Totals& encoded) {
     proto::Totals::Absence& absence = *encoded.add_absent();
     absence.set_tensor(tensor);
     absence.set_examples(examples);
+  }
+  for (const auto& [name, metric] : totals.metrics) {
+    proto::Totals::Metric& entry = (*encoded.mutable_metrics())[name];
+    entry.set_sum(metric.sum);
+    entry.set_weight(metric.weight);
   }
 }
 
@@ -97,18 +105,6 @@ absl::StatusOr<Schedule> MakeSchedule(const proto::Batch& batch, int64_t example
         "the job's batch or length is out of range; the limit is 2^40 steps");
   }
   return Schedule({examples, batch.global(), batch.slice(), steps});
-}
-
-absl::StatusOr<Schedule> MakeSchedule(const proto::Plan& plan) {
-  const proto::Job& job = plan.job();
-  auto one_step = MakeSchedule(job.batch(), plan.train_examples(), 1);
-  if (!one_step.ok()) return one_step;
-  int64_t steps = job.steps();
-  if (job.has_epochs() &&
-      __builtin_mul_overflow(job.epochs(), one_step->steps_per_epoch(), &steps)) {
-    steps = std::numeric_limits<int64_t>::max();
-  }
-  return MakeSchedule(job.batch(), plan.train_examples(), steps);
 }
 
 }  // namespace tally

@@ -15,7 +15,7 @@
 namespace tally {
 
 // Raise it with any change to proto/link.proto that an older peer would misread.
-inline constexpr int kProtocol = 3;
+inline constexpr int kProtocol = 4;
 
 // The coordinator pings its peers this often.
 inline constexpr absl::Duration kHeartbeat = absl::Milliseconds(500);
@@ -42,6 +42,5 @@ void Encode(const Totals& totals, proto::Totals& encoded);
 absl::Status Decode(const proto::End& end);
 
 absl::StatusOr<Schedule> MakeSchedule(const proto::Batch& batch, int64_t examples, int64_t steps);
-absl::StatusOr<Schedule> MakeSchedule(const proto::Plan& plan);
 
 }  // namespace tally

@@ -3,6 +3,7 @@
 #include <array>
 #include <charconv>
 #include <cmath>
+#include <optional>
 #include <set>
 #include <sstream>
 #include <utility>
@@ -50,6 +51,45 @@ absl::StatusOr<const FieldDescriptor*> FindField(const Descriptor& type, std::st
 bool IsChoice(const Descriptor& type) {
   return type.real_oneof_decl_count() == 1 &&
          type.oneof_decl(0)->field_count() == type.field_count();
+}
+
+// Whether the field is a list of keys with values in YAML, which is written as keys and values.
+bool HoldsSettings(const FieldDescriptor& field) {
+  return field.message_type() != nullptr && field.message_type()->name() == "Setting";
+}
+
+// Aliases let a small file stand for a vast one, and one that stands inside what it names has no
+// end.
+constexpr int kMaxValues = 1'000'000;
+constexpr int kMaxDepth = 64;
+
+// Writes the node without aliases. False if that passes the limits.
+bool Emit(const YAML::Node& node, YAML::Emitter& out, int& values, int depth = 0) {
+  if (++values > kMaxValues || depth > kMaxDepth) return false;
+  const auto emit = [&](const YAML::Node& child) { return Emit(child, out, values, depth + 1); };
+  if (node.IsMap()) {
+    out << YAML::Flow << YAML::BeginMap;
+    for (const auto& entry : node) {
+      if (!emit(entry.first) || !emit(entry.second)) return false;
+    }
+    out << YAML::EndMap;
+  } else if (node.IsSequence()) {
+    out << YAML::Flow << YAML::BeginSeq;
+    for (const YAML::Node& element : node) {
+      if (!emit(element)) return false;
+    }
+    out << YAML::EndSeq;
+  } else if (node.IsScalar()) {
+    out << node.Scalar();
+  } else {
+    out << YAML::Null;
+  }
+  return true;
+}
+
+std::optional<std::string> OnOneLine(const YAML::Node& node, int& values) {
+  YAML::Emitter out;
+  return Emit(node, out, values) ? std::optional<std::string>(out.c_str()) : std::nullopt;
 }
 
 absl::StatusOr<int> ParseEnum(const FieldDescriptor& field, const std::string& text) {
@@ -192,6 +232,7 @@ class Reader {
   absl::Status ReadField(const YAML::Node& key, const YAML::Node& value, Message& message,
                          const FieldDescriptor& field, const std::string& path) {
     origins_[path] = Origin(key.Mark());
+    if (HoldsSettings(field)) return ReadSettings(key, value, message, field, path);
     if (!field.is_repeated() || !value.IsSequence()) {
       return ReadValue(key, value, message, field, path);
     }
@@ -205,6 +246,26 @@ class Reader {
   }
 
  private:
+  absl::Status ReadSettings(const YAML::Node& key, const YAML::Node& value, Message& message,
+                            const FieldDescriptor& field, const std::string& path) {
+    if (!value.IsMap() && !value.IsNull()) {
+      return At(
+          key, path,
+          InputError("expected fields of the job with values, such as {optimizer.lr: ...}, found ",
+                     Describe(value)));
+    }
+    for (const auto& entry : value) {
+      const std::optional<std::string> text = OnOneLine(entry.second, values_);
+      if (!text) return At(entry.first, path, InputError("this value is too large or too deep"));
+      Message& setting = *message.GetReflection()->AddMessage(&message, &field);
+      RETURN_IF_ERROR(
+          ReadValue(entry.first, entry.first, setting, *field.message_type()->field(0), path));
+      RETURN_IF_ERROR(ReadValue(entry.first, YAML::Node(*text), setting,
+                                *field.message_type()->field(1), path));
+    }
+    return absl::OkStatus();
+  }
+
   absl::Status ReadEntry(const YAML::Node& key, const YAML::Node& value, Message& message,
                          const std::string& path) {
     const auto field = FindField(*message.GetDescriptor(), key.Scalar());
@@ -221,11 +282,7 @@ class Reader {
 
   absl::Status ReadValue(const YAML::Node& key, const YAML::Node& value, Message& message,
                          const FieldDescriptor& field, const std::string& path) {
-    // Aliases let a small file stand for a vast one.
-    static constexpr int kMaxValues = 1'000'000;
     if (++values_ > kMaxValues) return At(key, "", InputError("more than ", kMaxValues, " values"));
-    // And one that stands inside what it names has no end.
-    static constexpr int kMaxDepth = 64;
     if (std::ranges::count(path, '.') > kMaxDepth) {
       return At(key, "", InputError("nested more than ", kMaxDepth, " deep"));
     }
@@ -337,6 +394,20 @@ void PrintValue(const Message& message, const FieldDescriptor& field, int index,
   }
 }
 
+void PrintSettings(const Message& message, const FieldDescriptor& field, YAML::Emitter& out) {
+  out << YAML::Block << YAML::BeginMap;
+  for (const Message& setting :
+       message.GetReflection()->GetRepeatedFieldRef<Message>(message, &field)) {
+    const auto text = [&](int i) {
+      return setting.GetReflection()->GetString(setting, field.message_type()->field(i));
+    };
+    int values = 0;
+    out << text(0);
+    Emit(YAML::Load(text(1)), out, values);
+  }
+  out << YAML::EndMap;
+}
+
 void PrintMessage(const Message& message, YAML::Emitter& out) {
   std::vector<const FieldDescriptor*> fields;
   message.GetReflection()->ListFields(message, &fields);
@@ -353,6 +424,10 @@ void PrintMessage(const Message& message, YAML::Emitter& out) {
     out << YAML::Key << std::string(field->name()) << YAML::Value;
     if (!field->is_repeated()) {
       PrintValue(message, *field, 0, out);
+      continue;
+    }
+    if (HoldsSettings(*field)) {
+      PrintSettings(message, *field, out);
       continue;
     }
     out << (is_message(field) ? YAML::Block : YAML::Flow) << YAML::BeginSeq;
@@ -373,8 +448,23 @@ absl::Status ParseYaml(const std::string& text, std::string_view file_name, Mess
   return reader.ReadMessage(root, message, "");
 }
 
-absl::Status AssignYaml(std::string_view assignment, Message& message, FieldOrigins& origins) {
-  const std::string flag = absl::StrCat("--set ", assignment);
+std::optional<std::vector<std::string>> SplitYamlList(const std::string& value) {
+  FieldOrigins unused;
+  const absl::StatusOr<YAML::Node> list = Reader("", /*has_lines=*/false, unused).Load(value);
+  if (!list.ok() || !list->IsSequence()) return std::nullopt;
+  std::vector<std::string> elements;
+  int values = 0;
+  for (const YAML::Node& element : *list) {
+    std::optional<std::string> text = OnOneLine(element, values);
+    if (!text) return std::nullopt;
+    elements.push_back(*std::move(text));
+  }
+  return elements;
+}
+
+absl::Status AssignYaml(std::string_view assignment, Message& message, FieldOrigins& origins,
+                        std::string_view prefix) {
+  const std::string flag = absl::StrCat(prefix, assignment);
   const size_t equals = assignment.find('=');
   if (equals == std::string_view::npos) {
     return InputError(flag, ": expected KEY=VALUE, such as optimizer.lr=0.01");

@@ -31,7 +31,7 @@ absl::StatusOr<Program> CpuBackend::Compile(const Graph& graph,
   try {
     for (int lane = 0; lane < options.lanes; ++lane) {
       program.lanes.push_back(
-          std::make_unique<cpu::CpuEngine>(shared_graph, flow, options, packings));
+          std::make_unique<cpu::CpuEngine>(shared_graph, flow, options, lane, packings));
     }
   } catch (const dnnl::error& error) {
     return absl::InternalError(absl::StrCat("oneDNN cannot run this model: ", error.what()));

@@ -22,14 +22,15 @@ void UseThreads(int threads) {
 }  // namespace
 
 CpuEngine::CpuEngine(std::shared_ptr<const Graph> graph, Dataflow flow,
-                     const CompileOptions& options, Packings& packings)
+                     const CompileOptions& options, int lane, Packings& packings)
     : graph_(std::move(graph)),
       flow_(std::move(flow)),
       threads_(options.threads_per_slice),
       scores_(options.LargestBatch()) {
   UseThreads(threads_);
   for (const int64_t size : flow_.buffer_sizes) {
-    buffers_.push_back(AllocateFloats(size * options.LargestBatch()));
+    buffers_.push_back(
+        options.workspace->Get(lane, buffers_.size(), size * options.LargestBatch()));
   }
   for (const int64_t examples : options.training_sizes) AddPlan(examples, true, packings);
   for (const int64_t examples : options.evaluation_sizes) AddPlan(examples, false, packings);

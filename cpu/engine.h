@@ -18,7 +18,7 @@ class CpuEngine final : public Engine {
  public:
   // Throws dnnl::error.
   CpuEngine(std::shared_ptr<const Graph> graph, Dataflow flow, const CompileOptions& options,
-            Packings& packings);
+            int lane, Packings& packings);
 
   absl::StatusOr<Totals> Train(const SliceTask& task, const Weights& weights,
                                Buffer& gradient) override;

@@ -53,17 +53,29 @@ absl::Status CheckTheyCanWorkTogether(const std::vector<Gpu>& gpus) {
 
 absl::StatusOr<Program> CudaBackend::Compile(const Graph& graph,
                                              const CompileOptions& options) const {
-  const auto used = std::min<int64_t>(options.lanes, std::ssize(ordinals_));
-  const std::vector<Gpu> gpus = Gpu::Group(api_, {ordinals_.begin(), ordinals_.begin() + used});
+  // Lanes are dealt to the GPUs in turn, and GPUs to a sweep's parts. So no gradient crosses GPUs
+  // unless there are more of them than parts.
+  const int used = std::min(options.lanes, static_cast<int>(ordinals_.size()));
+  const auto is_ours = [&](int gpu) { return gpu % options.parts == options.part % used; };
+  std::vector<int> ordinals;
+  std::vector<int> seats;
+  for (int lane = 0; lane < options.lanes; ++lane) {
+    if (!is_ours(lane % used)) continue;
+    seats.push_back(lane);
+    if (lane < used) ordinals.push_back(ordinals_[lane]);
+  }
+  const auto lanes = static_cast<int>(seats.size());
+  const std::vector<Gpu> gpus = Gpu::Group(api_, ordinals);
   RETURN_IF_ERROR(CheckTheyCanWorkTogether(gpus));
 
-  Program program{.memory = std::make_unique<cuda::DeviceMemory>(graph.layout, gpus, options.lanes),
+  Program program{.memory = std::make_unique<cuda::DeviceMemory>(graph.layout, gpus, lanes),
                   .description = absl::StrCat(
                       "cuda, cuDNN ", VersionOf(gpus[0], &Api::cudnnGetProperty), ", cuBLAS ",
-                      VersionOf(gpus[0], &Api::cublasGetProperty), ", ", ModelOf(gpus[0]))};
+                      VersionOf(gpus[0], &Api::cublasGetProperty), ", ", ModelOf(gpus[0])),
+                  .seats = std::move(seats)};
   const auto shared_graph = std::make_shared<const Graph>(graph);
   const Dataflow flow = PlanDataflow(graph);
-  for (int lane = 0; lane < options.lanes; ++lane) {
+  for (int lane = 0; lane < lanes; ++lane) {
     program.lanes.push_back(
         std::make_unique<cuda::CudaEngine>(shared_graph, flow, options, gpus, lane));
     RETURN_IF_ERROR(gpus[0].status());

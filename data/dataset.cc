@@ -3,6 +3,7 @@
 #include <utility>
 #include <vector>
 
+#include "common/data_rules.h"
 #include "common/errors.h"
 #include "common/sha256.h"
 #include "data/catalog.h"
@@ -38,7 +39,7 @@ absl::StatusOr<Dataset> Dataset::Open(const proto::Job& job, int64_t outputs) {
 
 Dataset::Dataset(Examples train, const Source& source, const proto::Job& job)
     : train_(std::move(train)),
-      seed_(job.seed()),
+      seed_(DataSeed(job)),
       shuffle_(job.data().shuffle()),
       preprocessing_(source.learnt),
       notes_(source.notes) {

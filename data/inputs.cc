@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "common/data_rules.h"
 #include "common/errors.h"
 #include "data/augment.h"
 
@@ -26,7 +27,7 @@ std::vector<float> PerChannel(const google::protobuf::RepeatedField<double>& val
 Pipeline::Pipeline(const proto::Job& job, bool takes_bytes)
     : shape_{1, 1, 1},
       takes_bytes_(takes_bytes),
-      seed_(job.seed()),
+      seed_(DataSeed(job)),
       augment_(job.data().augment().begin(), job.data().augment().end()),
       mean_(PerChannel(job.data().normalize().mean(), job.model().input(0), 0)),
       deviation_(PerChannel(job.data().normalize().std(), job.model().input(0), 1)) {

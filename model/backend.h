@@ -2,9 +2,11 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <map>
 #include <memory>
 #include <set>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -68,6 +70,21 @@ class Engine {
                                           absl::Span<float> outputs) = 0;
 };
 
+// Host memory that the programs of a sweep share. A lane runs one program at a time, so their
+// activations can lie in the same place.
+class Workspace {
+ public:
+  // At least `size` floats. Each program asks once for each of a lane's buffers.
+  Floats Get(int lane, size_t buffer, int64_t size) {
+    auto& [floats, held] = buffers_[{lane, buffer}];
+    if (held < size) floats = AllocateFloats(held = size);
+    return floats;
+  }
+
+ private:
+  std::map<std::pair<int, size_t>, std::pair<Floats, int64_t>> buffers_;
+};
+
 struct CompileOptions {
   int lanes = 1;
   int threads_per_slice = 1;
@@ -77,6 +94,11 @@ struct CompileOptions {
   // The job's fields of these names. A back end ignores what is not about its kind of device.
   bool tf32 = false;
   proto::Job::CpuIsa cpu_isa = proto::Job::NATIVE;
+
+  // Which of a sweep's programs this is. They all get the same `lanes` and `workspace`.
+  int part = 0;
+  int parts = 1;
+  std::shared_ptr<Workspace> workspace = std::make_shared<Workspace>();
 
   // The most examples that any plan takes.
   int64_t LargestBatch() const {
@@ -90,6 +112,8 @@ struct Program {
   std::vector<std::unique_ptr<Engine>> lanes;
   // For people: the back end, its libraries' versions, and the instruction set or GPU.
   std::string description;
+  // Which of the worker's lanes each engine takes up. Empty if there is an engine for every lane.
+  std::vector<int> seats;
 };
 
 // A kind of device. It gets the whole graph, so it may fuse ops and keep layouts of its own.

@@ -45,3 +45,8 @@ proto(
     ],
     alwayslink = True,  # For reflection.
 )
+
+proto(
+    name = "lane",
+    imports = [":plan"],
+)

@@ -22,6 +22,7 @@ unit(
 unit(
     name = "coordinator",
     deps = [
+        ":reception",
         ":run",
         "//common:errors",
         "//common:machine",
@@ -49,6 +50,7 @@ unit(
         "//common:floats",
         "//common:ids",
         "//common:json",
+        "//common:plan",
         "//common:schedule",
         "//common:totals",
         "//common:wire",
@@ -76,6 +78,7 @@ unit(
         ":optimizer_passes",
         "//common:floats",
         "//common:layout",
+        "//common:plan",
         "//common:portable_math",
         "//common:totals",
         "//proto:job",
@@ -124,6 +127,8 @@ unit(
         "//common:file_system",
         "//common:floats",
         "//common:json",
+        "//common:yaml_proto",
+        "//proto:preprocessing",
         "//proto:status",
         "@deps//:json",
     ],
@@ -268,6 +273,7 @@ unit(
         ":checkpoints",
         ":exports",
         ":journal",
+        ":outputs",
         ":prepared_job",
         ":referee",
         ":roster",
@@ -276,6 +282,7 @@ unit(
         ":training",
         "//common:errors",
         "//common:machine",
+        "//common:plan",
         "//common:sha256",
         "//common:wire",
     ],
@@ -301,6 +308,7 @@ unit(
         ":run_store",
         ":shard_set",
         ":speedometer",
+        ":standings",
         "//common:errors",
         "//common:machine",
         "//common:wire",
@@ -312,8 +320,10 @@ unit(
     deps = [
         ":learning_rate",
         ":prepared_job",
+        "//common:data_rules",
         "//common:job_file",
         "//common:job_rules",
+        "//common:plan",
         "//common:text",
         "//common:wire",
         "//proto:checkpoint",
@@ -334,6 +344,8 @@ unit(
     name = "referee",
     deps = [
         "//common:ids",
+        "//common:layout",
+        "//common:plan",
         "//common:wire",
         "//proto:link",
     ],
@@ -349,7 +361,55 @@ unit(
     deps = [
         ":optimizer",
         "//common:layout",
+        "//common:plan",
         "//common:schedule",
         "//proto:job",
+    ],
+)
+
+unit(
+    name = "standings",
+    deps = [
+        ":evaluation",
+        ":history",
+        ":prepared_job",
+        "//common:errors",
+        "//common:sweep",
+        "//proto:link",
+    ],
+)
+
+unit(
+    name = "outputs",
+    deps = [
+        ":exports",
+        ":ranking",
+        ":run_store",
+        ":standings",
+        "//common:errors",
+        "//common:nonfinite",
+        "//common:plan",
+        "//common:sha256",
+        "//common:text",
+    ],
+)
+
+unit(
+    name = "ranking",
+    deps = [
+        "//data/table:csv",
+        "//proto:status",
+    ],
+)
+
+unit(
+    name = "reception",
+    deps = [
+        ":checkpoint_files",
+        ":prepared_job",
+        "//common:errors",
+        "//common:machine",
+        "//common:plan",
+        "//common:wire",
     ],
 )

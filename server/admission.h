@@ -17,6 +17,7 @@ class Admission {
   struct Request {
     Node node;
     LinkId link;
+    int part = 0;
     friend auto operator<=>(const Request&, const Request&) = default;
   };
 

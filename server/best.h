@@ -1,7 +1,9 @@
 #pragma once
 
+#include <cmath>
 #include <cstdint>
 #include <optional>
+#include <string>
 
 #include "proto/checkpoint.pb.h"
 #include "proto/job.pb.h"
@@ -9,11 +11,19 @@
 
 namespace tally {
 
+// Higher is better.
+inline double ScoreOf(const proto::EvaluationResult& result, proto::Job::Measure measure) {
+  return measure == proto::Job::ACCURACY ? result.accuracy() : -result.loss();
+}
+
 // The best of a job's evaluations so far. See `keep_best` and `patience` in proto/job.proto.
 class Best {
  public:
-  Best(const proto::Job& job, const proto::History& saved)
-      : measure_(job.keep_best()), patience_(job.patience()), since_(saved.since_best()) {
+  Best(const proto::Plan& plan, const proto::History& saved)
+      : metric_(plan.program().best_metric()),
+        measure_(plan.job().keep_best()),
+        patience_(plan.job().patience()),
+        since_(saved.since_best()) {
     if (saved.has_best()) result_ = saved.best();
   }
 
@@ -39,9 +49,13 @@ class Best {
 
  private:
   double Score(const proto::EvaluationResult& result) const {
-    return measure_ == proto::Job::ACCURACY ? result.accuracy() : -result.loss();
+    if (metric_.empty()) return ScoreOf(result, measure_);
+    const auto found = result.metrics().find(metric_);
+    if (found == result.metrics().end() || std::isnan(found->second)) return -HUGE_VAL;
+    return measure_ == proto::Job::ACCURACY ? found->second : -found->second;
   }
 
+  std::string metric_;
   proto::Job::Measure measure_;
   int64_t patience_;
   std::optional<proto::EvaluationResult> result_;

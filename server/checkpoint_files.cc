@@ -216,14 +216,16 @@ absl::StatusOr<ChunkState> CheckpointFiles::ReadChunk(const proto::CheckpointId&
   return chunk;
 }
 
-absl::StatusOr<Payload> CheckpointFiles::ReadModel(const proto::Manifest& manifest) const {
+absl::StatusOr<Payload> CheckpointFiles::ReadModel(const proto::Manifest& manifest,
+                                                   int part) const {
   ASSIGN_OR_RETURN(const Layout layout, Layout::Parse(manifest.plan().layout()));
   std::vector<Payload> weights;
   for (const proto::StoredChunk& stored : manifest.chunks()) {
+    if (!layout.parts()[part].chunks.Contains(stored.chunk())) continue;
     ASSIGN_OR_RETURN(ChunkState chunk, ReadChunk(manifest.id(), stored));
     weights.push_back(std::move(chunk.weights));
   }
-  return EncodeSafetensors(layout, weights);
+  return EncodeSafetensors(layout.PartAlone(part), weights);
 }
 
 }  // namespace tally

@@ -54,7 +54,7 @@ class CheckpointFiles {
   absl::StatusOr<ChunkState> ReadChunk(const proto::CheckpointId& id,
                                        const proto::StoredChunk& stored) const;
   // As a safetensors file. All pieces must be in this folder.
-  absl::StatusOr<Payload> ReadModel(const proto::Manifest& manifest) const;
+  absl::StatusOr<Payload> ReadModel(const proto::Manifest& manifest, int part = 0) const;
 
  private:
   absl::StatusOr<proto::Manifest> ReadManifest(const Path& path) const;

@@ -14,47 +14,77 @@ constexpr absl::Duration kFarewell = absl::Seconds(5);
 }  // namespace
 
 void Coordinator::OnStarted() {
-  run_ = std::make_unique<Run>(out(), std::move(job_), std::move(found_), options_.run, store_);
+  if (job_) {
+    Begin(*std::exchange(job_, std::nullopt));
+  } else {
+    reception_ = std::make_unique<Reception>(out(), open_);
+  }
   alone_since_ = heartbeat_at_ = now();
   OnTick();
+}
+
+void Coordinator::Begin(OpenJob job) {
+  run_ = std::make_unique<Run>(out(), std::move(job.job), std::move(job.checkpoints), options_.run,
+                               store_);
 }
 
 void Coordinator::OnTick() {
   if (leave_at_ || now() < heartbeat_at_) return;
   heartbeat_at_ = now() + kHeartbeat;
   out().WakeAt(heartbeat_at_);
-  run_->Heartbeat();
+  run_ ? run_->Heartbeat() : reception_->Heartbeat();
   CheckPatience();
 }
 
 void Coordinator::CheckPatience() {
-  const bool is_alone = peers_.size() <= 1;  // Shard 0 is in this process.
-  if (now() - run_->lacks_a_server_since() < options_.patience &&
+  // Shard 0 is in this process.
+  const bool is_alone = peers_.size() <= 1 || !run_;
+  if ((!run_ || now() - run_->lacks_a_server_since() < options_.patience) &&
       (!is_alone || now() - alone_since_ < options_.patience)) {
     return;
   }
-  run_->Fail(absl::UnavailableError(absl::StrCat(
-      "gave up after ", absl::FormatDuration(options_.patience), " of waiting for ",
-      run_->WaitingFor(), "; check that it runs and has this address, or raise --patience")));
+  Fail(absl::UnavailableError(absl::StrCat(
+      "gave up after ", absl::FormatDuration(options_.patience), " of waiting for ", WaitingFor(),
+      "; check that it runs and has this address, or raise --patience")));
+}
+
+std::string Coordinator::WaitingFor() const {
+  return run_ ? run_->WaitingFor() : "a worker whose program registers the job";
+}
+
+void Coordinator::Stop() {
+  run_ ? run_->Stop()
+       : Fail(absl::CancelledError("stopped before a program had registered the job"));
+}
+
+void Coordinator::Fail(const absl::Status& error) {
+  if (run_) return run_->Fail(error);
+  if (outcome_) return;
+  // Nothing has happened in the folder, which may be another job's, so nothing is written there.
+  outcome_ = error;
+  Announce();
 }
 
 void Coordinator::OnInterrupted() {
   interrupted_ = true;
-  run_->Stop();
+  Stop();
 }
 
 void Coordinator::OnLinkDown(LinkId link, const std::string& reason) { Forget(link, reason); }
 
 absl::Status Coordinator::OnMessage(LinkId link, Message message) {
   if (!peers_.contains(link)) return FromStranger(link, message.header);
-  return leave_at_ ? absl::OkStatus() : run_->OnMessage(link, message);
+  if (leave_at_) return absl::OkStatus();
+  return run_ ? run_->OnMessage(link, message) : reception_->OnMessage(link, std::move(message));
 }
 
 void Coordinator::OnBadMessage(LinkId link, const absl::Status& error) {
   out().SendEnd(link, error);
   out().Close(link);
   Forget(link, "refused");
-  run_->journal().Note("refused a peer: ", error.message());
+  const std::string event =
+      absl::StrCat("refused a peer: ", error.message().substr(0, error.message().find('\n')));
+  run_ ? run_->journal().Note(event) : out().Log(event);
 }
 
 absl::Status Coordinator::FromStranger(LinkId link, const proto::Header& header) {
@@ -66,12 +96,12 @@ absl::Status Coordinator::FromStranger(LinkId link, const proto::Header& header)
       out().Close(link);
       return absl::OkStatus();
     case proto::Header::kExportRequest:
-      run_->exports().Add(link);
-      return absl::OkStatus();
+      if (run_) return run_->Export(link, header.export_request());
+      return absl::FailedPreconditionError("no program has registered the job yet");
     case proto::Header::kStopRequest:
       told_to_stop_ = true;
       stop_clients_.insert(link);
-      run_->Stop();
+      Stop();
       return absl::OkStatus();
     default:
       return Unexpected(header);
@@ -83,23 +113,37 @@ absl::Status Coordinator::OnHello(LinkId link, const proto::Hello& hello) {
   if (leave_at_) {
     out().SendEnd(link, *outcome_);
   } else {
-    RETURN_IF_ERROR(run_->OnHello(link, hello));
+    RETURN_IF_ERROR(run_ ? run_->OnHello(link, hello) : reception_->OnHello(link, hello));
   }
   peers_.insert(link);
   return absl::OkStatus();
 }
 
 void Coordinator::Forget(LinkId link, const std::string& reason) {
-  run_->exports().Forget(link);
+  if (run_) run_->exports().Forget(link);
   stop_clients_.erase(link);
   if (peers_.erase(link) == 0 || leave_at_) return;
-  run_->OnLinkDown(link, reason);
+  run_ ? run_->OnLinkDown(link, reason) : reception_->OnLinkDown(link);
   alone_since_ = now();
 }
 
+void Coordinator::AdvanceReception() {
+  reception_->Advance();
+  std::optional<absl::StatusOr<OpenJob>> job = reception_->TakeJob();
+  if (!job) return;
+  if (!job->ok()) return Fail(job->status());
+  Begin(**std::move(job));
+  const std::unique_ptr<Reception> reception = std::move(reception_);
+  for (const auto& [link, hello] : reception->guests()) {
+    if (const absl::Status admitted = run_->OnHello(link, hello); !admitted.ok())
+      OnBadMessage(link, admitted);
+  }
+}
+
 void Coordinator::Advance() {
-  run_->Advance();
-  if (run_->outcome() && !outcome_) SaveOutcome();
+  if (!run_ && !outcome_) AdvanceReception();
+  if (run_) run_->Advance();
+  if (run_ && run_->outcome() && !outcome_) SaveOutcome();
   if (!leave_at_) return;
   AnswerClients();
   const absl::Time leave_at = interrupted_ ? now() : *leave_at_;
@@ -121,6 +165,7 @@ void Coordinator::Announce() {
   // An interruption is meant for this process alone. The others wait for it to come back.
   if (is_stopped && !told_to_stop_) return out().Finish(*outcome_);
   AnswerClients();
+  if (outcome_->ok()) run_->Deliver();
   for (const LinkId peer : peers_) out().SendEnd(peer, *outcome_);
   // A stopped job makes way at once for the one that resumes it.
   leave_at_ = now() + (is_stopped ? absl::ZeroDuration() : options_.linger);
@@ -134,17 +179,18 @@ void Coordinator::AnswerClients() {
     out().Close(client);
   }
   if (outcome_->ok()) {
-    run_->exports().Send(run_->final_model());
-  } else {
+    run_->ExportFinalModel();
+  } else if (run_) {
     run_->exports().Refuse(Prefixed("the job has ended", *outcome_));
   }
 }
 
 proto::JobStatus Coordinator::Status() const {
   proto::JobStatus status;
-  run_->Describe(status);
+  status.set_reproducible(true);
+  if (run_) run_->Describe(status);
   if (!outcome_) {
-    status.set_waiting_for(run_->WaitingFor());
+    status.set_waiting_for(WaitingFor());
     status.set_state(status.waiting_for().empty() ? proto::JobStatus::TRAINING
                                                   : proto::JobStatus::WAITING);
   } else if (outcome_->ok()) {

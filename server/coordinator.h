@@ -7,6 +7,7 @@
 #include <string>
 
 #include "common/machine.h"
+#include "server/reception.h"
 #include "server/run.h"
 
 namespace tally {
@@ -24,7 +25,10 @@ class Coordinator final : public Machine {
 
   // Resumes from the newest of `checkpoints`, if there is any. Keeps a reference to `store`.
   Coordinator(PreparedJob job, FoundCheckpoints checkpoints, Options options, RunStore& store)
-      : job_(std::move(job)), found_(std::move(checkpoints)), options_(options), store_(store) {}
+      : job_({std::move(job), std::move(checkpoints)}), options_(options), store_(store) {}
+  // Waits for an attached program to register the job.
+  Coordinator(Reception::Opener open, Options options, RunStore& store)
+      : open_(std::move(open)), options_(options), store_(store) {}
 
  private:
   void OnStarted() override;
@@ -39,6 +43,11 @@ class Coordinator final : public Machine {
   absl::Status FromStranger(LinkId link, const proto::Header& header);
   absl::Status OnHello(LinkId link, const proto::Hello& hello);
   void Forget(LinkId link, const std::string& reason);
+  void Begin(OpenJob job);
+  void AdvanceReception();
+  void Stop();
+  void Fail(const absl::Status& error);
+  std::string WaitingFor() const;
   void CheckPatience();
 
   void SaveOutcome();
@@ -46,12 +55,14 @@ class Coordinator final : public Machine {
   void AnswerClients();
   proto::JobStatus Status() const;
 
-  // These two pass to the run.
-  PreparedJob job_;
-  FoundCheckpoints found_;
+  // It starts with one of these.
+  std::optional<OpenJob> job_;
+  Reception::Opener open_;
 
   const Options options_;
   RunStore& store_;
+  // It has one of these at a time.
+  std::unique_ptr<Reception> reception_;
   std::unique_ptr<Run> run_;
 
   std::set<LinkId> peers_;  // Workers and shards.

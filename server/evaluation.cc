@@ -1,16 +1,24 @@
 #include "server/evaluation.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "absl/strings/str_format.h"
 #include "common/errors.h"
 #include "common/sum_tree.h"
+#include "common/text.h"
 #include "common/wire.h"
 
 namespace tally {
 
+Evaluation::Evaluation(Version version, Slicing slices, absl::Span<const int> parts)
+    : version_(version), slices_(slices), missing_{0, slices.count()} {
+  for (const int part : parts) results_[part].resize(slices.count());
+}
+
 absl::Status Evaluation::Add(const proto::SliceEvaluated& result) {
-  if (Version(result.version()) != version_) return absl::OkStatus();
+  if (Version(result.version()) != version_ || !results_.contains(result.part()))
+    return absl::OkStatus();
   ASSIGN_OR_RETURN(Totals totals, Decode(result.totals()));
   const int64_t slice = result.slice();
   if (!Range{0, slices_.count()}.Contains(slice) ||
@@ -18,26 +26,28 @@ absl::Status Evaluation::Add(const proto::SliceEvaluated& result) {
     return Malformed(absl::StrCat("the evaluation has no slice ", slice, " of ",
                                   Count(totals.examples, "example")));
   }
-  if (results_[slice].examples == 0) results_[slice] = std::move(totals);
-  while (!missing_.empty() && results_[missing_.lo].examples > 0) ++missing_.lo;
-  while (!missing_.empty() && results_[missing_.hi - 1].examples > 0) --missing_.hi;
+  if (Totals& held = results_[result.part()][slice]; held.examples == 0) held = std::move(totals);
+  while (!missing_.empty() && Has(missing_.lo)) ++missing_.lo;
+  while (!missing_.empty() && Has(missing_.hi - 1)) --missing_.hi;
   return absl::OkStatus();
 }
 
-proto::EvaluationResult Evaluation::Result(bool with_accuracy) const {
-  const Totals sum =
-      SumTree::Sum({0, slices_.count()}, [&](int64_t slice) { return results_[slice]; });
-  proto::EvaluationResult result;
-  result.set_step(version_.value());
-  result.set_examples(sum.examples);
-  result.set_loss(sum.loss / sum.weight);
-  if (with_accuracy) result.set_accuracy(sum.correct / static_cast<double>(sum.examples));
-  return result;
+bool Evaluation::Has(int64_t slice) const {
+  return std::ranges::all_of(results_,
+                             [&](const auto& entry) { return entry.second[slice].examples > 0; });
+}
+
+Totals Evaluation::Sum(int part) const {
+  return SumTree::Sum({0, slices_.count()},
+                      [&](int64_t slice) { return results_.at(part)[slice]; });
 }
 
 std::string DescribeEvaluation(const proto::EvaluationResult& result) {
   std::string text = absl::StrFormat("eval loss %.4g", result.loss());
   if (result.has_accuracy()) absl::StrAppendFormat(&text, ", accuracy %.4f", result.accuracy());
+  for (const auto& [name, value] : std::map(result.metrics().begin(), result.metrics().end())) {
+    absl::StrAppendFormat(&text, ", %s %.4g", Printable(name), value);
+  }
   return text;
 }
 

@@ -1,10 +1,12 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <string>
 #include <vector>
 
 #include "absl/status/status.h"
+#include "absl/types/span.h"
 #include "common/ids.h"
 #include "common/schedule.h"
 #include "common/totals.h"
@@ -16,23 +18,25 @@ namespace tally {
 // order, so the figures repeat as exactly as the weights do.
 class Evaluation {
  public:
-  Evaluation(Version version, Slicing slices)
-      : version_(version), slices_(slices), results_(slices.count()), missing_{0, slices.count()} {}
+  // It waits for these parts of the layout.
+  Evaluation(Version version, Slicing slices, absl::Span<const int> parts);
 
   Version version() const { return version_; }
   // From the first slice that is missing to the last.
   Range missing() const { return missing_; }
 
-  // Drops a repeat, and a result for another version.
+  // Drops a repeat, and a result for another version or part.
   absl::Status Add(const proto::SliceEvaluated& result);
 
   bool complete() const { return missing_.empty(); }
-  proto::EvaluationResult Result(bool with_accuracy) const;
+  Totals Sum(int part) const;
 
  private:
+  bool Has(int64_t slice) const;
+
   Version version_;
   Slicing slices_;
-  std::vector<Totals> results_;  // One that has not come has no examples.
+  std::map<int, std::vector<Totals>> results_;  // One that has not come has no examples.
   Range missing_;
 };
 

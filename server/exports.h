@@ -1,36 +1,42 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <optional>
-#include <set>
 #include <vector>
 
 #include "absl/status/status.h"
+#include "absl/types/span.h"
 #include "common/layout.h"
 #include "common/machine.h"
 
 namespace tally {
 
-// Gathers one version's chunks from the shards into a safetensors file, and sends that to the
-// clients who have asked for it.
+// Gathers one version's chunks from the shards, and sends clients the safetensors files that they
+// have asked for.
 class Exports {
  public:
   struct Model {
-    Version version;
-    Payload file;
+    std::vector<Version>
+        versions;  // By part. Those of a sweep may have stopped, or kept their best.
+    std::vector<Payload> chunks;
+
+    absl::Span<const Payload> ChunksOf(const Layout& layout, int part) const;
+    Payload FileOf(const Layout& layout, int part) const;
   };
 
   // Keeps a reference to `layout`.
   Exports(Outbox& out, const Layout& layout) : out_(out), layout_(layout) {}
 
-  void Add(LinkId client) { clients_.insert(client); }
+  void Add(LinkId client, int part) { clients_[client] = part; }
   void Forget(LinkId client) { clients_.erase(client); }
   bool anyone_waiting() const { return !clients_.empty(); }
 
-  void Gather(Version version);
-  bool gathering() const { return !chunks_.empty(); }
+  // Takes chunks that are labelled `label`.
+  void Gather(Version label, std::vector<Version> versions);
+  bool gathering() const { return !model_.chunks.empty(); }
   absl::Status OnChunk(const proto::Chunk& label, const Payload& data);
-  void Abandon() { chunks_.clear(); }
+  void Abandon() { model_ = {}; }
   // Once all chunks have come.
   std::optional<Model> TakeModel();
 
@@ -41,10 +47,9 @@ class Exports {
  private:
   Outbox& out_;
   const Layout& layout_;
-  std::set<LinkId> clients_;
-
-  Version version_;
-  std::vector<Payload> chunks_;
+  std::map<LinkId, int> clients_;  // The part that each wants.
+  Version label_;
+  Model model_;
   int64_t missing_ = 0;
 };
 

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "common/json.h"
+#include "common/plan.h"
 #include "common/wire.h"
 #include "nlohmann/json.hpp"
 
@@ -19,25 +20,32 @@ double MeanLoss(const Totals& totals) { return totals.loss / totals.weight; }
 std::string History::Record::JsonLine() const {
   Json line = {{"step", version.value()}, {"epoch", epoch}, {"loss", loss}};
   if (epoch_loss) line["train_loss"] = *epoch_loss;
+  if (!metrics.empty()) line["metrics"] = metrics;
   if (eval) line["eval"] = ToJson(*eval);
   return line.dump() + "\n";
 }
 
-History::History(const proto::Plan& plan, Schedule schedule, Step step, const proto::History& saved)
+History::History(const proto::Plan& plan, int part, Schedule schedule, Step step,
+                 const proto::History& saved)
     : schedule_(schedule),
       evaluates_(plan.eval_examples() > 0),
-      step_(step),
+      counts_correct_(plan.job().program().empty() &&
+                      JobsOf(plan)[part]->loss() != proto::Job::MSE),
+      skips_nonfinite_(JobsOf(plan)[part]->on_nonfinite() == proto::Job::SKIP),
+      step_(saved.has_ending() ? Step(saved.ending().step()) : step),
       // Before the first step there are no totals.
       epoch_(Decode(saved.epoch()).value_or(Totals())),
       since_line_(Decode(saved.since_line()).value_or(Totals())),
       lines_(saved.metrics()),
-      earlier_best_(plan.job(), saved),
+      earlier_best_(plan, saved),
       skipped_steps_(saved.skipped_steps()),
       best_(earlier_best_) {
   if (saved.has_eval()) earlier_eval_ = saved.eval();
+  if (saved.ending().has_eval()) Adopt(saved.ending().eval());
+  if (saved.has_ending()) fate_ = saved.ending().state();
 }
 
-proto::History History::Save() const {
+proto::History History::Save(Step step) const {
   proto::History saved;
   saved.set_metrics(std::string(lines_));
   Encode(epoch_, *saved.mutable_epoch());
@@ -45,10 +53,23 @@ proto::History History::Save() const {
   if (earlier_eval_) *saved.mutable_eval() = *earlier_eval_;
   earlier_best_.Save(saved);
   saved.set_skipped_steps(skipped_steps_);
+  if (step_ < step) {
+    proto::History::Ending& ending = *saved.mutable_ending();
+    ending.set_step(step_.value());
+    ending.set_state(state());
+    if (eval_) *ending.mutable_eval() = *eval_;
+  }
   return saved;
 }
 
+Payload History::Lines() const {
+  Payload lines = lines_;
+  if (const std::optional<Record> record = PresentRecord()) lines.Append(record->JsonLine());
+  return lines;
+}
+
 void History::RecordStep(const Totals& totals) {
+  if (totals.nonfinite && !skips_nonfinite_) return End(proto::VariantStatus::DIVERGED);
   if (const std::optional<Record> record = PresentRecord()) {
     lines_.Append(record->JsonLine());
     since_line_ = {};
@@ -66,13 +87,42 @@ void History::RecordStep(const Totals& totals) {
   taken_ = false;
 }
 
-void History::RecordEvaluation(const proto::EvaluationResult& result) {
+void History::RecordEvaluation(const Totals& totals) {
+  if (totals.nonfinite) return End(proto::VariantStatus::DIVERGED);
+  proto::EvaluationResult result;
+  result.set_step(step_.value());
+  result.set_examples(totals.examples);
+  result.set_loss(MeanLoss(totals));
+  if (counts_correct_) result.set_accuracy(totals.correct / static_cast<double>(totals.examples));
+  for (const auto& [name, mean] : totals.Means()) {
+    if (name == "accuracy") {
+      result.set_accuracy(mean);
+    } else {
+      (*result.mutable_metrics())[name] = mean;
+    }
+  }
+  Adopt(result);
+}
+
+void History::Adopt(const proto::EvaluationResult& result) {
   eval_ = result;
   best_.Add(result);
 }
 
-bool History::finished() const {
-  return best_.out_of_patience() || (step_ == schedule_.end() && !awaits_evaluation());
+proto::VariantStatus::State History::state() const {
+  if (fate_) return *fate_;
+  if (step_ == schedule_.end() && !awaits_evaluation()) return proto::VariantStatus::DONE;
+  return best_.out_of_patience() ? proto::VariantStatus::OUT_OF_PATIENCE
+                                 : proto::VariantStatus::TRAINING;
+}
+
+const std::optional<proto::EvaluationResult>& History::standing() const {
+  if (best_.result()) return best_.result();
+  return eval_ ? eval_ : earlier_eval_;
+}
+
+std::optional<double> History::train_loss() const {
+  return epoch_.weight > 0 ? std::optional(MeanLoss(epoch_)) : std::nullopt;
 }
 
 std::optional<Version> History::best() const {
@@ -84,8 +134,12 @@ std::optional<History::Record> History::PresentRecord() const {
   if (step_ == Step(0) || (!ends_epoch && step_.value() % kStepsPerRecord != 0)) {
     return std::nullopt;
   }
-  return Record{step_, schedule_.EpochOf(step_ - 1) + 1, MeanLoss(since_line_),
-                ends_epoch ? std::optional(MeanLoss(epoch_)) : std::nullopt, eval_};
+  return Record{step_,
+                schedule_.EpochOf(step_ - 1) + 1,
+                MeanLoss(since_line_),
+                ends_epoch ? std::optional(MeanLoss(epoch_)) : std::nullopt,
+                eval_,
+                since_line_.Means()};
 }
 
 std::optional<History::Record> History::TakeRecord() {
@@ -104,10 +158,12 @@ void History::Describe(proto::JobStatus& status) const {
   status.set_steps(schedule_.end().value());
   status.set_epochs(schedule_.epochs());
   status.set_epoch(
-      std::min(schedule_.EpochOf(step_) + (best_.out_of_patience() ? 0 : 1), schedule_.epochs()));
+      std::min(schedule_.EpochOf(step_) + (finished() && schedule_.EndsEpoch(step_) ? 0 : 1),
+               schedule_.epochs()));
   status.set_examples(schedule_.ExamplesBefore(step_));
   if (const auto& latest = eval_ ? eval_ : earlier_eval_) *status.mutable_eval() = *latest;
-  if (epoch_.weight > 0) status.set_train_loss(MeanLoss(epoch_));
+  if (const std::optional<double> loss = train_loss()) status.set_train_loss(*loss);
+  for (const auto& [name, mean] : epoch_.Means()) (*status.mutable_train_metrics())[name] = mean;
   status.set_skipped_steps(skipped_steps_);
   if (!best_.result()) return;
   *status.mutable_best() = *best_.result();

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <optional>
 #include <string>
 
@@ -12,8 +13,8 @@
 
 namespace tally {
 
-// What the steps and evaluations so far add up to: the losses, and the lines of metrics.jsonl. Like
-// the weights, it does not depend on the cluster.
+// What one part's steps and evaluations so far add up to: the losses, and the lines of
+// metrics.jsonl. Like the weights, it does not depend on the cluster.
 class History {
  public:
   // A line of metrics.jsonl.
@@ -23,29 +24,38 @@ class History {
     double loss;                       // The mean since the record before.
     std::optional<double> epoch_loss;  // At the end of an epoch.
     std::optional<proto::EvaluationResult> eval;
+    std::map<std::string, double> metrics;  // Like `loss`.
 
     std::string JsonLine() const;
   };
 
-  // Takes up what Save gave at `step`.
-  History(const proto::Plan& plan, Schedule schedule, Step step = {},
-          const proto::History& saved = {});
-  proto::History Save() const;
+  // Takes up what Save gave when the job was at `step`.
+  History(const proto::Plan& plan, int part, Schedule schedule, Step step,
+          const proto::History& saved);
+  proto::History Save(Step step) const;
 
   // The next step to be recorded, and so the present version.
   Step step() const { return step_; }
   // No step may be recorded meanwhile.
-  bool awaits_evaluation() const { return evaluates_ && !eval_ && IsEvaluated(step_); }
-  // The job ends at the present version, because it is the last or patience has run out.
-  bool finished() const;
+  bool awaits_evaluation() const { return evaluates_ && !eval_ && !fate_ && IsEvaluated(step_); }
+  // The part ends at the present version.
+  bool finished() const { return state() != proto::VariantStatus::TRAINING; }
+  proto::VariantStatus::State state() const;
+  // Ends a variant of a sweep, as halved or as diverged.
+  void End(proto::VariantStatus::State fate) { fate_ = fate; }
   // If the job keeps its best.
   std::optional<Version> best() const;
+  // The best evaluation if so, and otherwise the latest.
+  const std::optional<proto::EvaluationResult>& standing() const;
+  std::optional<double> train_loss() const;
   int64_t skipped_steps() const { return skipped_steps_; }
   // Up to the present version.
   const Payload& earlier_lines() const { return lines_; }
+  // With the present version's.
+  Payload Lines() const;
 
   void RecordStep(const Totals& totals);
-  void RecordEvaluation(const proto::EvaluationResult& result);
+  void RecordEvaluation(const Totals& totals);
   // That of the present version, once, if it has one and that is complete.
   std::optional<Record> TakeRecord();
 
@@ -59,9 +69,12 @@ class History {
     return schedule_.EndsEpoch(version) || version == schedule_.end();
   }
   std::optional<Record> PresentRecord() const;
+  void Adopt(const proto::EvaluationResult& result);
 
   Schedule schedule_;
   bool evaluates_;
+  bool counts_correct_;
+  bool skips_nonfinite_;
 
   Step step_;
   Totals epoch_;
@@ -75,6 +88,7 @@ class History {
   std::optional<proto::EvaluationResult> eval_;
   Best best_;
   bool taken_ = false;
+  std::optional<proto::VariantStatus::State> fate_;
 };
 
 }  // namespace tally

@@ -21,7 +21,7 @@ double RateFactor(const proto::LrSchedule& rates, const Schedule& schedule, Step
   }
   const bool is_cosine = rates.kind() == proto::LrSchedule::COSINE;
   if (!is_cosine && rates.kind() != proto::LrSchedule::LINEAR) return 1;
-  const auto end = static_cast<double>(rates.has_steps() ? rates.steps() : schedule.end().value());
+  const auto end = static_cast<double>(rates.steps());
   if (now >= end) return rates.end();
   const double done = (now - warmup) / (end - warmup);
   return rates.end() + (1 - rates.end()) * (is_cosine ? (1 + portable::CosPi(done)) / 2 : 1 - done);

@@ -52,13 +52,14 @@ std::vector<Range> DealSlices(int64_t slices, absl::Span<const Hand> hands) {
   return ranges;
 }
 
-std::string DescribeParallelism(const Slicing& step, int64_t lanes) {
+std::string DescribeParallelism(const Slicing& step, int64_t lanes, int parts) {
   std::string text = absl::StrCat("batch ", step.examples(), " = ", Count(step.count(), "slice"),
                                   " of ", absl::StrJoin(step.Sizes(), " or "));
+  if (parts > 1) absl::StrAppend(&text, ", for each of ", parts, " variants");
   if (lanes == 0) return text;
-  absl::StrAppend(&text, "; ", std::min(lanes, step.count()), " of ", Count(lanes, "lane"),
+  absl::StrAppend(&text, "; ", std::min(lanes, step.count() * parts), " of ", Count(lanes, "lane"),
                   " usable");
-  if (lanes > step.count()) {
+  if (lanes > step.count() * parts) {
     absl::StrAppend(&text, " (to use more, raise batch.global or lower batch.slice)");
   }
   return text;

@@ -26,6 +26,6 @@ struct Hand {
 std::vector<Range> DealSlices(int64_t slices, absl::Span<const Hand> hands);
 
 // "batch 128 = 4 slices of 32; 4 of 64 lanes usable", with the remedy if some are not.
-std::string DescribeParallelism(const Slicing& step, int64_t lanes);
+std::string DescribeParallelism(const Slicing& step, int64_t lanes, int parts = 1);
 
 }  // namespace tally

@@ -10,7 +10,7 @@ namespace tally {
 
 // The most bytes that one server's numbers take, however many workers there are. docs/clusters.md
 // explains the terms.
-int64_t ServerMemoryCap(const proto::Job& job, const Layout& layout, const Schedule& schedule,
+int64_t ServerMemoryCap(const proto::Plan& plan, const Layout& layout, const Schedule& schedule,
                         int shard, int servers, int64_t spare_bytes);
 
 }  // namespace tally

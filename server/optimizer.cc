@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "common/plan.h"
 #include "common/portable_math.h"
 
 namespace tally {
@@ -16,10 +17,35 @@ namespace {
 
 float Narrow(double value) { return static_cast<float>(value); }
 
-AdamCoefficients AdamAt(const proto::Optimizer& adam, double lr, double decay, int64_t update) {
-  const bool decoupled = adam.kind() == proto::Optimizer::ADAMW;
-  const double beta1 = adam.betas(0);
-  const double beta2 = adam.betas(1);
+// The optimizer's settings for one tensor in one step.
+struct Numbers {
+  double lr, decay, momentum, beta1, beta2, eps, alpha;
+  bool nesterov;
+};
+
+Numbers NumbersFor(const proto::Tensor& tensor, const proto::Optimizer& settings,
+                   const StepFactors& factors) {
+  const int group = tensor.group() - 1;
+  if (factors.courses != nullptr) {
+    const proto::Course& course = (*factors.courses)[group];
+    const auto now = [&](const auto& list) { return ValueAt(list, factors.step); };
+    return {now(course.lr()),    now(course.weight_decay()), now(course.momentum()),
+            now(course.beta1()), now(course.beta2()),        now(course.eps()),
+            now(course.alpha()), course.nesterov()};
+  }
+  const auto beta = [&](int i) { return i < settings.betas_size() ? settings.betas(i) : 0; };
+  return {factors.rate * (group < 0 ? settings.lr() : settings.groups(group).lr()),
+          group < 0 ? settings.weight_decay() : settings.groups(group).weight_decay(),
+          settings.momentum(),
+          beta(0),
+          beta(1),
+          settings.eps(),
+          settings.alpha(),
+          settings.nesterov()};
+}
+
+AdamCoefficients AdamAt(const Numbers& numbers, bool decoupled, int64_t update) {
+  const auto [lr, decay, momentum, beta1, beta2, eps, alpha, nesterov] = numbers;
   return {.weight_decay = Narrow(decoupled ? 0 : decay),
           .shrink = Narrow(decoupled ? 1 - lr * decay : 1),
           .one_minus_beta1 = Narrow(1 - beta1),
@@ -27,7 +53,7 @@ AdamCoefficients AdamAt(const proto::Optimizer& adam, double lr, double decay, i
           .one_minus_beta2 = Narrow(1 - beta2),
           .step_size = Narrow(lr / (1 - portable::Pow(beta1, update))),
           .unbias_root = Narrow(1 / std::sqrt(1 - portable::Pow(beta2, update))),
-          .eps = Narrow(adam.eps())};
+          .eps = Narrow(eps)};
 }
 
 bool UpdateStatistic(const PassOperands& operands, double momentum) {
@@ -116,13 +142,14 @@ double ChunkOptimizer::Measure(const RootSum& sum) const {
     finite = finite && std::isfinite(own);
     if (tensor.role() == proto::Tensor::PARAMETER) squares += own;
   }
-  return finite ? squares / (sum.totals.weight * sum.totals.weight)
-                : std::numeric_limits<double>::quiet_NaN();
+  if (!finite) return std::numeric_limits<double>::quiet_NaN();
+  return squares == 0 ? 0 : squares / (sum.totals.weight * sum.totals.weight);
 }
 
 absl::Status ChunkOptimizer::Apply(const RootSum& sum, const float* weights, float* new_weights,
                                    StepFactors factors) {
   OwnMoments();
+  absl::Status first_error;
   for (size_t i = 0; i < chunk_->segments.size(); ++i) {
     const auto& [index, range] = chunk_->segments[i];
     const proto::Tensor& tensor = layout_->tensor(index);
@@ -142,43 +169,43 @@ absl::Status ChunkOptimizer::Apply(const RootSum& sum, const float* weights, flo
       operands.to_mean = Narrow(1 / static_cast<double>(present));
       finite = UpdateStatistic(operands, tensor.momentum());
     } else {
-      finite = Optimize(operands, i, factors.rate);
+      finite = Optimize(operands, i, factors);
     }
     if (!finite) {
-      return absl::AbortedError(
-          absl::StrCat("tensor '", tensor.name(), "' became NaN or infinite"));
+      first_error.Update(
+          absl::AbortedError(absl::StrCat("tensor '", tensor.name(), "' became NaN or infinite")));
     }
   }
-  return absl::OkStatus();
+  return first_error;
 }
 
-bool ChunkOptimizer::Optimize(const PassOperands& operands, size_t segment, double rate) {
-  const proto::Optimizer& settings = *settings_;
+bool ChunkOptimizer::Optimize(const PassOperands& operands, size_t segment,
+                              const StepFactors& factors) {
   const Layout::Segment& piece = chunk_->segments[segment];
-  const int group = layout_->tensor(piece.tensor).group() - 1;
-  const double lr = rate * (group < 0 ? settings.lr() : settings.groups(group).lr());
-  const double decay = group < 0 ? settings.weight_decay() : settings.groups(group).weight_decay();
+  const Numbers numbers = NumbersFor(layout_->tensor(piece.tensor), *settings_, factors);
   const int64_t update = ++state_.updates[segment];
   const auto moment = [&](size_t i) {
     return i < state_.moments.size() ? &state_.moments[i][piece.range.lo] : nullptr;
   };
+  const auto velocity = [&](size_t i) { return numbers.momentum == 0 ? nullptr : moment(i); };
+  const float lr = Narrow(numbers.lr);
+  const float decay = Narrow(numbers.decay);
+  const float momentum = Narrow(numbers.momentum);
   const auto rms = [&](double keep, double add) {
-    return RmsPass(operands,
-                   {Narrow(lr), Narrow(decay), Narrow(keep), Narrow(add), Narrow(settings.eps()),
-                    Narrow(settings.momentum())},
-                   moment(0), moment(1));
+    return RmsPass(operands, {lr, decay, Narrow(keep), Narrow(add), Narrow(numbers.eps), momentum},
+                   moment(0), velocity(1));
   };
-  switch (settings.kind()) {
+  switch (settings_->kind()) {
     case proto::Optimizer::SGD:
-      return SgdPass(operands,
-                     {Narrow(lr), Narrow(decay), Narrow(settings.momentum()), settings.nesterov()},
-                     moment(0));
+      return SgdPass(operands, {lr, decay, momentum, numbers.nesterov}, velocity(0));
     case proto::Optimizer::RMSPROP:
-      return rms(settings.alpha(), 1 - settings.alpha());
+      return rms(numbers.alpha, 1 - numbers.alpha);
     case proto::Optimizer::ADAGRAD:
       return rms(1, 1);
     default:
-      return AdamPass(operands, AdamAt(settings, lr, decay, update), moment(0), moment(1));
+      return AdamPass(operands,
+                      AdamAt(numbers, settings_->kind() == proto::Optimizer::ADAMW, update),
+                      moment(0), moment(1));
   }
 }
 

@@ -8,6 +8,7 @@
 #include "common/layout.h"
 #include "common/totals.h"
 #include "proto/job.pb.h"
+#include "proto/plan.pb.h"
 #include "server/optimizer_passes.h"
 
 namespace tally {
@@ -19,10 +20,15 @@ struct RootSum {
   Totals totals;
 };
 
-// What changes from step to step, for all chunks alike.
+using Courses = google::protobuf::RepeatedPtrField<proto::Course>;
+
+// What changes from step to step, for all of a part's chunks alike.
 struct StepFactors {
   double rate = 1;      // On the learning rates.
   double gradient = 1;  // From clipping.
+  // An attached program's settings, by group, and the step at which to read them.
+  const Courses* courses = nullptr;
+  Step step;
 };
 
 // How many values the optimizer keeps for each weight.
@@ -55,7 +61,7 @@ class ChunkOptimizer {
 
  private:
   void OwnMoments();
-  bool Optimize(const PassOperands& operands, size_t segment, double rate);
+  bool Optimize(const PassOperands& operands, size_t segment, const StepFactors& factors);
 
   const Layout* layout_;
   const Layout::Chunk* chunk_;

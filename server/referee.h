@@ -1,27 +1,24 @@
 #pragma once
 
-#include <cstdint>
 #include <optional>
 #include <vector>
 
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
-#include "common/ids.h"
-#include "proto/job.pb.h"
+#include "common/layout.h"
 #include "proto/link.pb.h"
 
 namespace tally {
 
-// Judges each step's whole gradient, of which a shard sees only a part: whether to clip it, or to
-// skip the step. The chunks' figures add up in the chunks' order, whoever holds them.
+// Judges each step's whole gradient, of which a shard sees only a piece: whether to clip it, or to
+// skip the step. The chunks' figures add up in the chunks' order, whoever holds them. Each part is
+// judged alone.
 class Referee {
  public:
-  static bool IsNeededFor(const proto::Job& job) {
-    return job.optimizer().has_clip_grad_norm() || job.on_nonfinite() == proto::Job::SKIP;
-  }
+  // For one generation. Keeps references to `plan` and `layout`.
+  Referee(const proto::Plan& plan, const Layout& layout);
 
-  // For one generation. Keeps a reference to `job`.
-  Referee(const proto::Job& job, int64_t chunks) : job_(job), squares_(chunks) {}
+  bool needed() const;
 
   // Takes the figures of one shard's `chunks`. Returns the step's verdict once it is known, and
   // again if the figures come again: the shard has then missed it.
@@ -29,7 +26,8 @@ class Referee {
                                                     absl::Span<const ChunkId> chunks);
 
  private:
-  const proto::Job& job_;
+  const std::vector<const proto::Job*> jobs_;  // By part.
+  const Layout& layout_;
   // No shard can measure a step before all have applied the one before, so one is enough.
   Step step_;
   std::vector<std::optional<double>> squares_;  // By chunk.

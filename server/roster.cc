@@ -30,6 +30,18 @@ int Roster::ready() const {
       std::ranges::count_if(workers_, [](const auto& entry) { return entry.second.stay.ready; }));
 }
 
+std::vector<LinkId> Roster::ReadyLinks() const {
+  std::vector<LinkId> links;
+  for (const bool shows_output : {true, false}) {
+    for (const auto& [id, worker] : workers_) {
+      const Worker::Stay& stay = worker.stay;
+      if (stay.ready && stay.link && worker.shows_output == shows_output)
+        links.push_back(*stay.link);
+    }
+  }
+  return links;
+}
+
 std::string Roster::Title(WorkerId id) const {
   return absl::StrCat("worker ", id, " (", workers_.at(id).name, ")");
 }
@@ -63,6 +75,7 @@ void Roster::OnReady(LinkId link, const proto::Ready& ready) {
   changed_ = true;
   worker.lanes = ready.lanes();
   worker.opening_seconds = ready.seconds();
+  worker.shows_output = ready.shows_output();
   worker.arithmetic = DescribeClass(ready.arithmetic());
   journal_.Note(Title(link), " joined with ", Count(worker.lanes, "lane"));
 }
@@ -186,6 +199,9 @@ std::vector<Hand> Roster::Hands() const {
   }
   for (Hand& hand : hands) {
     if (!fastest || hand.seconds < kSlower * *fastest) hand.seconds = fastest.value_or(kUntimed);
+    // The parts of one slice spread over several lanes.
+    const auto abreast = static_cast<int>(CeilDiv(hand.lanes, parts_));
+    hand = {abreast, hand.seconds * abreast / hand.lanes};
   }
   return hands;
 }
@@ -273,7 +289,7 @@ void Roster::Describe(proto::JobStatus& status) const {
     }
     if (worker.stay.ready) lanes += worker.lanes;
   }
-  status.set_parallelism(DescribeParallelism(schedule_.full_step(), lanes));
+  status.set_parallelism(DescribeParallelism(schedule_.full_step(), lanes, parts_));
 }
 
 }  // namespace tally

@@ -26,11 +26,15 @@ class Roster {
     int64_t slice;
   };
 
-  Roster(Outbox& out, Journal& journal, Schedule schedule)
-      : out_(out), journal_(journal), schedule_(schedule) {}
+  // Each slice is computed once for each of `parts`.
+  Roster(Outbox& out, Journal& journal, Schedule schedule, int parts)
+      : out_(out), journal_(journal), schedule_(schedule), parts_(parts) {}
 
   bool Has(LinkId link) const { return ids_.contains(link); }
   int ready() const;
+  // Their links. Those who show their program's output come first.
+  std::vector<LinkId> ReadyLinks() const;
+  bool IsReady(LinkId link) const { return workers_.at(ids_.at(link)).stay.ready; }
   // "worker 2 (host pid 77)".
   std::string Title(LinkId link) const { return Title(ids_.at(link)); }
 
@@ -70,6 +74,7 @@ class Roster {
     std::string arithmetic;
     int lanes = 0;
     double opening_seconds = 0;
+    bool shows_output = false;
     int64_t slices = 0;
     Pulse pulse;
     Form form;
@@ -100,6 +105,7 @@ class Roster {
   Outbox& out_;
   Journal& journal_;
   Schedule schedule_;
+  int parts_;
   std::map<WorkerId, Worker> workers_;
   std::map<LinkId, WorkerId> ids_;
   WorkerId last_id_;

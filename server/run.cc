@@ -4,8 +4,10 @@
 #include <utility>
 
 #include "common/errors.h"
-#include "common/sha256.h"
+#include "common/plan.h"
+#include "common/text.h"
 #include "common/wire.h"
+#include "server/outputs.h"
 
 namespace tally {
 namespace {
@@ -22,7 +24,7 @@ Run::Run(Outbox& out, PreparedJob job, FoundCheckpoints found, Options options, 
       store_(store),
       journal_(out),
       shards_(out, journal_, job_.layout, options.servers),
-      roster_(out, journal_, job_.schedule),
+      roster_(out, journal_, job_.schedule, job_.layout.num_parts()),
       checkpoints_(out, journal_, shards_, job_.layout, store.checkpoints(), options.checkpoints,
                    std::move(found)),
       training_({out, journal_, job_, shards_, roster_, store}, options.min_workers,
@@ -30,29 +32,74 @@ Run::Run(Outbox& out, PreparedJob job, FoundCheckpoints found, Options options, 
       exports_(out, job_.layout),
       is_new_(checkpoints_.newest() == nullptr),
       id_(is_new_ ? options.entropy : checkpoints_.newest()->id().run()) {
-  if (!is_new_) job_.first_weights.clear();
+  if (is_new_) {
+    // The worker that has registered the job is part way through a run.
+    if (job_.first_weights.empty()) Fail(LostRun());
+    return;
+  }
+  job_.first_weights.clear();
+  // Programs that register now are compared with the one that began the run.
+  job_.plan.set_init_sha256(checkpoints_.newest()->plan().init_sha256());
 }
 
 absl::Status Run::OnHello(LinkId link, const proto::Hello& hello) {
   RETURN_IF_ERROR(CheckRun(hello));
   if (hello.has_shard()) return shards_.OnHello(link, hello);
   if (!hello.has_worker()) return Malformed("a Hello names no sender");
+  RETURN_IF_ERROR(CheckProgram(hello.worker()));
   // An id from the process before this one may be another worker's by now.
   const bool is_known = hello.generation() - options_.entropy < generations_;
   roster_.OnHello(link, WorkerId(is_known ? hello.worker().id() : 0), hello.worker().name());
   return absl::OkStatus();
 }
 
+absl::Status Run::LostRun() const {
+  return absl::DataLossError(absl::StrCat(
+      "daemons at this address are part way through a run, but ", store_.folder().string(),
+      " had no checkpoint of it; put that run's folder in its place, or, to train from the "
+      "start, start all daemons again"));
+}
+
 absl::Status Run::CheckRun(const proto::Hello& hello) {
   if (hello.run() == 0 || hello.run() == id_) return absl::OkStatus();
-  if (is_new_ && !training_.started()) {
-    Fail(absl::DataLossError(absl::StrCat(
-        "daemons at this address are part way through a run, but ", store_.folder().string(),
-        " had no checkpoint of it; put that run's folder in its place, or, to train from the "
-        "start, start all daemons again")));
-  }
+  if (is_new_ && !training_.started()) Fail(LostRun());
   return absl::FailedPreconditionError(
       "this process belongs to another run than server 0 does; start it again to join that one");
+}
+
+absl::Status Run::CheckProgram(const proto::Hello::Worker& worker) {
+  if (worker.has_plan() != job_.plan.has_program()) {
+    return InputError(
+        worker.has_plan()
+            ? "this job is from a job file, and its workers take no program; remove '-- PROGRAM'"
+            : "this job is an attached program's; add '-- PROGRAM', as the other workers have it");
+  }
+  if (!worker.has_plan()) return absl::OkStatus();
+  if (const auto other = FirstDifference(worker.plan(), job_.plan, job_.schedule.end())) {
+    return InputError("beside the job, this worker's program has ", Printable(*other),
+                      "; run the same program on every host");
+  }
+  if (const auto schedule = MakeSchedule(worker.plan());
+      !schedule.ok() || schedule->end() != job_.schedule.end()) {
+    return InputError("this worker's program does not have the job's ",
+                      Count(job_.schedule.end().value(), "step"),
+                      "; run the same program on every host");
+  }
+  if (worker.plan().init_sha256() == job_.plan.init_sha256()) return absl::OkStatus();
+  return training_.Doubt(std::string(kOtherFirstWeights));
+}
+
+// One worker that cannot even start does not end a job on which others are at work.
+absl::Status Run::OnFailure(LinkId link, const absl::Status& error) {
+  if (roster_.Has(link) && !roster_.IsReady(link) && roster_.ready() > 0) return error;
+  Fail(error);
+  return absl::OkStatus();
+}
+
+absl::Status Run::Export(LinkId client, const proto::ExportRequest& request) {
+  ASSIGN_OR_RETURN(const int part, training_.standings().Choose(request.variant()));
+  exports_.Add(client, part);
+  return absl::OkStatus();
 }
 
 absl::Status Run::OnMessage(LinkId link, const Message& message) {
@@ -60,8 +107,7 @@ absl::Status Run::OnMessage(LinkId link, const Message& message) {
   if (header.has_end()) {
     const absl::Status error = Decode(header.end());
     if (error.ok() || absl::IsCancelled(error)) return Unexpected(header);
-    Fail(error);
-    return absl::OkStatus();
+    return OnFailure(link, error);
   }
   if (const std::optional<int> shard = shards_.IndexOf(link)) return FromShard(*shard, message);
   // A claimant of a shard is not listened to before it has its place.
@@ -72,7 +118,7 @@ absl::Status Run::FromWorker(LinkId link, const proto::Header& header) {
   switch (header.kind_case()) {
     case proto::Header::kReady:
       RETURN_IF_ERROR(roster_.CheckReady(link, header.ready()));
-      RETURN_IF_ERROR(training_.Vet(roster_.Title(link), header.ready().arithmetic()));
+      RETURN_IF_ERROR(training_.Vet(roster_.Title(link), header.ready()));
       roster_.OnReady(link, header.ready());
       return absl::OkStatus();
     case proto::Header::kPong:
@@ -80,6 +126,8 @@ absl::Status Run::FromWorker(LinkId link, const proto::Header& header) {
       return absl::OkStatus();
     case proto::Header::kSliceEvaluated:
       return training_.OnSliceEvaluated(header.slice_evaluated());
+    case proto::Header::kChunk:  // A repeat of its first weights.
+      return job_.plan.has_program() ? absl::OkStatus() : Unexpected(header);
     default:
       return Unexpected(header);
   }
@@ -181,12 +229,13 @@ void Run::SetUpShards() {
   proto::Setup setup;
   setup.set_generation(options_.entropy + generations_++);
   *setup.mutable_layout() = job_.layout.proto();
-  *setup.add_optimizers() = job_.plan.job().optimizer();
+  for (const proto::Job* job : JobsOf(job_.plan))
+    *setup.add_optimizers() = PinnedOptimizer(*job, job_.schedule);
+  *setup.mutable_courses() = job_.plan.program().groups();
   *setup.mutable_batch() = job_.plan.job().batch();
   setup.set_train_examples(job_.plan.train_examples());
   setup.set_steps(job_.schedule.end().value());
-  setup.set_awaits_verdicts(Referee::IsNeededFor(job_.plan.job()));
-  referee_.emplace(job_.plan.job(), job_.layout.num_chunks());
+  setup.set_awaits_verdicts(referee_.emplace(job_.plan, job_.layout).needed());
   shards_.SetUp(std::move(setup), checkpoints_.newest(), job_.first_weights);
   halt_.reset();
 }
@@ -236,23 +285,21 @@ void Run::AdvanceHalt() {
 }
 
 void Run::AdvanceSnapshots() {
-  const bool needs_model = halt_ && halt_->settled && training_.finished();
-  const Version final_version = training_.best().value_or(training_.version());
+  // An attached program must be there to take its model.
+  const bool needs_model = halt_ && halt_->settled && training_.finished() &&
+                           (!job_.plan.has_program() || roster_.ready() > 0);
   const bool wants_weights = !exports_.gathering() && (needs_model || exports_.anyone_waiting());
   const bool wants_checkpoint =
       !checkpoints_.under_way() && (halt_ ? !halt_->settled : checkpoints_.due());
 
   proto::Release release;
   const std::optional<ShardSet::Held> held = shards_.held();
-  if (held && wants_weights) {
-    release.set_from_best(needs_model && final_version < training_.version());
-    const Version version = release.from_best() ? final_version : held->to_fetch;
-    exports_.Gather(version);
-    release.set_fetch(version.value());
-  }
+  if (held && wants_weights) Fetch(held->to_fetch, needs_model, release);
   if (held && wants_checkpoint) *release.mutable_save() = BeginCheckpoint(held->to_save);
   if (training()) {
-    shards_.Limit(halt_ && halt_->version ? *halt_->version : training_.limit(), training_.best());
+    proto::Limit limit = training_.standings().Limit();
+    if (halt_ && halt_->version) limit.set_version(halt_->version->value());
+    shards_.Limit(std::move(limit));
   }
   if (held) {
     shards_.Release(std::move(release));
@@ -266,9 +313,26 @@ void Run::AdvanceSnapshots() {
   }
   if (std::optional<Exports::Model> model = exports_.TakeModel()) {
     exports_.Send(*model);
-    if (needs_model && model->version == final_version) return SaveModel(*std::move(model));
+    if (needs_model && fetching_final_) return Conclude(*std::move(model));
     AdvanceSnapshots();
   }
+}
+
+void Run::Fetch(Version version, bool is_final, proto::Release& release) {
+  const Standings& standings = training_.standings();
+  fetching_final_ = is_final && version >= standings.step();
+  std::vector<Version> versions;
+  for (int part = 0; part < standings.size(); ++part) {
+    const History& history = standings[part];
+    versions.push_back(history.finished() ? std::min(version, history.step()) : version);
+    const std::optional<Version> best = history.best();
+    if (fetching_final_ && best && *best < history.step()) {
+      versions.back() = *best;
+      release.add_from_best(part);
+    }
+  }
+  exports_.Gather(version, std::move(versions));
+  release.set_fetch(version.value());
 }
 
 proto::CheckpointId Run::BeginCheckpoint(Version version) {
@@ -282,22 +346,59 @@ proto::CheckpointId Run::BeginCheckpoint(Version version) {
   return checkpoints_.Begin(std::move(manifest));
 }
 
-void Run::SaveModel(Exports::Model model) {
+void Run::Conclude(Exports::Model model) {
   final_model_ = std::move(model);
+  if (job_.layout.num_parts() == 1) return SaveOutputs();
   out_.Start(
       TaskKind::kDisk,
-      [&store = store_, file = final_model_.file] {
-        return std::pair(store.SaveModel(file), Sha256(file));
+      [&layout = job_.layout, chunks = final_model_.chunks] {
+        return NonfiniteParts(layout, chunks);
       },
-      [this](const std::pair<absl::Status, std::string>& saved) {
-        if (saved.first.ok()) {
-          digest_ = saved.second;
-          outcome_ = absl::OkStatus();
-        } else {
-          outcome_ = absl::UnavailableError(absl::StrCat(
-              saved.first.message(), "; make room, and run the same command to resume"));
+      [this](const std::vector<int>& parts) {
+        for (const int part : parts) {
+          if (training_.standings()[part].state() != proto::VariantStatus::DIVERGED)
+            training_.Disqualify(part);
         }
+        SaveOutputs();
       });
+}
+
+void Run::SaveOutputs() {
+  Outputs outputs{job_, training_.standings(), final_model_, {}, *checkpoints_.newest()};
+  Describe(outputs.status);
+  out_.Start(
+      TaskKind::kDisk,
+      [&store = store_, outputs = std::move(outputs)] { return outputs.Save(store); },
+      [this](absl::StatusOr<std::vector<std::string>> digests) {
+        if (!digests.ok()) {
+          outcome_ = absl::UnavailableError(absl::StrCat(
+              digests.status().message(), "; make room, and run the same command to resume"));
+          return;
+        }
+        digests_ = *std::move(digests);
+        outcome_ = std::ranges::all_of(digests_, &std::string::empty)
+                       ? absl::AbortedError(
+                             "every variant has diverged; lower 'optimizer.lr', or scale the data "
+                             "with 'data.normalize'")
+                       : absl::OkStatus();
+      });
+}
+
+void Run::Deliver() {
+  if (!job_.plan.has_program()) return;
+  proto::JobStatus status;
+  Describe(status);
+  const std::string json = ResultAndHistory(status, training_.standings()[0].Lines());
+  bool is_main = true;
+  for (const LinkId link : roster_.ReadyLinks()) {
+    for (const ChunkId id : job_.layout.AllChunks()) {
+      Encode(final_model_.versions[0], id,
+             *out_.Send(link, final_model_.chunks[id.value()]).mutable_chunk());
+    }
+    proto::Result& result = *out_.Send(link).mutable_result();
+    result.set_main(std::exchange(is_main, false));
+    result.set_json(json);
+  }
 }
 
 absl::Time Run::lacks_a_server_since() const {
@@ -321,7 +422,12 @@ void Run::Describe(proto::JobStatus& status) const {
     status.set_checkpoint(newest->id().version());
   }
   status.set_rollbacks(checkpoints_.rollbacks());
-  status.set_digest(digest_);
+  if (digests_.empty()) return;
+  const std::vector<int> ranking = training_.standings().Ranking();
+  status.set_digest(digests_[ranking[0]]);
+  for (int place = 0; place < status.variants_size(); ++place) {
+    status.mutable_variants(place)->set_digest(digests_[ranking[place]]);
+  }
 }
 
 }  // namespace tally

@@ -51,7 +51,12 @@ class Run {
   void Fail(const absl::Status& error);
   // Once it has ended.
   const std::optional<absl::Status>& outcome() const { return outcome_; }
-  const Exports::Model& final_model() const { return final_model_; }
+  // Gives an attached program's lanes the model and the result of a job that is done.
+  void Deliver();
+  // Sends those who wait for an export the model of a job that is done.
+  void ExportFinalModel() { exports_.Send(final_model_); }
+  // Takes a client's request. After an error, the client is to be refused.
+  absl::Status Export(LinkId client, const proto::ExportRequest& request);
 
   Journal& journal() { return journal_; }
   Exports& exports() { return exports_; }
@@ -68,12 +73,15 @@ class Run {
     bool settled = false;            // It is committed, or given up.
   };
 
+  absl::Status LostRun() const;
   absl::Status CheckRun(const proto::Hello& hello);
+  absl::Status CheckProgram(const proto::Hello::Worker& worker);
+  absl::Status OnFailure(LinkId link, const absl::Status& error);
   absl::Status FromWorker(LinkId link, const proto::Header& header);
   absl::Status FromShard(int shard, const Message& message);
   void OnUnloadable(const absl::Status& error);
 
-  bool over() const { return outcome_ || !final_model_.file.empty(); }
+  bool over() const { return outcome_ || !final_model_.chunks.empty(); }
   bool training() const {
     return shards_.serving() && welcome_.generation() == shards_.generation();
   }
@@ -83,7 +91,9 @@ class Run {
   void AdvanceHalt();
   void AdvanceSnapshots();
   proto::CheckpointId BeginCheckpoint(Version version);
-  void SaveModel(Exports::Model model);
+  void Fetch(Version version, bool is_final, proto::Release& release);
+  void Conclude(Exports::Model model);
+  void SaveOutputs();
 
   Outbox& out_;
   PreparedJob job_;
@@ -106,7 +116,8 @@ class Run {
   bool stopping_ = false;
   std::optional<Halt> halt_;
   Exports::Model final_model_;
-  std::string digest_;
+  bool fetching_final_ = false;
+  std::vector<std::string> digests_;  // By part.
   std::optional<absl::Status> outcome_;
 };
 

@@ -20,13 +20,11 @@ namespace {
 
 constexpr std::string_view kAddress = "address";
 
-constexpr std::string_view kLock = ".lock";
-
 // The kernel drops the lock with its process, so a folder is never left locked.
 struct flock WholeFile() { return {.l_type = F_WRLCK, .l_whence = SEEK_SET}; }
 
 bool IsLocked(const Path& folder) {
-  const absl::StatusOr<File> file = File::Open(folder / kLock, O_RDONLY);
+  const absl::StatusOr<File> file = File::Open(folder / RunStore::kLock, O_RDONLY);
   struct flock lock = WholeFile();
   return file.ok() &&
          (fcntl(file->descriptor(), F_OFD_GETLK, &lock) != 0 || lock.l_type != F_UNLCK);
@@ -46,7 +44,7 @@ bool Lock(const File& file) {
 
 // A copy of a run's folder may lack its hidden lock.
 bool IsFromARun(const Path& folder) {
-  if (Exists(folder / kLock)) return true;
+  if (Exists(folder / RunStore::kLock)) return true;
   const auto found = CheckpointFiles(FileSystem::Real(), folder).Find();
   return found.ok() && found->last_number > 0;
 }
@@ -61,14 +59,15 @@ absl::StatusOr<std::unique_ptr<RunFolder>> RunFolder::Open(const Path& path) {
     return unusable(made);
   }
   if (!IsFromARun(path)) {
-    for (const std::string_view name : {kJob, kPreprocessing, kAddress, RunStore::kMetrics,
-                                        RunStore::kResult, RunStore::kStatus, RunStore::kModel}) {
+    for (const std::string_view name :
+         {RunStore::kJob, RunStore::kPreprocessing, kAddress, RunStore::kMetrics, RunStore::kResult,
+          RunStore::kStatus, RunStore::kModel, RunStore::kRanking, RunStore::kVariants}) {
       if (!Exists(path / name)) continue;
       return unusable(
           InputError((path / name).string(), " is not from a run, and would be written over"));
     }
   }
-  absl::StatusOr<File> file = File::Open(path / kLock, O_RDWR | O_CREAT);
+  absl::StatusOr<File> file = File::Open(path / RunStore::kLock, O_RDWR | O_CREAT);
   if (!file.ok()) return unusable(file.status());
   if (!Lock(*file)) return unusable(InputError("another tally is running in ", path.string()));
   unlink((path / kAddress).c_str());
@@ -77,8 +76,7 @@ absl::StatusOr<std::unique_ptr<RunFolder>> RunFolder::Open(const Path& path) {
 
 RunFolder::~RunFolder() { unlink((path() / kAddress).c_str()); }
 
-absl::StatusOr<FoundCheckpoints> RunFolder::Begin(const PreparedJob& job,
-                                                  const std::string& address) {
+absl::StatusOr<FoundCheckpoints> RunFolder::Begin(const PreparedJob& job) {
   ASSIGN_OR_RETURN(FoundCheckpoints found, store_.FindCheckpoints());
   if (!found.manifests.empty()) {
     const proto::CheckpointId newest = found.manifests.back().id();
@@ -88,15 +86,17 @@ absl::StatusOr<FoundCheckpoints> RunFolder::Begin(const PreparedJob& job,
         return InputError(path().string(), " holds ", *other,
                           "; choose another --out, or delete the folder");
       }
-      store_.Discard(newest);
+      store_.Discard(found.manifests.back());
       found = {};
     }
   }
   unlink((path() / RunStore::kStatus).c_str());
-  RETURN_IF_ERROR(WriteFile(path() / kJob, Payload(PrintYaml(job.plan.job()))));
-  RETURN_IF_ERROR(WriteFile(path() / kPreprocessing, Payload(JsonText(ToJson(job.preprocessing)))));
-  RETURN_IF_ERROR(WriteFile(path() / kAddress, Payload(address + "\n")));
+  RETURN_IF_ERROR(store_.SaveJob(job.plan.job(), job.preprocessing));
   return found;
+}
+
+absl::Status RunFolder::Announce(const std::string& address) {
+  return WriteFile(path() / kAddress, Payload(address + "\n"));
 }
 
 std::optional<std::string> RunFolder::ReadAddress(const Path& folder) {
@@ -106,7 +106,7 @@ std::optional<std::string> RunFolder::ReadAddress(const Path& folder) {
 }
 
 bool RunFolder::HoldsFinished(const Path& folder, const proto::Job& job) {
-  const absl::StatusOr<JobFile> before = JobFile::Load(folder / kJob);
+  const absl::StatusOr<JobFile> before = JobFile::Load(folder / RunStore::kJob);
   const absl::StatusOr<proto::JobStatus> outcome = ReadOutcome(folder);
   if (!before.ok() || !outcome.ok()) return false;
   proto::Job recorded = before->job();
@@ -116,7 +116,7 @@ bool RunFolder::HoldsFinished(const Path& folder, const proto::Job& job) {
 }
 
 absl::StatusOr<proto::Preprocessing> RunFolder::ReadPreprocessing(const Path& folder) {
-  const Path path = folder / kPreprocessing;
+  const Path path = folder / RunStore::kPreprocessing;
   proto::Preprocessing preprocessing;
   if (!Exists(path)) return preprocessing;
   ASSIGN_OR_RETURN(const std::string text, FileSystem::Real().ReadAll(path));

@@ -16,16 +16,15 @@ namespace tally {
 // that listens. docs/commands.md lists its files.
 class RunFolder {
  public:
-  static constexpr std::string_view kJob = "job.yaml";
-  static constexpr std::string_view kPreprocessing = "preprocessing.json";
-
   // Creates and locks the folder. Refuses one that is in use.
   static absl::StatusOr<std::unique_ptr<RunFolder>> Open(const Path& path);
   ~RunFolder();
 
-  // Records the job, and where its server listens. Returns the checkpoints that it goes on from,
+  // Records the job. Returns the checkpoints that it goes on from,
   // and refuses it if they are another job's. A model that is there stays until there is a new one.
-  absl::StatusOr<FoundCheckpoints> Begin(const PreparedJob& job, const std::string& address);
+  absl::StatusOr<FoundCheckpoints> Begin(const PreparedJob& job);
+  // Records where its server listens.
+  absl::Status Announce(const std::string& address);
 
   RunStore& store() { return store_; }
 

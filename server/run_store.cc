@@ -3,24 +3,54 @@
 #include <string>
 #include <utility>
 
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_split.h"
 #include "common/errors.h"
 #include "common/json.h"
+#include "common/yaml_proto.h"
 #include "nlohmann/json.hpp"
 
 namespace tally {
+
 namespace {
 
 Json ResultOf(const proto::JobStatus& status) {
   const Json all = ToJson(status);
   Json result = {{"steps", status.step()}};
-  for (const char* key : {"examples", "digest", "train_loss", "eval", "reproducible", "rollbacks",
-                          "skipped_steps", "examples_per_second", "workers", "servers"}) {
-    result[key] = all[key];
+  for (const char* key :
+       {"examples", "digest", "train_loss", "train_metrics", "eval", "reproducible", "rollbacks",
+        "skipped_steps", "examples_per_second", "variants", "workers", "servers"}) {
+    if (all.contains(key)) result[key] = all[key];
   }
   return result;
 }
 
 }  // namespace
+
+std::string ResultAndHistory(const proto::JobStatus& status, const Payload& metrics) {
+  const std::string lines(metrics);
+  return absl::StrCat(
+      R"({"result":)",
+      ResultOf(status).dump(-1, ' ', /*ensure_ascii=*/true, Json::error_handler_t::replace),
+      R"(,"history":[)", absl::StrJoin(absl::StrSplit(lines, '\n', absl::SkipEmpty()), ","), "]}");
+}
+
+RunStore& RunStore::Variant(const std::string& name) {
+  if (name.empty()) return *this;
+  std::unique_ptr<RunStore>& store = variants_[name];
+  if (!store) store = std::make_unique<RunStore>(disk_, folder_ / kVariants / name);
+  return *store;
+}
+
+absl::Status RunStore::Save(std::string_view name, const Payload& bytes) {
+  RETURN_IF_ERROR(disk_.MakeFolder(folder_));
+  return disk_.Publish(folder_ / name, bytes);
+}
+
+absl::Status RunStore::SaveJob(const proto::Job& job, const proto::Preprocessing& preprocessing) {
+  RETURN_IF_ERROR(Save(kJob, Payload(PrintYaml(job))));
+  return Save(kPreprocessing, Payload(JsonText(ToJson(preprocessing))));
+}
 
 absl::StatusOr<FoundCheckpoints> RunStore::FindCheckpoints() const {
   ASSIGN_OR_RETURN(FoundCheckpoints found, checkpoints().Find());
@@ -34,16 +64,21 @@ absl::StatusOr<FoundCheckpoints> RunStore::FindCheckpoints() const {
       "); restore them, or delete the folder to train from the start"));
 }
 
-void RunStore::Discard(const proto::CheckpointId& id) {
+void RunStore::Discard(const proto::Manifest& checkpoint) {
+  for (const proto::Variant& variant : checkpoint.plan().variants()) {
+    const Path& folder = Variant(variant.name()).folder();
+    disk_.Remove(folder / kMetrics);
+    disk_.Remove(folder);
+  }
   disk_.Remove(folder_ / kMetrics);
   proto::Prune prune;
-  *prune.mutable_failed() = id;
+  *prune.mutable_failed() = checkpoint.id();
   checkpoints().Prune(prune);
 }
 
 absl::Status RunStore::ReplaceMetrics(Payload lines) {
   metrics_ = std::move(lines);
-  absl::Status status = disk_.Publish(folder_ / kMetrics, metrics_);
+  absl::Status status = Save(kMetrics, metrics_);
   metrics_are_whole_ = status.ok();
   return status;
 }

@@ -1,18 +1,30 @@
 #pragma once
 
+#include <map>
+#include <memory>
+#include <string>
 #include <string_view>
 
 #include "absl/status/statusor.h"
 #include "common/file_system.h"
 #include "common/floats.h"
+#include "proto/preprocessing.pb.h"
 #include "proto/status.pb.h"
 #include "server/checkpoint_files.h"
 
 namespace tally {
 
+// See Result in proto/link.proto.
+std::string ResultAndHistory(const proto::JobStatus& status, const Payload& metrics);
+
 // The files that the coordinator writes. It calls this from disk tasks: one at a time, in order.
 class RunStore {
  public:
+  static constexpr std::string_view kJob = "job.yaml";
+  static constexpr std::string_view kPreprocessing = "preprocessing.json";
+  static constexpr std::string_view kLock = ".lock";
+  static constexpr std::string_view kRanking = "ranking.csv";
+  static constexpr std::string_view kVariants = "variants";
   static constexpr std::string_view kMetrics = "metrics.jsonl";
   static constexpr std::string_view kModel = "model.safetensors";
   static constexpr std::string_view kResult = "result.json";
@@ -23,12 +35,17 @@ class RunStore {
 
   const Path& folder() const { return folder_; }
   CheckpointFiles checkpoints() const { return {disk_, folder_}; }
+  // That of a sweep's variant, in a folder within this one. Without a name, this one.
+  RunStore& Variant(const std::string& name);
 
   // Finds none only if the run has never committed one: lost state is an error, not a fresh start.
   absl::StatusOr<FoundCheckpoints> FindCheckpoints() const;
 
   // Forgets a run whose only checkpoint this is.
-  void Discard(const proto::CheckpointId& id);
+  void Discard(const proto::Manifest& checkpoint);
+
+  absl::Status SaveJob(const proto::Job& job, const proto::Preprocessing& preprocessing);
+  absl::Status Save(std::string_view name, const Payload& bytes);
 
   // Only once there is a checkpoint. After a failure, the next call writes all lines anew.
   absl::Status ReplaceMetrics(Payload lines);
@@ -47,6 +64,7 @@ class RunStore {
   Path folder_;
   Payload metrics_;
   bool metrics_are_whole_ = false;
+  std::map<std::string, std::unique_ptr<RunStore>> variants_;
 };
 
 }  // namespace tally

@@ -102,7 +102,7 @@ void Shard::OnChunkMade(Version version, ChunkId chunk, const Payload& data) {
   if (service_) service_->OnChunkMade(version, chunk, data);
 }
 
-void Shard::OnVersionMade(const Totals& totals) {
+void Shard::OnVersionMade(absl::Span<const Totals> totals) {
   step_began_at_ = now();
   if (!service_) {
     service_ = std::make_unique<ShardService>(out(), *state_, options_.spare_bytes);
@@ -110,7 +110,9 @@ void Shard::OnVersionMade(const Totals& totals) {
   }
   proto::Progress progress;
   progress.set_version(state_->version().value());
-  Encode(totals, *progress.mutable_totals());
+  if (options_.index == 0) {
+    for (const Totals& each : totals) Encode(each, *progress.add_totals());
+  }
   service_->OnVersionMade(progress);
   if (coordinator_->up()) *coordinator_->Send().mutable_progress() = std::move(progress);
 }
@@ -152,8 +154,7 @@ absl::Status Shard::FromCoordinator(Message message) {
       return OnFirstWeights(std::move(message));
     case proto::Header::kLimit:
       limit_ = Version(header.limit().version());
-      if (service_ && header.limit().has_best()) state_->MarkBest(Version(header.limit().best()));
-      break;
+      return service_ ? state_->Direct(header.limit().parts()) : absl::OkStatus();
     case proto::Header::kVerdict:
       if (service_) state_->OnVerdict(header.verdict());
       break;
@@ -223,8 +224,13 @@ absl::Status Shard::OnRelease(const proto::Release& release) {
   const auto send = [&](ChunkId chunk, const Payload& data) {
     Encode(version, chunk, *coordinator_->Send(data).mutable_chunk());
   };
-  if (version > state_->version() ||
-      !(release.from_best() ? state_->VisitBest(send) : state_->Visit(version, send))) {
+  const auto send_unless_best = [&](ChunkId chunk, const Payload& data) {
+    if (std::ranges::count(release.from_best(), state_->layout().chunk(chunk).part) == 0)
+      send(chunk, data);
+  };
+  const auto send_best = [&](int part) { return state_->VisitBest(part, send); };
+  if (version > state_->version() || !state_->Visit(version, send_unless_best) ||
+      !std::ranges::all_of(release.from_best(), send_best)) {
     return Malformed(absl::StrCat("version ", version, " is not here to fetch"));
   }
   return absl::OkStatus();

@@ -53,7 +53,7 @@ class Shard final : public Machine, private ShardState::Observer {
   void Advance() override;
 
   void OnChunkMade(Version version, ChunkId chunk, const Payload& data) override;
-  void OnVersionMade(const Totals& totals) override;
+  void OnVersionMade(absl::Span<const Totals> totals) override;
   void OnDiverged(const absl::Status& error) override;
 
   absl::Status OnHello(LinkId link, const proto::Hello& hello);

@@ -14,7 +14,7 @@ ShardService::ShardService(Outbox& out, ShardState& state, int64_t spare_bytes)
       admission_(spare_nodes_) {}
 
 void ShardService::Add(LinkId link, WorkerId worker) {
-  workers_[link] = worker;
+  workers_[link] = {worker};
   out_.Send(link).mutable_admit()->set_always(AdmitsAll());
 }
 
@@ -38,15 +38,18 @@ absl::Status ShardService::OnMessage(LinkId link, Message message) {
   const proto::Header& header = message.header;
   switch (header.kind_case()) {
     case proto::Header::kPull:
+      workers_.at(link).has_frozen = header.pull().has_frozen();
       return OnPull(link, Version(header.pull().version()));
     case proto::Header::kOffer: {
       const Node node = Decode(header.offer().node());
       ASSIGN_OR_RETURN(const bool is_current, IsCurrent(Step(header.offer().step()), node));
-      if (is_current) admission_.Offer({node, link});
+      if (!Range{0, state_.layout().num_parts()}.Contains(header.offer().part()))
+        return Malformed("there is no such part");
+      if (is_current) admission_.Offer({node, link, header.offer().part()});
       return absl::OkStatus();
     }
     case proto::Header::kPush:
-      return OnPush(workers_.at(link), header.push(), std::move(message.data));
+      return OnPush(workers_.at(link).id, header.push(), std::move(message.data));
     default:
       return Unexpected(header);
   }
@@ -55,17 +58,24 @@ absl::Status ShardService::OnMessage(LinkId link, Message message) {
 void ShardService::Advance() {
   if (!admission_.anyone_waiting()) return;
   // Nodes that come faster than they are added up would pile up, too.
-  for (const auto& [node, link] : admission_.Grant(state_.FirstUnsettled())) {
+  for (const auto& [node, link, part] : admission_.Grant(state_.FirstUnsettled())) {
     proto::Admit& admit = *out_.Send(link).mutable_admit();
     admit.set_step(state_.version().value());
+    admit.set_part(part);
     Encode(node, *admit.mutable_node());
   }
 }
 
 void ShardService::OnChunkMade(Version version, ChunkId chunk, const Payload& data) {
-  for (const LinkId link : awaiting_next_) {
-    Encode(version, chunk, *out_.Send(link, data).mutable_chunk());
-  }
+  for (const LinkId link : awaiting_next_) Serve(link, version, chunk, data);
+}
+
+void ShardService::Serve(LinkId link, Version version, ChunkId chunk, const Payload& data) {
+  const bool is_stopped = state_.IsStopped(chunk, version);
+  const bool is_known = workers_.at(link).has_frozen && state_.layout().chunk(chunk).frozen;
+  proto::Chunk& label = *out_.Send(link, is_stopped || is_known ? Payload() : data).mutable_chunk();
+  Encode(version, chunk, label);
+  label.set_stopped(is_stopped);
 }
 
 void ShardService::OnVersionMade(proto::Progress& progress) {
@@ -84,9 +94,7 @@ absl::Status ShardService::OnPull(LinkId link, Version version) {
         absl::StrCat("version ", version, " is pulled during step ", state_.version()));
   }
   if (version > state_.version()) awaiting_next_.insert(link);
-  const auto send = [&](ChunkId chunk, const Payload& data) {
-    Encode(version, chunk, *out_.Send(link, data).mutable_chunk());
-  };
+  const auto send = [&](ChunkId chunk, const Payload& data) { Serve(link, version, chunk, data); };
   if (!state_.Visit(version, send)) {
     proto::Gone& gone = *out_.Send(link).mutable_gone();
     gone.set_version(version.value());
@@ -113,7 +121,7 @@ absl::Status ShardService::OnPush(WorkerId worker, const proto::Push& push, Payl
   const ChunkId chunk(push.chunk());
   ASSIGN_OR_RETURN(const int64_t fresh,
                    state_.Push(chunk, node, {std::move(data), std::move(totals)}));
-  if (chunk == ChunkId(0) && fresh > 0) contributions_[worker] += fresh;
+  if (chunk == state_.FirstLiveChunk() && fresh > 0) contributions_[worker] += fresh;
   return absl::OkStatus();
 }
 

@@ -34,7 +34,13 @@ class ShardService {
   void OnVersionMade(proto::Progress& progress);
 
  private:
+  struct Worker {
+    WorkerId id;
+    bool has_frozen = false;
+  };
+
   absl::Status OnPull(LinkId link, Version version);
+  void Serve(LinkId link, Version version, ChunkId chunk, const Payload& data);
   absl::Status OnPush(WorkerId worker, const proto::Push& push, Payload data);
   // False if the step is over, and an error if a worker cannot have computed such a node.
   absl::StatusOr<bool> IsCurrent(Step step, Node node) const;
@@ -43,7 +49,7 @@ class ShardService {
   Outbox& out_;
   ShardState& state_;
   const int64_t spare_nodes_;
-  std::map<LinkId, WorkerId> workers_;
+  std::map<LinkId, Worker> workers_;
 
   // These are of the step in progress.
   std::set<LinkId> awaiting_next_;

@@ -10,10 +10,7 @@
 namespace tally {
 
 ShardSet::ShardSet(Outbox& out, Journal& journal, const Layout& layout, int servers)
-    : out_(out),
-      journal_(journal),
-      layout_(layout),
-      owners_(std::min<int64_t>(servers, layout.num_chunks())) {
+    : out_(out), journal_(journal), layout_(layout), owners_(layout.Owners(servers)) {
   for (int shard = 0; shard < servers; ++shard) {
     shards_.push_back({.chunks = layout.ChunksOf(shard, servers), .absent_since = out.now()});
   }
@@ -207,11 +204,9 @@ std::optional<int64_t> ShardSet::FirstMissing() const {
   return first;
 }
 
-void ShardSet::Limit(Version limit, std::optional<Version> best) {
-  // No shard leaves the best version before the limit moves.
-  if (Version(limit_.version()) == limit) return;
-  limit_.set_version(limit.value());
-  if (best) limit_.set_best(best->value());
+void ShardSet::Limit(proto::Limit limit) {
+  if (limit.SerializeAsString() == limit_.SerializeAsString()) return;
+  limit_ = std::move(limit);
   proto::Header header;
   *header.mutable_limit() = limit_;
   Broadcast(header);

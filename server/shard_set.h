@@ -80,7 +80,7 @@ class ShardSet {
   // The lowest slice of that step that some chunk lacked at the last heartbeat, if that is known.
   std::optional<int64_t> FirstMissing() const;
   // Sends nothing if it is the same as before.
-  void Limit(Version limit, std::optional<Version> best);
+  void Limit(proto::Limit limit);
   // Passes the figures to the referee, and its verdict to all.
   absl::Status OnMeasured(int shard, const proto::Measured& measured, Referee& referee);
 

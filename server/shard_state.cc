@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <limits>
 #include <optional>
 #include <utility>
 
@@ -25,6 +26,22 @@ int64_t LargestChunk(const Layout& layout) {
   return largest;
 }
 
+int64_t SizeInSlab(const Layout::Chunk& chunk) { return chunk.frozen ? 0 : chunk.range.size(); }
+
+int64_t SlabSize(const Layout& layout, absl::Span<const ChunkId> chunks) {
+  int64_t size = 0;
+  for (const ChunkId id : chunks) size += SizeInSlab(layout.chunk(id));
+  return size;
+}
+
+// One that keeps no slab alive.
+Payload CopyOf(const Payload& weights) {
+  const auto size = static_cast<int64_t>(weights.size() / sizeof(float));
+  const Floats copy = AllocateFloats(size);
+  CopyFloats(weights, copy.get());
+  return Share(copy, 0, size);
+}
+
 // Data from the network comes in unaligned pieces. Joining them here, just before they are read,
 // leaves them in this core's cache.
 const float* Operand(const ChunkSum::Value& value, int side) {
@@ -43,11 +60,11 @@ RootSum SumOf(const std::vector<ChunkSum::Value>& root, Totals totals) {
 bool HasSettings(const proto::Tensor& tensor, const proto::Setup& setup) {
   if (tensor.part() >= setup.optimizers_size()) return false;
   const proto::Optimizer& optimizer = setup.optimizers(tensor.part());
-  const bool needs_betas = optimizer.kind() != proto::Optimizer::SGD &&
-                           optimizer.kind() != proto::Optimizer::RMSPROP &&
-                           optimizer.kind() != proto::Optimizer::ADAGRAD;
-  return (!needs_betas || optimizer.betas_size() == 2) &&
-         Range{0, optimizer.groups_size() + 1}.Contains(tensor.group());
+  if (!setup.courses().empty()) {
+    const bool is_trained = tensor.role() == proto::Tensor::PARAMETER && !tensor.frozen();
+    return Range{is_trained ? 1 : 0, setup.courses_size() + 1}.Contains(tensor.group());
+  }
+  return Range{0, optimizer.groups_size() + 1}.Contains(tensor.group());
 }
 
 }  // namespace
@@ -62,7 +79,7 @@ absl::StatusOr<std::unique_ptr<ShardState>> ShardState::Create(const proto::Setu
   if (!std::ranges::all_of(layout.proto().tensors(), has_settings)) {
     return Malformed("a part of the model has no optimizer");
   }
-  if (shard >= layout.num_chunks() ||
+  if (shard >= layout.Owners(servers) ||
       !Range{0, setup.steps() + 1}.Contains(setup.checkpoint().version())) {
     return Malformed("the shard has no chunk, or the job has no such version");
   }
@@ -76,45 +93,69 @@ ShardState::ShardState(Layout layout, const proto::Setup& setup, Schedule schedu
       observer_(observer),
       layout_(std::move(layout)),
       settings_(setup.optimizers().begin(), setup.optimizers().end()),
+      courses_(setup.courses()),
       schedule_(schedule),
       shard_(shard),
-      servers_(servers),
       awaits_verdicts_(setup.awaits_verdicts()),
-      size_(layout_.SizeOfChunks(layout_.ChunksOf(shard, servers))),
-      slabs_(size_),
+      bytes_(FloatBytes(layout_.SizeOfChunks(layout_.ChunksOf(shard, servers)))),
+      slabs_(SlabSize(layout_, layout_.ChunksOf(shard, servers))),
       sums_(LargestChunk(layout_)),
       first_version_(setup.checkpoint().version()),
       version_(first_version_ - 1),
-      next_(slabs_.Acquire()) {
+      next_(slabs_.Acquire()),
+      directions_(layout_.num_parts()),
+      totals_(layout_.num_parts()) {
   int64_t offset = 0;
   for (const ChunkId id : layout_.ChunksOf(shard, servers)) {
     const Layout::Chunk& chunk = layout_.chunk(id);
     chunks_.push_back({id,
-                       {offset, offset + chunk.range.size()},
+                       {offset, offset + SizeInSlab(chunk)},
                        ChunkOptimizer(layout_, id, settings_[chunk.part]),
                        ChunkSum(1)});
-    offset += chunk.range.size();
+    offset += SizeInSlab(chunk);
   }
   behind_ = std::ssize(chunks_);
 }
 
 absl::Status ShardState::Initialize(ChunkId chunk, const Payload& weights,
                                     std::optional<OptimizerState> optimizer, Payload best) {
-  ASSIGN_OR_RETURN(const size_t index, IndexOf(chunk, weights));
+  ASSIGN_OR_RETURN(const size_t index, IndexOf(chunk));
+  if (!layout_.Fits(chunk, weights.size())) return Malformed("a chunk does not fit the layout");
   if (initialized() || (!versions_.empty() && !versions_[first_version_].chunks[index].empty())) {
     return absl::OkStatus();
   }
   if (optimizer) RETURN_IF_ERROR(chunks_[index].optimizer.Restore(*std::move(optimizer)));
   chunks_[index].best = std::move(best);
-  CopyFloats(weights, &next_[chunks_[index].range.lo]);
+  if (layout_.chunk(chunk).frozen) {
+    chunks_[index].resting = CopyOf(weights);
+  } else {
+    CopyFloats(weights, &next_[chunks_[index].range.lo]);
+  }
   Publish(index, {});
   return absl::OkStatus();
 }
 
-bool ShardState::VisitBest(Visitor visit) const {
-  if (chunks_[0].best.empty()) return false;
-  for (const Chunk& chunk : chunks_) visit(chunk.id, chunk.best);
+bool ShardState::VisitBest(int part, Visitor visit) const {
+  for (const Chunk& chunk : chunks_) {
+    if (layout_.chunk(chunk.id).part != part) continue;
+    const Payload& best = layout_.chunk(chunk.id).frozen ? chunk.resting : chunk.best;
+    if (best.empty()) return false;
+    visit(chunk.id, best);
+  }
   return true;
+}
+
+bool ShardState::IsStopped(ChunkId chunk, Version version) const {
+  if (layout_.num_parts() == 1) return false;
+  const std::optional<Version> stopped_at = chunks_[*IndexOf(chunk)].stopped_at;
+  return stopped_at && *stopped_at < version;
+}
+
+ChunkId ShardState::FirstLiveChunk() const {
+  for (int part = 0; part < layout_.num_parts(); ++part) {
+    if (!directions_[part].stopped()) return ChunkId(layout_.parts()[part].chunks.lo);
+  }
+  return {};
 }
 
 bool ShardState::Visit(Version version, Visitor visit) const {
@@ -127,7 +168,14 @@ bool ShardState::Visit(Version version, Visitor visit) const {
 }
 
 absl::StatusOr<int64_t> ShardState::Push(ChunkId chunk, Node node, ChunkSum::Value value) {
-  ASSIGN_OR_RETURN(const size_t index, IndexOf(chunk, value.data));
+  ASSIGN_OR_RETURN(const size_t index, IndexOf(chunk));
+  const bool may_be_empty =
+      layout_.num_parts() > 1 && node == SumTree(schedule_.SlicesOf(version_).count()).root();
+  if (layout_.chunk(chunk).frozen
+          ? !value.data.empty()
+          : !(layout_.Fits(chunk, value.data.size()) || (may_be_empty && value.data.empty()))) {
+    return Malformed(absl::StrCat("chunk ", chunk, " does not have ", value.data.size(), " bytes"));
+  }
   const int64_t fresh = chunks_[index].sum.Insert(node, std::move(value));
   Advance(index);
   return fresh;
@@ -148,6 +196,13 @@ void ShardState::Limit(Version limit) {
   if (std::exchange(limit_, limit) != limit) AdvanceAll();
 }
 
+absl::Status ShardState::Direct(
+    const google::protobuf::RepeatedPtrField<proto::Limit::Part>& parts) {
+  if (parts.size() > layout_.num_parts()) return Malformed("there is no such part");
+  std::ranges::copy(parts, directions_.begin());
+  return absl::OkStatus();
+}
+
 proto::Measured ShardState::Measures() const {
   proto::Measured measured;
   measured.set_step(version_.value());
@@ -156,7 +211,9 @@ proto::Measured ShardState::Measures() const {
 }
 
 void ShardState::OnVerdict(const proto::Verdict& verdict) {
-  if (Step(verdict.step()) != version_ || !measured()) return;
+  if (Step(verdict.step()) != version_ || !measured() ||
+      verdict.parts_size() != layout_.num_parts())
+    return;
   verdict_ = verdict;
   AdvanceAll();
 }
@@ -170,12 +227,10 @@ std::vector<ChunkState> ShardState::Snapshot() {
   return states;
 }
 
-absl::StatusOr<size_t> ShardState::IndexOf(ChunkId chunk, const Payload& data) const {
-  if (!layout_.Fits(chunk, data.size()) || Layout::OwnerOf(chunk, servers_) != shard_) {
-    return Malformed(
-        absl::StrCat("server ", shard_, " has no chunk ", chunk, " of ", data.size(), " bytes"));
-  }
-  return chunk.value() / servers_;
+absl::StatusOr<size_t> ShardState::IndexOf(ChunkId chunk) const {
+  const auto found = std::ranges::lower_bound(chunks_, chunk, {}, &Chunk::id);
+  if (found != chunks_.end() && found->id == chunk) return found - chunks_.begin();
+  return Malformed(absl::StrCat("server ", shard_, " has no chunk ", chunk));
 }
 
 void ShardState::AdvanceAll() {
@@ -202,7 +257,10 @@ void ShardState::StartMeasuring(size_t index) {
   out_.Start(
       TaskKind::kCompute,
       [&optimizer = chunks_[index].optimizer, root = chunks_[index].root] {
-        return optimizer.Measure(SumOf(root, TotalsOf(root)));
+        const Totals totals = TotalsOf(root);
+        if (root[0].data.empty())
+          return totals.nonfinite ? std::numeric_limits<double>::quiet_NaN() : 0;
+        return optimizer.Measure(SumOf(root, totals));
       },
       [this, index](double squares) {
         --applications_;
@@ -217,6 +275,7 @@ void ShardState::StartAddition(size_t index, ChunkSum::Addition addition) {
   out_.Start(
       TaskKind::kCompute,
       [this, addition = std::move(addition), size = chunks_[index].range.size()] {
+        if (size == 0) return ChunkSum::Value{{}, addition.left.totals + addition.right.totals};
         const Floats sum = sums_.Acquire();
         VectorAdd(Operand(addition.left, 0), Operand(addition.right, 1), size, sum.get());
         return ChunkSum::Value{Share(sum, 0, size), addition.left.totals + addition.right.totals};
@@ -233,12 +292,26 @@ void ShardState::StartApply(size_t index, std::vector<ChunkSum::Value> root) {
   if (!next_) next_ = slabs_.Acquire();
   ++applications_;
   Chunk& chunk = chunks_[index];
-  if (best_version_ == version_) chunk.best = versions_[version_].chunks[index];
+  const int part = layout_.chunk(chunk.id).part;
+  const proto::Limit::Part& directions = directions_[part];
   Totals totals = TotalsOf(root);
-  totals.nonfinite = verdict_ && verdict_->skip();
-  const StepFactors factors{
-      .rate = RateFactor(settings_[layout_.chunk(chunk.id).part].schedule(), schedule_, version_),
-      .gradient = verdict_ ? verdict_->scale() : 1};
+  totals.nonfinite = totals.nonfinite || (verdict_ && verdict_->parts(part).skip());
+  // A worker may have heard from another shard that the part has stopped.
+  if (!chunk.stopped_at &&
+      (directions.stopped() || (root[0].data.empty() && !chunk.range.empty()))) {
+    chunk.stopped_at = version_;
+  }
+  if (chunk.stopped_at || chunk.range.empty()) return CarryOver(index, std::move(totals));
+
+  if (directions.has_best() && Version(directions.best()) == version_) {
+    // A sweep's parts have their best in different versions, and must not keep a slab each.
+    const Payload& weights = versions_[version_].chunks[index];
+    chunk.best = layout_.num_parts() == 1 ? weights : CopyOf(weights);
+  }
+  const StepFactors factors{.rate = RateFactor(settings_[part].schedule(), schedule_, version_),
+                            .gradient = verdict_ ? verdict_->parts(part).scale() : 1,
+                            .courses = courses_.empty() ? nullptr : &courses_,
+                            .step = version_};
   out_.Start(
       TaskKind::kCompute,
       [&chunk, root = std::move(root), totals, factors, from = versions_[version_].floats,
@@ -249,7 +322,7 @@ void ShardState::StartApply(size_t index, std::vector<ChunkSum::Value> root) {
       [this, index, totals](const absl::Status& status) {
         --applications_;
         if (retired_) return;
-        if (status.ok()) {
+        if (status.ok() || layout_.num_parts() > 1) {
           Publish(index, totals);
         } else {
           observer_.OnDiverged(status);
@@ -257,14 +330,29 @@ void ShardState::StartApply(size_t index, std::vector<ChunkSum::Value> root) {
       });
 }
 
-void ShardState::Publish(size_t index, const Totals& totals) {
+void ShardState::CarryOver(size_t index, Totals totals) {
+  out_.Start(
+      TaskKind::kCompute,
+      [resting = chunks_[index].resting, weights = versions_[version_].chunks[index]] {
+        return resting.empty() ? CopyOf(weights) : resting;
+      },
+      [this, index, totals = std::move(totals)](Payload resting) {
+        --applications_;
+        chunks_[index].resting = std::move(resting);
+        if (!retired_) Publish(index, totals);
+      });
+}
+
+void ShardState::Publish(size_t index, Totals totals) {
   const Chunk& chunk = chunks_[index];
+  totals_[layout_.chunk(chunk.id).part] = std::move(totals);
   const auto [slab, is_first] = versions_.try_emplace(version_ + 1);
   if (is_first) {
     slab->second = {next_, std::vector<Payload>(chunks_.size())};
     versions_.erase(slab->first - kKeptVersions);
   }
-  slab->second.chunks[index] = Share(next_, chunk.range.lo, chunk.range.size());
+  slab->second.chunks[index] =
+      chunk.resting.empty() ? Share(next_, chunk.range.lo, chunk.range.size()) : chunk.resting;
   observer_.OnChunkMade(version_ + 1, chunk.id, slab->second.chunks[index]);
   if (--behind_ > 0) return;
 
@@ -275,7 +363,7 @@ void ShardState::Publish(size_t index, const Totals& totals) {
   measured_ = 0;
   verdict_.reset();
   for (Chunk& each : chunks_) each.sum = ChunkSum(schedule_.SlicesOf(version_).count());
-  observer_.OnVersionMade(totals);
+  observer_.OnVersionMade(totals_);
 }
 
 }  // namespace tally

@@ -25,8 +25,9 @@ class ShardState {
    public:
     virtual ~Observer() = default;
     virtual void OnChunkMade(Version version, ChunkId chunk, const Payload& data) = 0;
-    // All chunks have reached `version()`. `totals` are those of the step before.
-    virtual void OnVersionMade(const Totals& totals) = 0;
+    // All chunks have reached `version()`. `totals` are those of the step before, by part.
+    virtual void OnVersionMade(absl::Span<const Totals> totals) = 0;
+    // Never in a sweep, where the part goes on until its loss shows the damage.
     virtual void OnDiverged(const absl::Status& error) = 0;
   };
 
@@ -35,7 +36,8 @@ class ShardState {
                                                             Observer& observer);
 
   const Schedule& schedule() const { return schedule_; }
-  int64_t bytes() const { return FloatBytes(size_); }
+  const Layout& layout() const { return layout_; }
+  int64_t bytes() const { return bytes_; }
 
   // Takes one chunk of the version to start from; without optimizer state, as no step has left it.
   // Nothing below works until all have come.
@@ -52,8 +54,12 @@ class ShardState {
   // Visits the chunks that exist of a version. False if it has been freed.
   using Visitor = absl::FunctionRef<void(ChunkId, const Payload&)>;
   bool Visit(Version version, Visitor visit) const;
-  // The same for the version that is kept as the best.
-  bool VisitBest(Visitor visit) const;
+  // The same for the version of a part that is kept as its best.
+  bool VisitBest(int part, Visitor visit) const;
+  // Whether the chunk's part had stopped before it could make `version`.
+  bool IsStopped(ChunkId chunk, Version version) const;
+  // The first chunk of the first part that trains. It is on shard 0.
+  ChunkId FirstLiveChunk() const;
 
   // Takes one chunk of a node of the step in progress. Returns how many of its slices were new.
   absl::StatusOr<int64_t> Push(ChunkId chunk, Node node, ChunkSum::Value value);
@@ -64,8 +70,8 @@ class ShardState {
 
   // Begins no version beyond this one. At first, none at all.
   void Limit(Version limit);
-  // On leaving this version, keeps it as the best. So a snapshot holds the best before its own.
-  void MarkBest(Version version) { best_version_ = version; }
+  // See Limit in proto/link.proto. A snapshot holds the best before its own version.
+  absl::Status Direct(const google::protobuf::RepeatedPtrField<proto::Limit::Part>& parts);
 
   // In a job that awaits verdicts: whether the step in progress now does, and its figures.
   bool measured() const { return measured_ == chunks_.size() && !verdict_; }
@@ -81,12 +87,14 @@ class ShardState {
  private:
   struct Chunk {
     ChunkId id;
-    Range range;  // Within a version's slab.
+    Range range;  // Within a version's slab. Empty if the chunk is frozen.
     ChunkOptimizer optimizer;
     ChunkSum sum;
     std::vector<ChunkSum::Value> root;  // While it waits to be applied.
     double squares = 0;
     Payload best;
+    Payload resting;  // Its weights, if it is frozen or has stopped.
+    std::optional<Version> stopped_at;
   };
   // One version. Its chunks lie side by side, so a worker in this process need not copy them.
   struct Slab {
@@ -97,26 +105,27 @@ class ShardState {
   ShardState(Layout layout, const proto::Setup& setup, Schedule schedule, int shard, int servers,
              Outbox& out, Observer& observer);
 
-  absl::StatusOr<size_t> IndexOf(ChunkId chunk, const Payload& data) const;
+  absl::StatusOr<size_t> IndexOf(ChunkId chunk) const;
 
   void AdvanceAll();
   void Advance(size_t index);
   void StartAddition(size_t index, ChunkSum::Addition addition);
   void StartMeasuring(size_t index);
   void StartApply(size_t index, std::vector<ChunkSum::Value> root);
-  void Publish(size_t index, const Totals& totals);
+  void CarryOver(size_t index, Totals totals);
+  void Publish(size_t index, Totals totals);
 
   Outbox& out_;
   Observer& observer_;
   const Layout layout_;
   const std::vector<proto::Optimizer> settings_;
+  const Courses courses_;
   const Schedule schedule_;
   const int shard_;
-  const int servers_;
   const bool awaits_verdicts_;
 
   std::vector<Chunk> chunks_;
-  const int64_t size_;
+  const int64_t bytes_;
   FloatPool slabs_;
   FloatPool sums_;
 
@@ -126,8 +135,9 @@ class ShardState {
   int64_t behind_;  // Chunks that have yet to reach the version after.
   Floats next_;     // Their slab, once one has begun.
   Version limit_;
-  std::optional<Version> best_version_;
-  size_t measured_ = 0;  // Chunks.
+  std::vector<proto::Limit::Part> directions_;  // By part.
+  std::vector<Totals> totals_;                  // By part.
+  size_t measured_ = 0;                         // Chunks.
   std::optional<proto::Verdict> verdict_;
   int64_t settled_ = 0;
 

@@ -37,7 +37,7 @@ class ShardScript : public Script {
     Receive(kCoordinator, "limit { version: 100 }");
     for (const int worker : {1, 2, 3, 4}) {
       Receive(worker,
-              absl::StrFormat("hello { protocol: 3 generation: 7 worker { id: %d } }", worker));
+              absl::StrFormat("hello { protocol: 4 generation: 7 worker { id: %d } }", worker));
       Take(worker);
     }
     Take(kCoordinator);
@@ -133,7 +133,7 @@ TEST(Shard, AHoldEndsWithItsReleaseOrWithItsLink) {
 TEST(Shard, AlwaysAnswersHelloSoThatAnIdleWorkerKnowsItIsReached) {
   Shard shard = NewShard(0);
   ShardScript script(shard);
-  script.Receive(5, "hello { protocol: 3 generation: 7 worker {} }");
+  script.Receive(5, "hello { protocol: 4 generation: 7 worker {} }");
   EXPECT_THAT(script.TakeHeaders(5), ElementsAre("admit { }"));
 }
 
@@ -167,7 +167,7 @@ TEST(Shard, AMalformedMessageEndsItsLinkAndSpoilsNothing) {
       {"push { node { lo: 1 hi: 3 } totals { examples: 2 weight: 2 } }", kSize},
       {"push { node { hi: 8 } totals { examples: 8 weight: 8 } }", kSize},
       {"push { node { hi: 4 } totals { examples: 3 weight: 4 } }", kSize},
-      {"push { node { hi: 4 } totals { examples: 4 weight: 0 } }", kSize},
+      {"push { node { hi: 4 } totals { examples: 4 weight: -1 } }", kSize},
       {"push { node { hi: 4 } totals { examples: 4 weight: 4 loss: nan } }", kSize},
       {"pull { version: 9223372036854775807 }", 0},
       {"offer {}", 0},
@@ -189,7 +189,7 @@ TEST(Shard, RefusesStrangersAndOtherGenerations) {
   Shard shard = NewShard(kPlenty);
   ShardScript script(shard);
   script.Push(5, 0, 0, 4, 1);
-  script.Receive(6, "hello { protocol: 3 generation: 8 worker {} }");
+  script.Receive(6, "hello { protocol: 4 generation: 8 worker {} }");
   script.Receive(7, "hello { protocol: 99 generation: 7 worker {} }");
   EXPECT_THAT(script.TakeHeaders(5), ElementsAre(Mentions("out of place"), "closed"));
   EXPECT_THAT(script.TakeHeaders(6), ElementsAre("closed"));

@@ -3,8 +3,10 @@
 #include <algorithm>
 
 #include "absl/strings/str_join.h"
+#include "common/data_rules.h"
 #include "common/job_file.h"
 #include "common/job_rules.h"
+#include "common/plan.h"
 #include "common/text.h"
 #include "common/wire.h"
 #include "server/learning_rate.h"
@@ -15,7 +17,9 @@ namespace {
 // Without the fields that change no step. Fingerprints stand for the paths.
 proto::Job Essence(proto::Job job) {
   job.clear_length();
+  job.clear_stop_at_step();
   job.clear_reproducible();
+  job.mutable_data()->set_seed(DataSeed(job));
   job.mutable_data()->clear_train();
   job.mutable_data()->clear_eval();
   job.mutable_model()->clear_init_from();
@@ -23,41 +27,89 @@ proto::Job Essence(proto::Job job) {
   return job;
 }
 
+std::optional<std::string> OtherJob(const proto::Job& before, const proto::Job& job) {
+  const auto differences = JobDifferences(before, job);
+  if (differences.empty()) return std::nullopt;
+  return absl::StrCat("a run of a different job (", absl::StrJoin(differences, "; "), ")");
+}
+
+// Compares all but the data and the layout. `reached` is the checkpoint's version.
+std::optional<std::string> WhyNotTheSame(const proto::Plan& earlier, const proto::Plan& plan,
+                                         const Schedule& schedule, Version reached) {
+  // Fields that are newer than the checkpoint get their defaults.
+  proto::Job before = earlier.job();
+  if (const absl::Status resolved = ResolveJob(before); !resolved.ok()) {
+    return absl::StrCat("a run of a job that is not valid (", resolved.message(), ")");
+  }
+  if (auto other = OtherJob(Essence(before), Essence(plan.job()))) return other;
+  if (earlier.init_sha256() != plan.init_sha256()) return "a run from other first weights";
+
+  // Two schedules of one kind that agree on a step have agreed on all before it.
+  const Step last = std::max(reached - 1, Step(0));
+  const proto::LrSchedule rates = PinnedOptimizer(before, schedule).schedule();
+  if (RateFactor(rates, schedule, last) ==
+      RateFactor(PinnedOptimizer(plan.job(), schedule).schedule(), schedule, last)) {
+    return std::nullopt;
+  }
+  return absl::StrCat(
+      "a run whose learning rates were others (to keep them, set 'optimizer.schedule.steps' to ",
+      rates.steps(), ")");
+}
+
+// Its variants' names, and the rules that decide between them.
+proto::Job Rules(const proto::Plan& plan) {
+  proto::Job rules;
+  proto::Sweep& sweep = *rules.mutable_sweep();
+  if (plan.job().sweep().has_halving()) {
+    *sweep.mutable_halving() = plan.job().sweep().halving();
+    sweep.set_rank_by(plan.job().sweep().rank_by());
+  }
+  for (const proto::Variant& variant : plan.variants())
+    sweep.add_variants()->set_name(variant.name());
+  return rules;
+}
+
+std::optional<std::string> WhyNotTheSameParts(const proto::Plan& earlier, const PreparedJob& job,
+                                              Version reached) {
+  if (earlier.variants_size() != job.plan.variants_size()) {
+    return earlier.variants().empty() ? "a run that is no sweep"
+                                      : "a sweep of " + Count(earlier.variants_size(), "variant");
+  }
+  if (earlier.variants().empty()) return WhyNotTheSame(earlier, job.plan, job.schedule, reached);
+  for (int part = 0; part < earlier.variants_size(); ++part) {
+    if (auto other = WhyNotTheSame(PlanAlone(earlier, part), PlanAlone(job.plan, part),
+                                   job.schedule, reached)) {
+      return absl::StrCat("as variant ", earlier.variants(part).name(), " ", *other);
+    }
+  }
+  return OtherJob(Rules(earlier), Rules(job.plan));
+}
+
 }  // namespace
 
 std::optional<std::string> WhyNotFrom(const proto::Manifest& checkpoint, const PreparedJob& job) {
   const proto::Plan& plan = checkpoint.plan();
-  // Fields that are newer than the checkpoint get their defaults.
-  proto::Job before = plan.job();
-  if (const absl::Status resolved = ResolveJob(before); !resolved.ok()) {
-    return absl::StrCat("a run of a job that is not valid (", resolved.message(), ")");
+  const Version reached(checkpoint.id().version());
+  if (plan.has_program() != job.plan.has_program()) {
+    return plan.has_program() ? "a run of an attached program" : "a run of a job file";
   }
-  const auto differences = JobDifferences(Essence(before), Essence(job.plan.job()));
-  if (!differences.empty()) {
-    return absl::StrCat("a run of a different job (", absl::StrJoin(differences, "; "), ")");
+  if (plan.has_program()) {
+    if (auto other = FirstDifference(job.plan, plan, reached))
+      return absl::StrCat("a run of another program: this one has ", *other);
+  } else if (auto other = WhyNotTheSameParts(plan, job, reached)) {
+    return other;
   }
   if (plan.data_fingerprint() != job.plan.data_fingerprint() ||
       plan.train_examples() != job.plan.train_examples() ||
       plan.eval_examples() != job.plan.eval_examples()) {
     return "a run of this job on other data";
   }
-  if (plan.init_sha256() != job.plan.init_sha256()) return "a run from other first weights";
   if (plan.layout().SerializeAsString() != job.plan.layout().SerializeAsString()) {
     return "a run whose model is laid out otherwise";
   }
-  if (Version(checkpoint.id().version()) > job.schedule.end()) {
-    return absl::StrCat("a run that has done ", Count(checkpoint.id().version(), "step"),
+  if (reached > job.schedule.end()) {
+    return absl::StrCat("a run that has done ", Count(reached.value(), "step"),
                         ", and this job has only ", job.schedule.end());
-  }
-  // Two schedules of one kind that agree on a step have agreed on all before it.
-  const Step last(std::max<int64_t>(checkpoint.id().version() - 1, 0));
-  const Schedule earlier = MakeSchedule(plan).value_or(job.schedule);
-  const proto::LrSchedule& rates = before.optimizer().schedule();
-  if (RateFactor(rates, earlier, last) !=
-      RateFactor(job.plan.job().optimizer().schedule(), job.schedule, last)) {
-    return absl::StrCat(
-        "a run whose learning rates were others (to keep them, set 'optimizer.schedule.steps' to ",
-        rates.has_steps() ? rates.steps() : earlier.end().value(), ")");
   }
   return std::nullopt;
 }

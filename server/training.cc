@@ -1,10 +1,13 @@
 #include "server/training.h"
 
 #include <bit>
+#include <map>
 #include <utility>
+#include <vector>
 
 #include "absl/strings/str_format.h"
 #include "common/errors.h"
+#include "common/text.h"
 #include "common/wire.h"
 
 namespace tally {
@@ -12,9 +15,12 @@ namespace {
 
 // At most this many epochs get a line of their own; metrics.jsonl has them all.
 constexpr int64_t kLoggedEpochs = 50;
+constexpr size_t kMaxDoubt = 400;
 
-std::string EpochLine(const History::Record& record, double loss, int64_t epochs) {
-  std::string line = absl::StrFormat("epoch %d/%d: train loss %.4g", record.epoch, epochs, loss);
+std::string EpochLine(const History::Record& record, double loss, int64_t epochs,
+                      const std::string& leader) {
+  std::string line = absl::StrFormat("epoch %d/%d: %strain loss %.4g", record.epoch, epochs,
+                                     leader.empty() ? "" : leader + " leads, ", loss);
   if (record.eval) absl::StrAppend(&line, ", ", DescribeEvaluation(*record.eval));
   return line;
 }
@@ -29,65 +35,112 @@ Training::Training(Context context, int min_workers, const proto::Manifest* chec
       roster_(context.roster),
       store_(context.store),
       min_workers_(min_workers),
-      history_(HistoryAt(checkpoint)),
+      standings_(job_, checkpoint),
       speedometer_(job_.schedule.end()) {
   if (checkpoint == nullptr) return;
   arithmetic_ = checkpoint->arithmetic();
   mixed_ = checkpoint->mixed();
 }
 
-History Training::HistoryAt(const proto::Manifest* checkpoint) const {
-  if (checkpoint == nullptr) return {job_.plan, job_.schedule};
-  return {job_.plan, job_.schedule, Step(checkpoint->id().version()), checkpoint->history()};
-}
-
 void Training::ReturnTo(const proto::Manifest& checkpoint) {
-  history_ = HistoryAt(&checkpoint);
+  standings_ = Standings(job_, &checkpoint);
   evaluation_.reset();
-  out_.Start(
-      TaskKind::kDisk,
-      [&store = store_, lines = history_.earlier_lines()] { return store.ReplaceMetrics(lines); },
-      [this](const absl::Status& status) { OnMetricsWritten(status); });
+  const auto replace = [&](std::string variant, Payload lines) {
+    out_.Start(
+        TaskKind::kDisk,
+        [&store = store_, variant = std::move(variant), lines = std::move(lines)] {
+          return store.Variant(variant).ReplaceMetrics(lines);
+        },
+        [this](const absl::Status& status) { OnMetricsWritten(status); });
+  };
+  // A sweep's own file is empty until there is a winner.
+  if (!job_.plan.variants().empty()) replace("", {});
+  for (int part = 0; part < standings_.size(); ++part)
+    replace(standings_.NameOf(part), standings_[part].earlier_lines());
 }
 
 void Training::Complete(proto::Manifest& manifest) const {
-  *manifest.mutable_history() = history_.Save();
+  standings_.Save(manifest);
   *manifest.mutable_arithmetic() = arithmetic_;
   manifest.set_mixed(mixed_);
 }
 
-absl::Status Training::Vet(const std::string& worker, const proto::ArithmeticClass& arithmetic) {
+absl::Status Training::Vet(const std::string& worker, const proto::Ready& ready) {
+  for (const std::string& doubt : ready.doubts()) {
+    RETURN_IF_ERROR(Doubt(Printable(doubt.substr(0, kMaxDoubt))));
+  }
+  const proto::ArithmeticClass& arithmetic = ready.arithmetic();
   if (arithmetic_.hash().empty()) arithmetic_ = arithmetic;
-  if (arithmetic.hash() == arithmetic_.hash()) return absl::OkStatus();
-  const std::string difference =
-      absl::StrCat(worker, " rounds differently: its class is ", DescribeClass(arithmetic),
-                   ", and the job's is ", DescribeClass(arithmetic_));
-  constexpr std::string_view kRemedy = "use one kind of processor, or start the job with 'cpu_isa'";
+  // A program that does not repeat itself has no class to compare.
+  if (arithmetic.hash() == arithmetic_.hash() || (job_.plan.has_program() && mixed_))
+    return absl::OkStatus();
+  return Doubt(absl::StrCat(worker, " rounds differently: its class is ", DescribeClass(arithmetic),
+                            ", and the job's is ", DescribeClass(arithmetic_)),
+               job_.plan.has_program()
+                   ? "use one kind of processor, and the same program and libraries"
+                   : "use one kind of processor, or start the job with 'cpu_isa'");
+}
+
+absl::Status Training::Doubt(const std::string& reason, std::string_view remedy) {
   if (job_.plan.job().reproducible() == proto::Job::REQUIRE) {
-    return absl::FailedPreconditionError(
-        absl::StrCat(difference, "; the job has 'reproducible: require', so ", kRemedy));
+    return absl::FailedPreconditionError(absl::StrCat(
+        reason, "; the job has 'reproducible: require'", remedy.empty() ? "" : ", so ", remedy));
   }
   mixed_ = true;
-  journal_.Note("warning: ", difference, "; this run will not repeat byte for byte; ", kRemedy);
+  if (doubts_.insert(reason).second) {
+    journal_.Note("warning: ", reason, "; this run will not repeat byte for byte",
+                  remedy.empty() ? "" : "; ", remedy);
+  }
   return absl::OkStatus();
 }
 
 absl::Status Training::OnProgress(const proto::Progress& progress) {
-  if (Version(progress.version()) != history_.step() + 1) return absl::OkStatus();
-  ASSIGN_OR_RETURN(const Totals totals, Decode(progress.totals()));
-  speedometer_.OnStep(history_.step(), totals.examples, out_.now());
+  const Step step = standings_.step();
+
+  if (Version(progress.version()) != step + 1) return absl::OkStatus();
+  if (progress.totals_size() != standings_.size()) return Malformed("a part has no totals");
+  std::vector<Totals> totals;
+  for (const proto::Totals& each : progress.totals()) {
+    ASSIGN_OR_RETURN(totals.emplace_back(), Decode(each));
+  }
+  speedometer_.OnStep(step, totals[0].examples, out_.now());
   deadline_.OnStep(out_.now());
-  history_.RecordStep(totals);
-  if (totals.nonfinite && std::has_single_bit<uint64_t>(history_.skipped_steps())) {
-    journal_.Note("warning: skipped step ", progress.version(),
-                  ", in which a loss or a gradient is NaN or infinite (", history_.skipped_steps(),
-                  " so far)");
+  const std::vector<int> live = standings_.Live();
+  standings_.RecordStep(totals);
+  for (const int part : live) {
+    const int64_t skipped = standings_[part].skipped_steps();
+    if (!totals[part].nonfinite || !std::has_single_bit<uint64_t>(skipped)) continue;
+    const std::string name = standings_.NameOf(part);
+    journal_.Note("warning: ", name, name.empty() ? "" : " ", "skipped step ", progress.version(),
+                  ", in which a loss or a gradient is NaN or infinite (", skipped, " so far)");
   }
   for (const auto& contribution : progress.contributions()) {
     roster_.Credit(WorkerId(contribution.worker()), contribution.slices());
   }
-  WriteRecord();
+  WriteRecords();
+  NoteStops(live);
   return absl::OkStatus();
+}
+
+void Training::Disqualify(int part) {
+  standings_[part].End(proto::VariantStatus::DIVERGED);
+  NoteStops({part});
+}
+
+void Training::NoteStops(absl::Span<const int> parts) {
+  if (job_.plan.variants().empty()) return;
+  std::map<proto::VariantStatus::State, std::vector<std::string>> names;
+  for (const int part : parts) names[standings_[part].state()].push_back(standings_.NameOf(part));
+  for (const auto& [state, which] : names) {
+    if (state == proto::VariantStatus::DIVERGED) {
+      journal_.Note("warning: ", Some(which), " diverged by step ", standings_.step(),
+                    ", and will have no model");
+    } else if (state == proto::VariantStatus::HALVED) {
+      journal_.Note("halving stops ", Some(which));
+    } else if (state == proto::VariantStatus::OUT_OF_PATIENCE) {
+      journal_.Note("patience has run out for ", Some(which));
+    }
+  }
 }
 
 absl::Status Training::OnSliceEvaluated(const proto::SliceEvaluated& result) {
@@ -106,33 +159,43 @@ void Training::Advance() {
     out_.Log(status.parallelism());
   }
   AdvanceEvaluation();
-  WriteRecord();
+  WriteRecords();
   if (started_ && roster_.Lease(shards_.version(), evaluation_)) deadline_.Extend(out_.now());
 }
 
 void Training::AdvanceEvaluation() {
-  const proto::Job& job = job_.plan.job();
   if (evaluation_ && evaluation_->complete()) {
-    history_.RecordEvaluation(evaluation_->Result(/*with_accuracy=*/job.loss() != proto::Job::MSE));
+    const std::vector<int> live = standings_.Live();
+    standings_.RecordEvaluation(*evaluation_);
     evaluation_.reset();
+    WriteRecords();
+    NoteStops(live);
   }
-  if (!evaluation_ && history_.awaits_evaluation() && shards_.version() == history_.step()) {
-    evaluation_.emplace(history_.step(), Slicing(job_.plan.eval_examples(), job.batch().slice()));
+  if (!evaluation_ && standings_.awaits_evaluation() && shards_.version() == standings_.step()) {
+    evaluation_.emplace(standings_.step(),
+                        Slicing(job_.plan.eval_examples(), job_.plan.job().batch().slice()),
+                        standings_.Live());
     speedometer_.Disturb();
   }
 }
 
-void Training::WriteRecord() {
-  const std::optional<History::Record> record = history_.TakeRecord();
-  if (!record) return;
+void Training::WriteRecords() {
   const int64_t epochs = job_.schedule.epochs();
-  if (record->epoch_loss && (epochs - record->epoch) % CeilDiv(epochs, kLoggedEpochs) == 0) {
-    out_.Log(EpochLine(*record, *record->epoch_loss, epochs));
+  for (int part = 0; part < standings_.size(); ++part) {
+    const std::optional<History::Record> record = standings_[part].TakeRecord();
+    if (!record) continue;
+    std::string name = standings_.NameOf(part);
+    if (record->epoch_loss && (epochs - record->epoch) % CeilDiv(epochs, kLoggedEpochs) == 0 &&
+        part == standings_.Ranking()[0]) {
+      out_.Log(EpochLine(*record, *record->epoch_loss, epochs, name));
+    }
+    out_.Start(
+        TaskKind::kDisk,
+        [&store = store_, name = std::move(name), line = Payload(record->JsonLine())] {
+          return store.Variant(name).AppendMetrics(line);
+        },
+        [this](const absl::Status& status) { OnMetricsWritten(status); });
   }
-  out_.Start(
-      TaskKind::kDisk,
-      [&store = store_, line = Payload(record->JsonLine())] { return store.AppendMetrics(line); },
-      [this](const absl::Status& status) { OnMetricsWritten(status); });
 }
 
 void Training::OnMetricsWritten(const absl::Status& status) {
@@ -144,8 +207,7 @@ std::optional<Roster::Owed> Training::Owed() const {
   if (evaluation_) return Roster::Owed{std::nullopt, evaluation_->missing().lo};
   const Step step = shards_.version();
   const std::optional<int64_t> slice = shards_.FirstMissing();
-  if (finished() || step == job_.schedule.end() || !slice ||
-      *slice >= job_.schedule.SlicesOf(step).count()) {
+  if (step == job_.schedule.end() || !slice || *slice >= job_.schedule.SlicesOf(step).count()) {
     return std::nullopt;
   }
   return Roster::Owed{step, *slice};
@@ -170,7 +232,8 @@ void Training::Heartbeat() {
 }
 
 std::string Training::WaitingFor() const {
-  if (finished()) return "";
+  // An attached program must be there to take its model.
+  if (finished() && (!job_.plan.has_program() || roster_.ready() > 0)) return "";
   const int wanted = started_ ? 1 : min_workers_;
   if (const int ready = roster_.ready(); ready < wanted) {
     return wanted == 1 ? "a worker" : absl::StrCat(wanted - ready, " of ", wanted, " workers");
@@ -181,7 +244,7 @@ std::string Training::WaitingFor() const {
 }
 
 void Training::Describe(proto::JobStatus& status) const {
-  history_.Describe(status);
+  standings_.Describe(status);
   speedometer_.Describe(status);
   status.set_reproducible(!mixed_);
 }

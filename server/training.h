@@ -1,19 +1,21 @@
 #pragma once
 
 #include <optional>
+#include <set>
 #include <string>
+#include <string_view>
 
 #include "absl/status/status.h"
 #include "common/machine.h"
 #include "server/deadline.h"
 #include "server/evaluation.h"
-#include "server/history.h"
 #include "server/journal.h"
 #include "server/prepared_job.h"
 #include "server/roster.h"
 #include "server/run_store.h"
 #include "server/shard_set.h"
 #include "server/speedometer.h"
+#include "server/standings.h"
 
 namespace tally {
 
@@ -39,8 +41,10 @@ class Training {
   // Adds the history and the class, as of the present version.
   void Complete(proto::Manifest& manifest) const;
 
-  // Refuses a worker of another class if the job requires that, and otherwise warns of it.
-  absl::Status Vet(const std::string& worker, const proto::ArithmeticClass& arithmetic);
+  // Refuses a worker whose results may differ if the job requires that, and otherwise warns of it.
+  absl::Status Vet(const std::string& worker, const proto::Ready& ready);
+  // The same for any other reason. `remedy` starts with a verb.
+  absl::Status Doubt(const std::string& reason, std::string_view remedy = "");
   // From shard 0, which reports every step.
   absl::Status OnProgress(const proto::Progress& progress);
   absl::Status OnSliceEvaluated(const proto::SliceEvaluated& result);
@@ -53,19 +57,18 @@ class Training {
   std::string WaitingFor() const;
 
   bool started() const { return started_; }
-  Version version() const { return history_.step(); }
-  // Shards make no version beyond one that has yet to be evaluated. So none is skipped, none needs
-  // keeping, and a checkpoint lacks no evaluation but its own.
-  Version limit() const { return history_.NextHalt(); }
-  bool finished() const { return history_.finished(); }
-  std::optional<Version> best() const { return history_.best(); }
-
+  Version version() const { return standings_.step(); }
+  bool finished() const { return standings_.finished(); }
+  const Standings& standings() const { return standings_; }
+  // The part's final weights are NaN or infinite, though no loss has shown it.
+  void Disqualify(int part);
   void Describe(proto::JobStatus& status) const;
 
  private:
-  History HistoryAt(const proto::Manifest* checkpoint) const;
   void AdvanceEvaluation();
-  void WriteRecord();
+  void WriteRecords();
+  // Says which of `parts` have stopped before the sweep's end.
+  void NoteStops(absl::Span<const int> parts);
   void OnMetricsWritten(const absl::Status& status);
   std::optional<Roster::Owed> Owed() const;
   bool IsLate() const;
@@ -79,7 +82,7 @@ class Training {
   const int min_workers_;
 
   bool started_ = false;
-  History history_;
+  Standings standings_;
   std::optional<Evaluation> evaluation_;
   Speedometer speedometer_;
   Deadline deadline_;
@@ -88,6 +91,7 @@ class Training {
 
   proto::ArithmeticClass arithmetic_;
   bool mixed_ = false;
+  std::set<std::string> doubts_;  // That have been noted.
 };
 
 }  // namespace tally

@@ -1,11 +1,15 @@
 load("//tools/bazel:rules.bzl", "unit")
 
-package(default_visibility = ["//:above_machines"])
+package(default_visibility = [
+    "//:above_machines",
+    "//worker:__subpackages__",
+])
 
 unit(
     name = "lanes",
     deps = [
         ":loader",
+        ":seats",
         ":shard_links",
         ":step_sum",
         ":workload",
@@ -64,6 +68,8 @@ unit(
     deps = [
         "//common:errors",
         "//common:job_rules",
+        "//common:nonfinite",
+        "//common:plan",
         "//common:schedule",
         "//common:sha256",
         "//common:wire",
@@ -75,4 +81,9 @@ unit(
         "//proto:checkpoint",
         "//proto:plan",
     ],
+)
+
+unit(
+    name = "seats",
+    deps = ["//model:backend"],
 )

@@ -2,9 +2,13 @@
 
 #include <algorithm>
 #include <cmath>
-#include <set>
+#include <iterator>
+#include <ranges>
 #include <utility>
 
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "absl/types/span.h"
 #include "common/errors.h"
 #include "common/wire.h"
 
@@ -17,8 +21,13 @@ using Purpose = SliceKey::Purpose;
 template <typename Result>
 struct Ran {
   absl::StatusOr<Result> result;
-  std::unique_ptr<Batch> batch;
+  std::shared_ptr<const Batch> batch;
 };
+
+void MarkNonfinite(Totals& totals) {
+  totals.loss = 0;
+  totals.nonfinite = true;
+}
 
 }  // namespace
 
@@ -27,16 +36,9 @@ Lanes::Lanes(Outbox& out, const Workload& workload, bool leave_root, Observer& o
       workload_(workload),
       leave_root_(leave_root),
       observer_(observer),
-      loader_(out, workload,
-              [this](const absl::Status& error) {
-                // A wrong example is wrong for every worker. Any other error is this host's.
-                if (!absl::IsInvalidArgument(error)) return Quit(error);
-                observer_.OnJobFailed(error);
-              }),
-      sum_(workload.schedule.SlicesOf(Step(0)).count(), leave_root) {
-  for (auto lane = static_cast<int>(workload.program.lanes.size()); lane-- > 0;) {
-    idle_.push_back(lane);
-  }
+      loader_(out, workload, [this](const absl::Status& error) { OnSliceFailed(error); }),
+      seats_(workload.lanes) {
+  for (size_t part = 0; part < workload.parts.size(); ++part) tracks_.push_back({NewSum()});
 }
 
 template <typename Work, typename Done>
@@ -61,14 +63,16 @@ absl::Status Lanes::OnLease(const proto::Lease& lease) {
   full_lease_ = Decode(lease.full_step());
   short_lease_ = Decode(lease.short_step());
   MoveTo(Step(lease.step()));
-  sum_.Lease(LeaseOf(step_));
+  for (Track& track : tracks_) track.sum.Lease(LeaseOf(step_));
 
   const Version version(lease.evaluation().version());
   const Range slices = Decode(lease.evaluation().slices());
   if (!lease.has_evaluation()) {
     evaluation_.reset();
   } else if (!evaluation_ || evaluation_->version != version || evaluation_->lease != slices) {
-    evaluation_ = {version, slices, slices};
+    std::set<int64_t> owed;
+    for (int64_t slice = slices.lo; slice < slices.hi; ++slice) owed.insert(owed.end(), slice);
+    evaluation_ = {version, slices, std::vector(tracks_.size(), owed)};
   }
   return absl::OkStatus();
 }
@@ -77,30 +81,44 @@ void Lanes::RollBack() {
   ++rollbacks_;
   full_lease_ = short_lease_ = {};
   evaluation_.reset();
-  weights_.clear();
+  held_.clear();
+  for (Track& track : tracks_) track = {NewSum()};
   BeginStep(Step(0));
 }
 
 void Lanes::Report(proto::Pong::Worker& pong) {
-  pong.set_slices(std::exchange(timed_slices_, 0));
-  pong.set_seconds(absl::ToDoubleSeconds(std::exchange(timed_, {})));
+  // A slice counts as done once every live part has had it.
+  const int64_t live = std::max<int64_t>(1, std::ranges::count(tracks_, false, &Track::stopped));
+  if (timed_slices_ >= live) {
+    pong.set_slices(timed_slices_ / live);
+    pong.set_seconds(
+        absl::ToDoubleSeconds(std::exchange(timed_, {}) * (pong.slices() * live) / timed_slices_));
+    timed_slices_ = 0;
+  }
   pong.set_busy(computing_ > 0 || loader_.busy());
 }
 
 void Lanes::OnVersion(Version version, std::vector<Payload> chunks) {
   MoveTo(version);
-  weights_[version] = nullptr;
-  Compute(
-      [&memory = *workload_.program.memory, chunks = std::move(chunks)]() mutable {
-        return memory.Load(std::move(chunks));
-      },
-      [this, version, rollbacks = rollbacks_](absl::StatusOr<std::unique_ptr<Weights>> weights) {
-        if (!weights.ok()) return Quit(weights.status());
-        if (rollbacks != rollbacks_) return;
-        if (const auto found = weights_.find(version); found != weights_.end()) {
-          found->second = *std::move(weights);
-        }
-      });
+  held_.insert(version);
+  for (int part = 0; part < std::ssize(tracks_); ++part) {
+    const Range range = workload_.layout.parts()[part].chunks;
+    std::vector<Payload> own(std::make_move_iterator(chunks.begin() + range.lo),
+                             std::make_move_iterator(chunks.begin() + range.hi));
+    if (std::ranges::any_of(own, &Payload::empty)) tracks_[part].stopped = true;
+    if (!tracks_[part].stopped) Load(part, version, std::move(own));
+  }
+}
+
+void Lanes::Load(int part, Version version, std::vector<Payload> chunks) {
+  Compute([&memory = *workload_.parts[part].program.memory,
+           chunks = std::move(chunks)]() mutable { return memory.Load(std::move(chunks)); },
+          [this, part, version,
+           rollbacks = rollbacks_](absl::StatusOr<std::unique_ptr<Weights>> weights) {
+            if (!weights.ok()) return Quit(weights.status());
+            if (rollbacks == rollbacks_ && held_.contains(version))
+              tracks_[part].weights[version] = *std::move(weights);
+          });
 }
 
 void Lanes::OnGone(Version version, Step unfinished) {
@@ -124,9 +142,17 @@ void Lanes::BeginStep(Step step) {
   step_ = step;
   ++sums_;
   examining_ = false;
-  sum_ = StepSum(workload_.schedule.SlicesOf(step_).count(), leave_root_);
-  sum_.Lease(LeaseOf(step_));
+  for (Track& track : tracks_) {
+    track.sum = NewSum();
+    track.excused = false;
+  }
   unsent_.clear();
+}
+
+StepSum Lanes::NewSum() const {
+  StepSum sum(workload_.schedule.SlicesOf(step_).count(), leave_root_);
+  sum.Lease(LeaseOf(step_));
+  return sum;
 }
 
 bool Lanes::training() const {
@@ -142,141 +168,188 @@ Range Lanes::LeaseOf(Step step) const {
 void Lanes::Advance(ShardLinks& shards) {
   if (std::exchange(pushed_step_, step_) != step_) shards.ForgetNodes();
   for (FinishedNode& finished : std::exchange(unsent_, {})) {
-    shards.Push(step_, finished.node, finished.totals, std::move(finished.chunks));
+    shards.Push(step_, finished.part, finished.node, finished.totals, std::move(finished.chunks));
   }
   ChooseVersions(shards);
-
-  while (std::optional<StepSum::Addition> addition = sum_.TakeAddition()) Add(*std::move(addition));
-  while (std::optional<StepSum::Partial> partial = sum_.TakeFinished()) Read(*std::move(partial));
-
+  for (int part = 0; part < std::ssize(tracks_); ++part) {
+    StepSum& sum = tracks_[part].sum;
+    if (tracks_[part].stopped) Excuse(part, shards);
+    while (std::optional<StepSum::Addition> addition = sum.TakeAddition())
+      Add(part, *std::move(addition));
+    while (std::optional<StepSum::Partial> partial = sum.TakeFinished())
+      Read(part, *std::move(partial));
+  }
   std::vector<SliceKey> upcoming = Upcoming();
-  const auto waiting =
-      std::ranges::find_if_not(upcoming, [&](SliceKey key) { return TryToRun(key); });
-  loader_.Prepare(waiting == upcoming.begin() ? upcoming : Upcoming());
+  if (RunWhatCan(upcoming)) upcoming = Upcoming();
+  loader_.Prepare(upcoming);
 }
 
 void Lanes::ChooseVersions(ShardLinks& shards) {
   std::set<Version> wanted;
-  if (evaluation_ && !evaluation_->owed.empty()) wanted.insert(evaluation_->version);
+  for (size_t part = 0; evaluation_ && part < tracks_.size(); ++part) {
+    if (!tracks_[part].stopped && !evaluation_->owed[part].empty())
+      wanted.insert(evaluation_->version);
+  }
   if (training()) {
     wanted.insert(step_);
-    if (weights_.contains(step_) && step_ + 1 < workload_.schedule.end()) wanted.insert(step_ + 1);
+    if (held_.contains(step_) && step_ + 1 < workload_.schedule.end()) wanted.insert(step_ + 1);
   }
-  std::erase_if(weights_, [&](const auto& entry) { return wanted.erase(entry.first) == 0; });
+  std::erase_if(held_, [&](Version version) { return wanted.erase(version) == 0; });
+  for (Track& track : tracks_) {
+    std::erase_if(track.weights, [&](const auto& entry) { return !held_.contains(entry.first); });
+  }
   shards.Pull(wanted);
+}
+
+// It falls to the holder of the first slice, whom the coordinator would blame for its absence.
+void Lanes::Excuse(int part, ShardLinks& shards) {
+  if (!held_.contains(step_) || !LeaseOf(step_).Contains(0) ||
+      std::exchange(tracks_[part].excused, true))
+    return;
+  const Slicing slices = workload_.schedule.SlicesOf(step_);
+  shards.Push(step_, part, SumTree(slices.count()).root(), {.examples = slices.examples()},
+              std::vector<Payload>(workload_.parts[part].layout.num_chunks()));
 }
 
 std::vector<SliceKey> Lanes::Upcoming() const {
   const size_t depth = loader_.depth();
   std::vector<SliceKey> keys;
-  keys.reserve(depth);
-  const auto append = [&](Purpose purpose, Step step, Range slices) {
-    for (int64_t slice = slices.lo; slice < slices.hi && keys.size() < depth; ++slice) {
-      keys.push_back({purpose, step, slice});
+  for (size_t part = 0; part < tracks_.size(); ++part) {
+    if (tracks_[part].stopped) continue;
+    if (evaluation_) {
+      for (const int64_t slice : evaluation_->owed[part] | std::views::take(depth)) {
+        keys.push_back({Purpose::kEvaluate, evaluation_->version, slice});
+      }
     }
-  };
-  if (evaluation_) append(Purpose::kEvaluate, evaluation_->version, evaluation_->owed);
-  for (const int64_t slice : sum_.Owed(depth - keys.size())) {
-    keys.push_back({Purpose::kTrain, step_, slice});
+    for (const int64_t slice : tracks_[part].sum.Owed(depth))
+      keys.push_back({Purpose::kTrain, step_, slice});
   }
+  std::ranges::sort(keys);
+  keys.resize(std::min<size_t>(depth, std::ranges::unique(keys).begin() - keys.begin()));
   for (int64_t ahead = 1; keys.size() < depth && std::cmp_less_equal(ahead, depth); ++ahead) {
-    append(Purpose::kTrain, step_ + ahead, LeaseOf(step_ + ahead));
+    const Range slices = LeaseOf(step_ + ahead);
+    for (int64_t slice = slices.lo; slice < slices.hi && keys.size() < depth; ++slice) {
+      keys.push_back({Purpose::kTrain, step_ + ahead, slice});
+    }
   }
   return keys;
 }
 
-bool Lanes::TryToRun(SliceKey key) {
-  const auto weights = weights_.find(key.step);
-  if (idle_.empty() || weights == weights_.end() || weights->second == nullptr) return false;
-  std::unique_ptr<Batch> batch = loader_.Take(key);
-  if (batch == nullptr) return false;
-  const int lane = idle_.back();
-  idle_.pop_back();
-  if (key.purpose == Purpose::kTrain) {
-    sum_.Claim(key.slice);
-    Train(lane, key, std::move(batch), weights->second);
-  } else if (evaluation_) {
-    ++evaluation_->owed.lo;
-    Evaluate(lane, key, std::move(batch), weights->second);
-  }
-  return true;
+bool Lanes::Owes(int part, SliceKey key) const {
+  if (tracks_[part].stopped) return false;
+  if (key.purpose == Purpose::kEvaluate)
+    return evaluation_ && evaluation_->owed[part].contains(key.slice);
+  return key.step == step_ && tracks_[part].sum.Owes(key.slice);
 }
 
-void Lanes::Train(int lane, SliceKey key, std::unique_ptr<Batch> batch, WeightsPtr weights) {
+bool Lanes::RunWhatCan(absl::Span<const SliceKey> upcoming) {
+  bool started = false;
+  for (const SliceKey key : upcoming) {
+    const std::shared_ptr<const Batch> batch = seats_.any_idle() ? loader_.Get(key) : nullptr;
+    if (batch == nullptr || !held_.contains(key.step)) break;
+    const std::optional<int> lane =
+        workload_.loads_ahead > 0 ? std::optional(workload_.FixedLaneOf(key)) : std::nullopt;
+    for (int part = 0; part < std::ssize(tracks_); ++part) {
+      const auto weights = tracks_[part].weights.find(key.step);
+      if (weights == tracks_[part].weights.end() || !Owes(part, key)) continue;
+      const std::optional<Seats::Place> place = seats_.Take(workload_.parts[part].program, lane);
+      if (!place) continue;
+      started = true;
+      Turn turn{key, part, *place, batch, weights->second};
+      key.purpose == Purpose::kTrain ? Train(std::move(turn)) : Evaluate(std::move(turn));
+    }
+  }
+  return started;
+}
+
+void Lanes::Train(Turn turn) {
+  tracks_[turn.part].sum.Claim(turn.key.slice);
+  auto done = [this, part = turn.part, place = turn.place, sums = sums_,
+               start = out_.now()](Ran<StepSum::Partial> ran) {
+    seats_.Leave(place);
+    ++timed_slices_;
+    timed_ += out_.now() - start;
+    if (!ran.result.ok()) return OnSliceFailed(ran.result.status());
+    if (sums == sums_ && !examining_) tracks_[part].sum.Insert(*std::move(ran.result));
+  };
+  const Workload::Part& part = workload_.parts[turn.part];
   Compute(
-      [&workload = workload_, lane, key, batch = std::move(batch), weights = std::move(weights),
-       examining = examining_]() mutable {
-        const Program& program = workload.program;
+      [&part, turn = std::move(turn), examining = examining_]() mutable {
+        const auto& [key, unused, place, batch, weights] = turn;
         auto partial = [&]() -> absl::StatusOr<StepSum::Partial> {
-          ASSIGN_OR_RETURN(std::unique_ptr<Buffer> gradient, program.memory->Acquire(lane));
-          ASSIGN_OR_RETURN(Totals totals, program.lanes[lane]->Train({*batch, key.step, key.slice},
-                                                                     *weights, *gradient));
-          if (workload.skips_nonfinite && !std::isfinite(totals.loss)) {
-            totals.loss = 0;
-            totals.nonfinite = true;
+          ASSIGN_OR_RETURN(std::unique_ptr<Buffer> gradient,
+                           part.program.memory->Acquire(place.engine));
+          ASSIGN_OR_RETURN(Totals totals, part.program.lanes[place.engine]->Train(
+                                              {*batch, key.step, key.slice}, *weights, *gradient));
+          if (part.marks_nonfinite && !std::isfinite(totals.loss)) {
+            MarkNonfinite(totals);
           } else if (examining || !std::isfinite(totals.loss)) {
-            RETURN_IF_ERROR(workload.Examine(key, totals.loss, *gradient));
+            RETURN_IF_ERROR(part.Examine(key, totals.loss, *gradient));
           }
           return StepSum::Partial{SumTree::Leaf(key.slice), std::move(gradient), std::move(totals)};
         }();
-        return Ran<StepSum::Partial>{std::move(partial), std::move(batch)};
+        return Ran<StepSum::Partial>{std::move(partial), std::move(turn.batch)};
       },
-      [this, lane, key, sums = sums_, start = out_.now()](Ran<StepSum::Partial> ran) {
-        idle_.push_back(lane);
-        ++timed_slices_;
-        timed_ += out_.now() - start;
-        loader_.Recycle(std::move(ran.batch));
-        if (absl::IsAborted(ran.result.status())) return observer_.OnJobFailed(ran.result.status());
-        if (!ran.result.ok()) return Quit(ran.result.status());
-        if (sums == sums_ && !examining_) sum_.Insert(*std::move(ran.result));
-      });
+      std::move(done));
 }
 
-void Lanes::Evaluate(int lane, SliceKey key, std::unique_ptr<Batch> batch, WeightsPtr weights) {
+void Lanes::Evaluate(Turn turn) {
+  if (evaluation_) evaluation_->owed[turn.part].erase(turn.key.slice);
+  auto done = [this, key = turn.key, part = turn.part, place = turn.place,
+               rollbacks = rollbacks_](Ran<Totals> ran) {
+    seats_.Leave(place);
+    if (!ran.result.ok()) return OnSliceFailed(ran.result.status());
+    if (!std::isfinite(ran.result->loss)) {
+      if (tracks_.size() == 1)
+        return OnSliceFailed(Diverged(key.step - 1, "the evaluation loss is NaN or infinite"));
+      MarkNonfinite(*ran.result);
+    }
+    if (rollbacks == rollbacks_) observer_.OnEvaluated(key.step, part, key.slice, *ran.result);
+  };
+  Engine& engine = *workload_.parts[turn.part].program.lanes[turn.place.engine];
   Compute(
-      [&engine = *workload_.program.lanes[lane], batch = std::move(batch),
-       weights = std::move(weights)]() mutable {
-        absl::StatusOr<Totals> totals = engine.Evaluate(*batch, *weights, {});
-        return Ran<Totals>{std::move(totals), std::move(batch)};
+      [&engine, turn = std::move(turn)]() mutable {
+        absl::StatusOr<Totals> totals = engine.Evaluate(*turn.batch, *turn.weights, {});
+        return Ran<Totals>{std::move(totals), std::move(turn.batch)};
       },
-      [this, lane, key, rollbacks = rollbacks_](Ran<Totals> ran) {
-        idle_.push_back(lane);
-        loader_.Recycle(std::move(ran.batch));
-        if (!ran.result.ok()) return Quit(ran.result.status());
-        if (!std::isfinite(ran.result->loss)) {
-          return observer_.OnJobFailed(
-              Diverged(key.step - 1, "the evaluation loss is NaN or infinite"));
-        }
-        if (rollbacks == rollbacks_) observer_.OnEvaluated(key.step, key.slice, *ran.result);
-      });
+      std::move(done));
 }
 
-void Lanes::Add(StepSum::Addition addition) {
+void Lanes::Add(int part, StepSum::Addition addition) {
   Compute(
-      [&memory = *workload_.program.memory,
+      [&memory = *workload_.parts[part].program.memory,
        addition = std::move(addition)]() mutable -> absl::StatusOr<StepSum::Partial> {
         auto& [left, right] = addition;
         RETURN_IF_ERROR(memory.Add(*left.gradient, *right.gradient));
         return StepSum::Partial{
             {left.node.lo, right.node.hi}, std::move(left.gradient), left.totals + right.totals};
       },
-      [this, sums = sums_](absl::StatusOr<StepSum::Partial> sum) {
+      [this, part, sums = sums_](absl::StatusOr<StepSum::Partial> sum) {
         if (!sum.ok()) return Quit(sum.status());
-        if (sums == sums_) sum_.Insert(*std::move(sum));
+        if (sums == sums_) tracks_[part].sum.Insert(*std::move(sum));
       });
 }
 
-void Lanes::Read(StepSum::Partial partial) {
+void Lanes::Read(int part, StepSum::Partial partial) {
   Compute(
-      [&workload = workload_, partial = std::move(partial)]() -> absl::StatusOr<FinishedNode> {
-        ASSIGN_OR_RETURN(std::vector<Payload> chunks,
-                         ReadChunks(*workload.program.memory, *partial.gradient, workload.layout));
-        return FinishedNode{partial.node, partial.totals, std::move(chunks)};
+      [&workload = workload_, part,
+       partial = std::move(partial)]() -> absl::StatusOr<FinishedNode> {
+        ASSIGN_OR_RETURN(std::vector<Payload> chunks, workload.parts[part].Read(*partial.gradient));
+        // An engine numbers the tensors of its own part from 0.
+        Totals totals = partial.totals;
+        const auto first = static_cast<int>(workload.layout.parts()[part].tensors.lo);
+        for (const auto& [tensor, examples] : std::exchange(totals.absent, {}))
+          totals.absent[first + tensor] = examples;
+        return FinishedNode{part, partial.node, std::move(totals), std::move(chunks)};
       },
       [this, sums = sums_](absl::StatusOr<FinishedNode> finished) {
         if (!finished.ok()) return Quit(finished.status());
         if (sums == sums_) unsent_.push_back(*std::move(finished));
       });
+}
+
+void Lanes::OnSliceFailed(const absl::Status& error) {
+  IsFaultOfTheJob(error) ? observer_.OnJobFailed(error) : Quit(error);
 }
 
 }  // namespace tally

@@ -4,10 +4,12 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <set>
 #include <vector>
 
 #include "common/machine.h"
 #include "worker/loader.h"
+#include "worker/seats.h"
 #include "worker/shard_links.h"
 #include "worker/step_sum.h"
 #include "worker/workload.h"
@@ -15,13 +17,14 @@
 namespace tally {
 
 // Turns leases into pushed nodes and evaluated slices: it keeps a worker's lanes busy with the
-// lowest slice that they can run, evaluation first.
+// lowest slice that they can run, evaluation first. Each slice is loaded once, and computed for
+// every part that still trains.
 class Lanes final : public ShardLinks::Observer {
  public:
   class Observer {
    public:
     virtual ~Observer() = default;
-    virtual void OnEvaluated(Version version, int64_t slice, const Totals& totals) = 0;
+    virtual void OnEvaluated(Version version, int part, int64_t slice, const Totals& totals) = 0;
     // The job cannot go on: any other worker would fail on the same slice.
     virtual void OnJobFailed(const absl::Status& error) = 0;
   };
@@ -42,17 +45,33 @@ class Lanes final : public ShardLinks::Observer {
   void Advance(ShardLinks& shards);
 
  private:
+  using WeightsPtr = std::shared_ptr<const Weights>;
   struct Evaluation {
     Version version;
     Range lease;
-    Range owed;
+    std::vector<std::set<int64_t>> owed;  // By part.
+  };
+  // One part's way through the step.
+  struct Track {
+    StepSum sum;
+    std::map<Version, WeightsPtr> weights;  // Those of `held_` that have been loaded.
+    bool stopped = false;
+    bool excused = false;  // The shards have been told that it gives nothing in this step.
   };
   struct FinishedNode {
+    int part;
     Node node;
     Totals totals;
     std::vector<Payload> chunks;
   };
-  using WeightsPtr = std::shared_ptr<const Weights>;
+  // One slice of one part, with all that it runs on.
+  struct Turn {
+    SliceKey key;
+    int part;
+    Seats::Place place;
+    std::shared_ptr<const Batch> batch;
+    WeightsPtr weights;
+  };
 
   void OnVersion(Version version, std::vector<Payload> chunks) override;
   void OnGone(Version version, Step unfinished) override;
@@ -62,17 +81,23 @@ class Lanes final : public ShardLinks::Observer {
   void BeginStep(Step step);
   bool training() const;
   Range LeaseOf(Step step) const;
+  StepSum NewSum() const;
+  void Load(int part, Version version, std::vector<Payload> chunks);
   void ChooseVersions(ShardLinks& shards);
+  void Excuse(int part, ShardLinks& shards);
   std::vector<SliceKey> Upcoming() const;
 
   // Starts a task that counts as being busy.
   template <typename Work, typename Done>
   void Compute(Work work, Done done);
-  bool TryToRun(SliceKey key);
-  void Train(int lane, SliceKey key, std::unique_ptr<Batch> batch, WeightsPtr weights);
-  void Evaluate(int lane, SliceKey key, std::unique_ptr<Batch> batch, WeightsPtr weights);
-  void Add(StepSum::Addition addition);
-  void Read(StepSum::Partial partial);
+  bool Owes(int part, SliceKey key) const;
+  // Returns whether any has started.
+  bool RunWhatCan(absl::Span<const SliceKey> upcoming);
+  void Train(Turn turn);
+  void Evaluate(Turn turn);
+  void Add(int part, StepSum::Addition addition);
+  void Read(int part, StepSum::Partial partial);
+  void OnSliceFailed(const absl::Status& error);
   // Something has failed on this host. That ends this worker, and others take its slices.
   void Quit(const absl::Status& error) { out_.Finish(error); }
 
@@ -81,7 +106,7 @@ class Lanes final : public ShardLinks::Observer {
   const bool leave_root_;
   Observer& observer_;
   Loader loader_;
-  std::vector<int> idle_;
+  Seats seats_;
   int computing_ = 0;
   int64_t timed_slices_ = 0;
   absl::Duration timed_;
@@ -89,15 +114,15 @@ class Lanes final : public ShardLinks::Observer {
   Range full_lease_;
   Range short_lease_;
   std::optional<Evaluation> evaluation_;
-  std::map<Version, WeightsPtr> weights_;  // Whole versions; null while they are being loaded.
+  std::set<Version> held_;  // Whole versions.
 
   // These tell a task whether its result is still wanted.
   int64_t rollbacks_ = 0;
   int64_t sums_ = 0;
 
-  Step step_;  // The oldest that may be unfinished.
-  StepSum sum_;
-  bool examining_ = false;  // The step's slices are computed only to find a fault in them.
+  Step step_;                  // The oldest that may be unfinished.
+  std::vector<Track> tracks_;  // By part.
+  bool examining_ = false;     // The step's slices are computed only to find a fault in them.
   std::vector<FinishedNode> unsent_;
   Step pushed_step_;
 };

@@ -18,25 +18,24 @@ void Loader::Prepare(absl::Span<const SliceKey> upcoming) {
   }
 }
 
-std::unique_ptr<Batch> Loader::Take(SliceKey key) {
+std::shared_ptr<const Batch> Loader::Get(SliceKey key) const {
   const auto found = batches_.find(key);
-  if (found == batches_.end() || found->second == nullptr) return nullptr;
-  return std::move(batches_.extract(found).mapped());
+  return found == batches_.end() ? nullptr : found->second;
 }
 
 void Loader::StartLoading(SliceKey key) {
   ++loading_;
   batches_[key] = nullptr;
-  if (spare_.empty()) spare_.push_back(std::make_unique<Batch>());
-  std::unique_ptr<Batch> batch = std::move(spare_.back());
-  spare_.pop_back();
+  const auto spare = std::ranges::find(all_, 1, &std::shared_ptr<Batch>::use_count);
+  std::shared_ptr<Batch> batch =
+      spare == all_.end() ? all_.emplace_back(std::make_shared<Batch>()) : *spare;
   out_.Start(
       TaskKind::kLoad,
       [&workload = workload_, key, batch = std::move(batch)]() mutable {
-        absl::Status status = workload.Load(key, *batch);
+        absl::Status status = workload.load(key, *batch);
         return std::pair(std::move(status), std::move(batch));
       },
-      [this, key](std::pair<absl::Status, std::unique_ptr<Batch>> loaded) {
+      [this, key](std::pair<absl::Status, std::shared_ptr<Batch>> loaded) {
         --loading_;
         if (!loaded.first.ok()) return on_error_(loaded.first);
         if (const auto found = batches_.find(key); found != batches_.end()) {

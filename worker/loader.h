@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <functional>
 #include <map>
 #include <memory>
@@ -18,16 +19,18 @@ class Loader {
       : out_(out), workload_(workload), on_error_(std::move(on_error)) {}
 
   // How many slices to name to Prepare, if there are as many.
-  size_t depth() const { return 4 * workload_.program.lanes.size(); }
+  size_t depth() const {
+    return static_cast<size_t>(workload_.lanes) * std::max(4, 2 * workload_.loads_ahead);
+  }
 
   bool busy() const { return loading_ > 0; }
 
   // `upcoming` are the next slices, in ascending order, as they will be taken. Others are dropped.
   void Prepare(absl::Span<const SliceKey> upcoming);
 
-  // Null if the slice is not loaded yet.
-  std::unique_ptr<Batch> Take(SliceKey key);
-  void Recycle(std::unique_ptr<Batch> batch) { spare_.push_back(std::move(batch)); }
+  // Null if the slice is not loaded yet. It stays for as long as it is upcoming, so that every part
+  // of a sweep gets it. Drop it in the machine's own turn: its memory is then used again.
+  std::shared_ptr<const Batch> Get(SliceKey key) const;
 
  private:
   void StartLoading(SliceKey key);
@@ -35,8 +38,8 @@ class Loader {
   Outbox& out_;
   const Workload& workload_;
   std::function<void(const absl::Status&)> on_error_;
-  std::map<SliceKey, std::unique_ptr<Batch>> batches_;  // Null while loading.
-  std::vector<std::unique_ptr<Batch>> spare_;
+  std::map<SliceKey, std::shared_ptr<Batch>> batches_;  // Null while loading.
+  std::vector<std::shared_ptr<Batch>> all_;             // One that is held only here is spare.
   int loading_ = 0;
 };
 

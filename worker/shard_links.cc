@@ -12,7 +12,7 @@ ShardLinks::ShardLinks(Outbox& out, const Layout& layout, absl::Span<const std::
                        proto::Hello hello, absl::Duration patience, Observer& observer)
     : out_(out), layout_(layout), hello_(std::move(hello)), observer_(observer) {
   const int servers = static_cast<int>(addresses.size());
-  for (int i = 0; i < servers && i < layout.num_chunks(); ++i) {
+  for (int i = 0; i < layout.Owners(servers); ++i) {
     shards_.push_back(
         {Uplink(out, absl::StrCat("server ", i), {Peer::Role::kShard, addresses[i]}, patience),
          layout.ChunksOf(i, servers)});
@@ -36,9 +36,7 @@ void ShardLinks::OnLinkUp(LinkId link) {
   if (shard == nullptr) return;
   shard->link.OnUp();
   *shard->link.Send().mutable_hello() = hello_;
-  for (const auto& [version, unused] : assemblies_) {
-    shard->link.Send().mutable_pull()->set_version(version.value());
-  }
+  for (const auto& [version, unused] : assemblies_) SendPull(*shard, version);
   for (const auto& [unused, node] : nodes_) Offer(*shard, node);
 }
 
@@ -77,15 +75,24 @@ void ShardLinks::Pull(const std::set<Version>& versions) {
   std::erase_if(assemblies_, [&](const auto& entry) { return !versions.contains(entry.first); });
   for (const Version version : versions) {
     if (assemblies_.contains(version)) continue;
-    assemblies_[version] = {std::vector<Payload>(layout_.num_chunks()), layout_.num_chunks()};
+    assemblies_[version] = {std::vector<Payload>(layout_.num_chunks()),
+                            std::vector<bool>(layout_.num_chunks()), layout_.num_chunks()};
     for (Shard& shard : shards_) {
-      if (shard.link.up()) shard.link.Send().mutable_pull()->set_version(version.value());
+      if (shard.link.up()) SendPull(shard, version);
     }
   }
 }
 
-void ShardLinks::Push(Step step, Node node, const Totals& totals, std::vector<Payload> chunks) {
-  Outgoing& outgoing = nodes_[node] = {.chunks = std::move(chunks)};
+void ShardLinks::SendPull(Shard& shard, Version version) {
+  proto::Pull& pull = *shard.link.Send().mutable_pull();
+  pull.set_version(version.value());
+  pull.set_has_frozen(std::ranges::all_of(
+      shard.chunks, [&](ChunkId id) { return !layout_.chunk(id).frozen || frozen_.contains(id); }));
+}
+
+void ShardLinks::Push(Step step, int part, Node node, const Totals& totals,
+                      std::vector<Payload> chunks) {
+  Outgoing& outgoing = nodes_[{node, part}] = {.part = part, .chunks = std::move(chunks)};
   outgoing.header.set_step(step.value());
   Encode(node, *outgoing.header.mutable_node());
   Encode(totals, *outgoing.header.mutable_totals());
@@ -101,14 +108,19 @@ ShardLinks::Shard* ShardLinks::Find(LinkId link) {
 }
 
 absl::Status ShardLinks::OnChunk(const proto::Chunk& label, Payload data) {
-  if (!layout_.Fits(ChunkId(label.chunk()), data.size())) {
-    return Malformed("a chunk does not fit the layout");
+  const ChunkId id(label.chunk());
+  const auto frozen = frozen_.find(id);
+  const bool is_stopped = label.stopped() && data.empty() && layout_.num_parts() > 1 &&
+                          Range{0, layout_.num_chunks()}.Contains(id.value());
+  if (!is_stopped) {
+    if (frozen != frozen_.end()) data = frozen->second;
+    if (!layout_.Fits(id, data.size())) return Malformed("a chunk does not fit the layout");
+    if (layout_.chunk(id).frozen) frozen_.try_emplace(id, data);
   }
   const auto found = assemblies_.find(Version(label.version()));
-  if (found == assemblies_.end() || !found->second.chunks[label.chunk()].empty()) {
-    return absl::OkStatus();
-  }
-  found->second.chunks[label.chunk()] = std::move(data);
+  if (found == assemblies_.end() || found->second.present[id.value()]) return absl::OkStatus();
+  found->second.present[id.value()] = true;
+  found->second.chunks[id.value()] = std::move(data);
   if (--found->second.missing == 0) {
     auto whole = assemblies_.extract(found);
     observer_.OnVersion(whole.key(), std::move(whole.mapped().chunks));
@@ -118,22 +130,25 @@ absl::Status ShardLinks::OnChunk(const proto::Chunk& label, Payload data) {
 
 void ShardLinks::OnAdmit(Shard& shard, const proto::Admit& admit) {
   if (admit.always()) shard.admits_all = true;
-  const auto found = nodes_.find(Decode(admit.node()));
+  const auto found = nodes_.find({Decode(admit.node()), admit.part()});
   if (found != nodes_.end() && found->second.header.step() == admit.step()) {
     Send(shard, found->second);
   }
 }
 
-void ShardLinks::Offer(Shard& shard, const Outgoing& node) {
+void ShardLinks::Offer(Shard& shard, const Outgoing& node) const {
   if (shard.admits_all) return Send(shard, node);
   proto::Offer& offer = *shard.link.Send().mutable_offer();
   offer.set_step(node.header.step());
+  offer.set_part(node.part);
   *offer.mutable_node() = node.header.node();
 }
 
-void ShardLinks::Send(Shard& shard, const Outgoing& node) {
+void ShardLinks::Send(Shard& shard, const Outgoing& node) const {
+  const Range own = layout_.parts()[node.part].chunks;
   for (const ChunkId chunk : shard.chunks) {
-    proto::Push& push = *shard.link.Send(node.chunks[chunk.value()]).mutable_push();
+    if (!own.Contains(chunk.value())) continue;
+    proto::Push& push = *shard.link.Send(node.chunks[chunk.value() - own.lo]).mutable_push();
     push = node.header;
     push.set_chunk(chunk.value());
   }

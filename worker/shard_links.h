@@ -4,6 +4,7 @@
 #include <map>
 #include <set>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "absl/status/status.h"
@@ -23,6 +24,7 @@ class ShardLinks {
   class Observer {
    public:
     virtual ~Observer() = default;
+    // A part that has stopped has some empty chunk.
     virtual void OnVersion(Version version, std::vector<Payload> chunks) = 0;
     // All steps before `unfinished` are finished, and a shard has freed `version`.
     virtual void OnGone(Version version, Step unfinished) = 0;
@@ -47,8 +49,8 @@ class ShardLinks {
   // step ahead of the rest.
   void Pull(const std::set<Version>& versions);
 
-  // Keeps the node until ForgetNodes, in case it must be sent again.
-  void Push(Step step, Node node, const Totals& totals, std::vector<Payload> chunks);
+  // Takes all of one part's chunks. Keeps them until ForgetNodes, in case they must be sent again.
+  void Push(Step step, int part, Node node, const Totals& totals, std::vector<Payload> chunks);
   void ForgetNodes() { nodes_.clear(); }
 
  private:
@@ -59,9 +61,11 @@ class ShardLinks {
   };
   struct Assembly {
     std::vector<Payload> chunks;
+    std::vector<bool> present;
     int64_t missing;
   };
   struct Outgoing {
+    int part;
     proto::Push header;
     std::vector<Payload> chunks;
   };
@@ -69,8 +73,9 @@ class ShardLinks {
   Shard* Find(LinkId link);
   absl::Status OnChunk(const proto::Chunk& label, Payload data);
   void OnAdmit(Shard& shard, const proto::Admit& admit);
-  static void Offer(Shard& shard, const Outgoing& node);
-  static void Send(Shard& shard, const Outgoing& node);
+  void SendPull(Shard& shard, Version version);
+  void Offer(Shard& shard, const Outgoing& node) const;
+  void Send(Shard& shard, const Outgoing& node) const;
 
   Outbox& out_;
   const Layout& layout_;
@@ -78,7 +83,8 @@ class ShardLinks {
   Observer& observer_;
   std::vector<Shard> shards_;
   std::map<Version, Assembly> assemblies_;
-  std::map<Node, Outgoing> nodes_;
+  std::map<std::pair<Node, int>, Outgoing> nodes_;  // By node and part.
+  std::map<ChunkId, Payload> frozen_;               // Those that have come.
 };
 
 }  // namespace tally

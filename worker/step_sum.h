@@ -35,6 +35,9 @@ class StepSum {
 
   // The lowest slices that are leased and not claimed, at most `most`.
   std::vector<int64_t> Owed(size_t most) const;
+  bool Owes(int64_t slice) const {
+    return lease_.Contains(slice) && states_[slice] == State::kUnclaimed;
+  }
   void Claim(int64_t slice);
 
   // Takes a claimed slice's result, or an addition's.

@@ -29,7 +29,9 @@ void Worker::OnLinkUp(LinkId link) {
   if (shards_) shards_->OnLinkUp(link);
   if (!coordinator_->Owns(link)) return;
   coordinator_->OnUp();
-  *coordinator_->Send().mutable_hello() = hello_;
+  proto::Hello& hello = *coordinator_->Send().mutable_hello() = hello_;
+  if (attachment_) *hello.mutable_worker()->mutable_plan() = attachment_->plan;
+  model_.clear();
 }
 
 void Worker::OnLinkDown(LinkId link, const std::string& reason) {
@@ -53,6 +55,27 @@ absl::Status Worker::OnMessage(LinkId link, Message message) {
   } else if (header.has_end()) {
     out().Finish(Decode(header.end()));
   } else {
+    return attachment_ ? ForAttachment(std::move(message)) : Unexpected(header);
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Worker::ForAttachment(Message message) {
+  const proto::Header& header = message.header;
+  const ChunkId next(std::ssize(model_));
+  if (header.has_enrol()) {
+    ChunkId id;
+    for (const Payload& chunk : attachment_->first_weights) {
+      Encode(Version(0), std::exchange(id, id + 1), *coordinator_->Send(chunk).mutable_chunk());
+    }
+  } else if (header.has_chunk() && workload_) {
+    if (ChunkId(header.chunk().chunk()) != next) return absl::OkStatus();  // A repeat.
+    if (!workload_->layout.Fits(next, message.data.size()))
+      return Malformed("a chunk does not fit the layout");
+    model_.push_back(std::move(message.data));
+  } else if (header.has_result() && workload_ && next.value() == workload_->layout.num_chunks()) {
+    attachment_->on_result(header.result(), model_);
+  } else {
     return Unexpected(header);
   }
   return absl::OkStatus();
@@ -66,10 +89,11 @@ void Worker::Advance() {
   if (lanes_ && failure_.ok()) lanes_->Advance(*shards_);
 }
 
-void Worker::OnEvaluated(Version version, int64_t slice, const Totals& totals) {
+void Worker::OnEvaluated(Version version, int part, int64_t slice, const Totals& totals) {
   if (!welcomed_) return;
   proto::SliceEvaluated& result = *coordinator_->Send().mutable_slice_evaluated();
   result.set_version(version.value());
+  result.set_part(part);
   result.set_slice(slice);
   Encode(totals, *result.mutable_totals());
 }
@@ -102,27 +126,36 @@ absl::Status Worker::OnWelcome(const proto::Welcome& welcome) {
   if (!std::exchange(welcomed_, true)) Report();
   if (!is_first) return absl::OkStatus();
 
-  out().Start(
-      TaskKind::kCompute,
-      [plan = welcome.plan(), &backend = backend_, capacity = options_.capacity] {
-        return OpenWorkload(plan, backend, capacity);
-      },
-      [this, start = now()](absl::StatusOr<std::unique_ptr<Workload>> workload) {
-        if (!workload.ok()) return out().Finish(workload.status());
-        opening_ = now() - start;
-        OnOpened(*std::move(workload));
-      });
+  auto opened = [this, start = now()](absl::StatusOr<std::unique_ptr<Workload>> workload) {
+    opening_ = now() - start;
+    OnOpened(std::move(workload));
+  };
+  if (attachment_) {
+    attachment_->first_weights.clear();  // They are in a checkpoint by now.
+    out().Start(TaskKind::kCompute, attachment_->open, opened);
+  } else {
+    out().Start(
+        TaskKind::kCompute,
+        [plan = welcome.plan(), backend = backend_, capacity = options_.capacity] {
+          return OpenWorkload(plan, *backend, capacity);
+        },
+        opened);
+  }
   return absl::OkStatus();
 }
 
-void Worker::OnOpened(std::unique_ptr<Workload> workload) {
-  workload_ = std::move(workload);
+void Worker::OnOpened(absl::StatusOr<std::unique_ptr<Workload>> workload) {
+  if (!workload.ok()) {
+    const bool tells = attachment_ && IsFaultOfTheJob(workload.status());
+    return tells ? OnJobFailed(workload.status()) : out().Finish(workload.status());
+  }
+  workload_ = *std::move(workload);
   Lanes::Observer& observer = *this;
   lanes_ = std::make_unique<Lanes>(out(), *workload_, options_.shard_is_local, observer);
   DialShards();
   if (!options_.shard_is_local) {
     out().Log(absl::StrCat("joined ", coordinator_->description(), " as worker ", welcome_.worker(),
-                           ", with ", Count(std::ssize(workload_->program.lanes), "lane")));
+                           ", with ", Count(workload_->lanes, "lane")));
   }
   Report();
 }
@@ -143,10 +176,13 @@ void Worker::OnPing(const proto::Ping& ping) {
 }
 
 void Worker::Report() {
-  if (!welcomed_ || !workload_) return;
+  if (!welcomed_) return;
   if (!failure_.ok()) return coordinator_->SendEnd(failure_);
+  if (!workload_) return;
   proto::Ready& ready = *coordinator_->Send().mutable_ready();
-  ready.set_lanes(static_cast<int>(workload_->program.lanes.size()));
+  ready.set_lanes(workload_->lanes);
+  ready.mutable_doubts()->Add(workload_->doubts.begin(), workload_->doubts.end());
+  ready.set_shows_output(attachment_ && attachment_->shows_output);
   ready.set_seconds(absl::ToDoubleSeconds(opening_));
   *ready.mutable_arithmetic() = workload_->arithmetic;
 }

@@ -1,8 +1,11 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
+#include <optional>
 #include <string>
+#include <vector>
 
 #include "common/machine.h"
 #include "common/uplink.h"
@@ -26,9 +29,21 @@ class Worker final : public Machine, private Lanes::Observer {
     bool shard_is_local = false;
   };
 
-  // Keeps a reference to `backend`.
+  // The job that an attached program has registered, and how to have it computed.
+  struct Attachment {
+    proto::Plan plan;
+    std::vector<Payload> first_weights;
+    bool shows_output = false;
+    std::function<absl::StatusOr<std::unique_ptr<Workload>>()> open;  // From a task.
+    // Takes all chunks of the model, once the job is done. It must not block.
+    std::function<void(const proto::Result&, std::vector<Payload>)> on_result;
+  };
+
+  // Computes a job file's model. Keeps a reference to `backend`.
   Worker(Options options, const Backend& backend)
-      : options_(std::move(options)), backend_(backend) {}
+      : options_(std::move(options)), backend_(&backend) {}
+  Worker(Options options, Attachment attachment)
+      : options_(std::move(options)), attachment_(std::move(attachment)) {}
 
  private:
   void OnStarted() override;
@@ -40,17 +55,21 @@ class Worker final : public Machine, private Lanes::Observer {
   void OnBadMessage(LinkId link, const absl::Status& error) override;
   void Advance() override;
 
-  void OnEvaluated(Version version, int64_t slice, const Totals& totals) override;
+  void OnEvaluated(Version version, int part, int64_t slice, const Totals& totals) override;
   void OnJobFailed(const absl::Status& error) override;
 
   absl::Status OnWelcome(const proto::Welcome& welcome);
-  void OnOpened(std::unique_ptr<Workload> workload);
+  absl::Status ForAttachment(Message message);
+  void OnOpened(absl::StatusOr<std::unique_ptr<Workload>> workload);
   void DialShards();
   void OnPing(const proto::Ping& ping);
   void Report();
 
   const Options options_;
-  const Backend& backend_;
+  // It has one of these.
+  const Backend* backend_ = nullptr;
+  std::optional<Attachment> attachment_;
+  std::vector<Payload> model_;  // As far as it has come.
 
   proto::Hello hello_;
   proto::Welcome welcome_;  // The latest.

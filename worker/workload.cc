@@ -1,15 +1,18 @@
 #include "worker/workload.h"
 
-#include <algorithm>
 #include <cmath>
 #include <optional>
 #include <utility>
 
+#include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "common/errors.h"
 #include "common/job_rules.h"
+#include "common/nonfinite.h"
+#include "common/plan.h"
 #include "common/sha256.h"
 #include "common/wire.h"
+#include "data/dataset.h"
 #include "model/builder.h"
 #include "model/init.h"
 #include "model/probe.h"
@@ -18,59 +21,57 @@ namespace tally {
 namespace {
 
 // Libraries choose their blocking by instruction set and cache size, so only a result can tell
-// whether two hosts compute alike.
-absl::StatusOr<proto::ArithmeticClass> ProbeArithmetic(const Graph& graph, int64_t examples,
-                                                       const Program& program) {
+// whether two hosts compute alike. Returns its hash.
+absl::StatusOr<std::string> Probe(const Graph& graph, int64_t examples, const Program& program) {
   const Batch batch = ProbeBatch(graph, examples, /*seed=*/0);
   ASSIGN_OR_RETURN(const auto weights, program.memory->Load(InitialWeights(graph, 0)));
   ASSIGN_OR_RETURN(const auto gradient, program.memory->Acquire(0));
   RETURN_IF_ERROR(program.lanes[0]->Train({batch, Step(0), 0}, *weights, *gradient).status());
-  ASSIGN_OR_RETURN(const std::vector<Payload> chunks,
-                   ReadChunks(*program.memory, *gradient, graph.layout));
   Payload bytes;
-  for (const Payload& chunk : chunks) bytes.Append(chunk);
-  proto::ArithmeticClass arithmetic;
-  arithmetic.set_hash(Sha256(bytes));
-  arithmetic.set_description(program.description);
-  return arithmetic;
+  for (const ChunkId id : graph.layout.AllChunks()) {
+    ASSIGN_OR_RETURN(const Payload chunk, program.memory->Read(*gradient, id));
+    bytes.Append(chunk);
+  }
+  return Sha256(bytes);
 }
 
-// The last, since backward meets that one first.
-std::optional<int> NonfiniteTensor(const Layout& layout, absl::Span<const Payload> chunks) {
-  std::optional<int> found;
-  std::vector<float> scratch;
-  for (const ChunkId id : layout.AllChunks()) {
-    const float* floats = ReadFloats(chunks[id.value()], scratch);
-    for (const auto& [tensor, range] : layout.chunk(id).segments) {
-      const auto is_finite = [](float value) { return std::isfinite(value); };
-      if (!std::all_of(floats + range.lo, floats + range.hi, is_finite)) found = tensor;
-    }
+absl::StatusOr<Dataset> OpenData(const proto::Plan& plan, const proto::Job& job,
+                                 const Graph& graph) {
+  absl::StatusOr<Dataset> data = Dataset::Open(job, graph.outputs());
+  if (!data.ok()) {
+    return Prefixed("a worker needs the job's data at the same paths as server 0", data.status());
   }
-  return found;
+  if (data->train_size() != plan.train_examples() || data->eval_size() != plan.eval_examples() ||
+      data->Fingerprint() != plan.data_fingerprint()) {
+    return InputError(
+        "this worker's copy of the data differs from server 0's; give every host the same files");
+  }
+  return data;
+}
+
+absl::StatusOr<Graph> GraphOf(proto::Job& job, const Layout& layout) {
+  RETURN_IF_ERROR(ResolveJob(job));  // It came over the network.
+  if (job.model().input().empty()) return Malformed("the job's input has no shape");
+  ASSIGN_OR_RETURN(Graph graph, BuildGraph(job));
+  if (graph.layout.proto().SerializeAsString() == layout.proto().SerializeAsString()) return graph;
+  return absl::FailedPreconditionError(
+      "this worker lays the model out otherwise than server 0; run the same release of tally on "
+      "every host");
 }
 
 }  // namespace
 
-absl::StatusOr<std::vector<Payload>> ReadChunks(Memory& memory, const Buffer& buffer,
-                                                const Layout& layout) {
-  std::vector<Payload> chunks;
-  for (const ChunkId chunk : layout.AllChunks()) {
-    ASSIGN_OR_RETURN(chunks.emplace_back(), memory.Read(buffer, chunk));
+absl::StatusOr<std::vector<Payload>> Workload::Part::Read(const Buffer& buffer) const {
+  std::vector<Payload> chunks(layout.num_chunks());
+  for (const ChunkId id : layout.AllChunks()) {
+    if (layout.chunk(id).frozen) continue;
+    ASSIGN_OR_RETURN(chunks[id.value()], program.memory->Read(buffer, id));
   }
   return chunks;
 }
 
-absl::Status Workload::Load(SliceKey key, Batch& batch) const {
-  if (key.purpose == SliceKey::Purpose::kEvaluate) {
-    return data.LoadEvaluation(evaluation.Slice(key.slice), batch);
-  }
-  return data.LoadTraining(schedule.EpochOf(key.step), schedule.Positions(key.step, key.slice),
-                           batch);
-}
-
-absl::Status Workload::Examine(SliceKey key, double loss, const Buffer& gradient) const {
-  ASSIGN_OR_RETURN(const std::vector<Payload> chunks,
-                   ReadChunks(*program.memory, gradient, layout));
+absl::Status Workload::Part::Examine(SliceKey key, double loss, const Buffer& gradient) const {
+  ASSIGN_OR_RETURN(const std::vector<Payload> chunks, Read(gradient));
   std::vector<std::string> culprits;
   if (!std::isfinite(loss)) culprits.emplace_back("the loss");
   if (const std::optional<int> tensor = NonfiniteTensor(layout, chunks)) {
@@ -81,45 +82,50 @@ absl::Status Workload::Examine(SliceKey key, double loss, const Buffer& gradient
                                          absl::StrJoin(culprits, " and ")));
 }
 
+absl::StatusOr<std::unique_ptr<Workload>> EmptyWorkload(const proto::Plan& plan) {
+  ASSIGN_OR_RETURN(const Schedule schedule, MakeSchedule(plan));
+  ASSIGN_OR_RETURN(Layout layout, Layout::Parse(plan.layout()));
+  if (layout.num_parts() != std::ssize(JobsOf(plan))) return Malformed("a part has no job");
+  return std::make_unique<Workload>(std::move(layout), schedule,
+                                    Slicing(plan.eval_examples(), plan.job().batch().slice()));
+}
+
 absl::StatusOr<std::unique_ptr<Workload>> OpenWorkload(const proto::Plan& plan,
                                                        const Backend& backend, Capacity capacity) {
-  proto::Job job = plan.job();
-  RETURN_IF_ERROR(ResolveJob(job));  // It came over the network.
-  if (job.model().input().empty()) return Malformed("the job's input has no shape");
-  ASSIGN_OR_RETURN(const Schedule schedule, MakeSchedule(plan));
-  ASSIGN_OR_RETURN(Graph graph, BuildGraph(job));
-  if (graph.layout.proto().SerializeAsString() != plan.layout().SerializeAsString()) {
-    return absl::FailedPreconditionError(
-        "this worker lays the model out otherwise than server 0; run the same release of tally on "
-        "every host");
-  }
-
-  absl::StatusOr<Dataset> data = Dataset::Open(job, graph.outputs());
-  if (!data.ok()) {
-    return Prefixed("a worker needs the job's data at the same paths as server 0", data.status());
-  }
-  if (data->train_size() != plan.train_examples() || data->eval_size() != plan.eval_examples() ||
-      data->Fingerprint() != plan.data_fingerprint()) {
-    return InputError(
-        "this worker's copy of the data differs from server 0's; give every host the same files");
-  }
-
-  const Slicing evaluation(plan.eval_examples(), job.batch().slice());
-  const int threads = job.batch().threads_per_slice();
-  CompileOptions options{
-      .lanes = capacity.lanes > 0 ? capacity.lanes : std::max(1, capacity.cores / threads),
-      .threads_per_slice = threads,
-      .training_sizes = schedule.full_step().Sizes(),
-      .evaluation_sizes = evaluation.Sizes(),
-      .tf32 = job.tf32(),
-      .cpu_isa = job.cpu_isa()};
+  ASSIGN_OR_RETURN(std::unique_ptr<Workload> workload, EmptyWorkload(plan));
+  const Schedule schedule = workload->schedule;
+  const Slicing evaluation = workload->evaluation;
+  CompileOptions options{.training_sizes = schedule.full_step().Sizes(),
+                         .evaluation_sizes = evaluation.Sizes(),
+                         .parts = workload->layout.num_parts()};
   options.training_sizes.merge(schedule.short_step().Sizes());
-  ASSIGN_OR_RETURN(Program program, backend.Compile(graph, options));
-  ASSIGN_OR_RETURN(proto::ArithmeticClass arithmetic,
-                   ProbeArithmetic(graph, schedule.full_step().Slice(0).size(), program));
-  return std::make_unique<Workload>(std::move(graph.layout), schedule, evaluation, *std::move(data),
-                                    std::move(program), std::move(arithmetic),
-                                    job.on_nonfinite() == proto::Job::SKIP);
+  std::vector<std::string> hashes;
+  for (const proto::Job* planned : JobsOf(plan)) {
+    proto::Job job = *planned;
+    ASSIGN_OR_RETURN(Graph graph, GraphOf(job, workload->layout.PartAlone(options.part)));
+    if (options.part == 0) {
+      ASSIGN_OR_RETURN(Dataset data, OpenData(plan, job, graph));
+      workload->load = [data = std::move(data), schedule, evaluation](SliceKey key, Batch& batch) {
+        if (key.purpose == SliceKey::Purpose::kEvaluate)
+          return data.LoadEvaluation(evaluation.Slice(key.slice), batch);
+        return data.LoadTraining(schedule.EpochOf(key.step),
+                                 schedule.Positions(key.step, key.slice), batch);
+      };
+      options.lanes = workload->lanes = capacity.LanesFor(job);
+      options.threads_per_slice = job.batch().threads_per_slice();
+      options.tf32 = job.tf32();
+      options.cpu_isa = job.cpu_isa();
+    }
+    ASSIGN_OR_RETURN(Program program, backend.Compile(graph, options));
+    ASSIGN_OR_RETURN(hashes.emplace_back(),
+                     Probe(graph, schedule.full_step().Slice(0).size(), program));
+    workload->arithmetic.set_description(program.description);
+    workload->parts.push_back({std::move(graph.layout), std::move(program),
+                               job.on_nonfinite() == proto::Job::SKIP || options.parts > 1});
+    ++options.part;
+  }
+  workload->arithmetic.set_hash(hashes.size() == 1 ? hashes[0] : Sha256(absl::StrJoin(hashes, "")));
+  return workload;
 }
 
 }  // namespace tally

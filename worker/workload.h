@@ -1,12 +1,17 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
+#include <functional>
 #include <memory>
+#include <string>
 #include <vector>
 
+#include "absl/status/status.h"
 #include "absl/status/statusor.h"
+#include "common/batch.h"
+#include "common/layout.h"
 #include "common/schedule.h"
-#include "data/dataset.h"
 #include "model/backend.h"
 #include "proto/checkpoint.pb.h"
 #include "proto/plan.pb.h"
@@ -25,29 +30,53 @@ struct SliceKey {
 
 // All that a worker needs to compute any slice of a job.
 struct Workload {
+  // One of the job's models.
+  struct Part {
+    Layout layout;  // As it stands alone.
+    Program program;
+    // Whether a slice whose loss is not finite is only marked so, and does not end the job.
+    bool marks_nonfinite;
+
+    // Aborted, naming the slice and a tensor, unless all that a slice has given is finite.
+    absl::Status Examine(SliceKey key, double loss, const Buffer& gradient) const;
+    // All of a buffer's chunks, in order. Those that are frozen are empty.
+    absl::StatusOr<std::vector<Payload>> Read(const Buffer& buffer) const;
+  };
+
   Layout layout;
   Schedule schedule;
   Slicing evaluation;
-  Dataset data;
-  Program program;
-  proto::ArithmeticClass arithmetic;
-  bool skips_nonfinite;
+  std::vector<Part> parts;
+  int lanes = 0;
+  std::function<absl::Status(SliceKey, Batch&)> load;  // From any thread.
+  // If above 0, each lane loads so many slices ahead by itself, and so has its slices fixed.
+  int loads_ahead = 0;
 
-  absl::Status Load(SliceKey key, Batch& batch) const;
-  // Aborted, naming the slice and a tensor, unless all that a slice has given is finite.
-  absl::Status Examine(SliceKey key, double loss, const Buffer& gradient) const;
+  proto::ArithmeticClass arithmetic;
+  std::vector<std::string> doubts;  // See Ready in proto/link.proto.
+
+  int FixedLaneOf(SliceKey key) const { return static_cast<int>(key.slice % lanes); }
 };
 
-// All of a buffer's chunks, in order.
-absl::StatusOr<std::vector<Payload>> ReadChunks(Memory& memory, const Buffer& buffer,
-                                                const Layout& layout);
+// Whether any other worker would fail on the same slice: it has a wrong example, it diverges, or it
+// makes an attached program fail. Any other error is this host's.
+inline bool IsFaultOfTheJob(const absl::Status& error) {
+  return absl::IsInvalidArgument(error) || absl::IsAborted(error);
+}
+
+// One that has the plan's layout and slices, and nothing yet to compute them with.
+absl::StatusOr<std::unique_ptr<Workload>> EmptyWorkload(const proto::Plan& plan);
 
 struct Capacity {
   int cores = 1;
   int lanes = 0;  // If 0, as many as the cores allow.
+
+  int LanesFor(const proto::Job& job) const {
+    return lanes > 0 ? lanes : std::max(1, cores / job.batch().threads_per_slice());
+  }
 };
 
-// Opens the data and compiles the model. Slow.
+// Opens a job file's data and compiles its models. Slow.
 absl::StatusOr<std::unique_ptr<Workload>> OpenWorkload(const proto::Plan& plan,
                                                        const Backend& backend, Capacity capacity);
 

@@ -3,6 +3,7 @@ load("//tools/bazel:rules.bzl", "unit")
 package(default_visibility = [
     "//:above_model",
     "//data:__pkg__",
+    "//server:__pkg__",
 ])
 
 unit(

@@ -62,3 +62,13 @@ unit(
         "//tests/support:jobs",
     ],
 )
+
+gtest(
+    name = "sweep_test",
+    deps = [
+        "//cluster:daemons",
+        "//cuda:backend",
+        "//tests/gpu/stand_in",
+        "//tests/simulator:cluster",
+    ],
+)

@@ -115,12 +115,12 @@ def test_malformed_messages_are_refused_and_the_job_goes_on(tally):
     tally.train("alone")
     server, address = tally.start_server("--linger", 0)
     tally.eventually(lambda: tally.status(address)["waiting_for"] == "a worker", "shard 0")
-    hello = {"hello": {"protocol": 3, "worker": {}}}
+    hello = {"hello": {"protocol": 4, "worker": {}}}
     for method, headers in [
         ("LinkToShard", [{"push": {"chunk": 99}}]),
         ("LinkToShard", [hello]),
         ("LinkToCoordinator", [{}]),
-        ("LinkToCoordinator", [{"hello": {"protocol": 3}}]),
+        ("LinkToCoordinator", [{"hello": {"protocol": 4}}]),
         ("LinkToCoordinator", [hello, {"ready": {"lanes": -1}}]),
         ("LinkToCoordinator", [hello, {"progress": {"version": 5}}]),
     ]:

@@ -19,12 +19,13 @@ gtest(
 
 unit(
     name = "cluster",
-    visibility = ["//tests/threads:__pkg__"],
+    visibility = ["//tests:__subpackages__"],
     deps = [
         ":disk",
         ":world",
         "//cluster:prepare",
         "//common:random",
+        "//common:safetensors",
         "//model:backend",
         "//server:checkpoints",
         "//server:coordinator",
@@ -99,5 +100,13 @@ gtest(
         ":disk",
         "//common:errors",
         "//server:checkpoint_files",
+    ],
+)
+
+gtest(
+    name = "sweeps_test",
+    deps = [
+        ":cluster",
+        ":toy_backend",
     ],
 )

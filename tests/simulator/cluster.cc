@@ -8,6 +8,7 @@
 #include "absl/strings/str_cat.h"
 #include "cluster/prepare.h"
 #include "common/random.h"
+#include "common/safetensors.h"
 #include "server/coordinator.h"
 #include "server/epilogue.h"
 #include "server/shard.h"
@@ -73,6 +74,18 @@ PreparedJob SmallJob(const std::vector<std::string>& assignments, int examples) 
   return Must(PrepareJob(SampleJob(all)));
 }
 
+PreparedJob AsProgram(PreparedJob job) {
+  job.plan.mutable_job()->set_program("toy");
+  const proto::Optimizer& adam = job.plan.job().optimizer();
+  proto::Course& course = *job.plan.mutable_program()->add_groups();
+  course.add_lr(adam.lr());
+  course.add_beta1(adam.betas(0));
+  course.add_beta2(adam.betas(1));
+  course.add_eps(adam.eps());
+  for (proto::Tensor& tensor : *job.plan.mutable_layout()->mutable_tensors()) tensor.set_group(1);
+  return Must(PrepareFromPlan(job.plan, job.first_weights));
+}
+
 Cluster::Cluster(const PreparedJob& job, const Backend& backend, uint64_t seed, Options options)
     : job_(job), backend_(backend), options_(options), dice_(seed), world_(dice_) {}
 
@@ -107,10 +120,30 @@ void Cluster::AddCoordinator(Process& process, RunStore& store) {
   const Run::Options run{.entropy = static_cast<uint32_t>(1 + dice_.Below(int64_t{1} << 31)),
                          .servers = options_.servers,
                          .checkpoints = options_.checkpoints};
-  process.Add(
-      std::make_unique<Coordinator>(job_, *std::move(found),
-                                    Coordinator::Options{run, options_.patience, kLinger}, store),
-      Peer::Role::kCoordinator);
+  const Coordinator::Options options{run, options_.patience, kLinger};
+  const auto open = [found = *found](proto::Plan plan, std::vector<Payload> weights) {
+    return OpenJob{Must(PrepareFromPlan(std::move(plan), std::move(weights))), found};
+  };
+  process.Add(job_.plan.has_program()
+                  ? std::make_unique<Coordinator>(open, options, store)
+                  : std::make_unique<Coordinator>(job_, *std::move(found), options, store),
+              Peer::Role::kCoordinator);
+}
+
+Worker::Attachment Cluster::Attach(const Backend& backend, int lanes) {
+  proto::Plan native = job_.plan;
+  native.mutable_job()->clear_program();
+  for (proto::Tensor& tensor : *native.mutable_layout()->mutable_tensors()) tensor.clear_group();
+  return {
+      .plan = job_.plan,
+      .first_weights = job_.first_weights,
+      .open = [native, &backend, lanes] { return OpenWorkload(native, backend, {.lanes = lanes}); },
+      .on_result =
+          [this](const proto::Result& result, const std::vector<Payload>& model) {
+            CHECK(EncodeSafetensors(job_.layout, model) == Read(RunStore::kModel));
+            world_.Log("program",
+                       result.main() ? "has the model, as the main lane" : "has the model");
+          }};
 }
 
 // A server comes back at its old address, unless a copy of it is still there.
@@ -130,12 +163,14 @@ void Cluster::StartServers() {
 Cluster::Process& Cluster::StartWorker(int lanes, const Backend* backend) {
   Process& process = world_.NewProcess(absl::StrCat("w", workers_.size() + 1));
   workers_.push_back(&process);
-  process.Add(std::make_unique<Worker>(Worker::Options{.coordinator = kFirstServer,
-                                                       .name = process.name,
-                                                       .capacity = {.lanes = lanes},
-                                                       .patience = options_.patience,
-                                                       .shard_is_local = dice_.OneIn(4)},
-                                       backend == nullptr ? backend_ : *backend));
+  const Worker::Options options{.coordinator = kFirstServer,
+                                .name = process.name,
+                                .capacity = {.lanes = lanes},
+                                .patience = options_.patience,
+                                .shard_is_local = dice_.OneIn(4)};
+  const Backend& own = backend == nullptr ? backend_ : *backend;
+  process.Add(job_.plan.has_program() ? std::make_unique<Worker>(options, Attach(own, lanes))
+                                      : std::make_unique<Worker>(options, own));
   Launch(process);
   return process;
 }
@@ -174,13 +209,25 @@ proto::JobStatus Cluster::Status() {
   return answer.header.status();
 }
 
+Outputs Cluster::ReadOutputs() {
+  const auto read = [&](const Path& folder) {
+    return Outputs{Read((folder / RunStore::kModel).string()),
+                   Read((folder / RunStore::kMetrics).string())};
+  };
+  Outputs outputs = read({});
+  for (const proto::Variant& variant : job_.plan.variants()) {
+    outputs.variants.push_back(read(Path(RunStore::kVariants) / variant.name()));
+  }
+  return outputs;
+}
+
 std::optional<proto::JobStatus> Cluster::Outcome() {
   absl::StatusOr<proto::JobStatus> outcome = RunStore(disk(0), kOut).ReadOutcome();
   return outcome.ok() ? std::optional(*std::move(outcome)) : std::nullopt;
 }
 
 // This is asked too often to parse the file.
-bool Cluster::Done() { return absl::StrContains(Read(RunStore::kStatus), R"("state": "done")"); }
+bool Cluster::Done() { return Read(RunStore::kStatus).starts_with("{\n  \"state\": \"done\""); }
 
 Outputs Undisturbed(const PreparedJob& job, const Backend& backend) {
   Cluster cluster(job, backend, 0, {});
@@ -188,7 +235,7 @@ Outputs Undisturbed(const PreparedJob& job, const Backend& backend) {
   const Cluster::Process& worker = cluster.StartWorker();
   cluster.RunUntil([&] { return worker.outcome.has_value(); });
   CHECK(cluster.Done()) << cluster.world().log();
-  return {cluster.Read(RunStore::kModel), cluster.Read(RunStore::kMetrics)};
+  return cluster.ReadOutputs();
 }
 
 }  // namespace tally::simulator

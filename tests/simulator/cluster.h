@@ -14,12 +14,24 @@
 #include "server/run_store.h"
 #include "tests/simulator/disk.h"
 #include "tests/simulator/world.h"
+#include "worker/worker.h"
 
 namespace tally::simulator {
 
 // Batch norm and dropout on seeded data in the test's folder, changed as --set would change it. By
 // default it has 4 chunks, and epochs of two steps of 7 slices and one of 2.
 PreparedJob SmallJob(const std::vector<std::string>& assignments, int examples = 31);
+// The same job with Adam's defaults, as an attached program would register it. A cluster's servers
+// then start without it, and its workers still compute it with their back end.
+PreparedJob AsProgram(PreparedJob job);
+
+struct Outputs {
+  std::string model;
+  std::string metrics;
+  std::vector<Outputs> variants;
+
+  bool operator==(const Outputs&) const = default;
+};
 
 // A job's daemons in a simulated world, started as their operator would start them.
 class Cluster {
@@ -74,11 +86,13 @@ class Cluster {
   std::string Read(std::string_view name) {
     return disk(0).ReadAll(kOut / Path(name)).value_or("");
   }
+  Outputs ReadOutputs();
   std::optional<proto::JobStatus> Outcome();
   bool Done();
 
  private:
   void AddCoordinator(Process& process, RunStore& store);
+  Worker::Attachment Attach(const Backend& backend, int lanes);
   std::string FreeAddress(int shard) const;
   void Launch(Process& process);
 
@@ -94,11 +108,7 @@ class Cluster {
   std::vector<Process*> workers_;
 };
 
-// The model and the metrics that one server and one lane give.
-struct Outputs {
-  std::string model;
-  std::string metrics;
-};
+// What one server and one lane give.
 Outputs Undisturbed(const PreparedJob& job, const Backend& backend);
 
 }  // namespace tally::simulator

@@ -109,6 +109,36 @@ TEST(Storm, SoDoesOneThatClipsSkipsAndKeepsItsBest) {
           {"rolled back to", "skipped step 5"});
 }
 
+TEST(Storm, SoDoesASweepThatHalvesDivergesAndRunsOutOfPatience) {
+  const ToyBackend toy(0, /*spoilt=*/Step(7));
+  const Trial trial(toy, {"on_nonfinite=skip", "optimizer.lr=0.003"}, 31, 17,
+                    {"patience=2", R"(sweep={
+      halving: {every_epochs: 2, keep: 0.75}, rank_by: loss, variants: [
+      {name: base}, {name: stops, set: {on_nonfinite: stop, optimizer.lr: 0.0001}},
+      {name: clips, set: {seed: 2, optimizer: {kind: sgd, lr: 0.01, clip_grad_norm: 0.5}}},
+      {name: tiny, set: {model.layers: [linear: {features: 3}]}},
+      {name: frozen, set: {seed: 3, model.freeze: ["0"]}}, {name: last, set: {seed: 4}},
+      {name: still, set: {seed: 5, optimizer.lr: 0, model.layers: [linear: {features: 3}]}}]})"});
+  Weather(600, [&](int seed) { return Storm(trial, seed, seed % 4); },
+          {"rolled back to", "halving stops", "diverged by step", "patience has run out"});
+}
+
+TEST(Storm, SoDoesOneWhoseFrozenChunksAreSentOnce) {
+  const ToyBackend toy;
+  const Trial trial(toy, {R"(model.freeze=["0"])"}, 31, 11, {"keep_best=loss"});
+  ASSERT_TRUE(trial.job.layout.chunk(ChunkId(0)).frozen);
+  Weather(500, [&](int seed) { return Storm(trial, seed, seed % 4); }, {"rolled back to"});
+}
+
+TEST(Storm, SoDoesOneThatAProgramRegisters) {
+  const ToyBackend toy;
+  Trial trial(toy, {}, 31, 11);
+  trial.job = AsProgram(trial.job);
+  trial.last.metrics = Undisturbed(trial.job, toy).metrics;  // A program counts its own accuracy.
+  Weather(1000, [&](int seed) { return Storm(trial, seed, seed % 4); },
+          {"rolled back to", "as the main lane", "stopped before a program"});
+}
+
 TEST(Storm, SoDoesOneWithRealArithmetic) {
   const CpuBackend cpu;
   const Trial trial(cpu, {}, 31, 11);

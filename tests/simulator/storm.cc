@@ -229,7 +229,9 @@ void Storm::Operate() {
       cluster_.options().servers = 1 + static_cast<int>(dice_.Below(kMostServers));
       return;
     default:
-      request.mutable_export_request();
+      // A sweep's first variant is the job itself.
+      request.mutable_export_request()->set_variant(
+          trial_.job.plan.variants().empty() ? "" : trial_.job.plan.variants(0).name());
       exports_.push_back(&cluster_.Ask(request));
   }
 }
@@ -274,8 +276,8 @@ absl::Status Storm::CheckExits() const {
 absl::Status Storm::CheckMemory() {
   for (const Cluster::Server& server : cluster_.servers()) {
     const PreparedJob& job = trial_.job;
-    const int64_t cap = ServerMemoryCap(job.plan.job(), job.layout, job.schedule, server.shard,
-                                        server.of, cluster_.options().spare_bytes);
+    const int64_t cap = ServerMemoryCap(job.plan, job.layout, job.schedule, server.shard, server.of,
+                                        cluster_.options().spare_bytes);
     if (const int64_t peak = server.process->meter->peak; peak > cap) {
       return Violation(server.process->name, " held ", peak, " bytes, and its cap is ", cap);
     }
@@ -287,6 +289,7 @@ absl::Status Storm::CheckOutputs() {
   const Outputs& wanted = trial_.last;
   if (cluster_.Read(RunStore::kModel) != wanted.model) return Violation("the model differs");
   if (cluster_.Read(RunStore::kMetrics) != wanted.metrics) return Violation("the metrics differ");
+  if (cluster_.ReadOutputs() != wanted) return Violation("a variant differs");
   for (const Cluster::Answer* answer : exports_) {
     if (!answer->header.has_export_piece()) continue;
     const int64_t version = answer->header.export_piece().version();

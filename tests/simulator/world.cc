@@ -95,6 +95,7 @@ void World::Perform(Part& part, Action action) {
 void World::RunTask(Part& part, StartTask start) {
   Process& process = *part.process;
   const bool is_disk = start.kind == TaskKind::kDisk;
+  if (start.kind == TaskKind::kLoad) ++process.loads;
   if (process.lanes_hang && start.kind == TaskKind::kCompute) return;
   const absl::Duration half = (is_disk ? process.disk_time : process.compute_time) / 2;
   const absl::Time end =

@@ -51,6 +51,7 @@ class World {
     absl::Time frozen_until = absl::InfinitePast();
     bool lanes_hang = false;  // Its compute tasks never end, but it still answers.
     absl::Time disk_free_at = absl::InfinitePast();
+    int64_t loads = 0;  // Tasks that have read and augmented a slice.
 
     void Add(std::unique_ptr<Machine> machine, std::optional<Peer::Role> role = std::nullopt) {
       parts.push_back({this, std::move(machine), role});

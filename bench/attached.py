@@ -1,0 +1,39 @@
+"""The peer's model and data as an attached program, with a slice for each of DDP's ranks."""
+
+import argparse
+from pathlib import Path
+
+import tally
+import torch
+from torch.utils.data import TensorDataset
+
+from bench import peer
+from bench.ddp import RANKS
+from tools import torch_twin
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("run", type=Path)
+    parser.add_argument("layout", choices=peer.LAYOUTS)
+    arguments = parser.parse_args()
+
+    tally.seed(0)
+    settings = torch_twin.read_job(arguments.run)
+    layout = getattr(torch, arguments.layout)
+    model = torch_twin.build_model(settings).to(memory_format=layout)
+    loss = torch_twin.loss_function(settings)
+    job = tally.Job(
+        model,
+        torch_twin.build_optimizer(settings, model.parameters()),
+        TensorDataset(*peer.read_training_data(settings)),
+        global_batch=settings["batch"]["global"],
+        slice_size=settings["batch"]["global"] // RANKS,
+        steps=settings["steps"],
+    )
+    for inputs, targets in job:
+        job.backward(loss(model(inputs.to(memory_format=layout)), targets))
+
+
+if __name__ == "__main__":
+    main()

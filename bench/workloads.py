@@ -1,0 +1,81 @@
+"""The jobs that are measured. Those on CIFAR-10 get seeded images in its format."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import yaml
+
+ROOT = Path(__file__).resolve().parents[1]
+FLAT = ("contiguous_format",)
+IMAGES = ("contiguous_format", "channels_last")
+
+Job = dict[str, Any]
+
+
+def example(name: str) -> Job:
+    job: Job = yaml.safe_load((ROOT / f"examples/{name}.yaml").read_text())
+    del job["epochs"]
+    return job
+
+
+def mlp(_: Path) -> Job:
+    job = example("mlp")
+    files = {key: str(ROOT / "examples" / path) for key, path in job["data"]["train"].items()}
+    return job | {"data": {"train": files}}
+
+
+def on_cifar(name: str, folder: Path) -> Job:
+    records = np.random.default_rng(1).integers(0, 256, (2560, 3073), np.uint8)
+    records[:, 0] %= 10
+    records.tofile(folder / "batch.bin")
+    job = example(name)
+    del job["data"]["dataset"]
+    job["data"]["train"] = {"cifar10": "batch.bin"}
+    return job
+
+
+def on_noise(folder: Path, shape: list[int], model: Job, batch: int) -> Job:
+    random = np.random.default_rng(1)
+    np.save(folder / "x.npy", random.integers(0, 256, (10 * batch, *shape), np.uint8))
+    np.save(folder / "y.npy", random.integers(0, 10, 10 * batch))
+    return {
+        "model": {"input": shape, **model},
+        "loss": "cross_entropy",
+        "data": {"train": {"inputs": "x.npy", "targets": "y.npy"}},
+        "batch": {"global": batch, "slice": 32},
+        "optimizer": {"kind": "adamw"},
+    }
+
+
+def resnet50(folder: Path) -> Job:
+    return on_noise(folder, [3, 64, 64], {"preset": {"name": "resnet50", "classes": 10}}, 128)
+
+
+def wide(folder: Path) -> Job:
+    layers = [{"linear": {"features": 2048}}, "relu"] * 3 + [{"linear": {"features": 10}}]
+    return on_noise(folder, [1024], {"layers": layers}, 256)
+
+
+@dataclass(frozen=True)
+class Workload:
+    make: Callable[[Path], Job]
+    steps: int
+    layouts: tuple[str, ...]  # PyTorch's memory formats. The faster one counts.
+
+    def write(self, folder: Path) -> Path:
+        path = folder / "job.yaml"
+        path.write_text(yaml.safe_dump(self.make(folder) | {"steps": self.steps}))
+        return path
+
+
+WORKLOADS = {
+    "mlp": Workload(mlp, 1500, FLAT),
+    "cnn": Workload(lambda _: example("cnn"), 120, IMAGES),
+    "vgg": Workload(lambda folder: on_cifar("vgg", folder), 4, IMAGES),
+    "resnet": Workload(lambda folder: on_cifar("resnet", folder), 8, IMAGES),
+    "resnet50": Workload(resnet50, 4, IMAGES),
+    "wide": Workload(wide, 30, FLAT),
+}

@@ -1,0 +1,4 @@
+# Julia, for the tests of its client.
+channels: [conda-forge]
+dependencies:
+  - julia=1.12

@@ -1,0 +1,212 @@
+#include "worker/attached/crew.h"
+
+#include <algorithm>
+#include <chrono>
+#include <cstring>
+#include <future>
+
+#include "absl/strings/str_format.h"
+#include "absl/types/span.h"
+#include "common/errors.h"
+#include "common/plan.h"
+#include "common/random.h"
+#include "common/sha256.h"
+#include "data/permutation.h"
+
+namespace tally::attached {
+namespace {
+
+constexpr int kMostLoaders = 256;
+
+std::string DigestOf(const Totals& totals, absl::Span<const Payload> chunks) {
+  Payload bytes(absl::StrFormat("%a %a", totals.loss, totals.weight));
+  for (const Payload& chunk : chunks) bytes.Append(chunk);
+  return Sha256(bytes);
+}
+
+// Names a parameter whose values are no longer those of `chunks`.
+std::optional<std::string> ChangedWeight(const Layout& layout, const SharedVector& weights,
+                                         absl::Span<const Payload> chunks) {
+  for (const ChunkId id : layout.AllChunks()) {
+    const Layout::Chunk& chunk = layout.chunk(id);
+    const float* before = FloatsInPlace(chunks[id.value()]);
+    for (const auto& [tensor, range] : chunk.segments) {
+      if (std::memcmp(before + range.lo, weights.floats() + chunk.range.lo + range.lo,
+                      FloatBytes(range.size())) != 0) {
+        return layout.tensor(tensor).name();
+      }
+    }
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Crew>> Crew::Start(Options options) {
+  std::unique_ptr<Crew> crew(new Crew(std::move(options)));
+  const Options& given = crew->options_;
+  ASSIGN_OR_RETURN(crew->common_.file,
+                   SharedFile::Open(given.inherited ? (*given.inherited)[1] : -1));
+  crew->common_.timeout = given.timeout;
+  crew->common_.log = given.log;
+  crew->AddLane();
+  ASSIGN_OR_RETURN(crew->first_, crew->lanes_[0].Register());
+  const proto::Plan& plan = crew->common_.plan.emplace(crew->first_.registration.plan());
+
+  int lanes = given.capacity.LanesFor(plan.job());
+  if (given.capacity.lanes == 0) {
+    // Each is a whole process, so there are none that no slice would keep busy.
+    ASSIGN_OR_RETURN(const Schedule schedule, MakeSchedule(plan));
+    lanes = static_cast<int>(std::min<int64_t>(given.gpus.empty() ? lanes : std::ssize(given.gpus),
+                                               schedule.full_step().count()));
+  }
+  while (!given.inherited && crew->lanes() < lanes) crew->AddLane();
+  return crew;
+}
+
+void Crew::AddLane() {
+  const int number = lanes();
+  const bool is_main = number == 0 && options_.shown != Shown::kNone;
+  const std::vector<std::string>& gpus = options_.gpus;
+  const LaneProcess::Launch launch{
+      .command = options_.command,
+      // The job, and not the host, decides on threads and on the order of sets.
+      .environment = {"CUDA_VISIBLE_DEVICES=" + (gpus.empty() ? "" : gpus[number % gpus.size()]),
+                      "OMP_NUM_THREADS=1", "MKL_NUM_THREADS=1", "OPENBLAS_NUM_THREADS=1",
+                      "PYTHONHASHSEED=0", "PYTHONUNBUFFERED=1"},
+      .memory = common_.file->descriptor(),
+      .is_main = is_main,
+      .output =
+          is_main || options_.shown == Shown::kAll ? std::optional(options_.output) : std::nullopt};
+  lanes_.emplace_back(common_, number, launch,
+                      options_.inherited ? std::optional((*options_.inherited)[0]) : std::nullopt);
+}
+
+Worker::Attachment Crew::Attach() {
+  return {.plan = first_.registration.plan(),
+          .first_weights = first_.first_weights,
+          .shows_output = options_.shown != Shown::kNone,
+          .open = [this] { return Open(); },
+          .on_result =
+              [this](const proto::Result& result, std::vector<Payload> model) {
+                result_ = result;
+                model_ = std::move(model);
+                has_result_ = true;
+              }};
+}
+
+absl::Status Crew::OnEveryLane(absl::FunctionRef<absl::Status(int)> work) {
+  std::vector<std::future<absl::Status>> ends;
+  ends.reserve(lanes());
+  for (int lane = 0; lane < lanes(); ++lane)
+    ends.push_back(std::async(std::launch::async, work, lane));
+  absl::Status first_error;
+  for (std::future<absl::Status>& end : ends) first_error.Update(end.get());
+  return first_error;
+}
+
+absl::StatusOr<std::unique_ptr<Workload>> Crew::Open() {
+  const proto::LaneMessage::Registration& registration = first_.registration;
+  const proto::Plan& plan = registration.plan();
+  ASSIGN_OR_RETURN(std::unique_ptr<Workload> workload, EmptyWorkload(plan));
+  workload->doubts.assign(registration.doubts().begin(), registration.doubts().end());
+  std::atomic<bool> start_alike = true;
+  const absl::Status all_there = OnEveryLane([&](int lane) {
+    if (lane == 0) return absl::OkStatus();
+    ASSIGN_OR_RETURN(const Registered registered, lanes_[lane].Register());
+    if (registered.registration.plan().init_sha256() != plan.init_sha256()) start_alike = false;
+    return absl::OkStatus();
+  });
+  RETURN_IF_ERROR(all_there);
+  if (!start_alike) workload->doubts.emplace_back(kOtherFirstWeights);
+
+  Program program{.memory = std::make_unique<SharedMemory>(common_.file, workload->layout)};
+  for (Lane& lane : lanes_) program.lanes.push_back(EngineOf(lane));
+  workload->parts.push_back(
+      {workload->layout, std::move(program), plan.job().on_nonfinite() == proto::Job::SKIP});
+  workload->lanes = lanes();
+  workload->loads_ahead = std::clamp(registration.loaders(), 0, kMostLoaders);
+  workload->load = [this, &opened = *workload](SliceKey key, Batch& batch) {
+    Load(opened, key, batch);
+    if (opened.loads_ahead > 0)
+      lanes_[opened.FixedLaneOf(key)].Expect(batch, key.purpose == SliceKey::Purpose::kEvaluate);
+    return absl::OkStatus();
+  };
+  workload->arithmetic.set_description(registration.description());
+  RETURN_IF_ERROR(Probe(*workload));
+  return workload;
+}
+
+void Crew::Load(const Workload& workload, SliceKey key, Batch& batch) const {
+  const proto::Plan& plan = first_.registration.plan();
+  const bool trains = key.purpose == SliceKey::Purpose::kTrain;
+  const Range positions = trains ? workload.schedule.Positions(key.step, key.slice)
+                                 : workload.evaluation.Slice(key.slice);
+  const Permutation order(plan.train_examples(), plan.job().seed(),
+                          workload.schedule.EpochOf(key.step));
+  batch.size = positions.size();
+  batch.examples.clear();
+  for (int64_t position = positions.lo; position < positions.hi; ++position) {
+    batch.examples.push_back(trains && plan.job().data().shuffle() ? order(position) : position);
+  }
+  // Every evaluation draws the same, so that versions compare fairly. 63 bits suit every language.
+  batch.seed = Random(plan.job().seed(), Random::Purpose::kProgram,
+                      {trains ? key.step.value() : -1, key.slice})
+                   .Bits(0) >>
+               1;
+}
+
+absl::Status Crew::Probe(Workload& workload) {
+  const Workload::Part& part = workload.parts[0];
+  const std::vector<Payload> first_weights = std::move(first_.first_weights);
+  ASSIGN_OR_RETURN(const auto weights, part.program.memory->Load(first_weights));
+  Batch batch;
+  Load(workload, {SliceKey::Purpose::kTrain, Step(0), 0}, batch);
+  const auto compute = [&](int lane, std::string& hash) {
+    ASSIGN_OR_RETURN(const auto gradient, part.program.memory->Acquire(lane));
+    ASSIGN_OR_RETURN(const Totals totals,
+                     part.program.lanes[lane]->Train({batch, Step(0), 0}, *weights, *gradient));
+    ASSIGN_OR_RETURN(const std::vector<Payload> chunks, part.Read(*gradient));
+    hash = DigestOf(totals, chunks);
+    return absl::OkStatus();
+  };
+  std::vector<std::string> hashes(lanes() + 1);
+  RETURN_IF_ERROR(OnEveryLane([&](int lane) { return compute(lane, hashes[lane]); }));
+  RETURN_IF_ERROR(compute(0, hashes.back()));
+  if (const auto name = ChangedWeight(workload.layout, static_cast<const SharedVector&>(*weights),
+                                      first_weights)) {
+    return InputError("the loop changes the weight '", *name,
+                      "' in place, and only the servers may; remove what does");
+  }
+  workload.arithmetic.set_hash(hashes[0]);
+  if (hashes.back() != hashes[0]) {
+    workload.doubts.emplace_back(
+        "a slice that is computed twice gives two results (look for a random generator of the data "
+        "set's own, or for state that outlasts a slice)");
+  } else if (std::ranges::count(hashes, hashes[0]) != std::ssize(hashes)) {
+    workload.doubts.emplace_back(
+        "two lanes give two results for one slice (look for what is drawn before tally.seed, or "
+        "for GPUs of two kinds)");
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Crew::Finish(absl::FunctionRef<bool()> interrupted) {
+  if (!has_result_) return absl::OkStatus();
+  ASSIGN_OR_RETURN(Layout layout, Layout::Parse(first_.registration.plan().layout()));
+  ASSIGN_OR_RETURN(const auto weights,
+                   SharedMemory(common_.file, std::move(layout)).Load(std::move(model_)));
+  std::future<absl::Status> end = std::async(std::launch::async, [&] {
+    return OnEveryLane([&](int lane) {
+      RETURN_IF_ERROR(lanes_[lane].Finish(static_cast<const SharedVector&>(*weights),
+                                          result_.main() && lane == 0, result_.json()));
+      return lanes_[lane].AwaitExit();
+    });
+  });
+  while (end.wait_for(std::chrono::milliseconds(50)) != std::future_status::ready) {
+    if (interrupted()) common_.cancelled = true;
+  }
+  return end.get();
+}
+
+}  // namespace tally::attached

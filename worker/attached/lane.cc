@@ -1,0 +1,267 @@
+#include "worker/attached/lane.h"
+
+#include <algorithm>
+#include <cmath>
+#include <utility>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_replace.h"
+#include "absl/time/clock.h"
+#include "absl/types/span.h"
+#include "common/errors.h"
+#include "common/json.h"
+#include "common/plan.h"
+#include "common/sha256.h"
+#include "common/text.h"
+#include "model/init.h"
+
+namespace tally::attached {
+namespace {
+
+constexpr int kMostExceptions = 2;
+constexpr int kMostDeaths = 5;
+constexpr absl::Duration kSlack = absl::Minutes(1);
+// For a first slice, which may compile a model, and for a replacement's preamble.
+constexpr absl::Duration kFirstPatience = absl::Minutes(30);
+constexpr size_t kMaxFailure = 32 << 10;
+
+std::string SliceWords(const Batch& batch) {
+  return absl::StrCat(batch.seed, " ", absl::StrJoin(batch.examples, " "));
+}
+
+absl::Status BrokenProtocol(std::string_view how) {
+  return InputError("the program does not follow docs/lanes.md: ", how,
+                    "; use the client of this release of tally");
+}
+
+// An exception is Aborted.
+absl::StatusOr<proto::LaneMessage> Parse(const std::string& line) {
+  proto::LaneMessage message;
+  if (const absl::Status parsed = FromJson(line, message); !parsed.ok())
+    return BrokenProtocol(Printable(parsed.message()));
+  if (!message.has_failed()) return message;
+  std::string_view text = absl::StripTrailingAsciiWhitespace(message.failed().message());
+  text.remove_prefix(text.size() - std::min(text.size(), kMaxFailure));
+  const std::string printable = absl::StrReplaceAll(PrintableLines(text), {{"\n  ", "\n"}});
+  return message.failed().refusal() ? InputError(printable) : absl::AbortedError(printable);
+}
+
+std::string_view LastLine(std::string_view text) { return text.substr(text.rfind('\n') + 1); }
+
+absl::StatusOr<Totals> TotalsOf(const proto::LaneMessage::Done& done, int64_t examples) {
+  if (!std::isfinite(done.weight()) || done.weight() < 0) {
+    return InputError("a slice's weight is ", done.weight(), "; give a count, of 0 or more");
+  }
+  Totals totals{.examples = examples, .weight = done.weight()};
+  if (done.weight() == 0) return totals;  // A mean over nothing is NaN.
+  totals.loss = done.loss() * done.weight();
+  for (const auto& [name, mean] : done.metrics()) {
+    if (std::isfinite(mean)) totals.metrics[name] = {mean * done.weight(), done.weight()};
+  }
+  return totals;
+}
+
+class LaneEngine final : public Engine {
+ public:
+  explicit LaneEngine(Lane& lane) : lane_(lane) {}
+
+  absl::StatusOr<Totals> Train(const SliceTask& task, const Weights& weights,
+                               Buffer& gradient) override {
+    return lane_.Train(task, static_cast<const SharedVector&>(weights),
+                       static_cast<SharedVector&>(gradient));
+  }
+  absl::StatusOr<Totals> Evaluate(const Batch& batch, const Weights& weights,
+                                  absl::Span<float> /*outputs*/) override {
+    return lane_.Evaluate(batch, static_cast<const SharedVector&>(weights));
+  }
+
+ private:
+  Lane& lane_;
+};
+
+}  // namespace
+
+Lane::Lane(Common& common, int number, LaneProcess::Launch launch, std::optional<int> socket)
+    : common_(common), number_(number), launch_(std::move(launch)), replaceable_(!socket) {
+  if (socket) process_ = std::make_unique<LaneProcess>(*socket);
+}
+
+absl::StatusOr<Registered> Lane::Register() {
+  for (int deaths = 1;; ++deaths) {
+    absl::StatusOr<Registered> registered = TryToRegister();
+    const absl::Status& error = registered.status();
+    if (absl::IsAborted(error))
+      return InputError("the program failed before its loop:\n", error.message());
+    if (!absl::IsUnavailable(error) && !absl::IsDeadlineExceeded(error)) return registered;
+    const bool was_unlucky =
+        absl::IsDeadlineExceeded(error) || (process_ && process_->was_killed());
+    if (!was_unlucky || deaths == kMostDeaths) {
+      return InputError("the program never began a loop over a tally job: ", error.message());
+    }
+    Replace(error);
+  }
+}
+
+absl::StatusOr<Registered> Lane::TryToRegister() {
+  if (!process_) {
+    ASSIGN_OR_RETURN(process_, LaneProcess::Start(launch_));
+  }
+  ASSIGN_OR_RETURN(proto::LaneMessage message,
+                   Exchange("", layout_ ? kFirstPatience : absl::InfiniteDuration()));
+  if (!message.has_register_()) return BrokenProtocol("it has not registered");
+  Registered registered{std::move(*message.mutable_register_())};
+  proto::Plan& plan = *registered.registration.mutable_plan();
+  RETURN_IF_ERROR(ResolveProgram(plan));
+  ASSIGN_OR_RETURN(schedule_, MakeSchedule(plan));
+  if (const auto other =
+          common_.plan ? FirstDifference(plan, *common_.plan, schedule_->end()) : std::nullopt) {
+    return InputError("beside lane 0, lane ", number_, " has ", Printable(*other),
+                      "; every run of the program must set up the same job");
+  }
+  ASSIGN_OR_RETURN(layout_, Layout::Parse(plan.layout()));
+  ASSIGN_OR_RETURN(registered.first_weights, TakeFirstWeights());
+  Payload all;
+  for (const Payload& chunk : registered.first_weights) all.Append(chunk);
+  plan.set_init_sha256(Sha256(all));
+  return registered;
+}
+
+absl::StatusOr<std::vector<Payload>> Lane::TakeFirstWeights() {
+  const int64_t size = layout_->size();
+  ASSIGN_OR_RETURN(const SharedFile::Region region, common_.file->Allocate(size));
+  const Floats floats(region.floats.get(),
+                      [file = common_.file, region, size](float*) { file->Discard(region, size); });
+  std::string line = absl::StrCat("place ", region.offset, " ", FloatBytes(size));
+  for (const proto::Tensor& tensor : layout_->proto().tensors())
+    absl::StrAppend(&line, " ", FloatBytes(tensor.offset()));
+  RETURN_IF_ERROR(Exchange(line + "\n", kFirstPatience).status());
+  return CutIntoChunks(*layout_, floats);
+}
+
+absl::StatusOr<proto::LaneMessage> Lane::Exchange(std::string_view lines, absl::Duration time) {
+  const LaneProcess::Patience patience{absl::Now() + time, common_.cancelled};
+  const absl::Status sent = process_->Send(lines, patience);
+  // A process that has ended may have said why.
+  if (!sent.ok() && !absl::IsUnavailable(sent)) return sent;
+  ASSIGN_OR_RETURN(const std::string answer, process_->Receive(patience));
+  return Parse(answer);
+}
+
+void Lane::Replace(const absl::Status& cause) {
+  const std::string_view message = cause.message();
+  common_.log(absl::StrCat(
+      "lane ", number_, ": ",
+      absl::IsAborted(cause) ? LastLine(message) : message.substr(0, message.find(", having said")),
+      "; starting it again"));
+  process_.reset();
+  is_warm_ = false;
+}
+
+absl::Duration Lane::TimeAllowed() const {
+  if (!replaceable_) return absl::InfiniteDuration();  // It may be in a debugger.
+  if (!first_slice_) return std::max(kFirstPatience, common_.timeout.value_or(kSlack));
+  return common_.timeout.value_or(kSlack + 10 * slowest_) +
+         (is_warm_ ? absl::ZeroDuration() : 2 * *first_slice_);
+}
+
+absl::StatusOr<Lane::Done> Lane::Order(const std::string& line, std::string_view what) {
+  int exceptions = 0;
+  int hangs = 0;
+  for (int deaths = 1;; ++deaths) {
+    if (!process_) RETURN_IF_ERROR(Register().status());
+    std::unique_lock lock(mutex_);
+    const std::string lines = absl::StrCat(std::exchange(expected_, {}), line, "\n");
+    lock.unlock();
+    const absl::Time start = absl::Now();
+    // Each false alarm doubles the time, so a slice that is only slow gets done.
+    absl::StatusOr<proto::LaneMessage> answer = Exchange(lines, TimeAllowed() * (1 << hangs));
+    if (answer.ok()) {
+      if (!first_slice_) first_slice_ = absl::Now() - start;
+      if (std::exchange(is_warm_, true)) slowest_ = std::max(slowest_, absl::Now() - start);
+      if (!answer->has_done()) return BrokenProtocol("an order has no answer");
+      return std::move(*answer->mutable_done());
+    }
+    const absl::Status& error = answer.status();
+    if (absl::IsCancelled(error) || absl::IsInvalidArgument(error)) return error;
+    // A program that cannot report its exception just exits.
+    const bool is_exception = absl::IsAborted(error) || (absl::IsUnavailable(error) &&
+                                                         replaceable_ && !process_->was_killed());
+    if (is_exception && (++exceptions == kMostExceptions || !replaceable_)) {
+      return absl::AbortedError(
+          absl::StrCat("the program keeps failing in ", what, ":\n", error.message()));
+    }
+    if (deaths == kMostDeaths || !replaceable_) {
+      return absl::UnavailableError(
+          absl::StrCat("gave up on lane ", number_, " in ", what, ": ", error.message()));
+    }
+    if (absl::IsDeadlineExceeded(error)) ++hangs;
+    Replace(error);
+  }
+}
+
+void Lane::Expect(const Batch& batch, bool for_evaluation) {
+  const std::scoped_lock lock(mutex_);
+  absl::StrAppend(&expected_, "load ", for_evaluation ? "evaluate " : "train ", SliceWords(batch),
+                  "\n");
+}
+
+absl::StatusOr<Totals> Lane::Train(const SliceTask& task, const SharedVector& weights,
+                                   SharedVector& gradient) {
+  const std::string line =
+      absl::StrCat("train ", weights.offset(), " ", weights.stamp, " ", gradient.offset(), " ",
+                   task.step, " ", schedule_->EpochOf(task.step), " ", SliceWords(task.batch));
+  ASSIGN_OR_RETURN(const Done done,
+                   Order(line, absl::StrCat("slice ", task.slice, " of step ", task.step + 1)));
+  ASSIGN_OR_RETURN(Totals totals, TotalsOf(done, task.batch.size));
+  for (const int index : done.absent()) {
+    if (!Range{0, layout_->num_tensors()}.Contains(index))
+      return BrokenProtocol("it has no such tensor");
+    totals.absent[index] = totals.examples;
+  }
+  for (int index = 0; index < layout_->num_tensors(); ++index) {
+    const proto::Tensor& tensor = layout_->tensor(index);
+    if (tensor.frozen()) continue;
+    if (tensor.role() == proto::Tensor::PARAMETER && totals.weight == 0)
+      totals.absent[index] = totals.examples;
+    const absl::Span<float> values(gradient.floats() + tensor.offset(),
+                                   layout_->RangeOf(index).size());
+    if (totals.Present(index) == 0) {
+      std::ranges::fill(values, -0.0F);
+    } else if (tensor.role() == proto::Tensor::COUNTER) {
+      std::ranges::fill(values, 0.0F);
+    } else if (tensor.role() == proto::Tensor::STATISTIC) {
+      for (float& value : values) value *= static_cast<float>(totals.examples);
+    }
+  }
+  return totals;
+}
+
+absl::StatusOr<Totals> Lane::Evaluate(const Batch& batch, const SharedVector& weights) {
+  const std::string line =
+      absl::StrCat("evaluate ", weights.offset(), " ", weights.stamp, " ", SliceWords(batch));
+  ASSIGN_OR_RETURN(const Done done, Order(line, "its evaluation"));
+  return TotalsOf(done, batch.size);
+}
+
+absl::Status Lane::Finish(const SharedVector& weights, bool is_main, std::string_view json) {
+  const std::string line = absl::StrCat("finish ", weights.offset(), " ", weights.stamp, " ",
+                                        is_main ? 1 : 0, " ", json);
+  return Order(line, "taking its model").status();
+}
+
+absl::Status Lane::AwaitExit() {
+  const auto last_words = process_->AwaitExit({absl::InfiniteFuture(), common_.cancelled});
+  const absl::Status end =
+      last_words.ok() && *last_words ? Parse(**last_words).status() : last_words.status();
+  if (end.ok() || absl::IsCancelled(end)) return end;
+  return absl::AbortedError(
+      absl::StrCat("the job is done, and the same command goes straight to its end; but the "
+                   "program failed after its loop:\n",
+                   end.message()));
+}
+
+std::unique_ptr<Engine> EngineOf(Lane& lane) { return std::make_unique<LaneEngine>(lane); }
+
+}  // namespace tally::attached

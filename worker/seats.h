@@ -1,0 +1,45 @@
+#pragma once
+
+#include <algorithm>
+#include <optional>
+#include <vector>
+
+#include "model/backend.h"
+
+namespace tally {
+
+// Which of a worker's lanes are at work. A sweep's programs take turns on them.
+class Seats {
+ public:
+  struct Place {
+    int lane;
+    int engine;  // Of the program that has taken the lane.
+  };
+
+  explicit Seats(int lanes) {
+    for (int lane = lanes; lane-- > 0;) idle_.push_back(lane);
+  }
+
+  bool any_idle() const { return !idle_.empty(); }
+
+  // An idle lane on which the program has an engine: the one that ran last, unless `only` is given.
+  std::optional<Place> Take(const Program& program, std::optional<int> only) {
+    for (auto lane = idle_.rbegin(); lane != idle_.rend(); ++lane) {
+      const auto seat = std::ranges::find(program.seats, *lane);
+      if (only.value_or(*lane) != *lane || (!program.seats.empty() && seat == program.seats.end()))
+        continue;
+      const Place place{
+          *lane, program.seats.empty() ? *lane : static_cast<int>(seat - program.seats.begin())};
+      std::erase(idle_, place.lane);
+      return place;
+    }
+    return std::nullopt;
+  }
+
+  void Leave(Place place) { idle_.push_back(place.lane); }
+
+ private:
+  std::vector<int> idle_;
+};
+
+}  // namespace tally
