@@ -3,6 +3,7 @@
 package_group(
     name = "above_cluster",
     packages = [
+        "//bench/...",
         "//cli/...",
         "//tests/...",
     ],

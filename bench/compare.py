@@ -8,6 +8,7 @@ import subprocess
 import sys
 import tempfile
 from collections import defaultdict
+from collections.abc import Sequence
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -32,11 +33,20 @@ def train(out: Path, *arguments: object) -> Any:
     return json.loads((out / "result.json").read_text())
 
 
-def run_ddp(run: Path, layout: str) -> float:
-    environment = os.environ | {"OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo"}
+def run_ddp(run: Path, layout: str, device: str = "lo", elsewhere: Sequence[str] = ()) -> float:
+    """`elsewhere` goes before the second rank's command."""
+    environment = os.environ | {"OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": device}
     ranks = [
         subprocess.Popen(
-            [sys.executable, "-m", "bench.ddp", str(run), str(rank), layout],
+            [
+                *(elsewhere if rank else ()),
+                sys.executable,
+                "-m",
+                "bench.ddp",
+                str(run),
+                str(rank),
+                layout,
+            ],
             env=environment,
             stdout=subprocess.PIPE,
             text=True,

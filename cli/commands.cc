@@ -71,6 +71,7 @@ Outcome Summarize(const Path& out, Console& console) {
     console.Log(absl::StrCat("warning: ", Count(status.skipped_steps(), "step"),
                              " skipped for NaN or infinity"));
   }
+  if (status.has_step_time()) console.Log(StepTimeLine(status.step_time()));
   console.Log(absl::StrCat("model: ", RunFolder::ModelPath(out).string()));
   console.Log(absl::StrCat("sha256: ", status.digest()));
   return 0;
@@ -81,6 +82,7 @@ LocalCluster ClusterFor(const Flags& flags, const std::vector<DeviceRequest>& sh
       .servers = std::max(flags.servers, 1),
       .out = OutFolder(flags),
       .job_arguments = {"--keep-checkpoints", absl::StrCat(flags.keep_checkpoints)}};
+  if (!flags.trace.empty()) cluster.common_arguments = {"--trace=" + flags.trace};
   if (flags.checkpoint_every) {
     cluster.job_arguments.push_back("--checkpoint-every=" +
                                     absl::FormatDuration(*flags.checkpoint_every));
@@ -141,6 +143,7 @@ Outcome TrainProgram(const Flags& flags) {
                       flags.job.empty() ? "--set" : "JOB", ", or '-- PROGRAM'");
   }
   Console console(/*with_bar=*/false);
+  RETURN_IF_ERROR(console.TraceTo(flags.trace, "tally train", /*fresh=*/true));
   if (flags.servers > 0 || flags.workers > 0) return LaunchProgram(flags, console);
   ASSIGN_OR_RETURN(const auto crew, StartCrew(flags, console));
   const Path out = OutFolder(flags);
@@ -266,7 +269,9 @@ Outcome Train(const Flags& flags) {
   ASSIGN_OR_RETURN(const JobFile job, JobFile::Load(flags.job, flags.assignments));
   const Path out = OutFolder(flags);
   Console console;
-  if (RunFolder::HoldsFinished(out, job.job())) {
+  const bool is_finished = RunFolder::HoldsFinished(out, job.job());
+  if (!is_finished) RETURN_IF_ERROR(console.TraceTo(flags.trace, "tally train", /*fresh=*/true));
+  if (is_finished) {
     console.Log(absl::StrCat(
         out.string(),
         " already holds this job's result; to train again, delete it or choose another --out"));
@@ -290,6 +295,8 @@ Outcome Serve(const Flags& flags) {
   mallopt(M_ARENA_MAX, 1);
   ASSIGN_OR_RETURN(const ServerOptions options, ServerOptionsOf(flags));
   Console console(flags.progress_bar);
+  RETURN_IF_ERROR(
+      console.TraceTo(flags.trace, absl::StrCat("server ", flags.shard), /*fresh=*/false));
   if (flags.shard > 0) {
     RETURN_IF_ERROR(RunOtherServer(options, console));
     console.Log("the job is done");
@@ -307,6 +314,7 @@ Outcome Serve(const Flags& flags) {
 
 Outcome Work(const Flags& flags) {
   Console console;
+  RETURN_IF_ERROR(console.TraceTo(flags.trace, "worker", /*fresh=*/false));
   const WorkerOptions options{flags.target, flags.insecure, flags.patience};
   if (flags.program.empty()) {
     ASSIGN_OR_RETURN(const Device device, ChooseDevice(flags.device));

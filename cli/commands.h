@@ -19,6 +19,7 @@ struct Flags {
   std::string out;
   std::optional<absl::Duration> checkpoint_every;
   int keep_checkpoints = 3;
+  std::string trace;
 
   DeviceRequest device;
 

@@ -8,6 +8,7 @@
 #include <string_view>
 
 #include "cli/status_view.h"
+#include "common/errors.h"
 #include "common/text.h"
 
 namespace tally {
@@ -35,6 +36,12 @@ Console::Console(bool with_bar)
 Console::~Console() {
   bar_.clear();
   Print("");
+}
+
+absl::Status Console::TraceTo(const Path& path, std::string_view process, bool fresh) {
+  if (path.empty()) return absl::OkStatus();
+  ASSIGN_OR_RETURN(trace_, Trace::Open(path, process, fresh));
+  return absl::OkStatus();
 }
 
 void Console::Log(const std::string& line) {

@@ -16,6 +16,10 @@ class Console final : public Reporter {
   // Takes the bar away.
   ~Console() override;
 
+  // Nothing happens if `path` is empty. See Trace::Open.
+  absl::Status TraceTo(const Path& path, std::string_view process, bool fresh);
+
+  Trace* trace() override { return trace_.get(); }
   void Log(const std::string& line) override;
   void Progress(const proto::JobStatus& status) override;
 
@@ -25,6 +29,7 @@ class Console final : public Reporter {
   void Print(const std::string& lines) const;
 
   const bool is_terminal_;
+  std::unique_ptr<Trace> trace_;
   std::mutex mutex_;
   std::string bar_;
   Clock::time_point next_line_at_;

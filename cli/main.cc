@@ -89,7 +89,13 @@ CLI::Option* AddJobFile(CLI::App& command, Flags& flags) {
       ->option_text(" ");
 }
 
+void AddTrace(CLI::App& command, Flags& flags) {
+  command.add_option("--trace", flags.trace, "Write a timeline of every task, for ui.perfetto.dev")
+      ->option_text("FILE");
+}
+
 void AddDaemonFlags(CLI::App& command, Flags& flags) {
+  AddTrace(command, flags);
   command.add_flag(
       "--insecure", flags.insecure,
       "Allow addresses other than loopback, unencrypted and open to anyone who can reach them");
@@ -136,6 +142,7 @@ void DescribeTrain(CLI::App& command, Flags& flags) {
   AddCount(command, "--workers", flags.workers, 1,
            "Run as daemons over gRPC, with this many workers");
   AddProgramFlags(command, flags);
+  AddTrace(command, flags);
   AddHiddenPair(command, "--inherit", flags.inherited);
   command.footer(
       R"(The job alone decides the model: lanes, servers and workers change no byte of it.

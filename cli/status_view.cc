@@ -111,6 +111,17 @@ std::string ProgressBar(const proto::JobStatus& status, int columns) {
   return absl::StrCat("[", bar, text()).substr(0, columns);
 }
 
+std::string StepTimeLine(const proto::StepTime& time) {
+  const double all = time.data() + time.compute() + time.push() + time.wait() + time.apply();
+  const auto share = [&](double seconds) { return std::lround(100 * seconds / all); };
+  return absl::StrFormat(
+      "a step takes %s: data %d%%, compute %d%%, push %d%%, wait %d%%, apply %d%%; the bottleneck "
+      "is %s (%s)",
+      all < 1 ? absl::StrFormat("%.3g ms", 1e3 * all) : absl::StrFormat("%.1f s", all),
+      share(time.data()), share(time.compute()), share(time.push()), share(time.wait()),
+      share(time.apply()), Printable(time.bottleneck()), Printable(time.remedy()));
+}
+
 std::string RankingTable(const proto::JobStatus& status) { return Columns(RankingRows(status, 4)); }
 
 std::string StatusReport(const proto::JobStatus& status) {
@@ -132,6 +143,7 @@ std::string StatusReport(const proto::JobStatus& status) {
     absl::StrAppend(&text, Count(status.skipped_steps(), "step"), " skipped for NaN or infinity\n");
   }
   absl::StrAppend(&text, Printable(status.parallelism()), "\n");
+  if (status.has_step_time()) absl::StrAppend(&text, StepTimeLine(status.step_time()), "\n");
   if (status.has_checkpoint()) {
     absl::StrAppend(&text, "checkpoint at step ", status.checkpoint(), "; ",
                     Count(status.rollbacks(), "rollback"), "\n");

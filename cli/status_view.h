@@ -13,6 +13,9 @@ std::string ProgressLine(const proto::JobStatus& status);
 // A bar and as much of the same as fits in `columns`.
 std::string ProgressBar(const proto::JobStatus& status, int columns);
 
+// Where a step's time goes, and what would shorten it.
+std::string StepTimeLine(const proto::StepTime& time);
+
 // A sweep's variants, best first, after an empty line. Nothing for any other job.
 std::string RankingTable(const proto::JobStatus& status);
 

@@ -138,7 +138,10 @@ unit(
 
 unit(
     name = "reporter",
-    deps = ["//proto:status"],
+    deps = [
+        ":trace",
+        "//proto:status",
+    ],
 )
 
 unit(
@@ -158,5 +161,13 @@ unit(
         "//server:run_folder",
         "//server:succession",
         "//worker:workload",
+    ],
+)
+
+unit(
+    name = "trace",
+    deps = [
+        "//common:errors",
+        "//common:files",
     ],
 )

@@ -75,11 +75,15 @@ void Runner::Perform(Action action) {
                    Post(LinkDown{close.link, "closed"});
                  },
                  [&](StartTask& start) {
-                   host_.PoolFor(start.kind).Run([this, task = std::move(start.task)]() mutable {
-                     // What the task held is free again before the machine starts the next.
-                     Continuation continuation = std::exchange(task, nullptr)();
-                     Post(TaskDone{std::move(continuation)});
-                   });
+                   host_.PoolFor(start.kind)
+                       .Run([this, name = start.name, task = std::move(start.task)]() mutable {
+                         const auto& trace = host_.options_.trace;
+                         const absl::Time begin = trace ? Host::Now() : absl::Time();
+                         // What the task held is free again before the machine starts the next.
+                         Continuation continuation = std::exchange(task, nullptr)();
+                         if (trace) trace(name, begin, Host::Now());
+                         Post(TaskDone{std::move(continuation)});
+                       });
                  },
                  [&](WakeAt wake) { host_.WakeAt(wake.time, *this); },
                  [&](const Log& log) { host_.options_.log(log.line); },

@@ -90,6 +90,8 @@ class Host {
     // Starts to connect, and reports to the port how that goes.
     std::function<std::shared_ptr<Connection>(const Peer&, Port)> dial;
     std::function<void(const std::string&)> log;
+    // If set, it is told of each task as that ends, on its thread.
+    std::function<void(const char* name, absl::Time begin, absl::Time end)> trace;
   };
 
   explicit Host(Options options);

@@ -155,11 +155,14 @@ class Launcher {
   absl::Status Start(const std::string& name, const Daemon& daemon) {
     const bool is_first = daemon.last_death.ok();
     if (!is_first) reporter_.Log(absl::StrCat(daemon.last_death.message(), "; starting it again"));
-    if (name == kFirstServer) return children_.Spawn(name, daemon.arguments, nullptr);
+    Arguments arguments = daemon.arguments;
+    arguments.insert(arguments.begin() + 1, cluster_.common_arguments.begin(),
+                     cluster_.common_arguments.end());
+    if (name == kFirstServer) return children_.Spawn(name, arguments, nullptr);
     RETURN_IF_ERROR(MakeFolder(cluster_.out / "logs"));
     ASSIGN_OR_RETURN(const File log,
                      File::Open(LogOf(name), O_WRONLY | O_CREAT | (is_first ? O_TRUNC : O_APPEND)));
-    return children_.Spawn(name, daemon.arguments, &log);
+    return children_.Spawn(name, arguments, &log);
   }
 
   void OnExit(const Children::Exit& exit) {

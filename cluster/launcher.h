@@ -14,6 +14,7 @@ struct LocalCluster {
   Path out;
   std::vector<std::string> job_arguments;                  // For server 0: its own flags, and JOB.
   std::vector<std::vector<std::string>> worker_arguments;  // By worker.
+  std::vector<std::string> common_arguments;               // For every daemon.
   // The workers have an attached program, which goes on after the job, and is waited for.
   bool has_program = false;
 };

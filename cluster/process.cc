@@ -73,6 +73,7 @@ absl::Status Process::Run() {
 
 Host::Options Process::Connect(Host::Options options) {
   options.log = [this](const std::string& line) { reporter_.Log(line); };
+  if (Trace* trace = reporter_.trace()) options.trace = std::bind_front(&Trace::Add, trace);
   options.dial = [this](const Peer& peer, Port port) {
     if (peer.address != Peer::kThisProcess) {
       return dialer_->Dial({peer.role, resolve_(peer.address)}, port);

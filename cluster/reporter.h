@@ -2,6 +2,7 @@
 
 #include <string>
 
+#include "cluster/trace.h"
 #include "proto/status.pb.h"
 
 namespace tally {
@@ -13,6 +14,8 @@ class Reporter {
   virtual void Log(const std::string& line) = 0;
   // A few times a second, where the coordinator is.
   virtual void Progress(const proto::JobStatus& status) = 0;
+  // Null unless one is wanted.
+  virtual Trace* trace() { return nullptr; }
 };
 
 }  // namespace tally

@@ -238,3 +238,21 @@ unit(
         ":layout",
     ],
 )
+
+unit(
+    name = "bfloat16",
+    deps = [":host_device"],
+)
+
+unit(
+    name = "narrow",
+    test_deps = [
+        ":bfloat16",
+        ":random",
+    ],
+    deps = [
+        ":floats",
+        ":layout",
+        "@deps//:highway",
+    ],
+)

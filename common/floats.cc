@@ -1,7 +1,11 @@
 #include "common/floats.h"
 
+#include <sys/mman.h>
+
+#include <algorithm>
 #include <bit>
 #include <cstring>
+#include <memory>
 #include <mutex>
 #include <new>
 #include <string_view>
@@ -11,11 +15,25 @@ namespace tally {
 
 static_assert(std::endian::native == std::endian::little, "floats travel as they lie in memory");
 
+namespace {
+
+// Weights and gradients are swept whole in every step, and small pages would not fit the TLB.
+void PreferHugePages(void* start, size_t bytes) {
+  constexpr size_t kHugePage = 2 << 20;
+  if (std::align(kHugePage, kHugePage, start, bytes) != nullptr) {
+    madvise(start, bytes / kHugePage * kHugePage, MADV_HUGEPAGE);
+  }
+}
+
+}  // namespace
+
 Floats AllocateFloats(int64_t size) {
   // Some kernels choose their code path, and so their rounding, by the alignment that they find.
   static constexpr std::align_val_t kAlignment{256};
-  return {new (kAlignment) float[size](),
-          [](float* floats) { ::operator delete[](floats, kAlignment); }};
+  auto* fresh = new (kAlignment) float[size];
+  PreferHugePages(fresh, FloatBytes(size));
+  std::fill_n(fresh, size, 0.0F);
+  return {fresh, [](float* floats) { ::operator delete[](floats, kAlignment); }};
 }
 
 struct FloatPool::Shelf {

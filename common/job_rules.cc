@@ -66,6 +66,11 @@ absl::Status ResolveJob(proto::Job& job) {
   if (job.on_nonfinite() == proto::Job::ON_NONFINITE_UNSPECIFIED) {
     job.set_on_nonfinite(proto::Job::STOP);
   }
+  if (job.conv_algorithm() == proto::Job::CONV_ALGORITHM_UNSPECIFIED)
+    job.set_conv_algorithm(proto::Job::AUTO);
+  if (job.wire() == proto::Job::WIRE_UNSPECIFIED) job.set_wire(proto::Job::FP32);
+  job.set_staleness(job.staleness());
+  check.Whole(job.staleness(), "staleness", 0, Schedule::kMaxStaleness);
   if (job.program().empty()) {
     CheckInput(job, check.Within("model"));
     ResolveModel(*job.mutable_model(), check.Within("model"));

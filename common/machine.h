@@ -41,6 +41,11 @@ enum class TaskKind : uint8_t {
   kDisk,     // Reads or writes the files of a run. These run one at a time, in order.
 };
 
+struct TaskLabel {
+  TaskKind kind;
+  const char* name;  // For a trace. A literal.
+};
+
 // What happens to a machine. Started comes first. A link ends with one LinkDown, even if it never
 // came up, and its id is not used again.
 struct Started {};
@@ -77,6 +82,7 @@ struct Close {
 };
 struct StartTask {
   TaskKind kind;
+  const char* name;
   Task task;
 };
 struct WakeAt {
@@ -107,9 +113,10 @@ class Outbox {
 
   // Runs `work` as a task, and later hands its result to `done` in the machine's own turn.
   template <typename Work, typename Done>
-  void Start(TaskKind kind, Work work, Done done) {
+  void Start(TaskLabel label, Work work, Done done) {
     actions_.emplace_back(
-        StartTask{kind, [work = std::move(work), done = std::move(done)]() mutable -> Continuation {
+        StartTask{label.kind, label.name,
+                  [work = std::move(work), done = std::move(done)]() mutable -> Continuation {
                     return [result = std::move(work)(), done = std::move(done)]() mutable {
                       std::move(done)(std::move(result));
                     };

@@ -31,6 +31,8 @@ class Schedule {
  public:
   static constexpr int64_t kMaxSlicesPerStep = int64_t{1} << 16;
 
+  static constexpr int kMaxStaleness = 16;
+
   struct Options {
     int64_t examples = 0;  // In an epoch.
     int64_t global = 0;

@@ -32,8 +32,9 @@ using Settings = google::protobuf::RepeatedPtrField<Sweep::Setting>;
 
 constexpr int kMaxVariants = 1000;
 constexpr size_t kMaxName = 100;
-constexpr std::array<std::string_view, 7> kVariable = {
-    "optimizer", "seed", "model", "loss", "label_smoothing", "class_weights", "on_nonfinite"};
+constexpr std::array<std::string_view, 8> kVariable = {
+    "optimizer",       "seed",          "model",        "loss",
+    "label_smoothing", "class_weights", "on_nonfinite", "conv_algorithm"};
 
 // A variant as it is asked for.
 struct Request {

@@ -40,16 +40,22 @@ cc_library(
     name = "kernels",
     srcs = [
         "batch_norm.cc",
+        "bias.cc",
         "conv.cc",
         "elementwise.cc",
         "group_norm.cc",
         "linear.cc",
+        "own_convs.h",
         "spatial.cc",
+        "taps.cc",
+        "winograd.cc",
     ],
     hdrs = ["kernels.h"],
     deps = [
         ":memory",
         ":primitive",
+        ":product",
+        ":winograd_transforms",
         "//common:totals",
         "//common:vector_add",
         "//model:graph",
@@ -59,7 +65,9 @@ cc_library(
 unit(
     name = "memory",
     deps = [
+        ":filters",
         ":primitive",
+        "//common:narrow",
         "//common:vector_add",
         "//model:backend",
     ],
@@ -82,4 +90,28 @@ gtest(
         "//model:init",
         "//tests/support:jobs",
     ],
+)
+
+unit(
+    name = "product",
+    deps = ["@deps//:highway"],
+)
+
+cc_library(
+    name = "winograd_transforms",
+    srcs = [
+        "winograd_matrices.h",
+        "winograd_transforms.cc",
+    ],
+    hdrs = ["winograd_transforms.h"],
+    linkstatic = True,
+    deps = [
+        "//common:range",
+        "@deps//:highway",
+    ],
+)
+
+unit(
+    name = "filters",
+    deps = [":product"],
 )

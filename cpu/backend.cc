@@ -36,7 +36,8 @@ absl::StatusOr<Program> CpuBackend::Compile(const Graph& graph,
   } catch (const dnnl::error& error) {
     return absl::InternalError(absl::StrCat("oneDNN cannot run this model: ", error.what()));
   }
-  program.memory = std::make_unique<cpu::HostMemory>(graph.layout, std::move(packings));
+  program.memory =
+      std::make_unique<cpu::HostMemory>(graph.layout, std::move(packings), options.rounds_sums);
   return program;
 }
 

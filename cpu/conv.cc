@@ -1,4 +1,5 @@
 #include "cpu/kernels.h"
+#include "cpu/own_convs.h"
 
 namespace tally::cpu {
 namespace {
@@ -49,12 +50,13 @@ class PackedFilter {
  public:
   PackedFilter(int tensor, const Desc& plain, const Desc& packed, Workshop shop)
       : tensor_(tensor),
-        packing_(shop.packings.Request(tensor, packed)),
+        packing_(shop.packings.Request(tensor, packed, FloatsIn(packed))),
         pack_(Primitive::Reorder(shop.lane, plain, packed)) {}
 
   const float* Get(const Pass& pass) const {
-    return pass.weights.Packed(packing_,
-                               [&](float* packed) { pack_({pass.Weight(tensor_), packed}); });
+    return pass.weights.Packed(packing_, 1, [&](int64_t /*piece*/, float* packed) {
+      pack_({pass.Weight(tensor_), packed});
+    });
   }
 
  private:
@@ -121,6 +123,12 @@ class Conv final : public Kernel {
 }  // namespace
 
 std::unique_ptr<Kernel> PlanKernel(const op::Conv& op, const Site& site, Workshop shop) {
+  // The shape alone decides. Only oneDNN's kernels use several threads.
+  if (op.groups == 1 && shop.options.threads_per_slice == 1) {
+    if (shop.options.conv_algorithm != proto::Job::DIRECT && SuitsWinograd(op, site))
+      return PlanWinograd(op, site, shop);
+    if (SuitsTaps(site)) return PlanTaps(op, site, shop);
+  }
   return std::make_unique<Conv>(op, site, Problem(op, site), shop);
 }
 

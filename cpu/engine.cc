@@ -32,11 +32,12 @@ CpuEngine::CpuEngine(std::shared_ptr<const Graph> graph, Dataflow flow,
     buffers_.push_back(
         options.workspace->Get(lane, buffers_.size(), size * options.LargestBatch()));
   }
-  for (const int64_t examples : options.training_sizes) AddPlan(examples, true, packings);
-  for (const int64_t examples : options.evaluation_sizes) AddPlan(examples, false, packings);
+  const Workshop shop{lane_, packings, options};
+  for (const int64_t examples : options.training_sizes) AddPlan(examples, true, shop);
+  for (const int64_t examples : options.evaluation_sizes) AddPlan(examples, false, shop);
 }
 
-void CpuEngine::AddPlan(int64_t examples, bool training, Packings& packings) {
+void CpuEngine::AddPlan(int64_t examples, bool training, Workshop shop) {
   Plan& plan = plans_[{examples, training}];
   for (int i = 1; i <= Output(); ++i) {
     const Graph::Value& value = graph_->values[i];
@@ -55,10 +56,10 @@ void CpuEngine::AddPlan(int64_t examples, bool training, Packings& packings) {
                     .x2 = ValueOf(value.inputs.back()),
                     .dx2 = gradient(placement.to_inputs[1]),
                     .trains = training && value.trains};
-    plan.push_back(std::visit(
-        absl::Overload{[](op::Input) { return std::unique_ptr<Kernel>(); },
-                       [&](const auto& op) { return PlanKernel(op, site, {lane_, packings}); }},
-        value.op));
+    plan.push_back(
+        std::visit(absl::Overload{[](op::Input) { return std::unique_ptr<Kernel>(); },
+                                  [&](const auto& op) { return PlanKernel(op, site, shop); }},
+                   value.op));
   }
 }
 

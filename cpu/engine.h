@@ -28,7 +28,7 @@ class CpuEngine final : public Engine {
  private:
   using Plan = std::vector<std::unique_ptr<Kernel>>;  // For each value but the input.
 
-  void AddPlan(int64_t examples, bool training, Packings& packings);
+  void AddPlan(int64_t examples, bool training, Workshop shop);
   absl::StatusOr<Totals> Run(const Batch& batch, Pass pass);
   void Backward(const Plan& plan, const Pass& pass, int64_t examples);
   void ScoreOutputs(const Batch& batch, bool training);

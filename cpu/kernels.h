@@ -34,6 +34,7 @@ struct Site {
 struct Workshop {
   Lane& lane;
   Packings& packings;
+  const CompileOptions& options;
 };
 
 // What changes from one slice to the next.
@@ -74,6 +75,9 @@ std::unique_ptr<Kernel> PlanKernel(const op::AvgPool& op, const Site& site, Work
 std::unique_ptr<Kernel> PlanKernel(const op::GroupNorm& op, const Site& site, Workshop shop);
 std::unique_ptr<Kernel> PlanKernel(const op::Add& op, const Site& site, Workshop shop);
 std::unique_ptr<Kernel> PlanKernel(const op::Reshape& op, const Site& site, Workshop shop);
+
+// Writes the gradient of the op's bias, if it has one: the sum of dy over examples and pixels.
+void SumBiasGradient(const Site& site, float* gradient);
 
 inline dnnl::prop_kind ForwardKind(const Site& site) {
   return site.training ? dnnl::prop_kind::forward_training : dnnl::prop_kind::forward_inference;

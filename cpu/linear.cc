@@ -1,6 +1,3 @@
-#include <algorithm>
-
-#include "common/vector_add.h"
 #include "cpu/kernels.h"
 
 namespace tally::cpu {
@@ -44,12 +41,7 @@ class Linear final : public Kernel {
     if (to_input_) (*to_input_)({site_.dy, pass.Weight(op_.weight), nullptr, site_.dx});
     if (!to_weight_) return;
     (*to_weight_)({site_.dy, site_.x, nullptr, pass.Gradient(op_.weight)});
-    if (float* bias = pass.Gradient(op_.bias)) {
-      std::copy_n(site_.dy, out(), bias);
-      for (int64_t i = 1; i < site_.examples; ++i) {
-        VectorAdd(bias, site_.dy + i * out(), out(), bias);
-      }
-    }
+    SumBiasGradient(site_, pass.Gradient(op_.bias));
   }
 
  private:

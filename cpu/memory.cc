@@ -1,37 +1,67 @@
 #include "cpu/memory.h"
 
 #include <algorithm>
+#include <thread>
 
+#include "common/narrow.h"
 #include "common/vector_add.h"
 
 namespace tally::cpu {
 namespace {
 
-const Floats& FloatsOf(const Buffer& buffer) {
-  return static_cast<const HostBuffer&>(buffer).floats;
+std::vector<Range> WrittenRanges(const Layout& layout, const Packings& packings) {
+  std::vector<Range> ranges;
+  const auto add = [&](Range range) {
+    if (!ranges.empty() && ranges.back().hi == range.lo) {
+      ranges.back().hi = range.hi;
+    } else {
+      ranges.push_back(range);
+    }
+  };
+  int64_t next = 0;
+  for (const auto& [tensor, filters] : packings.unordered()) {
+    add({next, layout.RangeOf(tensor).lo});
+    next = layout.RangeOf(tensor).lo;
+    for (int64_t output = 0; output < filters.outputs;
+         ++output, next += filters.inputs * filters.taps) {
+      for (const int tap : filters.live)
+        add({next + tap * filters.inputs, next + (tap + 1) * filters.inputs});
+    }
+  }
+  add({next, layout.size()});
+  return ranges;
 }
 
 }  // namespace
 
-int Packings::Request(int tensor, const Desc& format) {
+int Packings::Request(int tensor, const Format& format, int64_t size) {
   const auto known = std::ranges::find_if(packings_, [&](const Packing& packing) {
     return packing.tensor == tensor && packing.format == format;
   });
   if (known != packings_.end()) return static_cast<int>(known - packings_.begin());
   packings_.push_back({tensor, format, size_});
-  size_ += RoundUp(static_cast<int64_t>(format.get_size() / sizeof(float)), Layout::kAlignment);
+  size_ += RoundUp(size, Layout::kAlignment);
   return count() - 1;
 }
 
-const float* HostWeights::Packed(int packing, absl::FunctionRef<void(float*)> pack) const {
+const float* HostWeights::Packed(int packing, int64_t pieces,
+                                 absl::FunctionRef<void(int64_t, float*)> pack) const {
   float* packed = packed_.get() + packings_.offset(packing);
-  absl::call_once(packed_once_[packing], pack, packed);
+  auto& [begun, done] = progress_[packing];
+  if (done == pieces) return packed;
+  for (int64_t piece = begun++; piece < pieces; piece = begun++) {
+    pack(piece, packed);
+    ++done;
+  }
+  while (done < pieces) std::this_thread::yield();  // The others are at their last.
   return packed;
 }
 
-HostMemory::HostMemory(Layout layout, Packings packings)
+HostMemory::HostMemory(Layout layout, Packings packings, bool rounds_sums)
     : layout_(std::move(layout)),
       packings_(std::move(packings)),
+      rounds_sums_(rounds_sums),
+      written_(WrittenRanges(layout_, packings_)),
       gradients_(layout_.size()),
       weights_(layout_.size()),
       packed_(packings_.size()) {}
@@ -64,13 +94,29 @@ std::shared_ptr<const float[]> HostMemory::Join(std::vector<Payload> chunks) con
 }
 
 absl::Status HostMemory::Add(Buffer& left, const Buffer& right) {
-  VectorAdd(FloatsOf(left).get(), FloatsOf(right).get(), layout_.size(), FloatsOf(left).get());
+  auto& sum = static_cast<HostBuffer&>(left);
+  const auto& addend = static_cast<const HostBuffer&>(right);
+  const Range whole{0, layout_.size()};
+  if (addend.in_order) InOrder(sum);
+  for (const auto [lo, hi] : addend.in_order ? absl::MakeConstSpan(&whole, 1) : written_) {
+    (rounds_sums_ ? RoundedAdd : VectorAdd)(&sum.floats[lo], &addend.floats[lo], hi - lo,
+                                            &sum.floats[lo]);
+  }
   return absl::OkStatus();
+}
+
+const Floats& HostMemory::InOrder(const Buffer& buffer) const {
+  const auto& gradient = static_cast<const HostBuffer&>(buffer);
+  if (std::exchange(gradient.in_order, true)) return gradient.floats;
+  for (const auto& [tensor, filters] : packings_.unordered()) {
+    filters.PutInOrder(&gradient.floats[layout_.RangeOf(tensor).lo]);
+  }
+  return gradient.floats;
 }
 
 absl::StatusOr<Payload> HostMemory::Read(const Buffer& buffer, ChunkId chunk) {
   const Range range = layout_.chunk(chunk).range;
-  return Share(FloatsOf(buffer), range.lo, range.size());
+  return Share(InOrder(buffer), range.lo, range.size());
 }
 
 }  // namespace tally::cpu

@@ -1,35 +1,47 @@
 #pragma once
 
+#include <atomic>
 #include <cstdint>
+#include <map>
 #include <memory>
+#include <string>
 #include <utility>
+#include <variant>
 #include <vector>
 
-#include "absl/base/call_once.h"
 #include "absl/functional/function_ref.h"
+#include "cpu/filters.h"
 #include "cpu/primitive.h"
 #include "model/backend.h"
 
 namespace tally::cpu {
 
-// The copies of tensors that kernels want in formats of their own. All lanes plan into one list.
+// The formats of their own in which kernels want weights and write gradients. All lanes plan into
+// one list.
 class Packings {
  public:
-  // Returns the packing's number. Equal requests share one.
-  int Request(int tensor, const Desc& format);
+  // oneDNN's, or the name of one of ours.
+  using Format = std::variant<Desc, std::string>;
+
+  // Returns the number of a copy of the tensor that has `size` floats. Equal requests share one.
+  int Request(int tensor, const Format& format, int64_t size);
+  void WritesGradientOf(const Filters& filters) { unordered_.emplace(filters.tensor, filters); }
 
   int count() const { return static_cast<int>(packings_.size()); }
   int64_t offset(int packing) const { return packings_[packing].offset; }
   int64_t size() const { return size_; }
+  const std::map<int, Filters>& unordered() const { return unordered_; }
 
  private:
   struct Packing {
     int tensor;
-    Desc format;
+    Format format;
     int64_t offset;
   };
+
   std::vector<Packing> packings_;
   int64_t size_ = 0;
+  std::map<int, Filters> unordered_;  // By tensor.
 };
 
 class HostWeights final : public Weights {
@@ -38,28 +50,36 @@ class HostWeights final : public Weights {
       : flat_(std::move(flat)),
         packings_(packings),
         packed_(std::move(packed)),
-        packed_once_(packings.count()) {}
+        progress_(packings.count()) {}
 
   const float* flat() const { return flat_.get(); }
 
-  // The first lane to ask for a packing of this version fills it with `pack`.
-  const float* Packed(int packing, absl::FunctionRef<void(float*)> pack) const;
+  // The lanes that ask for a packing of this version before it is whole share its `pieces` out, and
+  // fill them with `pack(piece, start of the packing)`.
+  const float* Packed(int packing, int64_t pieces,
+                      absl::FunctionRef<void(int64_t, float*)> pack) const;
 
  private:
+  struct Progress {
+    std::atomic<int64_t> begun = 0;
+    std::atomic<int64_t> done = 0;
+  };
+
   std::shared_ptr<const float[]> flat_;
   const Packings& packings_;
   Floats packed_;
-  mutable std::vector<absl::once_flag> packed_once_;
+  mutable std::vector<Progress> progress_;
 };
 
 struct HostBuffer final : Buffer {
   explicit HostBuffer(Floats floats) : floats(std::move(floats)) {}
   Floats floats;
+  mutable bool in_order = false;  // See Filters.
 };
 
 class HostMemory final : public Memory {
  public:
-  HostMemory(Layout layout, Packings packings);
+  HostMemory(Layout layout, Packings packings, bool rounds_sums);
 
   absl::StatusOr<std::unique_ptr<Buffer>> Acquire(int lane) override;
   absl::StatusOr<std::unique_ptr<Weights>> Load(std::vector<Payload> chunks) override;
@@ -69,8 +89,12 @@ class HostMemory final : public Memory {
  private:
   std::shared_ptr<const float[]> Join(std::vector<Payload> chunks) const;
 
+  const Floats& InOrder(const Buffer& buffer) const;
+
   Layout layout_;
   Packings packings_;
+  bool rounds_sums_;
+  std::vector<Range> written_;  // Of a gradient that is not in order.
   FloatPool gradients_;
   FloatPool weights_;
   FloatPool packed_;

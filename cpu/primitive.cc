@@ -26,11 +26,8 @@ Desc ValueDesc(int64_t examples, Dims dims) {
   return FloatDesc({examples, dims.channels, dims.height, dims.width}, Tag::nhwc);
 }
 
-void Scratch::Reserve(const Desc& desc) {
-  const int64_t size = CeilDiv(static_cast<int64_t>(desc.get_size()), sizeof(float));
-  if (size <= size_) return;
-  size_ = size;
-  floats_ = AllocateFloats(size);
+void Scratch::Reserve(int64_t floats) {
+  if (floats > size_) floats_ = AllocateFloats(size_ = floats);
 }
 
 Primitive::Primitive(Lane& lane, const dnnl::primitive_desc_base& desc,

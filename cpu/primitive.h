@@ -26,10 +26,15 @@ Desc FloatDesc(const dnnl::memory::dims& dims, Tag tag);
 Desc ValueDesc(int64_t examples, Dims dims);
 inline dnnl::memory::dims Pair(std::array<int64_t, 2> pair) { return {pair[0], pair[1]}; }
 
+inline int64_t FloatsIn(const Desc& desc) {
+  return CeilDiv(static_cast<int64_t>(desc.get_size()), sizeof(float));
+}
+
 // Memory that is free to reuse between ops. Kernels ask for it as they are planned.
 class Scratch {
  public:
-  void Reserve(const Desc& desc);
+  void Reserve(int64_t floats);
+  void Reserve(const Desc& desc) { Reserve(FloatsIn(desc)); }
   float* data() const { return floats_.get(); }
 
  private:
@@ -41,7 +46,7 @@ class Scratch {
 struct Lane {
   dnnl::stream stream{Device()};
   Scratch scratchpad;  // oneDNN's own.
-  Scratch staging;     // For a result that is then reordered.
+  Scratch staging;     // For a kernel's own steps in between.
 };
 
 // A primitive that is planned once, and then called like a function.

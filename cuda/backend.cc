@@ -68,7 +68,8 @@ absl::StatusOr<Program> CudaBackend::Compile(const Graph& graph,
   const std::vector<Gpu> gpus = Gpu::Group(api_, ordinals);
   RETURN_IF_ERROR(CheckTheyCanWorkTogether(gpus));
 
-  Program program{.memory = std::make_unique<cuda::DeviceMemory>(graph.layout, gpus, lanes),
+  Program program{.memory = std::make_unique<cuda::DeviceMemory>(graph.layout, gpus, lanes,
+                                                                 options.rounds_sums),
                   .description = absl::StrCat(
                       "cuda, cuDNN ", VersionOf(gpus[0], &Api::cudnnGetProperty), ", cuBLAS ",
                       VersionOf(gpus[0], &Api::cublasGetProperty), ", ", ModelOf(gpus[0])),

@@ -18,8 +18,12 @@ Gradient::Gradient(const Gpu& gpu, int64_t size) : vector(gpu, size), sums(gpu) 
   for (int64_t piece = 0; piece < vector.pieces(); ++piece) vector.Release(piece, sums);
 }
 
-DeviceMemory::DeviceMemory(Layout layout, std::vector<Gpu> gpus, int lanes)
-    : layout_(std::move(layout)), gpus_(std::move(gpus)), lanes_(lanes), uploads_(gpus_[0]) {
+DeviceMemory::DeviceMemory(Layout layout, std::vector<Gpu> gpus, int lanes, bool rounds_sums)
+    : layout_(std::move(layout)),
+      gpus_(std::move(gpus)),
+      lanes_(lanes),
+      rounds_sums_(rounds_sums),
+      uploads_(gpus_[0]) {
   for (const Gpu& gpu : gpus_) stations_.emplace_back(gpu);
   if (gpus_.size() > 1) exchange_.emplace(gpus_);
 }
@@ -96,12 +100,16 @@ absl::Status DeviceMemory::Add(Buffer& left, const Buffer& right) {
   return status();
 }
 
+void DeviceMemory::QueueSum(Stream& stream, float* sum, const float* addend, int64_t size) const {
+  rounds_sums_ ? stream.Launch(size, RoundedSum{sum, addend, sum})
+               : stream.Launch(size, Sum{sum, addend, sum});
+}
+
 void DeviceMemory::AddOnOneGpu(Gradient& left, FlatVector& right, int64_t piece) {
   const Range range = right.RangeOf(piece);
   left.vector.Claim(piece, left.sums);
   right.Claim(piece, left.sums);
-  left.sums.Launch(range.size(), Sum{left.vector.data() + range.lo, right.data() + range.lo,
-                                     left.vector.data() + range.lo});
+  QueueSum(left.sums, left.vector.data() + range.lo, right.data() + range.lo, range.size());
   left.vector.Release(piece, left.sums);
   right.Release(piece, left.sums);
 }
@@ -120,7 +128,7 @@ void DeviceMemory::AddAcrossGpus(const DeviceBuffer& left, const DeviceBuffer& r
   addend.Release(piece, there);
 
   sum.Claim(piece, here);
-  here.Launch(range.size(), Sum{sum.data() + range.lo, inbox, sum.data() + range.lo});
+  QueueSum(here, sum.data() + range.lo, inbox, range.size());
   sum.Release(piece, here);
 }
 

@@ -52,7 +52,7 @@ struct DeviceBuffer final : Buffer {
 // The memory of a group of GPUs. Only Read waits for their work; the other calls just queue theirs.
 class DeviceMemory final : public Memory {
  public:
-  DeviceMemory(Layout layout, std::vector<Gpu> gpus, int lanes);
+  DeviceMemory(Layout layout, std::vector<Gpu> gpus, int lanes, bool rounds_sums);
 
   absl::StatusOr<std::unique_ptr<Buffer>> Acquire(int lane) override;
   absl::StatusOr<std::unique_ptr<Weights>> Load(std::vector<Payload> chunks) override;
@@ -79,6 +79,7 @@ class DeviceMemory final : public Memory {
 
   std::shared_ptr<Replicas> AcquireReplicas();
   void Distribute(Replicas& replicas, int64_t piece);
+  void QueueSum(Stream& stream, float* sum, const float* addend, int64_t size) const;
   void AddOnOneGpu(Gradient& left, FlatVector& right, int64_t piece);
   void AddAcrossGpus(const DeviceBuffer& left, const DeviceBuffer& right, int64_t piece);
   absl::StatusOr<Floats> Download(const DeviceBuffer& buffer);
@@ -86,6 +87,7 @@ class DeviceMemory final : public Memory {
   const Layout layout_;
   const std::vector<Gpu> gpus_;
   const int lanes_;
+  const bool rounds_sums_;
 
   // Held while work is queued, and while pools grow: an allocation may wait for a whole GPU, which
   // must not happen when only half of a transfer has been issued.

@@ -19,6 +19,7 @@ unit(
         ":backend",
         ":init",
         ":probe",
+        "//common:bfloat16",
         "//common:errors",
         "//common:host_limits",
         "//common:random",

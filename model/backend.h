@@ -42,7 +42,7 @@ class Memory {
   virtual absl::StatusOr<std::unique_ptr<Buffer>> Acquire(int lane) = 0;
   // Takes all chunks of one version, in order.
   virtual absl::StatusOr<std::unique_ptr<Weights>> Load(std::vector<Payload> chunks) = 0;
-  // left += right, one IEEE addition each.
+  // left += right, one IEEE addition each; or as RoundedAdd does it, if the program rounds sums.
   virtual absl::Status Add(Buffer& left, const Buffer& right) = 0;
   // The buffer must not be written afterwards. The payload may outlive it.
   virtual absl::StatusOr<Payload> Read(const Buffer& buffer, ChunkId chunk) = 0;
@@ -94,6 +94,8 @@ struct CompileOptions {
   // The job's fields of these names. A back end ignores what is not about its kind of device.
   bool tf32 = false;
   proto::Job::CpuIsa cpu_isa = proto::Job::NATIVE;
+  proto::Job::ConvAlgorithm conv_algorithm = proto::Job::AUTO;
+  bool rounds_sums = false;  // For `wire: bf16`.
 
   // Which of a sweep's programs this is. They all get the same `lanes` and `workspace`.
   int part = 0;

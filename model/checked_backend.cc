@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "absl/strings/str_format.h"
+#include "common/bfloat16.h"
 #include "common/errors.h"
 #include "common/host_limits.h"
 #include "common/random.h"
@@ -135,7 +136,8 @@ Fault Compare(const Layout& layout, const Result& got, const Result& want, const
   return std::nullopt;
 }
 
-absl::StatusOr<Fault> CheckRepeats(const Trial& trial, const Program& program, Result first) {
+absl::StatusOr<Fault> CheckRepeats(const Trial& trial, const Program& program, Result first,
+                                   bool rounds_sums) {
   const auto lanes = static_cast<int>(program.lanes.size());
   for (int lane = 0; lane < lanes; ++lane) {
     ASSIGN_OR_RETURN(const Result again, trial.Run(program, {lane}));
@@ -143,7 +145,7 @@ absl::StatusOr<Fault> CheckRepeats(const Trial& trial, const Program& program, R
       return absl::StrCat("a second run of the same slice, on lane ", lane, ", gives other bits");
     }
   }
-  for (float& value : first.gradient) value += value;
+  for (float& value : first.gradient) value = 2 * (rounds_sums ? RoundToBfloat16(value) : value);
   for (int lane = 0; lane < lanes; ++lane) {
     ASSIGN_OR_RETURN(const Result sum, trial.Run(program, {lane, 0}));
     if (!sum.SameBits(first)) {
@@ -166,7 +168,7 @@ absl::StatusOr<Fault> FindFault(const Graph& graph, const CompileOptions& option
     ASSIGN_OR_RETURN(const Result want, trial.Run(reference));
     ASSIGN_OR_RETURN(const Result shaken, trial.Shaken(shake).Run(reference));
     fault = Compare(graph.layout, got, want, shaken, shake);
-    if (!fault) return CheckRepeats(trial, program, std::move(got));
+    if (!fault) return CheckRepeats(trial, program, std::move(got), options.rounds_sums);
   }
   return fault;
 }

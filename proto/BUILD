@@ -40,6 +40,7 @@ proto(
     grpc = True,
     imports = [":link"],
     visibility = [
+        "//bench:__pkg__",
         "//cluster:__pkg__",
         "//tests:__subpackages__",
     ],

@@ -167,10 +167,12 @@ unit(
         ":checkpoint_files",
         ":chunk_sum",
         ":learning_rate",
+        ":operands",
         ":optimizer",
         "//common:errors",
         "//common:layout",
         "//common:machine",
+        "//common:narrow",
         "//common:schedule",
         "//common:vector_add",
         "//common:wire",
@@ -192,6 +194,7 @@ unit(
         "//common:ids",
         "//common:layout",
         "//common:safetensors",
+        "//common:schedule",
         "//proto:link",
     ],
 )
@@ -279,6 +282,7 @@ unit(
         ":roster",
         ":run_store",
         ":shard_set",
+        ":step_time",
         ":training",
         "//common:errors",
         "//common:machine",
@@ -411,5 +415,21 @@ unit(
         "//common:machine",
         "//common:plan",
         "//common:wire",
+    ],
+)
+
+unit(
+    name = "step_time",
+    deps = ["//proto:status"],
+)
+
+unit(
+    name = "operands",
+    deps = [
+        ":chunk_sum",
+        ":optimizer",
+        "//common:floats",
+        "//common:narrow",
+        "//common:vector_add",
     ],
 )

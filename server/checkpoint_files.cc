@@ -13,6 +13,7 @@
 #include "common/errors.h"
 #include "common/layout.h"
 #include "common/safetensors.h"
+#include "common/schedule.h"
 
 namespace tally {
 namespace {
@@ -67,6 +68,7 @@ Payload BytesOf(const ChunkState& chunk) {
   Payload bytes = chunk.weights;
   for (const Floats& moment : chunk.optimizer.moments) bytes.Append(Share(moment, 0, floats));
   bytes.Append(chunk.best);
+  for (const Payload& version : chunk.past) bytes.Append(version);
   return bytes;
 }
 
@@ -107,6 +109,7 @@ absl::StatusOr<std::vector<proto::StoredChunk>> CheckpointFiles::WritePiece(
     stored.mutable_updates()->Add(chunk.optimizer.updates.begin(), chunk.optimizer.updates.end());
     stored.set_shard(shard);
     stored.set_has_best(!chunk.best.empty());
+    stored.set_past(static_cast<int>(chunk.past.size()));
     stored.set_offset(static_cast<int64_t>(piece.size()));
     stored.set_crc32c(Checksum(bytes));
     piece.Append(bytes);
@@ -194,18 +197,23 @@ absl::StatusOr<ChunkState> CheckpointFiles::ReadChunk(const proto::CheckpointId&
   const Path path = PiecePath(id, stored.shard());
   if (!Range{1, Layout::kMaxChunk + 1}.Contains(stored.floats()) ||
       !Range{0, kMaxMoments + 1}.Contains(stored.moments()) ||
-      !Range{0, FloatBytes((kMaxMoments + 2) * Layout::kMaxSize)}.Contains(stored.offset())) {
+      !Range{0, Schedule::kMaxStaleness + 1}.Contains(stored.past()) ||
+      !Range{0, FloatBytes((kMaxMoments + 2 + Schedule::kMaxStaleness) * Layout::kMaxSize)}
+           .Contains(stored.offset())) {
     return Damaged(ManifestPath(id));
   }
   ChunkState chunk{.id = ChunkId(stored.chunk()),
                    .optimizer = {.updates = {stored.updates().begin(), stored.updates().end()}}};
   const int64_t size = FloatBytes(stored.floats());
-  for (int array = 0; array <= stored.moments() + (stored.has_best() ? 1 : 0); ++array) {
+  const int first_past = 1 + stored.moments() + (stored.has_best() ? 1 : 0);
+  for (int array = 0; array < first_past + stored.past(); ++array) {
     Floats floats = AllocateFloats(stored.floats());
     RETURN_IF_ERROR(disk_->Read(path, stored.offset() + array * size,
                                 absl::MakeSpan(reinterpret_cast<char*>(floats.get()), size)));
     if (array == 0) {
       chunk.weights = Share(floats, 0, stored.floats());
+    } else if (array >= first_past) {
+      chunk.past.push_back(Share(floats, 0, stored.floats()));
     } else if (array > stored.moments()) {
       chunk.best = Share(floats, 0, stored.floats());
     } else {

@@ -20,6 +20,9 @@ struct ChunkState {
   Payload weights;
   OptimizerState optimizer;
   Payload best;  // Empty unless the job keeps its best weights, and has some.
+  // As many earlier versions as the job's staleness, newest first; none if the chunk is frozen.
+  // Version 0 stands for any before it.
+  std::vector<Payload> past;
 };
 
 // What the manifests in a folder say. Whether their pieces are whole shows when they are read.

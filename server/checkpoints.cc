@@ -50,7 +50,7 @@ bool Checkpoints::Resume() {
   manifest.set_rollbacks(rollbacks_);
   manifest.set_at_rest(false);
   out_.Start(
-      TaskKind::kDisk, [&files = files_, manifest] { return files.Commit(manifest); },
+      {TaskKind::kDisk, "commit"}, [&files = files_, manifest] { return files.Commit(manifest); },
       [](const absl::Status& /*status*/) {});
   return is_rollback;
 }
@@ -104,7 +104,7 @@ void Checkpoints::Abandon() {
 void Checkpoints::Commit() {
   attempt_->committing = true;
   out_.Start(
-      TaskKind::kDisk,
+      {TaskKind::kDisk, "commit"},
       [&files = files_, &manifest = std::as_const(attempt_->manifest)] {
         return files.Commit(manifest);
       },

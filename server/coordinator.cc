@@ -153,7 +153,8 @@ void Coordinator::Advance() {
 void Coordinator::SaveOutcome() {
   outcome_ = run_->outcome();
   out().Start(
-      TaskKind::kDisk, [&store = store_, status = Status()] { return store.SaveOutcome(status); },
+      {TaskKind::kDisk, "save status"},
+      [&store = store_, status = Status()] { return store.SaveOutcome(status); },
       [this](const absl::Status& saved) {
         outcome_->Update(saved);
         Announce();

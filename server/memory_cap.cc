@@ -20,7 +20,11 @@ int64_t ServerMemoryCap(const proto::Plan& plan, const Layout& layout, const Sch
   if (plan.job().keep_best() != proto::Job::MEASURE_UNSPECIFIED) ++kept;
   if (layout.num_parts() > 1) ++kept;  // Those that have stopped.
   const int64_t gradients = (depth + 1) * bytes + std::min(spare_bytes, slices * bytes);
-  return (4 + 2 * kept) * bytes + 2 * gradients + (shard == 0 ? FloatBytes(layout.size()) : 0);
+  const int64_t staleness = plan.job().staleness();
+  kept += staleness * (layout.num_parts() > 1 ? 2 : 1);
+  const int64_t narrow = plan.job().wire() == proto::Job::BF16 ? 3 + staleness : 0;
+  return (4 + 2 * kept + narrow) * bytes + 2 * gradients +
+         (shard == 0 ? FloatBytes(layout.size()) : 0);
 }
 
 }  // namespace tally

@@ -69,7 +69,7 @@ void Reception::Open(proto::Plan plan, std::vector<Payload> weights) {
   opening_ = true;
   enrolment_.reset();
   out_.Start(
-      TaskKind::kDisk,
+      {TaskKind::kDisk, "open job"},
       [open = open_, plan = std::move(plan), weights = std::move(weights)]() mutable {
         return open(std::move(plan), std::move(weights));
       },

@@ -1,6 +1,8 @@
 #include "server/roster.h"
 
 #include <algorithm>
+#include <array>
+#include <cmath>
 #include <utility>
 
 #include "common/errors.h"
@@ -84,6 +86,13 @@ void Roster::OnPong(LinkId link, const proto::Pong& pong) {
   Worker& worker = workers_[ids_.at(link)];
   worker.pulse.OnPong(pong.number(), out_.now());
   worker.form.OnPong(pong.worker(), out_.now());
+  const proto::StepTime& time = pong.worker().step_time();
+  const auto is_time = [](double seconds) { return seconds >= 0 && std::isfinite(seconds); };
+  if (time.compute() > 0 &&
+      std::ranges::all_of(std::array{time.data(), time.compute(), time.push(), time.wait()},
+                          is_time)) {
+    worker.step_time = time;
+  }
 }
 
 void Roster::Remove(LinkId link) {
@@ -288,6 +297,11 @@ void Roster::Describe(proto::JobStatus& status) const {
       entry.set_examples_per_second(slice * worker.lanes / *seconds);
     }
     if (worker.stay.ready) lanes += worker.lanes;
+    const auto work = [](const proto::StepTime& time) { return time.data() + time.compute(); };
+    if (worker.step_time && !worker.stay.full_step.empty() &&
+        work(*worker.step_time) > work(status.step_time())) {
+      *status.mutable_step_time() = *worker.step_time;
+    }
   }
   status.set_parallelism(DescribeParallelism(schedule_.full_step(), lanes, parts_));
 }

@@ -66,6 +66,7 @@ class Roster {
   // Benches the slice's holder, and all who are out of reach. False if nobody could do better.
   bool BenchFor(Owed overdue);
 
+  // Gives it the busiest worker's `step_time`, as that has reported it.
   void Describe(proto::JobStatus& status) const;
 
  private:
@@ -78,6 +79,7 @@ class Roster {
     int64_t slices = 0;
     Pulse pulse;
     Form form;
+    std::optional<proto::StepTime> step_time;
 
     // These last as long as its link.
     struct Stay {

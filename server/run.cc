@@ -8,6 +8,7 @@
 #include "common/text.h"
 #include "common/wire.h"
 #include "server/outputs.h"
+#include "server/step_time.h"
 
 namespace tally {
 namespace {
@@ -233,6 +234,8 @@ void Run::SetUpShards() {
     *setup.add_optimizers() = PinnedOptimizer(*job, job_.schedule);
   *setup.mutable_courses() = job_.plan.program().groups();
   *setup.mutable_batch() = job_.plan.job().batch();
+  setup.set_wire(job_.plan.job().wire());
+  setup.set_staleness(job_.plan.job().staleness());
   setup.set_train_examples(job_.plan.train_examples());
   setup.set_steps(job_.schedule.end().value());
   setup.set_awaits_verdicts(referee_.emplace(job_.plan, job_.layout).needed());
@@ -350,7 +353,7 @@ void Run::Conclude(Exports::Model model) {
   final_model_ = std::move(model);
   if (job_.layout.num_parts() == 1) return SaveOutputs();
   out_.Start(
-      TaskKind::kDisk,
+      {TaskKind::kDisk, "check weights"},
       [&layout = job_.layout, chunks = final_model_.chunks] {
         return NonfiniteParts(layout, chunks);
       },
@@ -367,7 +370,7 @@ void Run::SaveOutputs() {
   Outputs outputs{job_, training_.standings(), final_model_, {}, *checkpoints_.newest()};
   Describe(outputs.status);
   out_.Start(
-      TaskKind::kDisk,
+      {TaskKind::kDisk, "save model"},
       [&store = store_, outputs = std::move(outputs)] { return outputs.Save(store); },
       [this](absl::StatusOr<std::vector<std::string>> digests) {
         if (!digests.ok()) {
@@ -418,6 +421,8 @@ void Run::Describe(proto::JobStatus& status) const {
   roster_.Describe(status);
   shards_.Describe(status);
   journal_.Describe(status);
+  if (status.has_step_time())
+    *status.mutable_step_time() = ExplainStep(status.step_time(), shards_.ApplySeconds());
   if (const proto::Manifest* newest = checkpoints_.newest()) {
     status.set_checkpoint(newest->id().version());
   }

@@ -19,7 +19,7 @@ Json ResultOf(const proto::JobStatus& status) {
   Json result = {{"steps", status.step()}};
   for (const char* key :
        {"examples", "digest", "train_loss", "train_metrics", "eval", "reproducible", "rollbacks",
-        "skipped_steps", "examples_per_second", "variants", "workers", "servers"}) {
+        "skipped_steps", "examples_per_second", "step_time", "variants", "workers", "servers"}) {
     if (all.contains(key)) result[key] = all[key];
   }
   return result;

@@ -96,6 +96,8 @@ void Shard::Advance() {
     *coordinator_->Send().mutable_measured() = state_->Measures();
   }
   service_->Advance();
+  if (busy_since_) busy_ += now() - *busy_since_;
+  busy_since_ = state_->idle() ? std::nullopt : std::optional(now());
 }
 
 void Shard::OnChunkMade(Version version, ChunkId chunk, const Payload& data) {
@@ -108,6 +110,7 @@ void Shard::OnVersionMade(absl::Span<const Totals> totals) {
     service_ = std::make_unique<ShardService>(out(), *state_, options_.spare_bytes);
     return ReportLoaded(absl::OkStatus());
   }
+  ++steps_;
   proto::Progress progress;
   progress.set_version(state_->version().value());
   if (options_.index == 0) {
@@ -182,6 +185,7 @@ void Shard::OnSetup(const proto::Setup& setup) {
   held_.reset();
   to_save_.reset();
   measures_sent_.reset();
+  busy_since_.reset();
   next_ = {setup};
   if (setup.has_checkpoint()) run_ = setup.checkpoint().run();
 }
@@ -192,7 +196,7 @@ absl::Status Shard::OnFirstWeights(Message message) {
     return absl::OkStatus();
   }
   if (!state_) return Unexpected(message.header);
-  return state_->Initialize(ChunkId(message.header.chunk().chunk()), message.data);
+  return state_->Initialize({ChunkId(message.header.chunk().chunk()), message.data});
 }
 
 void Shard::OnPing(const proto::Ping& ping) {
@@ -201,6 +205,8 @@ void Shard::OnPing(const proto::Ping& ping) {
   pong.set_number(ping.number());
   pong.mutable_shard()->set_memory(options_.peak_memory());
   if (!service_) return;
+  pong.mutable_shard()->set_apply_seconds(
+      absl::ToDoubleSeconds(busy_ / std::max<int64_t>(steps_, 1)));
   pong.mutable_shard()->set_step(state_->version().value());
   pong.mutable_shard()->set_first_missing(state_->FirstMissing());
 }
@@ -240,7 +246,7 @@ void Shard::OnPrune(const proto::Prune& prune) {
   if (!prune.keep().empty()) run_ = prune.keep(0).run();
   ++disk_tasks_;
   out().Start(
-      TaskKind::kDisk,
+      {TaskKind::kDisk, "prune"},
       [&files = files_, prune] {
         files.Prune(prune);
         return true;
@@ -266,7 +272,7 @@ absl::Status Shard::BeginGeneration(NextGeneration next) {
 void Shard::Load(const proto::Setup& setup) {
   ++disk_tasks_;
   out().Start(
-      TaskKind::kDisk,
+      {TaskKind::kDisk, "load checkpoint"},
       [&files = files_, setup]() -> absl::StatusOr<std::vector<ChunkState>> {
         std::vector<ChunkState> chunks;
         for (const proto::StoredChunk& stored : setup.chunks()) {
@@ -284,8 +290,7 @@ void Shard::Load(const proto::Setup& setup) {
 
 absl::Status Shard::Adopt(std::vector<ChunkState> chunks) {
   for (ChunkState& chunk : chunks) {
-    RETURN_IF_ERROR(state_->Initialize(chunk.id, std::exchange(chunk.weights, {}),
-                                       std::move(chunk.optimizer), std::move(chunk.best)));
+    RETURN_IF_ERROR(state_->Initialize(std::move(chunk)));
   }
   return state_->initialized() ? absl::OkStatus() : Malformed("a Setup leaves chunks out");
 }
@@ -301,7 +306,7 @@ void Shard::Save(const proto::CheckpointId& id) {
   ++disk_tasks_;
   saving_ = true;
   out().Start(
-      TaskKind::kDisk,
+      {TaskKind::kDisk, "save checkpoint"},
       [&files = files_, id, shard = options_.index, chunks = state_->Snapshot()] {
         return files.WritePiece(id, shard, chunks);
       },

@@ -87,6 +87,9 @@ class Shard final : public Machine, private ShardState::Observer {
   absl::Status failure_;
   absl::Time report_failure_at_;
   absl::Time step_began_at_;
+  std::optional<absl::Time> busy_since_;
+  absl::Duration busy_;
+  int64_t steps_ = 0;
   std::optional<Step> measures_sent_;
 
   // Each of these three may keep the next version from being made.

@@ -95,7 +95,7 @@ absl::Status ShardService::OnPull(LinkId link, Version version) {
   }
   if (version > state_.version()) awaiting_next_.insert(link);
   const auto send = [&](ChunkId chunk, const Payload& data) { Serve(link, version, chunk, data); };
-  if (!state_.Visit(version, send)) {
+  if (!state_.VisitServed(version, send)) {
     proto::Gone& gone = *out_.Send(link).mutable_gone();
     gone.set_version(version.value());
     gone.set_newest(state_.newest().value());

@@ -263,6 +263,12 @@ void ShardSet::Broadcast(const proto::Header& header) {
   }
 }
 
+double ShardSet::ApplySeconds() const {
+  double most = 0;
+  for (const Member& member : shards_) most = std::max(most, member.report.apply_seconds());
+  return most;
+}
+
 void ShardSet::Describe(proto::JobStatus& status) const {
   for (const Member& member : shards_) {
     proto::ServerStatus& entry = *status.add_servers();

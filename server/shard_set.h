@@ -95,6 +95,8 @@ class ShardSet {
   void Release(proto::Release release);
   void Prune(const proto::Prune& prune);
 
+  // Of the busiest shard, in a step.
+  double ApplySeconds() const;
   void Describe(proto::JobStatus& status) const;
 
  private:

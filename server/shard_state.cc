@@ -7,7 +7,7 @@
 #include <utility>
 
 #include "common/errors.h"
-#include "common/vector_add.h"
+#include "common/narrow.h"
 #include "common/wire.h"
 #include "server/learning_rate.h"
 
@@ -15,7 +15,7 @@ namespace tally {
 namespace {
 
 // A worker that died half way through a push leaves some chunks a step ahead, and the others
-// still need that step's weights from them.
+// still need that step's weights from them. Staleness adds to this.
 constexpr int64_t kKeptVersions = 2;
 
 int64_t LargestChunk(const Layout& layout) {
@@ -42,19 +42,11 @@ Payload CopyOf(const Payload& weights) {
   return Share(copy, 0, size);
 }
 
-// Data from the network comes in unaligned pieces. Joining them here, just before they are read,
-// leaves them in this core's cache.
-const float* Operand(const ChunkSum::Value& value, int side) {
-  thread_local std::array<std::vector<float>, 2> scratch;
-  return ReadFloats(value.data, scratch[side]);
-}
-
-Totals TotalsOf(const std::vector<ChunkSum::Value>& root) {
-  return root.size() == 2 ? root[0].totals + root[1].totals : root[0].totals;
-}
-
-RootSum SumOf(const std::vector<ChunkSum::Value>& root, Totals totals) {
-  return {Operand(root[0], 0), root.size() == 2 ? Operand(root[1], 1) : nullptr, std::move(totals)};
+int64_t LargestNarrowChunk(const Layout& layout) {
+  int64_t largest = 0;
+  for (const ChunkId id : layout.AllChunks())
+    largest = std::max(largest, NarrowWeightsBytes(layout, id));
+  return CeilDiv(largest, sizeof(float));
 }
 
 bool HasSettings(const proto::Tensor& tensor, const proto::Setup& setup) {
@@ -80,6 +72,7 @@ absl::StatusOr<std::unique_ptr<ShardState>> ShardState::Create(const proto::Setu
     return Malformed("a part of the model has no optimizer");
   }
   if (shard >= layout.Owners(servers) ||
+      !Range{0, Schedule::kMaxStaleness + 1}.Contains(setup.staleness()) ||
       !Range{0, setup.steps() + 1}.Contains(setup.checkpoint().version())) {
     return Malformed("the shard has no chunk, or the job has no such version");
   }
@@ -97,9 +90,11 @@ ShardState::ShardState(Layout layout, const proto::Setup& setup, Schedule schedu
       schedule_(schedule),
       shard_(shard),
       awaits_verdicts_(setup.awaits_verdicts()),
+      staleness_(setup.staleness()),
       bytes_(FloatBytes(layout_.SizeOfChunks(layout_.ChunksOf(shard, servers)))),
       slabs_(SlabSize(layout_, layout_.ChunksOf(shard, servers))),
-      sums_(LargestChunk(layout_)),
+      operands_(setup.wire() == proto::Job::BF16, LargestChunk(layout_)),
+      narrow_weights_(LargestNarrowChunk(layout_)),
       first_version_(setup.checkpoint().version()),
       version_(first_version_ - 1),
       next_(slabs_.Acquire()),
@@ -117,22 +112,52 @@ ShardState::ShardState(Layout layout, const proto::Setup& setup, Schedule schedu
   behind_ = std::ssize(chunks_);
 }
 
-absl::Status ShardState::Initialize(ChunkId chunk, const Payload& weights,
-                                    std::optional<OptimizerState> optimizer, Payload best) {
-  ASSIGN_OR_RETURN(const size_t index, IndexOf(chunk));
-  if (!layout_.Fits(chunk, weights.size())) return Malformed("a chunk does not fit the layout");
-  if (initialized() || (!versions_.empty() && !versions_[first_version_].chunks[index].empty())) {
-    return absl::OkStatus();
-  }
-  if (optimizer) RETURN_IF_ERROR(chunks_[index].optimizer.Restore(*std::move(optimizer)));
-  chunks_[index].best = std::move(best);
-  if (layout_.chunk(chunk).frozen) {
-    chunks_[index].resting = CopyOf(weights);
+absl::Status ShardState::Initialize(ChunkState state) {
+  ASSIGN_OR_RETURN(const size_t index, IndexOf(state.id));
+  if (!layout_.Fits(state.id, state.weights.size()))
+    return Malformed("a chunk does not fit the layout");
+  if (initialized() || !SlabOf(first_version_).chunks[index].empty()) return absl::OkStatus();
+  Chunk& chunk = chunks_[index];
+  if (first_version_ > Version(0))
+    RETURN_IF_ERROR(chunk.optimizer.Restore(std::move(state.optimizer)));
+  chunk.best = std::move(state.best);
+  if (chunk.range.empty()) {
+    chunk.resting = CopyOf(state.weights);
+    state.past.assign(staleness_, chunk.resting);
   } else {
-    CopyFloats(weights, &next_[chunks_[index].range.lo]);
+    CopyFloats(state.weights, &next_[chunk.range.lo]);
   }
-  Publish(index, {});
+  for (int back = 1; back <= std::min<int64_t>(staleness_, first_version_.value()); ++back) {
+    if (back > std::ssize(state.past))
+      return absl::DataLossError("it lacks the versions that staleness needs");
+    Slab& slab = SlabOf(first_version_ - back);
+    slab.chunks[index] = state.past[back - 1];
+    slab.served[index] = Served(chunk.id, slab.chunks[index]);
+  }
+  Publish(index, {}, Served(chunk.id, NextOf(index)));
   return absl::OkStatus();
+}
+
+ShardState::Slab& ShardState::SlabOf(Version version) {
+  Slab& slab = versions_[version];
+  slab.chunks.resize(chunks_.size());
+  slab.served.resize(chunks_.size());
+  return slab;
+}
+
+std::vector<Payload> ShardState::PastOf(size_t index) const {
+  if (chunks_[index].stopped_at) return chunks_[index].past;
+  std::vector<Payload> past;
+  for (int back = 1; back <= staleness_ && !chunks_[index].range.empty(); ++back) {
+    past.push_back(versions_.at(std::max(version_ - back, Version(0))).chunks[index]);
+  }
+  return past;
+}
+
+Payload ShardState::Served(ChunkId chunk, const Payload& weights) const {
+  if (!operands_.narrow()) return weights;
+  std::vector<float> scratch;
+  return NarrowWeights(layout_, chunk, ReadFloats(weights, scratch), narrow_weights_.Acquire());
 }
 
 bool ShardState::VisitBest(int part, Visitor visit) const {
@@ -158,11 +183,11 @@ ChunkId ShardState::FirstLiveChunk() const {
   return {};
 }
 
-bool ShardState::Visit(Version version, Visitor visit) const {
+bool ShardState::Visit(Version version, std::vector<Payload> Slab::* form, Visitor visit) const {
   const auto slab = versions_.find(version);
   if (slab == versions_.end()) return version > version_;
   for (size_t i = 0; i < chunks_.size(); ++i) {
-    if (!slab->second.chunks[i].empty()) visit(chunks_[i].id, slab->second.chunks[i]);
+    if (const Payload& data = (slab->second.*form)[i]; !data.empty()) visit(chunks_[i].id, data);
   }
   return true;
 }
@@ -171,9 +196,8 @@ absl::StatusOr<int64_t> ShardState::Push(ChunkId chunk, Node node, ChunkSum::Val
   ASSIGN_OR_RETURN(const size_t index, IndexOf(chunk));
   const bool may_be_empty =
       layout_.num_parts() > 1 && node == SumTree(schedule_.SlicesOf(version_).count()).root();
-  if (layout_.chunk(chunk).frozen
-          ? !value.data.empty()
-          : !(layout_.Fits(chunk, value.data.size()) || (may_be_empty && value.data.empty()))) {
+  if (value.data.size() != operands_.BytesOf(chunks_[index].range.size()) &&
+      !(may_be_empty && value.data.empty())) {
     return Malformed(absl::StrCat("chunk ", chunk, " does not have ", value.data.size(), " bytes"));
   }
   const int64_t fresh = chunks_[index].sum.Insert(node, std::move(value));
@@ -222,7 +246,7 @@ std::vector<ChunkState> ShardState::Snapshot() {
   std::vector<ChunkState> states;
   Visit(version_, [&](ChunkId id, const Payload& weights) {
     Chunk& chunk = chunks_[states.size()];
-    states.push_back({id, weights, chunk.optimizer.Snapshot(), chunk.best});
+    states.push_back({id, weights, chunk.optimizer.Snapshot(), chunk.best, PastOf(states.size())});
   });
   return states;
 }
@@ -255,12 +279,12 @@ void ShardState::Advance(size_t index) {
 void ShardState::StartMeasuring(size_t index) {
   ++applications_;
   out_.Start(
-      TaskKind::kCompute,
-      [&optimizer = chunks_[index].optimizer, root = chunks_[index].root] {
+      {TaskKind::kCompute, "measure"},
+      [this, &optimizer = chunks_[index].optimizer, root = chunks_[index].root] {
         const Totals totals = TotalsOf(root);
         if (root[0].data.empty())
           return totals.nonfinite ? std::numeric_limits<double>::quiet_NaN() : 0;
-        return optimizer.Measure(SumOf(root, totals));
+        return optimizer.Measure(operands_.Root(root, totals));
       },
       [this, index](double squares) {
         --applications_;
@@ -273,12 +297,9 @@ void ShardState::StartAddition(size_t index, ChunkSum::Addition addition) {
   const Node node = addition.sum;
   ++additions_;
   out_.Start(
-      TaskKind::kCompute,
-      [this, addition = std::move(addition), size = chunks_[index].range.size()] {
-        if (size == 0) return ChunkSum::Value{{}, addition.left.totals + addition.right.totals};
-        const Floats sum = sums_.Acquire();
-        VectorAdd(Operand(addition.left, 0), Operand(addition.right, 1), size, sum.get());
-        return ChunkSum::Value{Share(sum, 0, size), addition.left.totals + addition.right.totals};
+      {TaskKind::kCompute, "shard add"},
+      [this, addition = std::move(addition)] {
+        return operands_.Add(addition.left, addition.right);
       },
       [this, index, node, step = version_](ChunkSum::Value sum) {
         --additions_;
@@ -299,6 +320,7 @@ void ShardState::StartApply(size_t index, std::vector<ChunkSum::Value> root) {
   // A worker may have heard from another shard that the part has stopped.
   if (!chunk.stopped_at &&
       (directions.stopped() || (root[0].data.empty() && !chunk.range.empty()))) {
+    for (const Payload& version : PastOf(index)) chunk.past.push_back(CopyOf(version));
     chunk.stopped_at = version_;
   }
   if (chunk.stopped_at || chunk.range.empty()) return CarryOver(index, std::move(totals));
@@ -313,17 +335,20 @@ void ShardState::StartApply(size_t index, std::vector<ChunkSum::Value> root) {
                             .courses = courses_.empty() ? nullptr : &courses_,
                             .step = version_};
   out_.Start(
-      TaskKind::kCompute,
-      [&chunk, root = std::move(root), totals, factors, from = versions_[version_].floats,
+      {TaskKind::kCompute, "apply"},
+      [this, &chunk, root = std::move(root), totals, factors, from = versions_[version_].floats,
        to = next_] {
-        return chunk.optimizer.Apply(SumOf(root, totals), &from[chunk.range.lo],
-                                     &to[chunk.range.lo], factors);
+        absl::Status status = chunk.optimizer.Apply(
+            operands_.Root(root, totals), &from[chunk.range.lo], &to[chunk.range.lo], factors);
+        return std::pair(std::move(status),
+                         Served(chunk.id, Share(to, chunk.range.lo, chunk.range.size())));
       },
-      [this, index, totals](const absl::Status& status) {
+      [this, index, totals](std::pair<absl::Status, Payload> applied) {
+        auto& [status, served] = applied;
         --applications_;
         if (retired_) return;
         if (status.ok() || layout_.num_parts() > 1) {
-          Publish(index, totals);
+          Publish(index, totals, std::move(served));
         } else {
           observer_.OnDiverged(status);
         }
@@ -332,28 +357,35 @@ void ShardState::StartApply(size_t index, std::vector<ChunkSum::Value> root) {
 
 void ShardState::CarryOver(size_t index, Totals totals) {
   out_.Start(
-      TaskKind::kCompute,
+      {TaskKind::kCompute, "carry over"},
       [resting = chunks_[index].resting, weights = versions_[version_].chunks[index]] {
         return resting.empty() ? CopyOf(weights) : resting;
       },
       [this, index, totals = std::move(totals)](Payload resting) {
         --applications_;
         chunks_[index].resting = std::move(resting);
-        if (!retired_) Publish(index, totals);
+        if (retired_) return;
+        // Workers get no data of a part that has stopped.
+        Publish(
+            index, totals,
+            chunks_[index].stopped_at ? chunks_[index].resting : versions_[version_].served[index]);
       });
 }
 
-void ShardState::Publish(size_t index, Totals totals) {
+Payload ShardState::NextOf(size_t index) const {
   const Chunk& chunk = chunks_[index];
-  totals_[layout_.chunk(chunk.id).part] = std::move(totals);
-  const auto [slab, is_first] = versions_.try_emplace(version_ + 1);
-  if (is_first) {
-    slab->second = {next_, std::vector<Payload>(chunks_.size())};
-    versions_.erase(slab->first - kKeptVersions);
-  }
-  slab->second.chunks[index] =
-      chunk.resting.empty() ? Share(next_, chunk.range.lo, chunk.range.size()) : chunk.resting;
-  observer_.OnChunkMade(version_ + 1, chunk.id, slab->second.chunks[index]);
+  return chunk.resting.empty() ? Share(next_, chunk.range.lo, chunk.range.size()) : chunk.resting;
+}
+
+void ShardState::Publish(size_t index, Totals totals, Payload served) {
+  const ChunkId id = chunks_[index].id;
+  totals_[layout_.chunk(id).part] = std::move(totals);
+  Slab& slab = SlabOf(version_ + 1);
+  versions_.erase(version_ + 1 - kKeptVersions - staleness_);
+  slab.floats = next_;
+  slab.chunks[index] = NextOf(index);
+  slab.served[index] = std::move(served);
+  observer_.OnChunkMade(version_ + 1, id, slab.served[index]);
   if (--behind_ > 0) return;
 
   version_ = version_ + 1;

@@ -13,6 +13,7 @@
 #include "common/schedule.h"
 #include "server/checkpoint_files.h"
 #include "server/chunk_sum.h"
+#include "server/operands.h"
 #include "server/optimizer.h"
 
 namespace tally {
@@ -24,6 +25,7 @@ class ShardState {
   class Observer {
    public:
     virtual ~Observer() = default;
+    // `data` is as workers get it.
     virtual void OnChunkMade(Version version, ChunkId chunk, const Payload& data) = 0;
     // All chunks have reached `version()`. `totals` are those of the step before, by part.
     virtual void OnVersionMade(absl::Span<const Totals> totals) = 0;
@@ -39,11 +41,9 @@ class ShardState {
   const Layout& layout() const { return layout_; }
   int64_t bytes() const { return bytes_; }
 
-  // Takes one chunk of the version to start from; without optimizer state, as no step has left it.
-  // Nothing below works until all have come.
-  absl::Status Initialize(ChunkId chunk, const Payload& weights,
-                          std::optional<OptimizerState> optimizer = std::nullopt,
-                          Payload best = {});
+  // Takes one chunk of the version to start from. Version 0 needs no more than its weights. Nothing
+  // below works until all have come.
+  absl::Status Initialize(ChunkState state);
   bool initialized() const { return version_ >= first_version_; }
 
   // Every chunk has reached `version()`, which is so the step in progress. Some have `newest()`.
@@ -53,7 +53,11 @@ class ShardState {
   Version begun() const { return next_ ? version_ + 1 : version_; }
   // Visits the chunks that exist of a version. False if it has been freed.
   using Visitor = absl::FunctionRef<void(ChunkId, const Payload&)>;
-  bool Visit(Version version, Visitor visit) const;
+  bool Visit(Version version, Visitor visit) const { return Visit(version, &Slab::chunks, visit); }
+  // The same, as workers get them.
+  bool VisitServed(Version version, Visitor visit) const {
+    return Visit(version, &Slab::served, visit);
+  }
   // The same for the version of a part that is kept as its best.
   bool VisitBest(int part, Visitor visit) const;
   // Whether the chunk's part had stopped before it could make `version`.
@@ -95,11 +99,13 @@ class ShardState {
     Payload best;
     Payload resting;  // Its weights, if it is frozen or has stopped.
     std::optional<Version> stopped_at;
+    std::vector<Payload> past;  // As of then.
   };
   // One version. Its chunks lie side by side, so a worker in this process need not copy them.
   struct Slab {
     Floats floats;
     std::vector<Payload> chunks;  // Empty until made.
+    std::vector<Payload> served;
   };
 
   ShardState(Layout layout, const proto::Setup& setup, Schedule schedule, int shard, int servers,
@@ -107,13 +113,19 @@ class ShardState {
 
   absl::StatusOr<size_t> IndexOf(ChunkId chunk) const;
 
+  bool Visit(Version version, std::vector<Payload> Slab::* form, Visitor visit) const;
+  Slab& SlabOf(Version version);
+  std::vector<Payload> PastOf(size_t index) const;
+  // Thread-safe.
+  Payload Served(ChunkId chunk, const Payload& weights) const;
   void AdvanceAll();
   void Advance(size_t index);
   void StartAddition(size_t index, ChunkSum::Addition addition);
   void StartMeasuring(size_t index);
   void StartApply(size_t index, std::vector<ChunkSum::Value> root);
   void CarryOver(size_t index, Totals totals);
-  void Publish(size_t index, Totals totals);
+  Payload NextOf(size_t index) const;
+  void Publish(size_t index, Totals totals, Payload served);
 
   Outbox& out_;
   Observer& observer_;
@@ -123,11 +135,13 @@ class ShardState {
   const Schedule schedule_;
   const int shard_;
   const bool awaits_verdicts_;
+  const int staleness_;
 
   std::vector<Chunk> chunks_;
   const int64_t bytes_;
   FloatPool slabs_;
-  FloatPool sums_;
+  const Operands operands_;
+  FloatPool narrow_weights_;
 
   std::map<Version, Slab> versions_;
   const Version first_version_;

@@ -47,7 +47,7 @@ void Training::ReturnTo(const proto::Manifest& checkpoint) {
   evaluation_.reset();
   const auto replace = [&](std::string variant, Payload lines) {
     out_.Start(
-        TaskKind::kDisk,
+        {TaskKind::kDisk, "save metrics"},
         [&store = store_, variant = std::move(variant), lines = std::move(lines)] {
           return store.Variant(variant).ReplaceMetrics(lines);
         },
@@ -190,7 +190,7 @@ void Training::WriteRecords() {
       out_.Log(EpochLine(*record, *record->epoch_loss, epochs, name));
     }
     out_.Start(
-        TaskKind::kDisk,
+        {TaskKind::kDisk, "save metrics"},
         [&store = store_, name = std::move(name), line = Payload(record->JsonLine())] {
           return store.Variant(name).AppendMetrics(line);
         },

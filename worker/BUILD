@@ -12,6 +12,7 @@ unit(
         ":seats",
         ":shard_links",
         ":step_sum",
+        ":stopwatch",
         ":workload",
         "//common:errors",
         "//common:machine",
@@ -33,6 +34,7 @@ unit(
         "//common:errors",
         "//common:layout",
         "//common:machine",
+        "//common:narrow",
         "//common:sum_tree",
         "//common:totals",
         "//common:uplink",
@@ -68,6 +70,7 @@ unit(
     deps = [
         "//common:errors",
         "//common:job_rules",
+        "//common:narrow",
         "//common:nonfinite",
         "//common:plan",
         "//common:schedule",
@@ -86,4 +89,9 @@ unit(
 unit(
     name = "seats",
     deps = ["//model:backend"],
+)
+
+unit(
+    name = "stopwatch",
+    deps = ["//proto:status"],
 )

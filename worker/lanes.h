@@ -12,6 +12,7 @@
 #include "worker/seats.h"
 #include "worker/shard_links.h"
 #include "worker/step_sum.h"
+#include "worker/stopwatch.h"
 #include "worker/workload.h"
 
 namespace tally {
@@ -51,18 +52,24 @@ class Lanes final : public ShardLinks::Observer {
     Range lease;
     std::vector<std::set<int64_t>> owed;  // By part.
   };
-  // One part's way through the step.
-  struct Track {
-    StepSum sum;
+  struct Model {
     std::map<Version, WeightsPtr> weights;  // Those of `held_` that have been loaded.
     bool stopped = false;
-    bool excused = false;  // The shards have been told that it gives nothing in this step.
   };
   struct FinishedNode {
     int part;
     Node node;
     Totals totals;
     std::vector<Payload> chunks;
+  };
+  // The work on one step. With staleness, later ones are under way before the oldest is finished.
+  struct Round {
+    int64_t id;                 // Tells a task whether its result is still wanted.
+    std::vector<StepSum> sums;  // By part.
+    std::set<int> excused;      // Stopped parts, of which the shards have been told.
+    std::vector<FinishedNode> unsent;
+    bool examining = false;  // Its slices are computed only to find a fault in them.
+    absl::Status failure;    // Counts once the step is the oldest, so that any cluster fails alike.
   };
   // One slice of one part, with all that it runs on.
   struct Turn {
@@ -78,25 +85,29 @@ class Lanes final : public ShardLinks::Observer {
   void OnExamine(Step step) override;
 
   void MoveTo(Step step);
-  void BeginStep(Step step);
+  void OpenRounds();
+  // Null if that round is over.
+  Round* Find(Step step, int64_t id);
   bool training() const;
   Range LeaseOf(Step step) const;
-  StepSum NewSum() const;
+
   void Load(int part, Version version, std::vector<Payload> chunks);
   void ChooseVersions(ShardLinks& shards);
-  void Excuse(int part, ShardLinks& shards);
+  void Deliver(Round& oldest, ShardLinks& shards);
+  Stopwatch::Activity ActivityNow(absl::Span<const SliceKey> upcoming,
+                                  const ShardLinks& shards) const;
   std::vector<SliceKey> Upcoming() const;
 
   // Starts a task that counts as being busy.
   template <typename Work, typename Done>
-  void Compute(Work work, Done done);
+  void Compute(const char* name, Work work, Done done);
   bool Owes(int part, SliceKey key) const;
   // Returns whether any has started.
   bool RunWhatCan(absl::Span<const SliceKey> upcoming);
   void Train(Turn turn);
   void Evaluate(Turn turn);
-  void Add(int part, StepSum::Addition addition);
-  void Read(int part, StepSum::Partial partial);
+  void Add(Step step, int part, StepSum::Addition addition);
+  void Read(Step step, int part, StepSum::Partial partial);
   void OnSliceFailed(const absl::Status& error);
   // Something has failed on this host. That ends this worker, and others take its slices.
   void Quit(const absl::Status& error) { out_.Finish(error); }
@@ -116,14 +127,13 @@ class Lanes final : public ShardLinks::Observer {
   std::optional<Evaluation> evaluation_;
   std::set<Version> held_;  // Whole versions.
 
-  // These tell a task whether its result is still wanted.
+  std::vector<Model> models_;  // By part.
   int64_t rollbacks_ = 0;
-  int64_t sums_ = 0;
+  Stopwatch stopwatch_;
 
-  Step step_;                  // The oldest that may be unfinished.
-  std::vector<Track> tracks_;  // By part.
-  bool examining_ = false;     // The step's slices are computed only to find a fault in them.
-  std::vector<FinishedNode> unsent_;
+  Step step_;  // The oldest that may be unfinished. All chunks have reached its version.
+  std::map<Step, Round> rounds_;
+  int64_t last_round_ = 0;
   Step pushed_step_;
 };
 

@@ -30,7 +30,7 @@ void Loader::StartLoading(SliceKey key) {
   std::shared_ptr<Batch> batch =
       spare == all_.end() ? all_.emplace_back(std::make_shared<Batch>()) : *spare;
   out_.Start(
-      TaskKind::kLoad,
+      {TaskKind::kLoad, "load data"},
       [&workload = workload_, key, batch = std::move(batch)]() mutable {
         absl::Status status = workload.load(key, *batch);
         return std::pair(std::move(status), std::move(batch));

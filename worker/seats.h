@@ -20,7 +20,7 @@ class Seats {
     for (int lane = lanes; lane-- > 0;) idle_.push_back(lane);
   }
 
-  bool any_idle() const { return !idle_.empty(); }
+  int idle() const { return static_cast<int>(idle_.size()); }
 
   // An idle lane on which the program has an engine: the one that ran last, unless `only` is given.
   std::optional<Place> Take(const Program& program, std::optional<int> only) {

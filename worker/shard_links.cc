@@ -4,13 +4,15 @@
 #include <utility>
 
 #include "common/errors.h"
+#include "common/narrow.h"
 #include "common/wire.h"
 
 namespace tally {
 
-ShardLinks::ShardLinks(Outbox& out, const Layout& layout, absl::Span<const std::string> addresses,
-                       proto::Hello hello, absl::Duration patience, Observer& observer)
-    : out_(out), layout_(layout), hello_(std::move(hello)), observer_(observer) {
+ShardLinks::ShardLinks(Outbox& out, const Layout& layout, bool narrow,
+                       absl::Span<const std::string> addresses, proto::Hello hello,
+                       absl::Duration patience, Observer& observer)
+    : out_(out), layout_(layout), narrow_(narrow), hello_(std::move(hello)), observer_(observer) {
   const int servers = static_cast<int>(addresses.size());
   for (int i = 0; i < layout.Owners(servers); ++i) {
     shards_.push_back(
@@ -83,6 +85,11 @@ void ShardLinks::Pull(const std::set<Version>& versions) {
   }
 }
 
+bool ShardLinks::IsArriving(Version version) const {
+  const auto found = assemblies_.find(version);
+  return found != assemblies_.end() && found->second.missing < layout_.num_chunks();
+}
+
 void ShardLinks::SendPull(Shard& shard, Version version) {
   proto::Pull& pull = *shard.link.Send().mutable_pull();
   pull.set_version(version.value());
@@ -110,11 +117,13 @@ ShardLinks::Shard* ShardLinks::Find(LinkId link) {
 absl::Status ShardLinks::OnChunk(const proto::Chunk& label, Payload data) {
   const ChunkId id(label.chunk());
   const auto frozen = frozen_.find(id);
-  const bool is_stopped = label.stopped() && data.empty() && layout_.num_parts() > 1 &&
-                          Range{0, layout_.num_chunks()}.Contains(id.value());
-  if (!is_stopped) {
+  if (!Range{0, layout_.num_chunks()}.Contains(id.value()))
+    return Malformed("there is no such chunk");
+  if (!label.stopped() || !data.empty() || layout_.num_parts() == 1) {
     if (frozen != frozen_.end()) data = frozen->second;
-    if (!layout_.Fits(id, data.size())) return Malformed("a chunk does not fit the layout");
+    const int64_t bytes =
+        narrow_ ? NarrowWeightsBytes(layout_, id) : FloatBytes(layout_.chunk(id).range.size());
+    if (std::cmp_not_equal(data.size(), bytes)) return Malformed("a chunk does not fit the layout");
     if (layout_.chunk(id).frozen) frozen_.try_emplace(id, data);
   }
   const auto found = assemblies_.find(Version(label.version()));

@@ -31,9 +31,11 @@ class ShardLinks {
     virtual void OnExamine(Step step) = 0;
   };
 
-  // Dials the shards that own chunks. Keeps references to `layout` and `observer`.
-  ShardLinks(Outbox& out, const Layout& layout, absl::Span<const std::string> addresses,
-             proto::Hello hello, absl::Duration patience, Observer& observer);
+  // Dials the shards that own chunks. Keeps references to `layout` and `observer`. For `narrow`,
+  // see common/narrow.h.
+  ShardLinks(Outbox& out, const Layout& layout, bool narrow,
+             absl::Span<const std::string> addresses, proto::Hello hello, absl::Duration patience,
+             Observer& observer);
 
   // Gives all links up for good.
   void Close();
@@ -48,6 +50,8 @@ class ShardLinks {
   // Pulls these versions, and gives up on others. Each is assembled apart, since a shard may be a
   // step ahead of the rest.
   void Pull(const std::set<Version>& versions);
+  // Whether some chunks of the version have come, and not all.
+  bool IsArriving(Version version) const;
 
   // Takes all of one part's chunks. Keeps them until ForgetNodes, in case they must be sent again.
   void Push(Step step, int part, Node node, const Totals& totals, std::vector<Payload> chunks);
@@ -79,6 +83,7 @@ class ShardLinks {
 
   Outbox& out_;
   const Layout& layout_;
+  const bool narrow_;
   const proto::Hello hello_;
   Observer& observer_;
   std::vector<Shard> shards_;

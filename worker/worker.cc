@@ -132,10 +132,10 @@ absl::Status Worker::OnWelcome(const proto::Welcome& welcome) {
   };
   if (attachment_) {
     attachment_->first_weights.clear();  // They are in a checkpoint by now.
-    out().Start(TaskKind::kCompute, attachment_->open, opened);
+    out().Start({TaskKind::kCompute, "open job"}, attachment_->open, opened);
   } else {
     out().Start(
-        TaskKind::kCompute,
+        {TaskKind::kCompute, "open job"},
         [plan = welcome.plan(), backend = backend_, capacity = options_.capacity] {
           return OpenWorkload(plan, *backend, capacity);
         },
@@ -163,8 +163,8 @@ void Worker::OnOpened(absl::StatusOr<std::unique_ptr<Workload>> workload) {
 void Worker::DialShards() {
   std::vector<std::string> addresses(welcome_.servers().begin(), welcome_.servers().end());
   addresses[0] = options_.coordinator;
-  shards_ = std::make_unique<ShardLinks>(out(), workload_->layout, addresses, hello_,
-                                         options_.patience, *lanes_);
+  shards_ = std::make_unique<ShardLinks>(out(), workload_->layout, workload_->narrow, addresses,
+                                         hello_, options_.patience, *lanes_);
 }
 
 void Worker::OnPing(const proto::Ping& ping) {

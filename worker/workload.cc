@@ -8,6 +8,7 @@
 #include "absl/strings/str_join.h"
 #include "common/errors.h"
 #include "common/job_rules.h"
+#include "common/narrow.h"
 #include "common/nonfinite.h"
 #include "common/plan.h"
 #include "common/sha256.h"
@@ -70,6 +71,23 @@ absl::StatusOr<std::vector<Payload>> Workload::Part::Read(const Buffer& buffer) 
   return chunks;
 }
 
+std::vector<Payload> Workload::Part::Narrowed(std::vector<Payload> gradient) const {
+  std::vector<float> scratch;
+  for (Payload& chunk : gradient) {
+    const auto size = static_cast<int64_t>(chunk.size() / sizeof(float));
+    if (size > 0) chunk = NarrowGradient(ReadFloats(chunk, scratch), size, narrow_chunks.Acquire());
+  }
+  return gradient;
+}
+
+std::vector<Payload> Workload::Part::Widened(const std::vector<Payload>& weights) const {
+  const Floats vector = wide_vectors.Acquire();
+  for (const ChunkId id : layout.AllChunks()) {
+    WidenWeights(layout, id, weights[id.value()], &vector[layout.chunk(id).range.lo]);
+  }
+  return CutIntoChunks(layout, vector);
+}
+
 absl::Status Workload::Part::Examine(SliceKey key, double loss, const Buffer& gradient) const {
   ASSIGN_OR_RETURN(const std::vector<Payload> chunks, Read(gradient));
   std::vector<std::string> culprits;
@@ -86,8 +104,14 @@ absl::StatusOr<std::unique_ptr<Workload>> EmptyWorkload(const proto::Plan& plan)
   ASSIGN_OR_RETURN(const Schedule schedule, MakeSchedule(plan));
   ASSIGN_OR_RETURN(Layout layout, Layout::Parse(plan.layout()));
   if (layout.num_parts() != std::ssize(JobsOf(plan))) return Malformed("a part has no job");
-  return std::make_unique<Workload>(std::move(layout), schedule,
-                                    Slicing(plan.eval_examples(), plan.job().batch().slice()));
+  const proto::Job& job = plan.job();
+  if (!Range{0, Schedule::kMaxStaleness + 1}.Contains(job.staleness()))
+    return Malformed("the staleness is impossible");
+  auto workload = std::make_unique<Workload>(std::move(layout), schedule,
+                                             Slicing(plan.eval_examples(), job.batch().slice()));
+  workload->staleness = job.staleness();
+  workload->narrow = job.wire() == proto::Job::BF16;
+  return workload;
 }
 
 absl::StatusOr<std::unique_ptr<Workload>> OpenWorkload(const proto::Plan& plan,
@@ -97,6 +121,7 @@ absl::StatusOr<std::unique_ptr<Workload>> OpenWorkload(const proto::Plan& plan,
   const Slicing evaluation = workload->evaluation;
   CompileOptions options{.training_sizes = schedule.full_step().Sizes(),
                          .evaluation_sizes = evaluation.Sizes(),
+                         .rounds_sums = workload->narrow,
                          .parts = workload->layout.num_parts()};
   options.training_sizes.merge(schedule.short_step().Sizes());
   std::vector<std::string> hashes;
@@ -116,6 +141,7 @@ absl::StatusOr<std::unique_ptr<Workload>> OpenWorkload(const proto::Plan& plan,
       options.tf32 = job.tf32();
       options.cpu_isa = job.cpu_isa();
     }
+    options.conv_algorithm = job.conv_algorithm();
     ASSIGN_OR_RETURN(Program program, backend.Compile(graph, options));
     ASSIGN_OR_RETURN(hashes.emplace_back(),
                      Probe(graph, schedule.full_step().Slice(0).size(), program));

@@ -41,6 +41,12 @@ struct Workload {
     absl::Status Examine(SliceKey key, double loss, const Buffer& gradient) const;
     // All of a buffer's chunks, in order. Those that are frozen are empty.
     absl::StatusOr<std::vector<Payload>> Read(const Buffer& buffer) const;
+
+    // For `wire: bf16`. These take all chunks, in order, and return them in the other form.
+    std::vector<Payload> Narrowed(std::vector<Payload> gradient) const;
+    std::vector<Payload> Widened(const std::vector<Payload>& weights) const;
+    FloatPool narrow_chunks{std::min(Layout::kMaxChunk, layout.size()) / 2};
+    FloatPool wide_vectors{layout.size()};
   };
 
   Layout layout;
@@ -48,6 +54,8 @@ struct Workload {
   Slicing evaluation;
   std::vector<Part> parts;
   int lanes = 0;
+  int staleness = 0;
+  bool narrow = false;                                 // The job has `wire: bf16`.
   std::function<absl::Status(SliceKey, Batch&)> load;  // From any thread.
   // If above 0, each lane loads so many slices ahead by itself, and so has its slices fixed.
   int loads_ahead = 0;
@@ -55,6 +63,11 @@ struct Workload {
   proto::ArithmeticClass arithmetic;
   std::vector<std::string> doubts;  // See Ready in proto/link.proto.
 
+  // The version that a slice is computed on.
+  Version BasisOf(SliceKey key) const {
+    return key.purpose == SliceKey::Purpose::kTrain ? std::max(key.step - staleness, Version(0))
+                                                    : key.step;
+  }
   int FixedLaneOf(SliceKey key) const { return static_cast<int>(key.slice % lanes); }
 };
 

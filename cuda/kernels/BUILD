@@ -6,6 +6,7 @@ cc_library(
         "//tests/gpu:__subpackages__",
     ],
     deps = [
+        "//common:bfloat16",
         "//common:host_device",
         "//common:random",
         "//model:axis",

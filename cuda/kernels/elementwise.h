@@ -3,6 +3,7 @@
 #include <cmath>
 #include <numbers>
 
+#include "common/bfloat16.h"
 #include "common/host_device.h"
 #include "common/random.h"
 #include "cuda/kernels/image.h"
@@ -23,6 +24,17 @@ struct Sum {
   float* to;
 
   TALLY_HOST_DEVICE void operator()(int i) const { to[i] = left[i] + right[i]; }
+};
+
+// For `wire: bf16`.
+struct RoundedSum {
+  const float* left;
+  const float* right;
+  float* to;
+
+  TALLY_HOST_DEVICE void operator()(int i) const {
+    to[i] = RoundToBfloat16(RoundToBfloat16(left[i]) + RoundToBfloat16(right[i]));
+  }
 };
 
 struct ToChannelsFirst {

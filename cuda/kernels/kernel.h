@@ -14,7 +14,7 @@ namespace tally::cuda {
 // A kernel is a struct of its arguments, which is called once with each index from 0 to some count.
 // No call reads or writes what another writes. So their order changes no bit, and they can run on a
 // GPU or in a loop on the host.
-using Kernel = std::variant<Fill, Sum, ToChannelsFirst, AddBias, Drop,                //
+using Kernel = std::variant<Fill, Sum, RoundedSum, ToChannelsFirst, AddBias, Drop,    //
                             Activate<Relu>, ActivateBackward<Relu>,                   //
                             Activate<Tanh>, ActivateBackward<Tanh>,                   //
                             Activate<Sigmoid>, ActivateBackward<Sigmoid>,             //

@@ -61,6 +61,7 @@ void RunElementwise(Bench& bench, int examples, Image image) {
   bench.Run(size, Fill{2, value});
   bench.Run(size, ToChannelsFirst{image, bench.Drawn(size), value});
   bench.Run(size, Sum{value, bench.Drawn(size), value});
+  bench.Run(size, RoundedSum{value, bench.Drawn(size), value});
   bench.Run(size, AddBias{image, bench.Drawn(image.channels), value});
   bench.Run(size, Drop{image, Random(1, Random::Purpose::kDropout, {}), 0.5F, value, value});
   RunActivation<Relu>(bench, size);

@@ -62,6 +62,21 @@ std::vector<ConformanceCase> Cases() {
               "conv: {channels: 9, kernel: 3, padding: 1, groups: 3}"),
       OnImage("ConvDepthwise", "[2, 6, 5]", 16,
               "conv: {channels: 16, kernel: 3, stride: 2, padding: 1, groups: 16}"),
+      // On CPUs these take Winograd's method, with tiles that hang over the edge, and in the last
+      // with several blocks of tiles and of outputs.
+      OnImage("ConvByTiles", "[2, 5, 6]", 8, "conv: {channels: 24, kernel: 3, padding: 1}"),
+      OnImage("ConvByTilesOfFive", "[1, 9, 8]", 16,
+              "conv: {channels: 8, kernel: 5, padding: [0, 2], bias: false}"),
+      {"ConvByTilesOnTheInput", "[8, 4, 4]", "conv: {channels: 8, kernel: 3, padding: 3}, flatten"},
+      Freezing("1", OnImage("ConvByTilesFrozen", "[1, 4, 4]", 8,
+                            "conv: {channels: 8, kernel: 3, padding: 1}")),
+      OnImage("ConvByTilesInBlocks", "[1, 7, 11]", 8, "conv: {channels: 56, kernel: 3}"),
+      // And these skip the taps that meet padding.
+      OnImage("ConvByTaps", "[2, 2, 3]", 16, "conv: {channels: 32, kernel: 3, padding: 1}"),
+      OnImage("ConvByOneTap", "[2, 1, 1]", 112, "conv: {channels: 80, kernel: 3, padding: 1}"),
+      OnImage("ConvByTapsStrided", "[1, 4, 5]", 16,
+              "conv: {channels: 16, kernel: [3, 2], stride: 2, padding: [1, 3], dilation: [1, 2], "
+              "bias: false}"),
       // Straight after batch norm, mse's gradient lies along the very direction that batch norm
       // takes out, and floats keep few digits of the rest. So a layer comes between.
       OnImage("BatchNorm", "[2, 3, 5]", 19, "batch_norm, flatten, " + head),

@@ -63,6 +63,7 @@ unit(
 unit(
     name = "toy_backend",
     deps = [
+        "//common:narrow",
         "//common:vector_add",
         "//model:backend",
     ],
@@ -108,5 +109,15 @@ gtest(
     deps = [
         ":cluster",
         ":toy_backend",
+    ],
+)
+
+cc_binary(
+    name = "scale",
+    srcs = ["scale.cc"],
+    deps = [
+        ":cluster",
+        ":toy_backend",
+        "//tests/support:testing",
     ],
 )

@@ -113,7 +113,7 @@ TEST(Storm, SoDoesASweepThatHalvesDivergesAndRunsOutOfPatience) {
   const ToyBackend toy(0, /*spoilt=*/Step(7));
   const Trial trial(toy, {"on_nonfinite=skip", "optimizer.lr=0.003"}, 31, 17,
                     {"patience=2", R"(sweep={
-      halving: {every_epochs: 2, keep: 0.75}, rank_by: loss, variants: [
+      halving: {every_epochs: 4, keep: 0.6}, rank_by: loss, variants: [
       {name: base}, {name: stops, set: {on_nonfinite: stop, optimizer.lr: 0.0001}},
       {name: clips, set: {seed: 2, optimizer: {kind: sgd, lr: 0.01, clip_grad_norm: 0.5}}},
       {name: tiny, set: {model.layers: [linear: {features: 3}]}},
@@ -128,6 +128,17 @@ TEST(Storm, SoDoesOneWhoseFrozenChunksAreSentOnce) {
   const Trial trial(toy, {R"(model.freeze=["0"])"}, 31, 11, {"keep_best=loss"});
   ASSERT_TRUE(trial.job.layout.chunk(ChunkId(0)).frozen);
   Weather(500, [&](int seed) { return Storm(trial, seed, seed % 4); }, {"rolled back to"});
+}
+
+TEST(Storm, SoDoesOneWithStalenessAndANarrowWire) {
+  const ToyBackend toy;
+  const Trial stale(toy, {"staleness=1", "optimizer.clip_grad_norm=0.5"}, 31, 11);
+  const Trial narrow(toy, {"wire=bf16"}, 31, 11);
+  const Trial both(toy, {"wire=bf16", "staleness=4", R"(model.freeze=["0"])"}, 31, 11,
+                   {"sweep={grid: {seed: [1, 2, 3]}, halving: {}, rank_by: loss}"});
+  const std::array trials = {&stale, &narrow, &both};
+  Weather(1500, [&](int seed) { return Storm(*trials[seed % 3], seed, seed % 4); },
+          {"rolled back to", "resuming from"});
 }
 
 TEST(Storm, SoDoesOneThatAProgramRegisters) {

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
+#include "common/narrow.h"
 #include "common/vector_add.h"
 
 namespace tally::simulator {
@@ -19,7 +20,10 @@ struct Vector final : Weights, Buffer {
 
 class ToyMemory final : public Memory {
  public:
-  explicit ToyMemory(Layout layout) : layout_(std::move(layout)), pool_(layout_.size()) {}
+  ToyMemory(Layout layout, bool rounds_sums)
+      : add_(rounds_sums ? RoundedAdd : VectorAdd),
+        layout_(std::move(layout)),
+        pool_(layout_.size()) {}
 
   absl::StatusOr<std::unique_ptr<Buffer>> Acquire(int /*lane*/) override {
     return std::make_unique<Vector>(pool_.Acquire());
@@ -33,7 +37,7 @@ class ToyMemory final : public Memory {
   }
   absl::Status Add(Buffer& left, const Buffer& right) override {
     float* sum = static_cast<Vector&>(left).floats.get();
-    VectorAdd(sum, static_cast<const Vector&>(right).floats.get(), layout_.size(), sum);
+    add_(sum, static_cast<const Vector&>(right).floats.get(), layout_.size(), sum);
     return absl::OkStatus();
   }
   absl::StatusOr<Payload> Read(const Buffer& buffer, ChunkId chunk) override {
@@ -42,6 +46,7 @@ class ToyMemory final : public Memory {
   }
 
  private:
+  decltype(&VectorAdd) add_;
   Layout layout_;
   FloatPool pool_;
 };
@@ -86,7 +91,7 @@ class ToyEngine final : public Engine {
 
 absl::StatusOr<Program> ToyBackend::Compile(const Graph& graph,
                                             const CompileOptions& options) const {
-  Program program{.memory = std::make_unique<ToyMemory>(graph.layout),
+  Program program{.memory = std::make_unique<ToyMemory>(graph.layout, options.rounds_sums),
                   .description = absl::StrCat("toy ", kind_)};
   for (int lane = 0; lane < options.lanes; ++lane) {
     program.lanes.push_back(std::make_unique<ToyEngine>(graph.layout, kind_, spoilt_));

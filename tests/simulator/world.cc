@@ -98,9 +98,15 @@ void World::RunTask(Part& part, StartTask start) {
   if (start.kind == TaskKind::kLoad) ++process.loads;
   if (process.lanes_hang && start.kind == TaskKind::kCompute) return;
   const absl::Duration half = (is_disk ? process.disk_time : process.compute_time) / 2;
-  const absl::Time end =
+  absl::Time end =
       (is_disk ? std::max(now_, process.disk_free_at) : now_) + half + dice_.UpTo(half);
-  if (is_disk) process.disk_free_at = end;
+  if (is_disk) {
+    process.disk_free_at = end;
+  } else if (process.costs) {
+    const auto cost = process.costs->tasks.find(start.name);
+    absl::Time& core = *std::ranges::min_element(process.costs->cores);
+    end = cost == process.costs->tasks.end() ? now_ : core = std::max(now_, core) + cost->second;
+  }
   OnProcess(process, end, [this, &part, is_disk, task = std::move(start.task)]() mutable {
     const Metering metering(part.process->meter);
     Continuation continuation = std::exchange(task, nullptr)();
@@ -236,12 +242,30 @@ void World::Transmit(size_t from, Message message) {
 void World::Enqueue(size_t to, Event event) {
   End& end = ends_[to];
   if (!end.open) return;
-  const Process& sender = ProcessAt(Far(to));
-  const absl::Time time =
-      now_ + dice_.UpTo(&sender == &ProcessAt(to) ? kWithinAProcess
-                                                  : sender.latency + ProcessAt(to).latency);
-  end.arriving.emplace_back(time, std::move(event));
-  if (end.arriving.size() == 1) At(time, [this, to] { Pump(to); });
+  Process& sender = ProcessAt(Far(to));
+  Process& receiver = ProcessAt(to);
+  const absl::Duration delay =
+      dice_.UpTo(&sender == &receiver ? kWithinAProcess : sender.latency + receiver.latency);
+  const auto* received = std::get_if<Received>(&event);
+  if (received == nullptr || received->message.data.empty() || !sender.costs || !receiver.costs ||
+      &sender == &receiver) {
+    end.arriving.emplace_back(now_ + delay, std::move(event));
+    if (end.arriving.size() == 1) At(now_ + delay, [this, to] { Pump(to); });
+    return;
+  }
+  // It takes its turn at the receiver from when it starts to leave, so senders share that link.
+  const auto bytes = static_cast<double>(received->message.data.size());
+  const absl::Time leaves = std::max(now_, sender.costs->sending_until);
+  const absl::Time left = sender.costs->sending_until =
+      leaves + absl::Seconds(bytes * sender.costs->seconds_per_byte);
+  At(leaves,
+     [this, to, &costs = *receiver.costs, bytes, left, delay, event = std::move(event)]() mutable {
+       costs.receiving_until =
+           std::max(now_, costs.receiving_until) + absl::Seconds(bytes * costs.seconds_per_byte);
+       const absl::Time time = std::max(left, costs.receiving_until) + delay;
+       ends_[to].arriving.emplace_back(time, std::move(event));
+       if (ends_[to].arriving.size() == 1) At(time, [this, to] { Pump(to); });
+     });
 }
 
 // Delivers one event, and sees to the next.

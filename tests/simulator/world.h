@@ -36,12 +36,22 @@ class World {
     LinkId last_accepted;
     std::map<LinkId, size_t> ends;  // Of its open links.
   };
+  // What a process's work takes, for a world that predicts speed. Its tasks queue for its cores,
+  // and its messages for its link, which is full duplex.
+  struct Costs {
+    std::map<std::string, absl::Duration, std::less<>> tasks;  // By name. Others take no time.
+    std::vector<absl::Time> cores;                             // When each is free.
+    double seconds_per_byte = 0;
+    absl::Time sending_until;
+    absl::Time receiving_until;
+  };
   struct Process {
     std::string name;  // Also its address.
     // The most that each takes. A task takes at least half of it.
     absl::Duration latency = absl::Milliseconds(1);
     absl::Duration compute_time = absl::Milliseconds(1);
     absl::Duration disk_time = absl::Milliseconds(10);
+    std::optional<Costs> costs;  // In place of `compute_time`.
     // Runs after each of its disk tasks, before the machine hears of it.
     std::function<void()> after_disk_task = [] {};
 

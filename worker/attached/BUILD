@@ -9,6 +9,7 @@ unit(
         "//common:files",
         "//common:floats",
         "//common:layout",
+        "//common:narrow",
         "//common:vector_add",
         "//model:backend",
     ],

@@ -120,7 +120,8 @@ absl::StatusOr<std::unique_ptr<Workload>> Crew::Open() {
   RETURN_IF_ERROR(all_there);
   if (!start_alike) workload->doubts.emplace_back(kOtherFirstWeights);
 
-  Program program{.memory = std::make_unique<SharedMemory>(common_.file, workload->layout)};
+  Program program{
+      .memory = std::make_unique<SharedMemory>(common_.file, workload->layout, workload->narrow)};
   for (Lane& lane : lanes_) program.lanes.push_back(EngineOf(lane));
   workload->parts.push_back(
       {workload->layout, std::move(program), plan.job().on_nonfinite() == proto::Job::SKIP});

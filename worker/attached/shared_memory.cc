@@ -7,6 +7,7 @@
 #include <atomic>
 
 #include "common/errors.h"
+#include "common/narrow.h"
 #include "common/vector_add.h"
 
 namespace tally::attached {
@@ -88,8 +89,9 @@ absl::Status SharedMemory::Add(Buffer& left, const Buffer& right) {
     const Layout::Chunk& chunk = layout_.chunk(id);
     if (chunk.frozen) continue;
     float* sum = static_cast<SharedVector&>(left).floats() + chunk.range.lo;
-    VectorAdd(sum, static_cast<const SharedVector&>(right).floats() + chunk.range.lo,
-              chunk.range.size(), sum);
+    (rounds_sums_ ? RoundedAdd : VectorAdd)(
+        sum, static_cast<const SharedVector&>(right).floats() + chunk.range.lo, chunk.range.size(),
+        sum);
   }
   return absl::OkStatus();
 }

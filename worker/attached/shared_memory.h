@@ -60,8 +60,8 @@ struct SharedVector final : Weights, Buffer {
 // Its handles are SharedVectors.
 class SharedMemory final : public Memory {
  public:
-  SharedMemory(std::shared_ptr<SharedFile> file, Layout layout)
-      : file_(std::move(file)), layout_(std::move(layout)) {}
+  SharedMemory(std::shared_ptr<SharedFile> file, Layout layout, bool rounds_sums = false)
+      : file_(std::move(file)), layout_(std::move(layout)), rounds_sums_(rounds_sums) {}
 
   absl::StatusOr<std::unique_ptr<Buffer>> Acquire(int lane) override;
   absl::StatusOr<std::unique_ptr<Weights>> Load(std::vector<Payload> chunks) override;
@@ -78,6 +78,7 @@ class SharedMemory final : public Memory {
 
   const std::shared_ptr<SharedFile> file_;
   const Layout layout_;
+  const bool rounds_sums_;
   // Apart, so that what no lane writes of a gradient stays zero.
   const std::shared_ptr<Shelf> weights_ = std::make_shared<Shelf>();
   const std::shared_ptr<Shelf> gradients_ = std::make_shared<Shelf>();

@@ -48,6 +48,7 @@ class Job:
         keep_best: Ends with the weights that evaluate best by "loss", "accuracy", "min:NAME" or
             "max:NAME".
         patience: Ends the job after so many evaluations that are no better than the best.
+        wire: For slow networks, like `staleness`; see docs/performance.md.
         threads_per_slice: PyTorch's threads. They change the order of sums.
         deterministic: False allows operations that PyTorch cannot repeat.
         out: The run's folder, if the program is run without tally. Default: runs/SCRIPT.
@@ -74,6 +75,8 @@ class Job:
         patience: int | None = None,
         on_nonfinite: Literal["stop", "skip"] = "stop",
         reproducible: Literal["warn", "require"] = "warn",
+        wire: Literal["fp32", "bf16"] = "fp32",
+        staleness: int = 0,
         threads_per_slice: int = 1,
         deterministic: bool = True,
         out: str | os.PathLike[str] | None = None,
@@ -90,7 +93,8 @@ class Job:
             patience=patience,
             threads_per_slice=threads_per_slice,
         )
-        check_counts(0, steps=steps, num_workers=num_workers)
+        check_counts(0, steps=steps, num_workers=num_workers, staleness=staleness)
+        check_choice("wire", wire, "fp32", "bf16")
         check_choice("schedule_by", schedule_by, "step", "epoch")
         check_choice("on_nonfinite", on_nonfinite, "stop", "skip")
         check_choice("reproducible", reproducible, "warn", "require")
@@ -133,6 +137,8 @@ class Job:
             "patience": patience,
             "on_nonfinite": on_nonfinite,
             "reproducible": reproducible,
+            "wire": wire,
+            "staleness": staleness,
         }
 
         self._state: Literal["new", "running", "left", "done"] = "new"

@@ -1,0 +1,10 @@
+cc_binary(
+    name = "yardsticks",
+    srcs = ["yardsticks.cc"],
+    deps = [
+        "//common:floats",
+        "//common:vector_add",
+        "//proto:service",
+        "//server:optimizer_passes",
+    ],
+)

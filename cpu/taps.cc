@@ -1,0 +1,206 @@
+#include <algorithm>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "absl/types/span.h"
+#include "cpu/own_convs.h"
+#include "cpu/product.h"
+
+namespace tally::cpu {
+namespace {
+
+using Terms = std::vector<Product::Term>;
+
+constexpr int64_t kMostPixels = 16;
+// Columns that are taken through all pixels before the next, so that their filters stay in cache.
+constexpr int64_t kPanelsAtOnce = 4;
+// Rows of the filters' gradient that are written side by side.
+constexpr int64_t kOutputsAtOnce = 12;
+
+// A tap that lies on real input, when it makes one pixel of the output.
+struct Contact {
+  int tap;
+  int64_t input;  // Pixels.
+  int64_t output;
+};
+
+// In order of tap.
+std::vector<Contact> ContactsOf(const Window& window, const Site& site) {
+  std::vector<Contact> contacts;
+  for (int tap = 0; tap < window.kernel[0] * window.kernel[1]; ++tap) {
+    for (int64_t pixel = 0; pixel < site.out.pixels(); ++pixel) {
+      const int64_t row = pixel / site.out.width * window.stride[0] +
+                          tap / window.kernel[1] * window.dilation[0] - window.padding[0];
+      const int64_t column = pixel % site.out.width * window.stride[1] +
+                             tap % window.kernel[1] * window.dilation[1] - window.padding[1];
+      if (Range{0, site.in.height}.Contains(row) && Range{0, site.in.width}.Contains(column)) {
+        contacts.push_back({tap, row * site.in.width + column, pixel});
+      }
+    }
+  }
+  return contacts;
+}
+
+Filters FiltersOf(const op::Conv& op, const Site& site, absl::Span<const Contact> contacts) {
+  Filters filters{op.weight, site.out.channels, site.in.channels,
+                  static_cast<int>(op.window.kernel[0] * op.window.kernel[1])};
+  for (const Contact& contact : contacts) {
+    if (filters.live.empty() || filters.live.back() != contact.tap)
+      filters.live.push_back(contact.tap);
+  }
+  return filters;
+}
+
+size_t PlaceOf(int tap, const Filters& filters) {
+  return std::ranges::lower_bound(filters.live, tap) - filters.live.begin();
+}
+
+// Makes each pixel of one image from some of the other's, for all examples at once. The filters are
+// packed as [panel][live tap][depth][column].
+class Direction {
+ public:
+  Direction(const Filters& filters, absl::Span<const Contact> contacts, const Site& site,
+            bool backward, Workshop shop)
+      : filters_(filters),
+        backward_(backward),
+        examples_(site.examples),
+        from_(backward ? site.out : site.in),
+        to_(backward ? site.in : site.out),
+        panel_(std::ssize(filters.live) * from_.channels * kPanel),
+        // With room for the last products to look ahead into.
+        packing_(shop.packings.Request(filters.tensor, backward ? "taps back" : "taps",
+                                       (to_.channels / kPanel + kPanelsAtOnce) * panel_)),
+        terms_(to_.pixels()) {
+    for (const auto& [tap, input, output] : contacts) {
+      const auto place = static_cast<int64_t>(PlaceOf(tap, filters));
+      terms_[backward ? input : output].push_back(
+          {(backward ? output : input) * from_.channels, place * from_.channels * kPanel});
+    }
+  }
+
+  void Run(const Pass& pass, const float* from, const float* bias, float* to) const {
+    const int64_t panels = to_.channels / kPanel;
+    const float* packed = pass.weights.Packed(packing_, panels, [&](int64_t panel, float* all) {
+      filters_.GatherPanel(pass.Weight(filters_.tensor), backward_, panel, all + panel * panel_);
+    });
+    for (int64_t first = 0; first < panels; first += kPanelsAtOnce) {
+      const int64_t count = std::min(kPanelsAtOnce, panels - first);
+      const int64_t share = count * panel_ / to_.pixels();
+      for (int64_t pixel = 0; pixel < to_.pixels(); ++pixel) {
+        Multiply(
+            {.rows = examples_,
+             .columns = count * kPanel,
+             .depth = from_.channels,
+             .a = from,
+             .a_row = from_.size(),
+             .a_step = 1,
+             .b = packed + first * panel_,
+             .b_step = kPanel,
+             .b_panel = panel_,
+             .c = to + pixel * to_.channels + first * kPanel,
+             .c_row = to_.size(),
+             .terms = terms_[pixel],
+             .bias = bias == nullptr ? nullptr : bias + first * kPanel,
+             .ahead = absl::MakeSpan(packed + (first + count) * panel_ + pixel * share, share)});
+      }
+    }
+  }
+
+ private:
+  const Filters& filters_;
+  bool backward_;
+  int64_t examples_;
+  Dims from_;
+  Dims to_;
+  int64_t panel_;
+  int packing_;
+  std::vector<Terms> terms_;  // By pixel that is made.
+};
+
+class Taps final : public Kernel {
+ public:
+  Taps(const op::Conv& op, const Site& site, absl::Span<const Contact> contacts, Workshop shop)
+      : op_(op),
+        site_(site),
+        filters_(FiltersOf(op, site, contacts)),
+        forward_(filters_, contacts, site, /*backward=*/false, shop),
+        by_tap_(filters_.live.size()),
+        staging_(shop.lane.staging) {
+    if (site.dx != nullptr) backward_.emplace(filters_, contacts, site, /*backward=*/true, shop);
+    if (!site.trains) return;
+    shop.packings.WritesGradientOf(filters_);
+    staging_.Reserve(Staged(site.in) * site.in.pixels() + Staged(site.out) * site.out.pixels());
+    for (const auto& [tap, input, output] : contacts) {
+      by_tap_[PlaceOf(tap, filters_)].push_back(
+          {output * Staged(site.out), input * Staged(site.in)});
+    }
+  }
+
+  void Forward(const Pass& pass) override {
+    forward_.Run(pass, site_.x, pass.Weight(op_.bias), site_.y);
+  }
+
+  void Backward(const Pass& pass) override {
+    if (backward_) backward_->Run(pass, site_.dy, nullptr, site_.dx);
+    if (!site_.trains) return;
+    SumBiasGradient(site_, pass.Gradient(op_.bias));
+    float* x = staging_.data();
+    float* dy = Stage(site_.x, site_.in, x);
+    Stage(site_.dy, site_.out, dy);
+    const int64_t row = filters_.taps * filters_.inputs;
+    for (int64_t first = 0; first < filters_.outputs; first += kOutputsAtOnce) {
+      for (size_t i = 0; i < by_tap_.size(); ++i) {
+        Multiply({.rows = std::min(kOutputsAtOnce, filters_.outputs - first),
+                  .columns = filters_.inputs,
+                  .depth = site_.examples,
+                  .a = dy + first,
+                  .a_row = 1,
+                  .a_step = Pitch(filters_.outputs),
+                  .b = x,
+                  .b_step = Pitch(filters_.inputs),
+                  .b_panel = kPanel,
+                  .c = pass.Gradient(op_.weight) + first * row + filters_.live[i] * filters_.inputs,
+                  .c_row = row,
+                  .terms = by_tap_[i]});
+      }
+    }
+  }
+
+ private:
+  // The floats of one pixel of all examples.
+  int64_t Staged(Dims dims) const { return site_.examples * Pitch(dims.channels); }
+
+  // Copies images to [pixel][example][channel], and returns their end. Where they are, examples lie
+  // a power of two apart, and would all fall into one set of the cache.
+  float* Stage(const float* images, Dims dims, float* to) const {
+    for (int64_t pixel = 0; pixel < dims.pixels(); ++pixel) {
+      for (int64_t example = 0; example < site_.examples; ++example, to += Pitch(dims.channels)) {
+        std::copy_n(images + example * dims.size() + pixel * dims.channels, dims.channels, to);
+      }
+    }
+    return to;
+  }
+
+  op::Conv op_;
+  Site site_;
+  Filters filters_;
+  Direction forward_;
+  std::optional<Direction> backward_;
+  std::vector<Terms> by_tap_;  // For the filters' gradient.
+  Scratch& staging_;
+};
+
+}  // namespace
+
+bool SuitsTaps(const Site& site) {
+  return site.out.pixels() <= kMostPixels && site.in.pixels() <= 4 * kMostPixels &&
+         site.in.channels % kPanel == 0 && site.out.channels % kPanel == 0;
+}
+
+std::unique_ptr<Kernel> PlanTaps(const op::Conv& op, const Site& site, Workshop shop) {
+  return std::make_unique<Taps>(op, site, ContactsOf(op.window, site), shop);
+}
+
+}  // namespace tally::cpu
