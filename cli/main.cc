@@ -377,7 +377,7 @@ void SetUpProcess() {
   // gRPC allocates a buffer for every read. Giving those back to the system in between would cost
   // a page fault for every 4 KiB received.
   mallopt(M_MMAP_THRESHOLD, 32 << 20);
-  mallopt(M_TRIM_THRESHOLD, 64 << 20);
+  mallopt(M_TRIM_THRESHOLD, 1 << 30);
 
   std::set_new_handler([] {
     std::cerr << "tally: out of memory; lower --lanes or 'batch.slice', or use more servers\n";

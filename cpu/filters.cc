@@ -1,10 +1,35 @@
 #include "cpu/filters.h"
 
 #include <algorithm>
+#include <cstring>
 
 #include "cpu/product.h"
 
 namespace tally::cpu {
+
+namespace {
+
+struct Stride {
+  int64_t count;
+  int64_t from;
+  int64_t to;
+};
+
+// A grid that comes soon lies `next` further on. Its rows are too short and too far apart for the
+// processor to foresee them.
+void CopyGrid(const float* from, Stride outer, Stride inner, int64_t next, float* to) {
+  for (int64_t i = 0; i < outer.count; ++i, from += outer.from, to += outer.to) {
+    __builtin_prefetch(from + next);
+    if (inner.from == 1 && inner.to == 1 && inner.count == kPanel) {
+      std::memcpy(to, from, kPanel * sizeof(float));
+      continue;
+    }
+#pragma GCC unroll 8
+    for (int64_t j = 0; j < inner.count; ++j) to[j * inner.to] = from[j * inner.from];
+  }
+}
+
+}  // namespace
 
 void Filters::GatherPanel(const float* weights, bool backward, int64_t panel, float* to) const {
   const int64_t depth = Depth(backward);
@@ -12,13 +37,20 @@ void Filters::GatherPanel(const float* weights, bool backward, int64_t panel, fl
   const int64_t column_step = backward ? taps : inputs * taps;
   const int64_t depth_step = backward ? inputs * taps : taps;
   if (columns < kPanel) std::fill_n(to, std::ssize(live) * depth * kPanel, 0.0F);
-  for (int64_t step = 0; step < depth; ++step) {
-    const float* from = weights + panel * kPanel * column_step + step * depth_step;
+  // In small squares, so that what is read and what is written both stay in the first cache.
+  for (int64_t first = 0; first < depth; first += kPanel) {
+    const int64_t steps = std::min(kPanel, depth - first);
+    const float* corner = weights + panel * kPanel * column_step + first * depth_step;
+    const int64_t next = first + 3 * kPanel <= depth ? 2 * kPanel * depth_step : 0;
     for (int64_t i = 0; i < std::ssize(live); ++i) {
-      float* line = to + (i * depth + step) * kPanel;
-      const float* tap = from + live[i];
-#pragma GCC unroll 8
-      for (int64_t column = 0; column < columns; ++column) line[column] = tap[column * column_step];
+      float* square = to + (i * depth + first) * kPanel;
+      if (backward) {
+        CopyGrid(corner + live[i], {steps, depth_step, kPanel}, {columns, column_step, 1}, next,
+                 square);
+      } else {
+        CopyGrid(corner + live[i], {columns, column_step, 1}, {steps, depth_step, kPanel}, next,
+                 square);
+      }
     }
   }
 }

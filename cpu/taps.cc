@@ -87,23 +87,24 @@ class Direction {
     });
     for (int64_t first = 0; first < panels; first += kPanelsAtOnce) {
       const int64_t count = std::min(kPanelsAtOnce, panels - first);
+      // The next pixels use these panels again, so only a lone one moves on within them.
+      const float* ahead = packed + (first + (to_.pixels() == 1 ? 1 : count)) * panel_;
       const int64_t share = count * panel_ / to_.pixels();
       for (int64_t pixel = 0; pixel < to_.pixels(); ++pixel) {
-        Multiply(
-            {.rows = examples_,
-             .columns = count * kPanel,
-             .depth = from_.channels,
-             .a = from,
-             .a_row = from_.size(),
-             .a_step = 1,
-             .b = packed + first * panel_,
-             .b_step = kPanel,
-             .b_panel = panel_,
-             .c = to + pixel * to_.channels + first * kPanel,
-             .c_row = to_.size(),
-             .terms = terms_[pixel],
-             .bias = bias == nullptr ? nullptr : bias + first * kPanel,
-             .ahead = absl::MakeSpan(packed + (first + count) * panel_ + pixel * share, share)});
+        Multiply({.rows = examples_,
+                  .columns = count * kPanel,
+                  .depth = from_.channels,
+                  .a = from,
+                  .a_row = from_.size(),
+                  .a_step = 1,
+                  .b = packed + first * panel_,
+                  .b_step = kPanel,
+                  .b_panel = panel_,
+                  .c = to + pixel * to_.channels + first * kPanel,
+                  .c_row = to_.size(),
+                  .terms = terms_[pixel],
+                  .bias = bias == nullptr ? nullptr : bias + first * kPanel,
+                  .ahead = absl::MakeSpan(ahead + pixel * share, share)});
       }
     }
   }
@@ -151,7 +152,14 @@ class Taps final : public Kernel {
     Stage(site_.dy, site_.out, dy);
     const int64_t row = filters_.taps * filters_.inputs;
     for (int64_t first = 0; first < filters_.outputs; first += kOutputsAtOnce) {
-      for (size_t i = 0; i < by_tap_.size(); ++i) {
+      // Each product fetches where the one below it will write, which is not in any cache.
+      const int64_t below =
+          std::clamp<int64_t>(filters_.outputs - first - kOutputsAtOnce, 0, kOutputsAtOnce);
+      const int64_t share = std::ssize(by_tap_) == filters_.taps ? below * filters_.inputs : 0;
+      for (int64_t i = 0; i < std::ssize(by_tap_); ++i) {
+        const float* ahead =
+            share == 0 ? nullptr
+                       : pass.Gradient(op_.weight) + (first + kOutputsAtOnce) * row + i * share;
         Multiply({.rows = std::min(kOutputsAtOnce, filters_.outputs - first),
                   .columns = filters_.inputs,
                   .depth = site_.examples,
@@ -163,7 +171,8 @@ class Taps final : public Kernel {
                   .b_panel = kPanel,
                   .c = pass.Gradient(op_.weight) + first * row + filters_.live[i] * filters_.inputs,
                   .c_row = row,
-                  .terms = by_tap_[i]});
+                  .terms = by_tap_[i],
+                  .ahead = absl::MakeSpan(ahead, share)});
       }
     }
   }
