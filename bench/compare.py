@@ -13,6 +13,7 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
+from bench.chart import bar_chart
 from bench.workloads import ROOT, WORKLOADS
 
 CORES = 2
@@ -23,6 +24,7 @@ SETUPS = {
     "1 server, 2 workers": ["--servers", "1", "--workers", "2"],
 }
 ATTACHED = "attached PyTorch"
+OURS = [*SETUPS, ATTACHED]
 Rates = dict[str, list[float]]
 
 
@@ -89,11 +91,14 @@ def ratio(ours: list[float], theirs: list[float]) -> str:
     return f"{median:.2f}x ({min(by_round):.2f} to {max(by_round):.2f})"
 
 
-def table_row(name: str, rounds: int) -> list[str]:
-    with tempfile.TemporaryDirectory() as folder:
-        rates = measure(name, rounds, Path(folder))
-    ratios = [ratio(rates[setup], rates["DDP"]) for setup in [*SETUPS, ATTACHED]]
+def table_row(name: str, rates: Rates) -> list[str]:
+    ratios = [ratio(rates[setup], rates["DDP"]) for setup in OURS]
     return [name, f"{statistics.median(rates['DDP']):,.0f}", *ratios]
+
+
+def median_ratios(rates: Rates) -> dict[str, float]:
+    peer = statistics.median(rates["DDP"])
+    return {setup: statistics.median(rates[setup]) / peer for setup in OURS}
 
 
 def processor() -> str:
@@ -119,16 +124,22 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="./dev bench", description=__doc__)
     parser.add_argument("workloads", nargs="*", help=f"of {', '.join(WORKLOADS)} (default: all)")
     parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--chart", type=Path, help="also draw the table into this SVG file")
     arguments = parser.parse_args()
     if not set(arguments.workloads) <= WORKLOADS.keys() or arguments.rounds < 1:
         parser.error(f"choose from {', '.join(WORKLOADS)}, and at least one round")
     machine = use_two_cores(parser)
 
-    names = arguments.workloads or WORKLOADS
-    rows = [table_row(name, arguments.rounds) for name in names]
+    measured = {}
+    for name in arguments.workloads or WORKLOADS:
+        with tempfile.TemporaryDirectory() as folder:
+            measured[name] = measure(name, arguments.rounds, Path(folder))
+    if arguments.chart:
+        ratios = {name: median_ratios(rates) for name, rates in measured.items()}
+        arguments.chart.write_text(bar_chart("Examples per second over PyTorch DDP's", ratios))
     print(f"\n{machine}")
     print(f"DDP's examples per second, and ratios to it; median of {arguments.rounds} (range)\n")
-    print_table(["workload", "DDP", *SETUPS, ATTACHED], rows)
+    print_table(["workload", "DDP", *OURS], [table_row(*each) for each in measured.items()])
 
 
 if __name__ == "__main__":

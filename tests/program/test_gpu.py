@@ -61,6 +61,19 @@ def test_two_gpu_workers_and_two_servers_give_the_bytes_of_one_process(cuda):
         assert "computing on GPU" in (cuda.folder / "cluster/logs" / log).read_text()
 
 
+def test_rounded_sums_on_gpus_are_those_of_the_servers(cuda):
+    narrow = ["--set", "wire=bf16", "--set", "staleness=1", "--device", "cuda"]
+    cuda.train("alone", "--lanes", 3, *narrow)
+    cuda.train("cluster", "--workers", 5, "--lanes", 1, *narrow)
+    assert cuda.model("cluster") == cuda.model("alone")
+
+
+def test_a_sweep_on_gpus_gives_each_variant_its_solo_bytes(cuda):
+    cuda.train("sweep", "--device", "cuda", "--set", "sweep.grid={seed: [1, 2, 3]}")
+    cuda.run("train", "sweep/variants/seed-2/job.yaml", "--gpus", 0, "--out", "solo")
+    assert cuda.model("sweep/variants/seed-2") == cuda.model("solo")
+
+
 def test_a_gpu_trains_to_the_cpus_weights_within_rounding(cuda):
     short = ["--set", "optimizer={kind: sgd, lr: 0.1}", "--set", "epochs=1"]
     on_cpu = cuda.train("cpu", "--device", "cpu", *short)

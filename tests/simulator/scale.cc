@@ -8,6 +8,7 @@
 #include <iostream>
 #include <sstream>
 
+#include "absl/log/check.h"
 #include "absl/strings/str_cat.h"
 #include "gtest/gtest.h"
 #include "tests/simulator/cluster.h"

@@ -170,7 +170,13 @@ absl::StatusOr<Lane::Done> Lane::Order(const std::string& line, std::string_view
   int exceptions = 0;
   int hangs = 0;
   for (int deaths = 1;; ++deaths) {
-    if (!process_) RETURN_IF_ERROR(Register().status());
+    // The program has started well before, so this is the host's trouble, and not the job's.
+    if (const absl::Status back = process_ ? absl::OkStatus() : Register().status(); !back.ok()) {
+      return absl::IsCancelled(back)
+                 ? back
+                 : absl::UnavailableError(
+                       absl::StrCat("cannot start lane ", number_, " again: ", back.message()));
+    }
     std::unique_lock lock(mutex_);
     const std::string lines = absl::StrCat(std::exchange(expected_, {}), line, "\n");
     lock.unlock();

@@ -53,11 +53,11 @@ function Job(
     sets = isnothing(evaluate) ? [data] : [data, evaluate[1]]
     all_steps = @something steps epochs * cld(count_examples(data), global_batch)
     settings = course(optimizer, all_steps)
-    momentum = get(optimizer.settings, :momentum, nothing)
+    
     job = (;
         program="julia", seed=SEED[], data=(; shuffle),
         batch=(; var"global"=global_batch, slice=slice_size),
-        optimizer=(; optimizer.kind, lr=maximum(settings.lr), momentum, clip_grad_norm),
+        optimizer=(; summarize(optimizer, settings)..., clip_grad_norm),
         (isnothing(steps) ? (; epochs) : (; steps))..., keep_best, patience,
     )
     plan = (;

@@ -24,3 +24,11 @@ function course(optimizer::Optimizer, steps)
     lr = optimizer.lr isa Real ? [optimizer.lr] : map(optimizer.lr, 1:max(steps, 1))
     (; lr, map(value -> [value], optimizer.settings)..., optimizer.nesterov)
 end
+
+"As an Optimizer of proto/job.proto, for the run's job.yaml."
+function summarize(optimizer::Optimizer, course)
+    settings = optimizer.settings
+    betas = haskey(settings, :beta1) ? [settings.beta1, settings.beta2] : nothing
+    others = Base.structdiff(settings, (; beta1=0, beta2=0))
+    (; optimizer.kind, lr=maximum(course.lr), betas, others...)
+end

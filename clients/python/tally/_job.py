@@ -114,8 +114,6 @@ class Job:
         kind = _optimizer.kind_of(optimizer)
         every = steps_per_epoch if schedule_by == "epoch" else 1
         self._courses = _optimizer.tabulate(optimizer, scheduler, self.steps, every)
-        # The job's own momentum only says whether the servers keep a velocity.
-        momentum = max(max(course.get("momentum", [0])) for course in self._courses)
         direction, self._best_metric = parse_keep_best(keep_best)
         self._settings = {
             "program": "pytorch",
@@ -126,12 +124,8 @@ class Job:
                 "slice": slice_size,
                 "threads_per_slice": threads_per_slice,
             },
-            "optimizer": {
-                "kind": kind,
-                "lr": max(self._courses[0]["lr"]),
-                "momentum": momentum or None,
-                "clip_grad_norm": clip_grad_norm,
-            },
+            "optimizer": _optimizer.summarize(kind, self._courses)
+            | {"clip_grad_norm": clip_grad_norm},
             **({"epochs": epochs} if steps is None else {"steps": steps}),
             "keep_best": direction,
             "patience": patience,

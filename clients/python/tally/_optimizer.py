@@ -87,6 +87,17 @@ def tabulate(
     return courses
 
 
+def summarize(kind: str, courses: list[Course]) -> dict[str, Any]:
+    """For the run's job.yaml: the first group's settings, each at its greatest."""
+    settings: dict[str, Any] = {name: max(values) for name, values in courses[0].items()}
+    if "beta1" in settings:
+        settings["betas"] = [settings.pop("beta1"), settings.pop("beta2")]
+    if "momentum" in settings:
+        # This one also tells the servers whether any group needs a velocity.
+        settings["momentum"] = max(max(course["momentum"]) for course in courses)
+    return {"kind": kind, **settings}
+
+
 def advance(scheduler: LRScheduler, step: int) -> None:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # That the optimizer has taken no step.
