@@ -21,7 +21,7 @@ def main() -> None:
     tally.seed(0)
     settings = torch_twin.read_job(arguments.run)
     layout = getattr(torch, arguments.layout)
-    model = torch_twin.build_model(settings).to(memory_format=layout)
+    model = torch_twin.build_model(settings).to(memory_format=layout)  # type: ignore[call-overload]
     loss = torch_twin.loss_function(settings)
     job = tally.Job(
         model,

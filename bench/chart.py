@@ -16,7 +16,8 @@ def bar_chart(title: str, ratios: dict[str, dict[str, float]]) -> str:
         return f'<text x="{x:.0f}" y="{y:.0f}" text-anchor="{anchor}">{escape(words)}</text>'
 
     def bar(x: float, y: float, width: float, colour: str) -> str:
-        return f'<rect x="{x:.0f}" y="{y:.0f}" width="{width:.1f}" height="{BAR - 2}" fill="{colour}"/>'
+        size = f'width="{width:.1f}" height="{BAR - 2}"'
+        return f'<rect x="{x:.0f}" y="{y:.0f}" {size} fill="{colour}"/>'
 
     parts = ['<rect width="100%" height="100%" fill="white"/>', text(LEFT, 18, title)]
     for i, (name, colour) in enumerate(zip(series, COLOURS, strict=True)):

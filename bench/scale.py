@@ -1,4 +1,4 @@
-"""Simulates large clusters, with the costs that this machine measures. Nothing here is a real run."""
+"""Simulates large clusters, with the costs that this machine measures. These are not real runs."""
 
 import os
 import subprocess

@@ -247,7 +247,7 @@ absl::StatusOr<Version> CopyModel(const Flags& flags, const PendingFile& file) {
 }  // namespace
 
 absl::StatusOr<Path> ChosenFolder(const Flags& flags) {
-  const Path folder = flags.target;
+  Path folder = flags.target;
   const proto::JobStatus status = RunFolder::ReadOutcome(folder).value_or(proto::JobStatus());
   std::vector<std::string> names;
   for (const proto::VariantStatus& variant : status.variants()) names.push_back(variant.name());

@@ -259,6 +259,7 @@ absl::Status RunFirstServer(const std::optional<JobFile>& job, const ServerOptio
     coordinator = std::make_unique<Coordinator>(std::move(open.job), std::move(open.checkpoints),
                                                 settings, store);
   } else {
+    reporter.Log("without a JOB file, this server waits for a worker's program to register one");
     const auto open = [&](proto::Plan plan,
                           std::vector<Payload> weights) -> absl::StatusOr<OpenJob> {
       ASSIGN_OR_RETURN(PreparedJob registered,

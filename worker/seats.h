@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <optional>
+#include <ranges>
 #include <vector>
 
 #include "model/backend.h"
@@ -24,14 +25,13 @@ class Seats {
 
   // An idle lane on which the program has an engine: the one that ran last, unless `only` is given.
   std::optional<Place> Take(const Program& program, std::optional<int> only) {
-    for (auto lane = idle_.rbegin(); lane != idle_.rend(); ++lane) {
-      const auto seat = std::ranges::find(program.seats, *lane);
-      if (only.value_or(*lane) != *lane || (!program.seats.empty() && seat == program.seats.end()))
-        continue;
-      const Place place{
-          *lane, program.seats.empty() ? *lane : static_cast<int>(seat - program.seats.begin())};
-      std::erase(idle_, place.lane);
-      return place;
+    for (const int lane : std::views::reverse(idle_)) {
+      const auto seat = std::ranges::find(program.seats, lane);
+      const bool is_seated = program.seats.empty() || seat != program.seats.end();
+      if (only.value_or(lane) != lane || !is_seated) continue;
+      std::erase(idle_, lane);
+      return Place{lane,
+                   program.seats.empty() ? lane : static_cast<int>(seat - program.seats.begin())};
     }
     return std::nullopt;
   }

@@ -112,6 +112,7 @@ def test_mistakes_around_the_loop_are_named(tally):
 
 def test_a_worker_with_another_program_is_refused_and_the_job_goes_on(tally):
     server = tally.start("server", "--cluster", "127.0.0.1:0", "--out", "run")
+    server.says("without a JOB file")
     join = ["worker", "--join", "run", "--lanes", 1]
     assert "give this worker '-- PROGRAM'" in tally.run(*join, code=2)
     first = tally.start(*join, *AWKWARD, "wait=1")

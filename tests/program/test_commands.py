@@ -26,7 +26,7 @@ def test_help_has_an_example(tally, command):
     [
         ([], "tally train"),
         (["trian"], "did you mean 'train'?"),
-        (["train"], "JOB is required"),
+        (["train"], "give a JOB file"),
         (["train", "missing.yaml"], "missing.yaml"),
         (["train", "job.yaml", "--lanes", "0"], "--lanes"),
         (["train", "job.yaml", "--device", "cuda"], "--device cpu"),
@@ -34,7 +34,6 @@ def test_help_has_an_example(tally, command):
         (["worker", "--join", "run", "--gpus", "1,0,1"], "GPU 1 twice"),
         (["train", "job.yaml", "--out", "x.npy"], "--out"),
         (["train", "job.yaml", "--out", "."], "would be written over"),
-        (["server", "--cluster", "127.0.0.1:0"], "needs the job"),
         (["server", "--shard", "1", "--cluster", "127.0.0.1:0"], "count from 0"),
         (["worker", "--join", "run", "--patience", "soon"], "30s"),
         (["status", "nowhere"], "not a run's folder"),

@@ -124,7 +124,6 @@ def test_a_model_above_two_gibibytes_trains_and_checkpoints_on_two_servers(tally
     if os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") < 20 << 30:
         pytest.skip("this needs 20 GiB of memory")
     width = 23200
-    tally.save(x=np.ones((1, width), np.float32), y=np.zeros(1, np.int64))
     tally.write_job(
         model={"input": [width], "layers": [{"linear": {"features": width}}]},
         data={"train": {"inputs": "x.npy", "targets": "y.npy"}},
@@ -132,6 +131,7 @@ def test_a_model_above_two_gibibytes_trains_and_checkpoints_on_two_servers(tally
         optimizer={"kind": "sgd", "lr": 1e-4},
         epochs=2,
     )
+    tally.save(x=np.ones((1, width), np.float32), y=np.zeros(1, np.int64))
     result = tally.train(
         "run", "--servers", 2, "--workers", 1, "--lanes", 1, "--keep-checkpoints", 1
     )

@@ -142,7 +142,7 @@ absl::StatusOr<std::vector<Payload>> Lane::TakeFirstWeights() {
 
 absl::StatusOr<proto::LaneMessage> Lane::Exchange(std::string_view lines, absl::Duration time) {
   const LaneProcess::Patience patience{absl::Now() + time, common_.cancelled};
-  const absl::Status sent = process_->Send(lines, patience);
+  absl::Status sent = process_->Send(lines, patience);
   // A process that has ended may have said why.
   if (!sent.ok() && !absl::IsUnavailable(sent)) return sent;
   ASSIGN_OR_RETURN(const std::string answer, process_->Receive(patience));
@@ -259,7 +259,7 @@ absl::Status Lane::Finish(const SharedVector& weights, bool is_main, std::string
 
 absl::Status Lane::AwaitExit() {
   const auto last_words = process_->AwaitExit({absl::InfiniteFuture(), common_.cancelled});
-  const absl::Status end =
+  absl::Status end =
       last_words.ok() && *last_words ? Parse(**last_words).status() : last_words.status();
   if (end.ok() || absl::IsCancelled(end)) return end;
   return absl::AbortedError(

@@ -108,7 +108,7 @@ class Data:
 
 
 def outline(example: Any) -> str:
-    """Tells examples apart. Floats count roughly, since transforms round otherwise on other hosts."""
+    """Tells examples apart. Floats count roughly, since other hosts may round differently."""
     if isinstance(example, Mapping):
         return str([(key, outline(value)) for key, value in example.items()])
     if isinstance(example, str | bytes | int):

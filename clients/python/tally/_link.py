@@ -156,7 +156,7 @@ def printable(text: str) -> str:
 
 
 def find_program() -> str:
-    """The one that is asked for, or is on PATH, or has been built in the checkout that holds this."""
+    """The one that is asked for, or is on PATH, or has been built in this checkout."""
     built = Path(__file__).resolve().parent / "../../../bazel-bin/cli/tally"
     wanted = os.environ.get("TALLY_PROGRAM")
     if program := shutil.which(wanted) if wanted else shutil.which("tally") or shutil.which(built):

@@ -71,8 +71,8 @@ def describe(name: str, tensor: Tensor, **more: Any) -> Entry:
     if tensor.dtype != torch.float32 and more.get("role") != "counter":
         description |= {"type": TYPES[tensor.dtype], "frozen": True}
     # A memory format, such as channels_last, is kept.
-    order = sorted(range(tensor.dim()), key=lambda dimension: -tensor.stride(dimension))
     strides = tensor.stride()
+    order = sorted(range(tensor.dim()), key=lambda dimension: -strides[dimension])
     if not tensor.is_contiguous():
         if tensor.dtype == torch.float32 and tensor.permute(order).is_contiguous():
             description["order"] = order
