@@ -1,5 +1,6 @@
 """Measures a sweep of eight variants beside their solo runs, and beside one PyTorch loader."""
 
+import copy
 import statistics
 import tempfile
 import time
@@ -129,13 +130,25 @@ def row(what: str, theirs: list[float], sweep: list[float]) -> list[str]:
     return [what, *medians, ratio(theirs, sweep)]
 
 
+def solo_row(seconds: dict[str, list[float]]) -> list[str]:
+    share = 1 - statistics.median(seconds["plain"]) / statistics.median(seconds["solos"])
+    return row(f"8 solo runs, {share:.0%} of each augmentation", seconds["solos"], seconds["sweep"])
+
+
 def augmentation(folder: Path) -> Rows:
     seconds = race(augmented(folder), folder)
-    share = 1 - statistics.median(seconds["plain"]) / statistics.median(seconds["solos"])
-    yield row(f"8 solo runs, {share:.0%} of each augmentation", seconds["solos"], seconds["sweep"])
+    yield solo_row(seconds)
     train(folder / "resolved", folder / "job.yaml")
     peer = [one_loader(torch_twin.read_job(folder / "resolved"), folder) for _ in range(ROUNDS)]
     yield row("one PyTorch loader feeding 8 models", peer, seconds["sweep"])
+
+
+def heavy(folder: Path) -> Rows:
+    """Each augmentation three times over."""
+    job = augmented(folder)
+    job["epochs"] = 1
+    job["data"]["augment"] = [copy.deepcopy(step) for step in 3 * job["data"]["augment"]]
+    yield solo_row(race(job, folder))
 
 
 def compute(folder: Path) -> Rows:
@@ -144,5 +157,5 @@ def compute(folder: Path) -> Rows:
 
 
 if __name__ == "__main__":
-    parts = {"augmentation": augmentation, "compute": compute}
+    parts = {"augmentation": augmentation, "heavy": heavy, "compute": compute}
     run_parts("sweep", __doc__, parts, ["beside", "that takes", "the sweep takes", "sooner by"])
