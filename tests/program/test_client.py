@@ -18,6 +18,8 @@ from torch.utils.data import DataLoader, TensorDataset
 def in_its_folder(tally, monkeypatch):
     monkeypatch.chdir(tally.folder)
     monkeypatch.setenv("TALLY_PROGRAM", tally.program)
+    # A loop that is left early fails its process at exit, and here that process is pytest.
+    monkeypatch.setattr(client.Job, "_refuse_to_exit", lambda _: None)
     client.seed(1)
 
 
