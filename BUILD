@@ -1,4 +1,5 @@
-# The layers, top down. A folder opens its targets to the group of folders above it.
+# The layers, top down. A folder opens its targets to the group of folders above it, and to those
+# of its own row that are listed in its BUILD file.
 
 package_group(
     name = "above_cluster",
@@ -21,7 +22,6 @@ package_group(
     packages = [
         "//cpu/...",
         "//cuda/...",
-        "//server/...",
     ],
 )
 
@@ -35,12 +35,18 @@ package_group(
 )
 
 package_group(
-    name = "above_common",
+    name = "above_job",
     includes = [":above_model"],
     packages = [
         "//data/...",
         "//model/...",
     ],
+)
+
+package_group(
+    name = "above_common",
+    includes = [":above_job"],
+    packages = ["//job/..."],
 )
 
 package_group(

@@ -2,8 +2,8 @@ cc_binary(
     name = "yardsticks",
     srcs = ["yardsticks.cc"],
     deps = [
-        "//common:floats",
-        "//common:vector_add",
+        "//common/numbers:floats",
+        "//common/numbers:vector_add",
         "//proto:service",
         "//server/optimizer:host_update",
     ],
@@ -15,8 +15,9 @@ cc_library(
     linkstatic = True,
     visibility = ["//tests/gpu:__pkg__"],
     deps = [
-        "//common:job_file",
+        "//common/base:errors",
         "//cuda:backend",
+        "//job:job_file",
         "//model:builder",
         "//model:init",
         "//model:probe",
@@ -32,8 +33,9 @@ cc_binary(
     name = "loading",
     srcs = ["loading.cc"],
     deps = [
-        "//common:job_file",
+        "//common/base:errors",
         "//data:dataset",
+        "//job:job_file",
         "//model:builder",
     ],
 )

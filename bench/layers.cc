@@ -8,9 +8,9 @@
 #include <string>
 #include <vector>
 
-#include "common/errors.h"
-#include "common/job_file.h"
+#include "common/base/errors.h"
 #include "cuda/backend.h"
+#include "job/job_file.h"
 #include "model/builder.h"
 #include "model/init.h"
 #include "model/probe.h"

@@ -12,9 +12,9 @@
 
 #include "absl/strings/numbers.h"
 #include "absl/time/clock.h"
-#include "common/errors.h"
-#include "common/job_file.h"
+#include "common/base/errors.h"
 #include "data/dataset.h"
+#include "job/job_file.h"
 #include "model/builder.h"
 
 namespace tally {

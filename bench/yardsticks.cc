@@ -10,8 +10,8 @@
 #include <string>
 #include <vector>
 
-#include "common/floats.h"
-#include "common/vector_add.h"
+#include "common/numbers/floats.h"
+#include "common/numbers/vector_add.h"
 #include "grpcpp/grpcpp.h"
 #include "proto/service.grpc.pb.h"
 #include "server/optimizer/host_update.h"

@@ -2,7 +2,7 @@
 
 #include "absl/status/statusor.h"
 #include "cli/flags.h"
-#include "common/files.h"
+#include "common/base/files.h"
 
 namespace tally {
 

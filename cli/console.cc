@@ -9,8 +9,8 @@
 #include "absl/time/clock.h"
 #include "cli/status_view.h"
 #include "cli/terminal.h"
-#include "common/errors.h"
-#include "common/json.h"
+#include "common/base/errors.h"
+#include "common/base/json.h"
 #include "nlohmann/json.hpp"
 
 namespace tally {

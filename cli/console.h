@@ -9,8 +9,8 @@
 #include "absl/status/status.h"
 #include "absl/types/span.h"
 #include "cli/flags.h"
+#include "cluster/host/reporter.h"
 #include "cluster/page/live_page.h"
-#include "cluster/reporter.h"
 
 namespace tally {
 

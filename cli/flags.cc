@@ -4,7 +4,7 @@
 #include <ranges>
 
 #include "absl/strings/str_cat.h"
-#include "common/errors.h"
+#include "common/base/errors.h"
 
 namespace tally {
 

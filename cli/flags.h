@@ -7,9 +7,9 @@
 
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
-#include "cluster/credentials.h"
-#include "cluster/device.h"
-#include "common/files.h"
+#include "cluster/grpc/credentials.h"
+#include "cluster/launch/device.h"
+#include "common/base/files.h"
 
 namespace tally {
 

@@ -19,8 +19,8 @@
 #include "cli/console.h"
 #include "cli/output.h"
 #include "cli/usage.h"
-#include "cluster/interrupts.h"
-#include "common/errors.h"
+#include "cluster/launch/interrupts.h"
+#include "common/base/errors.h"
 
 namespace tally {
 namespace {

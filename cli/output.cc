@@ -7,7 +7,7 @@
 #include <system_error>
 
 #include "absl/strings/ascii.h"
-#include "common/errors.h"
+#include "common/base/errors.h"
 
 namespace tally {
 

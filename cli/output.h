@@ -4,7 +4,7 @@
 
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
-#include "common/files.h"
+#include "common/base/files.h"
 
 // What commands write for the user: standard output, and the files that are named to them.
 namespace tally {

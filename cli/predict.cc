@@ -16,16 +16,16 @@
 #include "cli/commands.h"
 #include "cli/output.h"
 #include "cli/prediction.h"
-#include "common/errors.h"
-#include "common/host_limits.h"
-#include "common/job_file.h"
-#include "data/mapped_file.h"
+#include "common/base/errors.h"
+#include "common/base/host_limits.h"
+#include "data/files/mapped_file.h"
 #include "data/queries.h"
 #include "data/table/csv.h"
+#include "job/job_file.h"
 #include "model/builder.h"
 #include "model/pretrained.h"
-#include "server/run_folder.h"
-#include "server/stored_run.h"
+#include "server/store/run_folder.h"
+#include "server/store/stored_run.h"
 
 namespace tally {
 namespace {

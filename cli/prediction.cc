@@ -7,7 +7,7 @@
 #include <string_view>
 
 #include "absl/strings/str_cat.h"
-#include "common/portable_math.h"
+#include "common/numbers/portable_math.h"
 
 namespace tally {
 namespace {

@@ -7,9 +7,9 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
-#include "cluster/interrupts.h"
-#include "common/errors.h"
-#include "common/host_limits.h"
+#include "cluster/launch/interrupts.h"
+#include "common/base/errors.h"
+#include "common/base/host_limits.h"
 
 namespace tally {
 

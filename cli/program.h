@@ -5,8 +5,8 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "cli/flags.h"
-#include "cluster/launcher.h"
-#include "cluster/reporter.h"
+#include "cluster/host/reporter.h"
+#include "cluster/launch/launcher.h"
 #include "worker/attached/crew.h"
 
 namespace tally {

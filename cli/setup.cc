@@ -12,8 +12,8 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
 #include "cli/commands.h"
-#include "cluster/tls.h"
-#include "common/errors.h"
+#include "cluster/grpc/tls.h"
+#include "common/base/errors.h"
 
 namespace tally {
 namespace {

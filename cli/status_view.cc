@@ -9,9 +9,9 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "cli/columns.h"
-#include "common/text.h"
-#include "server/evaluation.h"
-#include "server/ranking.h"
+#include "common/base/text.h"
+#include "server/results/evaluation.h"
+#include "server/results/ranking.h"
 
 namespace tally {
 namespace {

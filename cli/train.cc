@@ -18,12 +18,12 @@
 #include "cli/console.h"
 #include "cli/program.h"
 #include "cli/status_view.h"
-#include "cluster/daemons.h"
-#include "cluster/grpc_server.h"
-#include "cluster/launcher.h"
-#include "common/errors.h"
-#include "server/evaluation.h"
-#include "server/run_folder.h"
+#include "cluster/grpc/grpc_server.h"
+#include "cluster/launch/daemons.h"
+#include "cluster/launch/launcher.h"
+#include "common/base/errors.h"
+#include "server/results/evaluation.h"
+#include "server/store/run_folder.h"
 
 namespace tally {
 namespace {

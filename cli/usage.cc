@@ -7,8 +7,8 @@
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
-#include "common/host_limits.h"
-#include "common/release.h"
+#include "common/base/host_limits.h"
+#include "common/base/release.h"
 
 namespace tally {
 namespace {

@@ -1,10 +1,10 @@
-#include "cluster/verify.h"
+#include "cluster/launch/verify.h"
 
 #include "absl/status/statusor.h"
 #include "absl/strings/str_cat.h"
 #include "cli/commands.h"
 #include "cli/console.h"
-#include "common/errors.h"
+#include "common/base/errors.h"
 
 namespace tally {
 

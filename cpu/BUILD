@@ -9,8 +9,8 @@ unit(
         ":isa",
         ":kernels",
         ":memory",
-        "//common:errors",
-        "//common:host_limits",
+        "//common/base:errors",
+        "//common/base:host_limits",
         "//model:backend",
         "//model:bands",
         "//model:dataflow",
@@ -22,7 +22,7 @@ unit(
     deps = [
         ":kernels",
         ":memory",
-        "//common:vector_add",
+        "//common/numbers:vector_add",
         "//model:backend",
         "//model:bands",
         "//model:dataflow",
@@ -33,7 +33,7 @@ unit(
 unit(
     name = "isa",
     deps = [
-        "//common:errors",
+        "//common/base:errors",
         "//proto:job",
         "@deps//:onednn",
     ],
@@ -61,10 +61,11 @@ cc_library(
     deps = [
         ":memory",
         ":primitive",
-        ":product",
-        ":winograd_transforms",
-        "//common:totals",
-        "//common:vector_add",
+        "//common/base:ids",
+        "//common/numbers:totals",
+        "//common/numbers:vector_add",
+        "//cpu/products:product",
+        "//cpu/products:winograd_transforms",
         "//model:graph",
     ],
 )
@@ -72,10 +73,10 @@ cc_library(
 unit(
     name = "memory",
     deps = [
-        ":filters",
         ":primitive",
-        "//common:narrow",
-        "//common:vector_add",
+        "//common/numbers:vector_add",
+        "//common/protocol:narrow",
+        "//cpu/products:filters",
         "//model:backend",
     ],
 )
@@ -83,7 +84,7 @@ unit(
 unit(
     name = "primitive",
     deps = [
-        "//common:floats",
+        "//common/numbers:floats",
         "//model:graph",
         "@deps//:onednn",
     ],
@@ -106,28 +107,4 @@ gtest(
         "//model:init",
         "//tests/support:jobs",
     ],
-)
-
-unit(
-    name = "product",
-    deps = ["@deps//:highway"],
-)
-
-cc_library(
-    name = "winograd_transforms",
-    srcs = [
-        "winograd_matrices.h",
-        "winograd_transforms.cc",
-    ],
-    hdrs = ["winograd_transforms.h"],
-    linkstatic = True,
-    deps = [
-        "//common:range",
-        "@deps//:highway",
-    ],
-)
-
-unit(
-    name = "filters",
-    deps = [":product"],
 )

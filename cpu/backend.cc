@@ -7,8 +7,8 @@
 #include <variant>
 #include <vector>
 
-#include "common/errors.h"
-#include "common/host_limits.h"
+#include "common/base/errors.h"
+#include "common/base/host_limits.h"
 #include "cpu/engine.h"
 #include "cpu/isa.h"
 #include "cpu/memory.h"

@@ -2,7 +2,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "common/vector_add.h"
+#include "common/numbers/vector_add.h"
 #include "cpu/kernels.h"
 
 namespace tally::cpu {

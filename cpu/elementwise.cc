@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <vector>
 
-#include "common/vector_add.h"
+#include "common/numbers/vector_add.h"
 #include "cpu/kernels.h"
 
 namespace tally::cpu {

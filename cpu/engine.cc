@@ -8,7 +8,7 @@
 #include "absl/container/inlined_vector.h"
 #include "absl/functional/overload.h"
 #include "absl/strings/str_cat.h"
-#include "common/vector_add.h"
+#include "common/numbers/vector_add.h"
 #include "model/loss.h"
 
 namespace tally::cpu {

@@ -2,7 +2,7 @@
 
 #include <string_view>
 
-#include "common/errors.h"
+#include "common/base/errors.h"
 #include "dnnl.hpp"
 
 namespace tally::cpu {

@@ -4,8 +4,8 @@
 #include <memory>
 #include <optional>
 
-#include "common/ids.h"
-#include "common/totals.h"
+#include "common/base/ids.h"
+#include "common/numbers/totals.h"
 #include "cpu/memory.h"
 #include "cpu/primitive.h"
 #include "model/graph.h"

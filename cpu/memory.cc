@@ -4,8 +4,8 @@
 #include <ranges>
 #include <thread>
 
-#include "common/narrow.h"
-#include "common/vector_add.h"
+#include "common/numbers/vector_add.h"
+#include "common/protocol/narrow.h"
 
 namespace tally::cpu {
 

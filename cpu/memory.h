@@ -12,8 +12,8 @@
 #include <vector>
 
 #include "absl/functional/function_ref.h"
-#include "cpu/filters.h"
 #include "cpu/primitive.h"
+#include "cpu/products/filters.h"
 #include "model/backend.h"
 
 namespace tally::cpu {

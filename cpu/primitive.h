@@ -6,7 +6,7 @@
 #include <unordered_map>
 #include <vector>
 
-#include "common/floats.h"
+#include "common/numbers/floats.h"
 #include "dnnl.hpp"
 #include "model/graph.h"
 

@@ -7,7 +7,7 @@
 
 #include "absl/types/span.h"
 #include "cpu/own_convs.h"
-#include "cpu/product.h"
+#include "cpu/products/product.h"
 #include "cpu/unpacked.h"
 
 namespace tally::cpu {

@@ -5,7 +5,7 @@
 #include <limits>
 
 #include "absl/types/span.h"
-#include "cpu/product.h"
+#include "cpu/products/product.h"
 
 namespace tally::cpu {
 namespace {

@@ -8,8 +8,8 @@
 
 #include "absl/types/span.h"
 #include "cpu/own_convs.h"
-#include "cpu/product.h"
-#include "cpu/winograd_transforms.h"
+#include "cpu/products/product.h"
+#include "cpu/products/winograd_transforms.h"
 
 namespace tally::cpu {
 namespace {

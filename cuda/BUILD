@@ -13,7 +13,7 @@ unit(
     deps = [
         ":launch",
         ":library",
-        "//common:errors",
+        "//common/base:errors",
         "//cuda/kernels",
         "@cuda//:runtime",
     ],
@@ -22,7 +22,7 @@ unit(
 unit(
     name = "backend",
     deps = [
-        "//common:errors",
+        "//common/base:errors",
         "//cuda/memory:gpu_group",
         "//cuda/memory:shard_memory",
         "//cuda/slice:engine",
@@ -39,7 +39,7 @@ cc_library(
     linkstatic = True,
     visibility = ["//:above_backends"],
     deps = [
-        "//common:errors",
+        "//common/base:errors",
         "//model:backend",
         "//server/shard:shard_memory",
     ] + ([":backend"] if TOOLKIT.found else []),
@@ -54,7 +54,7 @@ unit(
     name = "gpu",
     deps = [
         ":api",
-        "//common:errors",
+        "//common/base:errors",
     ],
 )
 
@@ -82,7 +82,7 @@ nvcc_object(
 
 unit(
     name = "library",
-    deps = ["//common:errors"],
+    deps = ["//common/base:errors"],
 )
 
 unit(name = "pool")

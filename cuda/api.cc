@@ -7,7 +7,7 @@
 #include "absl/base/attributes.h"
 #include "absl/base/no_destructor.h"
 #include "absl/cleanup/cleanup.h"
-#include "common/errors.h"
+#include "common/base/errors.h"
 #include "cuda/launch.h"
 
 #define TALLY_LINK(name) api.name.call = &::name;

@@ -6,7 +6,7 @@
 #include <string>
 
 #include "absl/strings/str_join.h"
-#include "common/errors.h"
+#include "common/base/errors.h"
 #include "cuda/memory/shard_memory.h"
 #include "cuda/slice/engine.h"
 

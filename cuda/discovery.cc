@@ -3,7 +3,7 @@
 #include <numeric>
 #include <utility>
 
-#include "common/errors.h"
+#include "common/base/errors.h"
 #include "cuda/api.h"
 #include "cuda/backend.h"
 

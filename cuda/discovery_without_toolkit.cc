@@ -1,4 +1,4 @@
-#include "common/errors.h"
+#include "common/base/errors.h"
 #include "cuda/discovery.h"
 
 namespace tally::cuda {

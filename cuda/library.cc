@@ -8,7 +8,7 @@
 #include <cstdlib>
 
 #include "absl/strings/str_split.h"
-#include "common/errors.h"
+#include "common/base/errors.h"
 
 namespace tally::cuda {
 namespace {

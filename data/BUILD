@@ -10,50 +10,35 @@ unit(
     test_deps = ["//tests/support:arrays"],
     deps = [
         ":array_header",
-        ":cache",
-        ":mapped_file",
-        ":progress",
-        "//common:errors",
-        "//common:layout",
-        "//common:range",
-        "//common:sha256",
+        "//common/base:errors",
+        "//common/base:files",
+        "//common/base:range",
+        "//common/base:sha256",
+        "//common/numbers:layout",
+        "//data/files:cache",
+        "//data/files:mapped_file",
+        "//data/files:progress",
     ],
 )
 
 unit(
     name = "array_header",
     deps = [
-        "//common:errors",
-        "//common:layout",
-    ],
-)
-
-unit(
-    name = "cache",
-    deps = [
-        ":digest",
-        ":mapped_file",
-        ":progress",
-        "//common:errors",
-        "//common:files",
-        "//common:sha256",
-        "@deps//:zlib",
+        "//common/base:errors",
+        "//common/numbers:layout",
     ],
 )
 
 unit(
     name = "catalog",
-    test_deps = [
-        "//common:sha256",
-        "//tests/support:arrays",
-    ],
+    test_deps = ["//tests/support:arrays"],
     deps = [
-        ":cache",
-        ":download",
-        ":mapped_file",
-        "//common:errors",
-        "//common:files",
-        "//common:sha256",
+        "//common/base:errors",
+        "//common/base:files",
+        "//common/base:sha256",
+        "//data/files:cache",
+        "//data/files:download",
+        "//data/files:mapped_file",
         "//proto:job",
     ],
 )
@@ -69,63 +54,29 @@ unit(
         ":examples",
         ":permutation",
         ":source_guard",
-        "//common:batch",
-        "//common:data_rules",
-        "//common:errors",
-        "//common:sha256",
+        "//common/base:errors",
+        "//common/base:range",
+        "//common/base:sha256",
+        "//common/numbers:batch",
+        "//job:data_rules",
         "//proto:job",
     ],
 )
 
 unit(
-    name = "digest",
-    deps = [
-        "//common:host_limits",
-        "//common:range",
-        "//common:sha256",
-    ],
-)
-
-unit(
-    name = "download",
-    deps = [
-        ":cache",
-        ":progress",
-        "//common:data_rules",
-        "//common:errors",
-        "//common:files",
-        "//common:release",
-        "//common:sha256",
-        "@deps//:curl",
-    ],
-)
-
-unit(
-    name = "mapped_file",
-    deps = [
-        "//common:errors",
-        "//common:files",
-    ],
-)
-
-unit(
     name = "permutation",
-    deps = ["//common:random"],
-)
-
-unit(
-    name = "progress",
-    deps = ["//common:text"],
+    deps = ["//common/numbers:random"],
 )
 
 unit(
     name = "npz",
     deps = [
         ":array",
-        ":cache",
-        ":progress",
-        "//common:errors",
-        "//common:sha256",
+        "//common/base:errors",
+        "//common/base:files",
+        "//common/base:sha256",
+        "//data/files:cache",
+        "//data/files:progress",
         "@deps//:zip",
     ],
 )
@@ -141,90 +92,36 @@ unit(
 unit(
     name = "source_guard",
     deps = [
-        ":cache",
-        ":digest",
         ":source",
-        "//common:errors",
-        "//common:floats",
-        "//common:sha256",
+        "//common/base:errors",
+        "//common/base:sha256",
+        "//common/numbers:floats",
+        "//data/files:cache",
+        "//data/files:digest",
     ],
 )
 
 unit(
     name = "conversion",
     deps = [
-        ":cache",
         ":source",
-        "//common:errors",
-        "//common:floats",
+        "//common/base:errors",
+        "//common/base:files",
+        "//common/numbers:floats",
+        "//data/files:cache",
     ],
 )
 
 unit(
     name = "cifar",
     deps = [
-        ":cache",
         ":conversion",
-        ":progress",
         ":source",
-        "//common:errors",
-        "//common:sha256",
-    ],
-)
-
-unit(name = "picture")
-
-unit(
-    name = "exif",
-    deps = [":picture"],
-)
-
-unit(
-    name = "stored_image",
-    deps = [":picture"],
-)
-
-unit(
-    name = "image_bitmap",
-    deps = [
-        ":stored_image",
-        "//common:errors",
-        "@deps//:leptonica",
-    ],
-)
-
-unit(
-    name = "image_tiff",
-    deps = [
-        ":stored_image",
-        "//common:errors",
-        "@deps//:tiff",
-    ],
-)
-
-unit(
-    name = "image_webp",
-    deps = [
-        ":exif",
-        ":stored_image",
-        "//common:errors",
-        "@deps//:webp",
-    ],
-)
-
-unit(
-    name = "image_file",
-    deps = [
-        ":exif",
-        ":image_bitmap",
-        ":image_tiff",
-        ":image_webp",
-        ":picture",
-        ":stored_image",
-        "//common:errors",
-        "//common:layout",
-        "@deps//:jpeg",
-        "@deps//:png",
+        "//common/base:errors",
+        "//common/base:files",
+        "//common/base:sha256",
+        "//data/files:cache",
+        "//data/files:progress",
     ],
 )
 
@@ -232,11 +129,13 @@ unit(
     name = "image_folder",
     deps = [
         ":conversion",
-        ":image_file",
-        ":progress",
         ":source",
-        "//common:errors",
-        "//common:host_limits",
+        "//common/base:errors",
+        "//common/base:files",
+        "//common/base:host_limits",
+        "//data/files:progress",
+        "//data/image:image_file",
+        "//data/image:picture",
     ],
 )
 
@@ -244,10 +143,10 @@ unit(
     name = "augment",
     test_deps = ["//tests/support:jobs"],
     deps = [
-        ":picture",
-        "//common:portable_math",
-        "//common:random",
-        "//common:range",
+        "//common/base:range",
+        "//common/numbers:portable_math",
+        "//common/numbers:random",
+        "//data/image:picture",
         "//proto:job",
     ],
 )
@@ -257,9 +156,9 @@ unit(
     deps = [
         ":array",
         ":augment",
-        ":picture",
-        "//common:data_rules",
-        "//common:errors",
+        "//common/base:errors",
+        "//data/image:picture",
+        "//job:data_rules",
         "//proto:job",
     ],
 )
@@ -268,7 +167,7 @@ unit(
     name = "selection",
     deps = [
         ":permutation",
-        "//common:errors",
+        "//common/base:errors",
     ],
 )
 
@@ -276,11 +175,11 @@ unit(
     name = "sources",
     deps = [
         ":cifar",
-        ":download",
         ":image_folder",
         ":npz",
         ":source",
-        "//common:errors",
+        "//common/base:errors",
+        "//data/files:download",
         "//data/table:examples",
         "//proto:job",
     ],
@@ -291,9 +190,11 @@ unit(
     deps = [
         ":inputs",
         ":selection",
+        ":source",
         ":sources",
-        "//common:batch",
-        "//common:errors",
+        "//common/base:errors",
+        "//common/base:range",
+        "//common/numbers:batch",
         "//proto:job",
     ],
 )
@@ -301,13 +202,15 @@ unit(
 unit(
     name = "queries",
     deps = [
-        ":cache",
-        ":image_file",
         ":image_folder",
         ":inputs",
         ":npz",
-        "//common:errors",
+        "//common/base:errors",
+        "//common/base:files",
+        "//data/files:cache",
+        "//data/image:image_file",
         "//data/table:encoder",
         "//proto:job",
+        "//proto:preprocessing",
     ],
 )

@@ -6,10 +6,10 @@
 #include <cstring>
 #include <utility>
 
-#include "common/errors.h"
-#include "common/sha256.h"
-#include "data/cache.h"
-#include "data/progress.h"
+#include "common/base/errors.h"
+#include "common/base/sha256.h"
+#include "data/files/cache.h"
+#include "data/files/progress.h"
 
 namespace tally {
 namespace {

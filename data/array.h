@@ -4,11 +4,11 @@
 #include <string_view>
 
 #include "absl/status/statusor.h"
-#include "common/files.h"
-#include "common/layout.h"
-#include "common/range.h"
+#include "common/base/files.h"
+#include "common/base/range.h"
+#include "common/numbers/layout.h"
 #include "data/array_header.h"
-#include "data/mapped_file.h"
+#include "data/files/mapped_file.h"
 
 namespace tally {
 

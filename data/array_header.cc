@@ -10,7 +10,7 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
-#include "common/errors.h"
+#include "common/base/errors.h"
 
 namespace tally {
 namespace {

@@ -4,7 +4,7 @@
 #include <string_view>
 
 #include "absl/status/statusor.h"
-#include "common/layout.h"
+#include "common/numbers/layout.h"
 
 namespace tally {
 
@@ -26,7 +26,7 @@ struct ArrayHeader {
 // Takes the whole file, and also checks that it holds just what the header claims.
 absl::StatusOr<ArrayHeader> ParseArrayHeader(std::string_view file);
 
-// A FormatCheck; see data/cache.h.
+// A FormatCheck; see data/files/cache.h.
 absl::Status CheckArrayFormat(std::string_view bytes, bool is_whole);
 
 }  // namespace tally

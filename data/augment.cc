@@ -5,8 +5,8 @@
 #include <cstdint>
 #include <utility>
 
-#include "common/portable_math.h"
-#include "common/range.h"
+#include "common/base/range.h"
+#include "common/numbers/portable_math.h"
 
 namespace tally {
 namespace {

@@ -1,8 +1,8 @@
 #pragma once
 
 #include "absl/types/span.h"
-#include "common/random.h"
-#include "data/picture.h"
+#include "common/numbers/random.h"
+#include "data/image/picture.h"
 #include "proto/job.pb.h"
 
 namespace tally {

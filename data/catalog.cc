@@ -2,11 +2,11 @@
 
 #include <vector>
 
-#include "common/errors.h"
-#include "common/sha256.h"
-#include "data/cache.h"
-#include "data/download.h"
-#include "data/mapped_file.h"
+#include "common/base/errors.h"
+#include "common/base/sha256.h"
+#include "data/files/cache.h"
+#include "data/files/download.h"
+#include "data/files/mapped_file.h"
 
 namespace tally {
 namespace {

@@ -5,7 +5,7 @@
 #include <string_view>
 
 #include "absl/status/statusor.h"
-#include "common/files.h"
+#include "common/base/files.h"
 #include "proto/job.pb.h"
 
 namespace tally {

@@ -8,7 +8,7 @@
 #include <thread>
 
 #include "absl/strings/str_cat.h"
-#include "common/sha256.h"
+#include "common/base/sha256.h"
 #include "tests/support/arrays.h"
 #include "tests/support/testing.h"
 

@@ -8,11 +8,11 @@
 #include "absl/status/status.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
-#include "common/errors.h"
-#include "common/sha256.h"
-#include "data/cache.h"
+#include "common/base/errors.h"
+#include "common/base/sha256.h"
 #include "data/conversion.h"
-#include "data/progress.h"
+#include "data/files/cache.h"
+#include "data/files/progress.h"
 
 namespace tally {
 namespace {

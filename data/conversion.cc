@@ -6,9 +6,9 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
-#include "common/errors.h"
-#include "common/floats.h"
-#include "data/cache.h"
+#include "common/base/errors.h"
+#include "common/numbers/floats.h"
+#include "data/files/cache.h"
 
 namespace tally {
 namespace {

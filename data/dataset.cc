@@ -4,11 +4,11 @@
 #include <vector>
 
 #include "absl/strings/strip.h"
-#include "common/data_rules.h"
-#include "common/errors.h"
-#include "common/sha256.h"
+#include "common/base/errors.h"
+#include "common/base/sha256.h"
 #include "data/catalog.h"
 #include "data/permutation.h"
+#include "job/data_rules.h"
 
 namespace tally {
 namespace {

@@ -8,8 +8,8 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "common/batch.h"
-#include "common/range.h"
+#include "common/base/range.h"
+#include "common/numbers/batch.h"
 #include "data/examples.h"
 #include "data/source_guard.h"
 #include "proto/job.pb.h"

@@ -10,11 +10,11 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
-#include "common/errors.h"
-#include "common/host_limits.h"
+#include "common/base/errors.h"
+#include "common/base/host_limits.h"
 #include "data/conversion.h"
-#include "data/image_file.h"
-#include "data/progress.h"
+#include "data/files/progress.h"
+#include "data/image/image_file.h"
 
 namespace tally {
 namespace {

@@ -8,8 +8,8 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
-#include "common/files.h"
-#include "data/picture.h"
+#include "common/base/files.h"
+#include "data/image/picture.h"
 #include "data/source.h"
 
 namespace tally {

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <cmath>
 
-#include "common/data_rules.h"
-#include "common/errors.h"
+#include "common/base/errors.h"
 #include "data/augment.h"
+#include "job/data_rules.h"
 
 namespace tally {
 namespace {

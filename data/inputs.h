@@ -9,7 +9,7 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "data/array.h"
-#include "data/picture.h"
+#include "data/image/picture.h"
 #include "proto/job.pb.h"
 
 namespace tally {

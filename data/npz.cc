@@ -12,10 +12,10 @@
 #include "absl/status/status.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
-#include "common/errors.h"
-#include "common/sha256.h"
-#include "data/cache.h"
-#include "data/progress.h"
+#include "common/base/errors.h"
+#include "common/base/sha256.h"
+#include "data/files/cache.h"
+#include "data/files/progress.h"
 
 namespace tally {
 namespace {

@@ -3,7 +3,7 @@
 #include <string_view>
 
 #include "absl/status/statusor.h"
-#include "common/files.h"
+#include "common/base/files.h"
 #include "data/array.h"
 
 namespace tally {

@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-#include "common/random.h"
+#include "common/numbers/random.h"
 
 namespace tally {
 

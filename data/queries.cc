@@ -7,9 +7,9 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
-#include "common/errors.h"
-#include "data/cache.h"
-#include "data/image_file.h"
+#include "common/base/errors.h"
+#include "data/files/cache.h"
+#include "data/image/image_file.h"
 #include "data/image_folder.h"
 #include "data/inputs.h"
 #include "data/npz.h"

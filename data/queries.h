@@ -6,7 +6,7 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
-#include "common/files.h"
+#include "common/base/files.h"
 #include "proto/job.pb.h"
 #include "proto/preprocessing.pb.h"
 

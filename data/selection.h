@@ -7,7 +7,7 @@
 #include <utility>
 
 #include "absl/status/statusor.h"
-#include "common/errors.h"
+#include "common/base/errors.h"
 #include "data/permutation.h"
 
 namespace tally {

@@ -5,11 +5,11 @@
 #include <vector>
 
 #include "absl/time/clock.h"
-#include "common/errors.h"
-#include "common/floats.h"
-#include "common/sha256.h"
-#include "data/cache.h"
-#include "data/digest.h"
+#include "common/base/errors.h"
+#include "common/base/sha256.h"
+#include "common/numbers/floats.h"
+#include "data/files/cache.h"
+#include "data/files/digest.h"
 
 namespace tally {
 namespace {

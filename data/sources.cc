@@ -5,9 +5,9 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
-#include "common/errors.h"
+#include "common/base/errors.h"
 #include "data/cifar.h"
-#include "data/download.h"
+#include "data/files/download.h"
 #include "data/image_folder.h"
 #include "data/npz.h"
 #include "data/table/examples.h"

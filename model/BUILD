@@ -6,10 +6,10 @@ unit(
     name = "backend",
     deps = [
         ":graph",
-        "//common:batch",
-        "//common:floats",
-        "//common:ids",
-        "//common:totals",
+        "//common/base:ids",
+        "//common/numbers:batch",
+        "//common/numbers:floats",
+        "//common/numbers:totals",
     ],
 )
 
@@ -19,10 +19,10 @@ unit(
         ":backend",
         ":init",
         ":probe",
-        "//common:bfloat16",
-        "//common:errors",
-        "//common:host_limits",
-        "//common:random",
+        "//common/base:errors",
+        "//common/base:host_limits",
+        "//common/numbers:bfloat16",
+        "//common/numbers:random",
     ],
 )
 
@@ -48,9 +48,9 @@ unit(
     name = "init",
     deps = [
         ":graph",
-        "//common:floats",
-        "//common:portable_math",
-        "//common:random",
+        "//common/numbers:floats",
+        "//common/numbers:portable_math",
+        "//common/numbers:random",
     ],
 )
 
@@ -59,7 +59,7 @@ unit(
     deps = [
         ":graph",
         ":scorer",
-        "//common:totals",
+        "//common/numbers:totals",
     ],
 )
 
@@ -67,31 +67,31 @@ unit(
     name = "probe",
     deps = [
         ":graph",
-        "//common:batch",
-        "//common:random",
+        "//common/numbers:batch",
+        "//common/numbers:random",
     ],
 )
 
 unit(
     name = "scorer",
     deps = [
-        "//common:host_device",
-        "//common:portable_math",
+        "//common/base:host_device",
+        "//common/numbers:portable_math",
     ],
 )
 
 unit(
     name = "axis",
-    deps = ["//common:host_device"],
+    deps = ["//common/base:host_device"],
 )
 
 unit(
     name = "graph",
     deps = [
         ":axis",
-        "//common:ids",
-        "//common:layout",
-        "//common:random",
+        "//common/base:ids",
+        "//common/numbers:layout",
+        "//common/numbers:random",
         "//proto:job",
     ],
 )
@@ -103,7 +103,8 @@ unit(
         ":graph",
         ":modules",
         ":patterns",
-        "//common:errors",
+        "//common/base:errors",
+        "//common/base:text",
         "//proto:job",
     ],
 )
@@ -111,7 +112,7 @@ unit(
 unit(
     name = "patterns",
     deps = [
-        "//common:errors",
+        "//common/base:errors",
         "@deps//:protobuf",
     ],
 )
@@ -126,9 +127,10 @@ unit(
     deps = [
         ":graph",
         ":init",
-        "//common:errors",
-        "//common:floats",
-        "//common:safetensors",
+        "//common/base:errors",
+        "//common/base:text",
+        "//common/numbers:floats",
+        "//common/numbers:safetensors",
     ],
 )
 
@@ -144,8 +146,8 @@ cc_library(
     ],
     linkstatic = True,
     deps = [
-        "//common:model_rules",
-        "//common:yaml_proto",
+        "//job:model_rules",
+        "//job:yaml_proto",
         "//proto:job",
     ],
 )
@@ -156,5 +158,8 @@ unit(
         ":builder",
         "//tests/support:jobs",
     ],
-    deps = [":graph"],
+    deps = [
+        ":graph",
+        "//common/base:range",
+    ],
 )

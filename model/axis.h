@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cstdint>
 
-#include "common/host_device.h"
+#include "common/base/host_device.h"
 
 namespace tally {
 

@@ -12,10 +12,10 @@
 
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
-#include "common/batch.h"
-#include "common/floats.h"
-#include "common/ids.h"
-#include "common/totals.h"
+#include "common/base/ids.h"
+#include "common/numbers/batch.h"
+#include "common/numbers/floats.h"
+#include "common/numbers/totals.h"
 #include "model/graph.h"
 
 // The seam between the worker and whatever computes. The worker sees only handles, so it does not

@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "common/range.h"
+#include "common/base/range.h"
 #include "model/graph.h"
 
 namespace tally {

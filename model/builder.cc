@@ -15,8 +15,8 @@
 #include "absl/status/status.h"
 #include "absl/strings/str_cat.h"
 #include "absl/types/span.h"
-#include "common/errors.h"
-#include "common/text.h"
+#include "common/base/errors.h"
+#include "common/base/text.h"
 #include "model/modules.h"
 #include "model/patterns.h"
 

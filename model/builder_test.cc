@@ -1,6 +1,6 @@
 #include "model/builder.h"
 
-#include "common/errors.h"
+#include "common/base/errors.h"
 #include "tests/support/jobs.h"
 #include "tests/support/testing.h"
 

@@ -9,10 +9,10 @@
 #include <vector>
 
 #include "absl/strings/str_format.h"
-#include "common/bfloat16.h"
-#include "common/errors.h"
-#include "common/host_limits.h"
-#include "common/random.h"
+#include "common/base/errors.h"
+#include "common/base/host_limits.h"
+#include "common/numbers/bfloat16.h"
+#include "common/numbers/random.h"
 #include "model/init.h"
 #include "model/probe.h"
 

@@ -8,9 +8,9 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "common/ids.h"
-#include "common/layout.h"
-#include "common/random.h"
+#include "common/base/ids.h"
+#include "common/numbers/layout.h"
+#include "common/numbers/random.h"
 #include "model/axis.h"
 #include "proto/job.pb.h"
 

@@ -2,8 +2,8 @@
 
 #include <cmath>
 
-#include "common/portable_math.h"
-#include "common/random.h"
+#include "common/numbers/portable_math.h"
+#include "common/numbers/random.h"
 
 namespace tally {
 

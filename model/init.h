@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "common/floats.h"
+#include "common/numbers/floats.h"
 #include "model/graph.h"
 
 namespace tally {

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "absl/types/span.h"
-#include "common/totals.h"
+#include "common/numbers/totals.h"
 #include "model/graph.h"
 #include "model/scorer.h"
 

@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "common/errors.h"
+#include "common/base/errors.h"
 
 namespace tally {
 namespace {

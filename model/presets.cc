@@ -9,8 +9,8 @@
 #include "absl/log/check.h"
 #include "absl/status/status.h"
 #include "absl/strings/str_cat.h"
-#include "common/model_rules.h"
-#include "common/yaml_proto.h"
+#include "job/model_rules.h"
+#include "job/yaml_proto.h"
 
 namespace tally {
 namespace {

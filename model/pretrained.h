@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "common/floats.h"
+#include "common/numbers/floats.h"
 #include "model/graph.h"
 
 namespace tally {

@@ -1,6 +1,6 @@
 #include "model/probe.h"
 
-#include "common/random.h"
+#include "common/numbers/random.h"
 
 namespace tally {
 

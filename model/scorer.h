@@ -3,8 +3,8 @@
 #include <cmath>
 #include <cstdint>
 
-#include "common/host_device.h"
-#include "common/portable_math.h"
+#include "common/base/host_device.h"
+#include "common/numbers/portable_math.h"
 
 namespace tally {
 

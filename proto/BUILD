@@ -43,7 +43,7 @@ proto(
     imports = [":link"],
     visibility = [
         "//bench:__pkg__",
-        "//cluster:__pkg__",
+        "//cluster/grpc:__pkg__",
         "//tests:__subpackages__",
     ],
     alwayslink = True,  # For reflection.

@@ -11,7 +11,7 @@ files() {
 # Bazel's visibility cannot hide an external library, so this does: only cluster/ knows gRPC,
 # only cpu/ knows oneDNN, and only cuda/ knows CUDA.
 check_layers() {
-  local machines='//server/... + //worker/... + //model/... + //data/... + //common/...' leak
+  local machines='//server/... + //worker/... + //model/... + //data/... + //job/... + //common/...' leak
   leak=$(bazel query --noshow_progress \
     "somepath(kind(cc_library, $machines), @deps//:grpc + @deps//:onednn + @cuda//:headers)" 2>&1 | grep '^[/@]') ||
     return 0

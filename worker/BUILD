@@ -18,8 +18,8 @@ unit(
         ":stopwatch",
         ":sum_work",
         ":workload",
-        "//common:machine",
-        "//common:wire",
+        "//common/protocol:machine",
+        "//common/protocol:wire",
     ],
 )
 
@@ -27,29 +27,29 @@ unit(
     name = "loader",
     deps = [
         ":workload",
-        "//common:machine",
+        "//common/protocol:machine",
     ],
 )
 
 unit(
     name = "shard_links",
     deps = [
-        "//common:errors",
-        "//common:layout",
-        "//common:machine",
-        "//common:narrow",
-        "//common:sum_tree",
-        "//common:totals",
-        "//common:uplink",
-        "//common:wire",
+        "//common/base:errors",
+        "//common/numbers:layout",
+        "//common/numbers:sum_tree",
+        "//common/numbers:totals",
+        "//common/protocol:machine",
+        "//common/protocol:narrow",
+        "//common/protocol:uplink",
+        "//common/protocol:wire",
     ],
 )
 
 unit(
     name = "step_sum",
     deps = [
-        "//common:sum_tree",
-        "//common:totals",
+        "//common/numbers:sum_tree",
+        "//common/numbers:totals",
         "//model:backend",
     ],
 )
@@ -60,10 +60,10 @@ unit(
         ":lanes",
         ":shard_links",
         ":workload",
-        "//common:errors",
-        "//common:machine",
-        "//common:uplink",
-        "//common:wire",
+        "//common/base:errors",
+        "//common/protocol:machine",
+        "//common/protocol:uplink",
+        "//common/protocol:wire",
         "//model:backend",
     ],
 )
@@ -71,15 +71,17 @@ unit(
 unit(
     name = "workload",
     deps = [
-        "//common:errors",
-        "//common:job_rules",
-        "//common:narrow",
-        "//common:nonfinite",
-        "//common:plan",
-        "//common:schedule",
-        "//common:sha256",
-        "//common:wire",
+        "//common/base:errors",
+        "//common/base:sha256",
+        "//common/numbers:batch",
+        "//common/numbers:layout",
+        "//common/numbers:nonfinite",
+        "//common/protocol:narrow",
+        "//common/protocol:plan",
+        "//common/protocol:schedule",
+        "//common/protocol:wire",
         "//data:dataset",
+        "//job:job_rules",
         "//model:backend",
         "//model:builder",
         "//model:init",
@@ -107,7 +109,7 @@ unit(
         ":seats",
         ":step_sum",
         ":workload",
-        "//common:errors",
+        "//common/base:errors",
     ],
 )
 
@@ -115,8 +117,8 @@ unit(
     name = "held_versions",
     deps = [
         ":workload",
-        "//common:machine",
-        "//common:narrow",
+        "//common/protocol:machine",
+        "//common/protocol:narrow",
     ],
 )
 
@@ -126,6 +128,6 @@ unit(
         ":shard_links",
         ":step_sum",
         ":workload",
-        "//common:errors",
+        "//common/base:errors",
     ],
 )

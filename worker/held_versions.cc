@@ -4,7 +4,7 @@
 #include <iterator>
 
 #include "absl/status/statusor.h"
-#include "common/narrow.h"
+#include "common/protocol/narrow.h"
 
 namespace tally {
 

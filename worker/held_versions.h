@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "absl/status/status.h"
-#include "common/machine.h"
+#include "common/protocol/machine.h"
 #include "worker/workload.h"
 
 namespace tally {

@@ -8,7 +8,7 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
-#include "common/wire.h"
+#include "common/protocol/wire.h"
 #include "worker/sum_work.h"
 
 namespace tally {

@@ -7,7 +7,7 @@
 #include <set>
 #include <vector>
 
-#include "common/machine.h"
+#include "common/protocol/machine.h"
 #include "worker/held_versions.h"
 #include "worker/loader.h"
 #include "worker/part_queue.h"

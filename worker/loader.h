@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "absl/types/span.h"
-#include "common/machine.h"
+#include "common/protocol/machine.h"
 #include "worker/workload.h"
 
 namespace tally {

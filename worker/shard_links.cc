@@ -4,9 +4,9 @@
 #include <ranges>
 #include <utility>
 
-#include "common/errors.h"
-#include "common/narrow.h"
-#include "common/wire.h"
+#include "common/base/errors.h"
+#include "common/protocol/narrow.h"
+#include "common/protocol/wire.h"
 
 namespace tally {
 

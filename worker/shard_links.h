@@ -9,11 +9,11 @@
 
 #include "absl/status/status.h"
 #include "absl/types/span.h"
-#include "common/layout.h"
-#include "common/machine.h"
-#include "common/sum_tree.h"
-#include "common/totals.h"
-#include "common/uplink.h"
+#include "common/numbers/layout.h"
+#include "common/numbers/sum_tree.h"
+#include "common/numbers/totals.h"
+#include "common/protocol/machine.h"
+#include "common/protocol/uplink.h"
 
 namespace tally {
 
@@ -43,7 +43,7 @@ class ShardLinks {
   };
 
   // Dials the shards that own chunks. Keeps references to `layout` and `observer`. For `narrow`,
-  // see common/narrow.h.
+  // see common/protocol/narrow.h.
   ShardLinks(Outbox& out, const Layout& layout, bool narrow,
              absl::Span<const std::string> addresses, proto::Hello hello, absl::Duration patience,
              Observer& observer);

@@ -7,8 +7,8 @@
 #include <utility>
 #include <vector>
 
-#include "common/sum_tree.h"
-#include "common/totals.h"
+#include "common/numbers/sum_tree.h"
+#include "common/numbers/totals.h"
 #include "model/backend.h"
 
 namespace tally {

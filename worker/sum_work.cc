@@ -3,7 +3,7 @@
 #include <utility>
 #include <vector>
 
-#include "common/errors.h"
+#include "common/base/errors.h"
 
 namespace tally {
 

@@ -3,8 +3,8 @@
 #include <utility>
 #include <vector>
 
-#include "common/errors.h"
-#include "common/wire.h"
+#include "common/base/errors.h"
+#include "common/protocol/wire.h"
 
 namespace tally {
 

@@ -7,8 +7,8 @@
 #include <string>
 #include <vector>
 
-#include "common/machine.h"
-#include "common/uplink.h"
+#include "common/protocol/machine.h"
+#include "common/protocol/uplink.h"
 #include "model/backend.h"
 #include "worker/lanes.h"
 #include "worker/shard_links.h"

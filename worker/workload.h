@@ -9,9 +9,9 @@
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
-#include "common/batch.h"
-#include "common/layout.h"
-#include "common/schedule.h"
+#include "common/numbers/batch.h"
+#include "common/numbers/layout.h"
+#include "common/protocol/schedule.h"
 #include "model/backend.h"
 #include "proto/checkpoint.pb.h"
 #include "proto/plan.pb.h"

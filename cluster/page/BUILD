@@ -1,6 +1,9 @@
 load("//tools/bazel:rules.bzl", "text", "unit")
 
-package(default_visibility = ["//:above_backends"])
+package(default_visibility = [
+    "//:above_cluster",
+    "//cluster/launch:__pkg__",
+])
 
 text(
     name = "sources",
@@ -12,11 +15,21 @@ text(
 )
 
 unit(
+    name = "http_server",
+    deps = [
+        "//cluster/grpc:connection_limits",
+        "//cluster/grpc:tls",
+        "//cluster/host:address",
+        "@deps//:httplib",
+    ],
+)
+
+unit(
     name = "page",
     deps = [
         ":sources",
-        "//common:files",
-        "//common:json",
+        "//common/base:files",
+        "//common/base:json",
         "//proto:status",
         "@deps//:json",
     ],
@@ -25,14 +38,23 @@ unit(
 unit(
     name = "live_page",
     deps = [
+        ":http_server",
         ":page",
-        "//cluster:credentials",
-        "//cluster:http_server",
-        "//cluster:prometheus",
-        "//common:errors",
-        "//common:json",
-        "//common:sha256",
+        ":prometheus",
+        "//cluster/grpc:credentials",
+        "//common/base:errors",
+        "//common/base:json",
+        "//common/base:sha256",
         "//proto:status",
         "@deps//:json",
+    ],
+)
+
+unit(
+    name = "prometheus",
+    deps = [
+        "//common/base:text",
+        "//proto:status",
+        "@deps//:prometheus",
     ],
 )

@@ -4,10 +4,10 @@
 
 #include "absl/strings/str_cat.h"
 #include "cluster/page/page.h"
-#include "cluster/prometheus.h"
-#include "common/errors.h"
-#include "common/json.h"
-#include "common/sha256.h"
+#include "cluster/page/prometheus.h"
+#include "common/base/errors.h"
+#include "common/base/json.h"
+#include "common/base/sha256.h"
 #include "nlohmann/json.hpp"
 
 namespace tally {

@@ -8,8 +8,8 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "cluster/credentials.h"
-#include "cluster/http_server.h"
+#include "cluster/grpc/credentials.h"
+#include "cluster/page/http_server.h"
 #include "proto/status.pb.h"
 
 namespace tally {

@@ -4,7 +4,7 @@
 #include <string_view>
 
 #include "absl/strings/str_replace.h"
-#include "common/json.h"
+#include "common/base/json.h"
 #include "nlohmann/json.hpp"
 
 namespace tally {

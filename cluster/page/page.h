@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "common/files.h"
+#include "common/base/files.h"
 #include "proto/status.pb.h"
 
 namespace tally {

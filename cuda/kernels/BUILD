@@ -6,9 +6,9 @@ cc_library(
         "//tests/gpu:__subpackages__",
     ],
     deps = [
-        "//common:bfloat16",
-        "//common:host_device",
-        "//common:random",
+        "//common/base:host_device",
+        "//common/numbers:bfloat16",
+        "//common/numbers:random",
         "//model:axis",
         "//model:scorer",
         "//server/optimizer:update_rules",

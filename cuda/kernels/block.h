@@ -6,7 +6,7 @@
 #include <cstring>
 #include <memory>
 
-#include "common/host_device.h"
+#include "common/base/host_device.h"
 
 namespace tally::cuda {
 

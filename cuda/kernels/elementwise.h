@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <numbers>
 
-#include "common/random.h"
+#include "common/numbers/random.h"
 #include "cuda/kernels/block.h"
 #include "cuda/kernels/pack.h"
 

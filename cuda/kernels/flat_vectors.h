@@ -4,7 +4,7 @@
 #include <array>
 #include <cstdint>
 
-#include "common/bfloat16.h"
+#include "common/numbers/bfloat16.h"
 #include "cuda/kernels/block.h"
 #include "cuda/kernels/pack.h"
 #include "server/optimizer/update_rules.h"

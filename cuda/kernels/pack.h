@@ -4,8 +4,8 @@
 #include <cstdint>
 #include <cstring>
 
-#include "common/bfloat16.h"
-#include "common/host_device.h"
+#include "common/base/host_device.h"
+#include "common/numbers/bfloat16.h"
 
 // How numbers lie in a GPU's memory. Whatever their type there, kernels compute in floats.
 //

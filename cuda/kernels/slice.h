@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-#include "common/bfloat16.h"
+#include "common/numbers/bfloat16.h"
 #include "cuda/kernels/block.h"
 #include "cuda/kernels/elementwise.h"
 #include "cuda/kernels/pack.h"

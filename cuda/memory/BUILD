@@ -8,7 +8,7 @@ package(default_visibility = [
 unit(
     name = "device_batch",
     deps = [
-        "//common:batch",
+        "//common/numbers:batch",
         "//cuda:stream",
         "//model:graph",
     ],
@@ -17,7 +17,7 @@ unit(
 unit(
     name = "gpu_group",
     deps = [
-        "//common:floats",
+        "//common/numbers:floats",
         "//cuda:exchange",
         "//cuda:stream",
     ],
@@ -28,7 +28,7 @@ unit(
     deps = [
         ":device_batch",
         ":gpu_group",
-        "//common:errors",
+        "//common/base:errors",
         "//cuda:pool",
         "//model:backend",
     ],
@@ -38,7 +38,7 @@ unit(
     name = "shard_memory",
     deps = [
         ":gpu_group",
-        "//common:errors",
+        "//common/base:errors",
         "//cuda:pool",
         "//server/shard:shard_memory",
     ],

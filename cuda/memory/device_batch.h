@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-#include "common/batch.h"
+#include "common/numbers/batch.h"
 #include "cuda/stream.h"
 #include "model/graph.h"
 

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "absl/synchronization/mutex.h"
-#include "common/floats.h"
+#include "common/numbers/floats.h"
 #include "cuda/exchange.h"
 #include "cuda/stream.h"
 

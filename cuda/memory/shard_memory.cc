@@ -7,7 +7,7 @@
 #include <utility>
 #include <vector>
 
-#include "common/errors.h"
+#include "common/base/errors.h"
 #include "cuda/pool.h"
 
 namespace tally::cuda {

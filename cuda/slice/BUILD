@@ -9,7 +9,7 @@ unit(
     name = "engine",
     deps = [
         ":slice_plan",
-        "//common:errors",
+        "//common/base:errors",
         "//cuda/memory:program_memory",
         "//model:backend",
         "//model:loss",
@@ -30,10 +30,10 @@ unit(
     name = "lane_tensors",
     deps = [
         ":lane",
-        "//common:floats",
-        "//common:layout",
-        "//common:narrow",
-        "//common:range",
+        "//common/base:range",
+        "//common/numbers:floats",
+        "//common/numbers:layout",
+        "//common/protocol:narrow",
     ],
 )
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "common/errors.h"
+#include "common/base/errors.h"
 #include "model/loss.h"
 
 namespace tally::cuda {

@@ -1,7 +1,7 @@
 #include "cuda/slice/lane_tensors.h"
 
-#include "common/floats.h"
-#include "common/narrow.h"
+#include "common/numbers/floats.h"
+#include "common/protocol/narrow.h"
 
 namespace tally::cuda {
 

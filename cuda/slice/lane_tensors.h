@@ -4,8 +4,8 @@
 #include <optional>
 #include <vector>
 
-#include "common/layout.h"
-#include "common/range.h"
+#include "common/base/range.h"
+#include "common/numbers/layout.h"
 #include "cuda/slice/lane.h"
 
 namespace tally::cuda {

@@ -3,13 +3,12 @@ load("//tools/bazel:rules.bzl", "unit")
 package(default_visibility = [
     "//:above_model",
     "//data:__pkg__",
-    "//server:__pkg__",
 ])
 
 unit(
     name = "text",
     deps = [
-        "//common:errors",
+        "//common/base:errors",
         "@deps//:icu",
         "@deps//:protobuf",
     ],
@@ -17,7 +16,7 @@ unit(
 
 unit(
     name = "csv",
-    deps = ["//common:errors"],
+    deps = ["//common/base:errors"],
 )
 
 unit(
@@ -28,7 +27,7 @@ unit(
 unit(
     name = "zipped_xml",
     deps = [
-        "//common:errors",
+        "//common/base:errors",
         "@deps//:expat",
         "@deps//:zip",
     ],
@@ -42,7 +41,7 @@ unit(
         ":csv",
         ":text",
         ":zipped_xml",
-        "//common:errors",
+        "//common/base:errors",
     ],
 )
 
@@ -52,14 +51,14 @@ unit(
         ":cell",
         ":csv",
         ":text",
-        "//common:errors",
+        "//common/base:errors",
     ],
 )
 
 unit(
     name = "lookalikes",
     deps = [
-        "//common:text",
+        "//common/base:text",
         "//proto:preprocessing",
     ],
 )
@@ -71,8 +70,8 @@ unit(
         ":header",
         ":text",
         ":workbook",
-        "//common:errors",
-        "//data:progress",
+        "//common/base:errors",
+        "//data/files:progress",
         "//proto:job",
         "//proto:preprocessing",
     ],
@@ -83,8 +82,7 @@ unit(
     deps = [
         ":cell",
         ":table",
-        "//common:errors",
-        "//proto:job",
+        "//common/base:errors",
     ],
 )
 
@@ -94,7 +92,7 @@ unit(
         ":cell",
         ":survey",
         ":table",
-        "//common:errors",
+        "//common/base:errors",
         "//proto:preprocessing",
     ],
 )
@@ -107,9 +105,10 @@ unit(
         ":lookalikes",
         ":survey",
         ":table",
-        "//common:errors",
+        "//common/base:errors",
         "//data:selection",
         "//proto:job",
+        "//proto:preprocessing",
     ],
 )
 
@@ -122,10 +121,12 @@ unit(
     deps = [
         ":encoder",
         ":learn",
-        "//common:errors",
-        "//common:sha256",
-        "//data:cache",
+        "//common/base:errors",
+        "//common/base:files",
+        "//common/base:sha256",
         "//data:conversion",
         "//data:source",
+        "//data/files:cache",
+        "//proto:job",
     ],
 )

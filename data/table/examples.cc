@@ -7,10 +7,10 @@
 #include "absl/status/status.h"
 #include "absl/strings/str_cat.h"
 #include "absl/types/span.h"
-#include "common/errors.h"
-#include "common/sha256.h"
-#include "data/cache.h"
+#include "common/base/errors.h"
+#include "common/base/sha256.h"
 #include "data/conversion.h"
+#include "data/files/cache.h"
 #include "data/table/encoder.h"
 #include "data/table/learn.h"
 

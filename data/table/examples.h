@@ -1,7 +1,7 @@
 #pragma once
 
 #include "absl/status/statusor.h"
-#include "common/files.h"
+#include "common/base/files.h"
 #include "data/source.h"
 #include "proto/job.pb.h"
 

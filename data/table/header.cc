@@ -10,7 +10,7 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/numbers.h"
-#include "common/errors.h"
+#include "common/base/errors.h"
 #include "data/table/cell.h"
 
 namespace tally {

@@ -13,7 +13,7 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
-#include "common/errors.h"
+#include "common/base/errors.h"
 #include "data/selection.h"
 #include "data/table/cell.h"
 #include "data/table/encoder.h"

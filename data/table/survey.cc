@@ -4,7 +4,7 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
-#include "common/errors.h"
+#include "common/base/errors.h"
 #include "data/table/cell.h"
 
 namespace tally {

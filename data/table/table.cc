@@ -8,8 +8,8 @@
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
-#include "common/errors.h"
-#include "data/progress.h"
+#include "common/base/errors.h"
+#include "data/files/progress.h"
 #include "data/table/workbook.h"
 
 namespace tally {

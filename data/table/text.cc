@@ -12,7 +12,7 @@
 #include "absl/status/status.h"
 #include "absl/strings/ascii.h"
 #include "absl/strings/strip.h"
-#include "common/errors.h"
+#include "common/base/errors.h"
 #include "utf8_validity.h"
 
 namespace tally {

@@ -17,7 +17,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
 #include "absl/time/civil_time.h"
-#include "common/errors.h"
+#include "common/base/errors.h"
 #include "data/table/cell.h"
 #include "data/table/csv.h"
 #include "data/table/zipped_xml.h"

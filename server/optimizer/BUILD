@@ -1,6 +1,11 @@
 load("//tools/bazel:rules.bzl", "unit")
 
-package(default_visibility = ["//:above_machines"])
+package(default_visibility = [
+    "//:above_machines",
+    "//server/coordinator:__pkg__",
+    "//server/shard:__pkg__",
+    "//server/store:__pkg__",
+])
 
 unit(
     name = "host_update",
@@ -20,5 +25,58 @@ unit(
 cc_library(
     name = "update_rules",
     hdrs = ["update_rules.h"],
-    deps = ["//common:host_device"],
+    deps = ["//common/base:host_device"],
+)
+
+unit(
+    name = "learning_rate",
+    deps = [
+        "//common/base:ids",
+        "//common/numbers:portable_math",
+        "//common/protocol:schedule",
+        "//proto:job",
+    ],
+)
+
+unit(
+    name = "loop_changes",
+    deps = [
+        "//common/base:errors",
+        "//common/base:text",
+        "//common/numbers:floats",
+        "//common/numbers:layout",
+        "//common/numbers:totals",
+        "//common/protocol:wire",
+        "//proto:totals",
+    ],
+)
+
+unit(
+    name = "optimizer",
+    test_deps = [
+        "//common/numbers:random",
+        "@deps//:highway",
+    ],
+    deps = [
+        ":host_update",
+        ":loop_changes",
+        ":update_rules",
+        "//common/numbers:floats",
+        "//common/numbers:layout",
+        "//common/numbers:portable_math",
+        "//common/numbers:totals",
+        "//common/protocol:plan",
+        "//proto:job",
+        "//proto:plan",
+    ],
+)
+
+unit(
+    name = "referee",
+    deps = [
+        "//common/numbers:layout",
+        "//common/protocol:plan",
+        "//common/protocol:wire",
+        "//proto:link",
+    ],
 )

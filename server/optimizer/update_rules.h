@@ -5,7 +5,7 @@
 #include <cstdint>
 #include <cstring>
 
-#include "common/host_device.h"
+#include "common/base/host_device.h"
 
 // What a step does to one weight, written once for the host and for GPUs. Every operation is a
 // correctly rounded one, with no contraction and with denormals kept, so any processor gives the

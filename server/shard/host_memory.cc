@@ -5,8 +5,8 @@
 #include <utility>
 #include <vector>
 
-#include "common/narrow.h"
-#include "common/vector_add.h"
+#include "common/numbers/vector_add.h"
+#include "common/protocol/narrow.h"
 
 namespace tally {
 namespace {

@@ -8,10 +8,10 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
-#include "common/floats.h"
-#include "common/layout.h"
-#include "server/checkpoint_files.h"
-#include "server/optimizer.h"
+#include "common/numbers/floats.h"
+#include "common/numbers/layout.h"
+#include "server/optimizer/optimizer.h"
+#include "server/store/checkpoint_files.h"
 
 namespace tally {
 

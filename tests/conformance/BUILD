@@ -18,7 +18,8 @@ unit(
 unit(
     name = "reference",
     deps = [
-        "//common:batch",
+        "//common/base:ids",
+        "//common/numbers:batch",
         "//model:graph",
     ],
 )

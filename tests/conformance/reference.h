@@ -4,8 +4,8 @@
 #include <optional>
 #include <vector>
 
-#include "common/batch.h"
-#include "common/ids.h"
+#include "common/base/ids.h"
+#include "common/numbers/batch.h"
 #include "model/graph.h"
 
 // What each op and loss means, in plain loops and double precision.

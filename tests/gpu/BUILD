@@ -13,7 +13,8 @@ cc_library(
     deps = [
         ":gpus",
         ":trainer",
-        "//common:narrow",
+        "//common/base:errors",
+        "//common/protocol:narrow",
         "//cpu:backend",
         "//cuda:exchange",
         "//model:checked_backend",
@@ -79,7 +80,8 @@ unit(
 gtest(
     name = "sweep_test",
     deps = [
-        "//cluster:daemons",
+        "//cluster/launch:daemons",
+        "//common/base:errors",
         "//cuda:backend",
         "//tests/gpu/stand_in",
         "//tests/simulator:cluster",

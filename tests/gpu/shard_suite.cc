@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "absl/strings/str_format.h"
-#include "common/narrow.h"
+#include "common/protocol/narrow.h"
 #include "model/init.h"
 #include "server/shard/host_memory.h"
 #include "tests/gpu/gpus.h"

@@ -5,7 +5,7 @@
 #include <numeric>
 #include <vector>
 
-#include "common/errors.h"
+#include "common/base/errors.h"
 #include "cpu/backend.h"
 #include "cuda/exchange.h"
 #include "model/builder.h"

@@ -9,8 +9,8 @@
 
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
-#include "cluster/daemons.h"
-#include "common/errors.h"
+#include "cluster/launch/daemons.h"
+#include "common/base/errors.h"
 #include "cuda/backend.h"
 #include "tests/gpu/stand_in/rack.h"
 #include "tests/gpu/stand_in/stand_in.h"

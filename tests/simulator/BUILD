@@ -24,16 +24,16 @@ unit(
     deps = [
         ":disk",
         ":world",
-        "//cluster:prepare",
-        "//common:random",
-        "//common:safetensors",
+        "//cluster/launch:prepare",
+        "//common/numbers:random",
+        "//common/numbers:safetensors",
+        "//job:prepared_job",
         "//model:backend",
-        "//server:checkpoints",
-        "//server:coordinator",
-        "//server:epilogue",
-        "//server:prepared_job",
-        "//server:run_store",
-        "//server:shard",
+        "//server/coordinator",
+        "//server/coordinator:checkpoints",
+        "//server/coordinator:epilogue",
+        "//server/shard",
+        "//server/store:run_store",
         "//tests/support:arrays",
         "//tests/support:jobs",
         "//tests/support:testing",
@@ -47,8 +47,8 @@ unit(
     name = "disk",
     deps = [
         ":dice",
-        "//common:errors",
-        "//common:file_system",
+        "//common/base:errors",
+        "//common/base:file_system",
     ],
 )
 
@@ -56,16 +56,16 @@ unit(
     name = "storm",
     deps = [
         ":cluster",
-        "//common:errors",
-        "//server:memory_cap",
+        "//common/base:errors",
+        "//server/shard:memory_cap",
     ],
 )
 
 unit(
     name = "toy_backend",
     deps = [
-        "//common:narrow",
-        "//common:vector_add",
+        "//common/numbers:vector_add",
+        "//common/protocol:narrow",
         "//model:backend",
     ],
 )
@@ -75,7 +75,7 @@ unit(
     deps = [
         ":dice",
         ":meter",
-        "//common:machine",
+        "//common/protocol:machine",
     ],
 )
 
@@ -100,8 +100,8 @@ gtest(
     deps = [
         ":cluster",
         ":disk",
-        "//common:errors",
-        "//server:checkpoint_files",
+        "//common/base:errors",
+        "//server/store:checkpoint_files",
     ],
 )
 
@@ -127,7 +127,7 @@ unit(
     name = "damage",
     deps = [
         ":dice",
-        "//common:machine",
+        "//common/protocol:machine",
     ],
 )
 

@@ -1,13 +1,13 @@
 // The files of a checkpoint, on a disk that fails at every point in turn.
 
-#include "server/checkpoint_files.h"
+#include "server/store/checkpoint_files.h"
 
 #include <numeric>
 #include <string>
 #include <vector>
 
 #include "absl/crc/crc32c.h"
-#include "common/errors.h"
+#include "common/base/errors.h"
 #include "tests/simulator/cluster.h"
 #include "tests/simulator/disk.h"
 #include "tests/support/testing.h"

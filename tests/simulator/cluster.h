@@ -8,10 +8,10 @@
 #include <string>
 #include <vector>
 
+#include "job/prepared_job.h"
 #include "model/backend.h"
-#include "server/checkpoints.h"
-#include "server/prepared_job.h"
-#include "server/run_store.h"
+#include "server/coordinator/checkpoints.h"
+#include "server/store/run_store.h"
 #include "tests/simulator/disk.h"
 #include "tests/simulator/world.h"
 #include "worker/worker.h"

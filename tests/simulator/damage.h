@@ -1,6 +1,6 @@
 #pragma once
 
-#include "common/machine.h"
+#include "common/protocol/machine.h"
 #include "tests/simulator/dice.h"
 
 namespace tally::simulator {

@@ -4,7 +4,7 @@
 #include <string_view>
 #include <utility>
 
-#include "common/errors.h"
+#include "common/base/errors.h"
 
 namespace tally::simulator {
 namespace {

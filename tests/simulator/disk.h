@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "common/file_system.h"
+#include "common/base/file_system.h"
 #include "tests/simulator/dice.h"
 
 namespace tally::simulator {

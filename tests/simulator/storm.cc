@@ -4,8 +4,8 @@
 #include <utility>
 
 #include "absl/strings/match.h"
-#include "common/errors.h"
-#include "server/memory_cap.h"
+#include "common/base/errors.h"
+#include "server/shard/memory_cap.h"
 
 namespace tally::simulator {
 namespace {

@@ -7,8 +7,8 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
-#include "common/narrow.h"
-#include "common/vector_add.h"
+#include "common/numbers/vector_add.h"
+#include "common/protocol/narrow.h"
 
 namespace tally::simulator {
 namespace {

@@ -11,7 +11,7 @@
 #include <vector>
 
 #include "absl/functional/any_invocable.h"
-#include "common/machine.h"
+#include "common/protocol/machine.h"
 #include "tests/simulator/dice.h"
 #include "tests/simulator/meter.h"
 

@@ -14,14 +14,14 @@ unit(
     name = "jobs",
     deps = [
         ":testing",
-        "//common:job_file",
+        "//job:job_file",
     ],
 )
 
 unit(
     name = "script",
     deps = [
-        "//common:machine",
+        "//common/protocol:machine",
         "@deps//:protobuf",
     ],
 )

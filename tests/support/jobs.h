@@ -4,7 +4,7 @@
 #include <string_view>
 #include <vector>
 
-#include "common/job_file.h"
+#include "job/job_file.h"
 
 namespace tally {
 

@@ -6,7 +6,7 @@
 #include <utility>
 #include <vector>
 
-#include "common/machine.h"
+#include "common/protocol/machine.h"
 
 namespace tally {
 

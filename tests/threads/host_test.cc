@@ -1,6 +1,6 @@
 // The machines on real threads, without gRPC, so that ThreadSanitizer sees every hand-off.
 
-#include "cluster/host.h"
+#include "cluster/host/host.h"
 
 #include <atomic>
 #include <map>
@@ -9,10 +9,10 @@
 #include <string>
 
 #include "absl/time/clock.h"
-#include "common/files.h"
+#include "common/base/files.h"
 #include "cpu/backend.h"
-#include "server/coordinator.h"
-#include "server/shard.h"
+#include "server/coordinator/coordinator.h"
+#include "server/shard/shard.h"
 #include "tests/simulator/cluster.h"
 #include "tests/support/testing.h"
 #include "worker/worker.h"

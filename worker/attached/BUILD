@@ -5,12 +5,12 @@ package(default_visibility = ["//:above_machines"])
 unit(
     name = "shared_memory",
     deps = [
-        "//common:errors",
-        "//common:files",
-        "//common:floats",
-        "//common:layout",
-        "//common:narrow",
-        "//common:vector_add",
+        "//common/base:errors",
+        "//common/base:files",
+        "//common/numbers:floats",
+        "//common/numbers:layout",
+        "//common/numbers:vector_add",
+        "//common/protocol:narrow",
         "//model:backend",
     ],
 )
@@ -21,9 +21,9 @@ unit(
     name = "lane_process",
     deps = [
         ":lifeline",
-        "//common:errors",
-        "//common:files",
-        "//common:text",
+        "//common/base:errors",
+        "//common/base:files",
+        "//common/base:text",
     ],
 )
 
@@ -32,8 +32,8 @@ unit(name = "doubts")
 unit(
     name = "loop_states",
     deps = [
-        "//common:ids",
-        "//common:totals",
+        "//common/base:ids",
+        "//common/numbers:totals",
     ],
 )
 
@@ -44,15 +44,17 @@ unit(
         ":lane_process",
         ":loop_states",
         ":shared_memory",
-        "//common:errors",
-        "//common:json",
-        "//common:plan",
-        "//common:schedule",
-        "//common:sha256",
-        "//common:text",
+        "//common/base:errors",
+        "//common/base:json",
+        "//common/base:sha256",
+        "//common/base:text",
+        "//common/protocol:plan",
+        "//common/protocol:schedule",
+        "//job:attached_plan",
         "//model:init",
         "//proto:lane",
         "//proto:link",
+        "@deps//:json",
     ],
 )
 
@@ -61,12 +63,13 @@ unit(
     deps = [
         ":lane",
         ":shared_memory",
-        "//common:errors",
-        "//common:layout",
-        "//common:program_probe",
-        "//common:random",
-        "//common:sha256",
-        "//common:text",
+        "//common/base:errors",
+        "//common/base:sha256",
+        "//common/base:text",
+        "//common/numbers:batch",
+        "//common/numbers:layout",
+        "//common/numbers:random",
+        "//job:program_probe",
     ],
 )
 
@@ -74,15 +77,17 @@ unit(
     name = "first_slice",
     deps = [
         ":repeat",
-        "//common:errors",
-        "//common:program_probe",
+        "//common/base:errors",
+        "//job:program_probe",
+        "//proto:plan",
     ],
 )
 
 unit(
     name = "fixed_lanes",
     deps = [
-        "//common:schedule",
+        "//common/base:range",
+        "//common/protocol:schedule",
         "//worker:workload",
     ],
 )
@@ -93,9 +98,9 @@ unit(
         ":fixed_lanes",
         ":lane",
         ":shared_memory",
-        "//common:errors",
-        "//common:schedule",
-        "//common:sum_tree",
+        "//common/base:errors",
+        "//common/numbers:sum_tree",
+        "//common/protocol:schedule",
         "//model:backend",
     ],
 )
@@ -107,10 +112,11 @@ unit(
         ":first_slice",
         ":fixed_lanes",
         ":lane",
-        "//common:errors",
-        "//common:plan",
-        "//common:random",
+        "//common/base:errors",
+        "//common/numbers:random",
+        "//common/protocol:plan",
         "//data:permutation",
+        "//job:attached_plan",
         "//worker",
     ],
 )

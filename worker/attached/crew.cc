@@ -5,10 +5,11 @@
 #include <functional>
 #include <future>
 
-#include "common/errors.h"
-#include "common/plan.h"
-#include "common/random.h"
+#include "common/base/errors.h"
+#include "common/numbers/random.h"
+#include "common/protocol/plan.h"
 #include "data/permutation.h"
+#include "job/attached_plan.h"
 #include "worker/attached/device_sums.h"
 
 namespace tally::attached {

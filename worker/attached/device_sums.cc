@@ -5,8 +5,8 @@
 #include <utility>
 #include <vector>
 
-#include "common/errors.h"
-#include "common/sum_tree.h"
+#include "common/base/errors.h"
+#include "common/numbers/sum_tree.h"
 
 namespace tally::attached {
 namespace {

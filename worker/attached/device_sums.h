@@ -3,7 +3,7 @@
 #include <deque>
 #include <memory>
 
-#include "common/schedule.h"
+#include "common/protocol/schedule.h"
 #include "model/backend.h"
 #include "worker/attached/fixed_lanes.h"
 #include "worker/attached/lane.h"

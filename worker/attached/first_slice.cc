@@ -8,8 +8,8 @@
 #include <utility>
 #include <vector>
 
-#include "common/errors.h"
-#include "common/program_probe.h"
+#include "common/base/errors.h"
+#include "job/program_probe.h"
 
 namespace tally::attached {
 namespace {

@@ -3,8 +3,8 @@
 #include <cstdint>
 #include <mutex>
 
-#include "common/range.h"
-#include "common/schedule.h"
+#include "common/base/range.h"
+#include "common/protocol/schedule.h"
 #include "worker/workload.h"
 
 namespace tally::attached {

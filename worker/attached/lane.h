@@ -12,7 +12,7 @@
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
-#include "common/schedule.h"
+#include "common/protocol/schedule.h"
 #include "proto/lane.pb.h"
 #include "proto/link.pb.h"
 #include "worker/attached/doubts.h"

@@ -19,9 +19,9 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/time/clock.h"
-#include "common/errors.h"
-#include "common/files.h"
-#include "common/text.h"
+#include "common/base/errors.h"
+#include "common/base/files.h"
+#include "common/base/text.h"
 
 namespace tally::attached {
 namespace {

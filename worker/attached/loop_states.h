@@ -5,8 +5,8 @@
 #include <mutex>
 #include <utility>
 
-#include "common/ids.h"
-#include "common/totals.h"
+#include "common/base/ids.h"
+#include "common/numbers/totals.h"
 
 namespace tally::attached {
 

@@ -7,11 +7,11 @@
 #include <vector>
 
 #include "absl/strings/str_format.h"
-#include "common/errors.h"
-#include "common/program_probe.h"
-#include "common/random.h"
-#include "common/sha256.h"
-#include "common/text.h"
+#include "common/base/errors.h"
+#include "common/base/sha256.h"
+#include "common/base/text.h"
+#include "common/numbers/random.h"
+#include "job/program_probe.h"
 
 namespace tally::attached {
 namespace {

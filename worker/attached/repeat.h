@@ -7,8 +7,8 @@
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
-#include "common/batch.h"
-#include "common/layout.h"
+#include "common/numbers/batch.h"
+#include "common/numbers/layout.h"
 #include "worker/attached/lane.h"
 #include "worker/attached/shared_memory.h"
 

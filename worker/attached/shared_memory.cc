@@ -6,9 +6,9 @@
 
 #include <atomic>
 
-#include "common/errors.h"
-#include "common/narrow.h"
-#include "common/vector_add.h"
+#include "common/base/errors.h"
+#include "common/numbers/vector_add.h"
+#include "common/protocol/narrow.h"
 
 namespace tally::attached {
 namespace {

@@ -8,9 +8,9 @@
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
-#include "common/files.h"
-#include "common/floats.h"
-#include "common/layout.h"
+#include "common/base/files.h"
+#include "common/numbers/floats.h"
+#include "common/numbers/layout.h"
 #include "model/backend.h"
 
 namespace tally::attached {

@@ -18,10 +18,7 @@ cc_library(
     copts = ["-O3"],
     linkstatic = True,
     visibility = ["//tests/gpu:__pkg__"],
-    deps = [
-        "//common:range",
-        "//cuda:api",
-    ],
+    deps = ["//cuda:api"],
     alwayslink = True,
 )
 

@@ -8,7 +8,7 @@
 
 #include "absl/base/no_destructor.h"
 #include "absl/log/check.h"
-#include "common/range.h"
+#include "common/base/range.h"
 
 namespace tally::cuda::stand_in {
 namespace {

@@ -1,0 +1,130 @@
+load("//tools/bazel:rules.bzl", "unit")
+
+package(default_visibility = ["//:above_cluster"])
+
+unit(
+    name = "children",
+    deps = ["//common/base:files"],
+)
+
+unit(
+    name = "daemons",
+    deps = [
+        ":device",
+        ":prepare",
+        ":process",
+        ":rendezvous",
+        "//cluster/grpc:credentials",
+        "//cluster/host:address",
+        "//cluster/host:reporter",
+        "//cluster/page",
+        "//common/base:errors",
+        "//common/base:files",
+        "//common/base:host_limits",
+        "//cpu:backend",
+        "//job:job_file",
+        "//job:prepared_job",
+        "//server/coordinator",
+        "//server/coordinator:checkpoints",
+        "//server/coordinator:epilogue",
+        "//server/shard",
+        "//server/store:run_folder",
+        "//server/store:run_store",
+        "//server/store:stored_run",
+        "//worker",
+        "//worker/attached:crew",
+    ],
+)
+
+unit(
+    name = "device",
+    deps = [
+        "//common/base:errors",
+        "//common/base:files",
+        "//common/base:host_limits",
+        "//common/base:text",
+        "//cpu:backend",
+        "//cuda:discovery",
+        "//model:backend",
+        "//model:checked_backend",
+        "//server/shard:shard_memory",
+    ],
+)
+
+unit(name = "interrupts")
+
+unit(
+    name = "launcher",
+    deps = [
+        ":children",
+        ":interrupts",
+        "//cluster/host:reporter",
+        "//common/base:errors",
+        "//common/base:files",
+        "//server/store:checkpoint_files",
+        "//server/store:run_folder",
+    ],
+)
+
+unit(
+    name = "prepare",
+    deps = [
+        "//common/base:errors",
+        "//common/base:host_limits",
+        "//common/base:sha256",
+        "//common/protocol:plan",
+        "//common/protocol:wire",
+        "//data:dataset",
+        "//data/files:download",
+        "//job:prepared_job",
+        "//job:sweep",
+        "//model:builder",
+        "//model:graph",
+        "//model:init",
+        "//model:pretrained",
+        "//proto:job",
+    ],
+)
+
+unit(
+    name = "process",
+    deps = [
+        ":interrupts",
+        "//cluster/grpc:grpc_client",
+        "//cluster/grpc:grpc_server",
+        "//cluster/host",
+        "//cluster/host:reporter",
+    ],
+)
+
+unit(
+    name = "rendezvous",
+    deps = [
+        ":process",
+        "//cluster/grpc:credentials",
+        "//cluster/host:reporter",
+        "//common/base:errors",
+        "//server/store:run_folder",
+    ],
+)
+
+unit(
+    name = "verify",
+    deps = [
+        ":daemons",
+        ":device",
+        ":prepare",
+        "//cluster/host:reporter",
+        "//common/base:errors",
+        "//common/base:files",
+        "//common/base:ids",
+        "//common/base:sha256",
+        "//common/protocol:plan",
+        "//common/protocol:wire",
+        "//data/files:mapped_file",
+        "//server/store:run_folder",
+        "//server/store:stored_run",
+        "//server/store:succession",
+        "//worker:workload",
+    ],
+)

@@ -1,0 +1,330 @@
+#include "cluster/launch/daemons.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <cstdio>
+#include <limits>
+#include <memory>
+#include <random>
+#include <utility>
+
+#include "absl/cleanup/cleanup.h"
+#include "cluster/launch/prepare.h"
+#include "cluster/launch/process.h"
+#include "cluster/launch/rendezvous.h"
+#include "cluster/page/page.h"
+#include "common/base/errors.h"
+#include "common/base/host_limits.h"
+#include "cpu/backend.h"
+#include "server/coordinator/coordinator.h"
+#include "server/coordinator/epilogue.h"
+#include "server/shard/shard.h"
+#include "server/store/run_folder.h"
+#include "server/store/stored_run.h"
+#include "worker/worker.h"
+
+namespace tally {
+namespace {
+
+constexpr std::chrono::microseconds kSpin{300};
+
+uint32_t Entropy() {
+  std::random_device device;
+  return std::uniform_int_distribution<uint32_t>(1, 1U << 31)(device);
+}
+
+std::string WorkerName() {
+  std::array<char, 256> host{};
+  gethostname(host.data(), host.size() - 1);
+  return Printable(absl::StrCat(host.data(), " pid ", getpid()));
+}
+
+// What a process needs to run a worker.
+struct Hands {
+  Host::Options threads;
+  std::function<std::unique_ptr<Worker>(Worker::Options)> make_worker;
+  std::function<void()> abandon = [] {};  // Lets its tasks end soon.
+  MakeShardMemory shard_memory;           // See Device.
+};
+
+Hands HandsOf(const Device& device) {
+  // Loaders sleep unless they are needed, and heavy augmentation needs every core.
+  return {{.compute_threads = device.threads, .loader_threads = device.threads},
+          [&device](Worker::Options options) {
+            options.capacity = {UsableCores(), device.lanes};
+            return std::make_unique<Worker>(std::move(options), *device.backend);
+          }};
+}
+
+Hands HandsOf(attached::Crew& crew) {
+  // A lane's thread only waits for its process, and must not keep sums from being done.
+  return {{.compute_threads = crew.lanes() + UsableCores(), .loader_threads = 1},
+          [&crew](Worker::Options options) {
+            return std::make_unique<Worker>(std::move(options), crew.Attach());
+          },
+          [&crew] { crew.Abandon(); }};
+}
+
+absl::Status RunWith(const Hands& hands, Worker::Options options, Process& process) {
+  options.name = WorkerName();
+  process.AddWorker(hands.make_worker(std::move(options)));
+  const absl::Cleanup abandon = hands.abandon;
+  return process.Run();
+}
+
+absl::StatusOr<PreparedJob> Prepare(const JobFile& file) {
+  absl::StatusOr<PreparedJob> job = PrepareJob(file.job());
+  if (!job.ok()) return file.Locate(job.status());
+  return job;
+}
+
+absl::StatusOr<OpenJob> BeginJob(PreparedJob job, RunFolder& folder, Reporter& reporter) {
+  ASSIGN_OR_RETURN(FoundCheckpoints checkpoints, folder.Begin(job));
+  for (const std::string& line : DescribeJob(job)) reporter.Log(line);
+  if (!job.plan.has_program() && !checkpoints.manifests.empty() &&
+      checkpoints.manifests.back().plan().data_digest().empty()) {
+    reporter.Log(std::string(kOnlySampled));
+  }
+  return OpenJob{std::move(job), std::move(checkpoints)};
+}
+
+// Idle threads look out for work if no other thread needs their cores.
+Hands HandsAlone(const Device& device, const PreparedJob& job) {
+  Hands hands = HandsOf(device);
+  hands.shard_memory = device.shard_memory;
+  if (job.plan.job().batch().threads_per_slice() == 1 && device.threads <= UsableCores())
+    hands.threads.spin = kSpin;
+  return hands;
+}
+
+// A run that was killed, or that never began, has no outcome and gets no report.
+std::optional<proto::JobStatus> WriteReport(const RunStore& store, HeldFolder& disk,
+                                            Reporter& reporter) {
+  absl::StatusOr<proto::JobStatus> outcome = store.ReadOutcome();
+  if (!outcome.ok()) return std::nullopt;
+  const absl::Status written = disk.WriteFile(
+      store.folder() / RunStore::kReport,
+      Payload(PageHtml(store.folder(), *outcome, /*is_live=*/false)), Readers::kAnyone);
+  if (!written.ok()) reporter.Log(absl::StrCat("warning: ", written.message()));
+  return *std::move(outcome);
+}
+
+void LeaveReports(RunFolder& folder, Reporter& reporter) {
+  const std::optional<proto::JobStatus> outcome =
+      WriteReport(folder.store(), folder.disk(), reporter);
+  if (!outcome) return;
+  reporter.Progress(*outcome);
+  for (const proto::VariantStatus& variant : outcome->variants()) {
+    WriteReport(folder.store().Variant(variant.name()), folder.disk(), reporter);
+  }
+}
+
+absl::Status RunAlone(OpenJob open, RunStore& store, const Checkpoints::Options& checkpoints,
+                      const Hands& hands, std::unique_ptr<GrpcServer> server, Reporter& reporter) {
+  const std::string address = Address{"127.0.0.1", server ? server->port() : 0}.text();
+  Process process(hands.threads, {std::move(server)}, reporter);
+  process.AddCoordinator(std::make_unique<Coordinator>(
+      std::move(open.job), std::move(open.checkpoints),
+      Coordinator::Options{.run = {.entropy = Entropy(), .checkpoints = checkpoints}}, store));
+  // A push within the process copies nothing, so there is always room for it.
+  process.AddShard(std::make_unique<Shard>(
+      Shard::Options{.coordinator = Peer::kThisProcess,
+                     .address = address,
+                     .spare_bytes = std::numeric_limits<int64_t>::max(),
+                     .peak_memory = PeakMemory,
+                     .make_memory = hands.shard_memory ? hands.shard_memory : HostShardMemory},
+      store.checkpoints()));
+  const ShardPlace place = hands.shard_memory ? ShardPlace::kThisDevice : ShardPlace::kThisProcess;
+  return RunWith(hands, {.coordinator = Peer::kThisProcess, .shards = place}, process);
+}
+
+absl::StatusOr<Path> TrainAlone(PreparedJob job, const TrainOptions& options, const Hands& hands,
+                                Reporter& reporter) {
+  ASSIGN_OR_RETURN(std::unique_ptr<GrpcServer> server,
+                   GrpcServer::Listen({"127.0.0.1", 0}, options.credentials));
+  ASSIGN_OR_RETURN(const std::unique_ptr<RunFolder> folder, RunFolder::Open(options.out));
+  ASSIGN_OR_RETURN(OpenJob open, BeginJob(std::move(job), *folder, reporter));
+  RETURN_IF_ERROR(
+      folder->Announce(Address{"127.0.0.1", server->port()}.text(), options.credentials.token));
+  const absl::Cleanup report = [&] { LeaveReports(*folder, reporter); };
+  RETURN_IF_ERROR(RunAlone(std::move(open), folder->store(), options.checkpoints, hands,
+                           std::move(server), reporter));
+  return folder->disk().Whereabouts();
+}
+
+// A name in --cluster may resolve to loopback on its own host, or not yet at all, so a server with
+// a name listens on every interface.
+Address ListenAddress(const ServerOptions& options) {
+  Address address = options.listen.value_or(options.cluster[options.shard]);
+  if (address.host == "localhost") address.host = "127.0.0.1";
+  if (!options.listen && !address.IsNumeric()) address.host = "0.0.0.0";
+  return address;
+}
+
+struct Listener {
+  std::unique_ptr<GrpcServer> server;
+  Shard::Options shard;
+  Address address;  // As others reach it.
+};
+
+absl::Status CheckExposure(const ServerOptions& options) {
+  for (const Address& address : options.cluster) {
+    RETURN_IF_ERROR(options.credentials.CheckExposure(address));
+  }
+  return options.credentials.CheckExposure(ListenAddress(options));
+}
+
+// `coordinator` is what the shard is to dial.
+absl::StatusOr<Listener> Listen(const ServerOptions& options, const Credentials& credentials,
+                                const std::string& coordinator, Reporter& reporter) {
+  const Address local = ListenAddress(options);
+  ASSIGN_OR_RETURN(std::unique_ptr<GrpcServer> server, GrpcServer::Listen(local, credentials));
+
+  Address address = options.cluster[options.shard];
+  if (address.port == 0) address.port = server->port();
+  const auto servers = static_cast<int>(options.cluster.size());
+  reporter.Log(absl::StrCat("server ", options.shard, " of ", servers, " listens on ",
+                            Address{local.host, server->port()}.text()));
+  if (!credentials.tls && credentials.token.empty()) {
+    reporter.Log(absl::StrCat(
+        "warning: ", local.IsLoopback() ? "any user of this host" : "whoever reaches it",
+        " can join, read or stop the job; add --token-file FILE or --tls DIR"));
+  }
+  const bool is_first = options.shard == 0;
+  return Listener{std::move(server),
+                  {.index = options.shard,
+                   .servers = servers,
+                   .coordinator = coordinator,
+                   .address = address.text(),
+                   .patience = is_first ? absl::InfiniteDuration() : options.patience,
+                   .spare_bytes = options.spare_bytes,
+                   .peak_memory = PeakMemory},
+                  address};
+}
+
+absl::Status Join(const WorkerOptions& options, const Hands& hands, Reporter& reporter) {
+  ASSIGN_OR_RETURN(std::optional<Process::Network> network,
+                   FindFirstServer(options.join, options.credentials, options.patience, reporter));
+  if (!network) return absl::OkStatus();
+  Process process(hands.threads, *std::move(network), reporter);
+  return RunWith(hands, {.coordinator = options.join, .patience = options.patience}, process);
+}
+
+}  // namespace
+
+absl::StatusOr<bool> HoldsResult(const Path& out, const JobFile& job, Reporter& reporter) {
+  const absl::StatusOr<bool> is_finished = HoldsFinished(out, job.job());
+  if (!is_finished.ok()) {
+    const std::string_view damage = is_finished.status().message();
+    reporter.Log(absl::StrCat("warning: ", damage.substr(0, damage.rfind("; "))));
+  }
+  if (!is_finished.value_or(false)) return false;
+  ASSIGN_OR_RETURN(const PreparedJob prepared, Prepare(job));
+  ASSIGN_OR_RETURN(const std::vector<std::string> warnings, CheckFinished(out, prepared));
+  for (const std::string& warning : warnings) reporter.Log("warning: " + warning);
+  return true;
+}
+
+absl::StatusOr<Path> TrainInProcess(const JobFile& job, const TrainOptions& options,
+                                    const Device& device, Reporter& reporter) {
+  if (!device.backend->is_accelerator())
+    RETURN_IF_ERROR(CheckPrecisionOnCpu(job.job().precision()));
+  ASSIGN_OR_RETURN(PreparedJob prepared, Prepare(job));
+  const Hands hands = HandsAlone(device, prepared);
+  return TrainAlone(std::move(prepared), options, hands, reporter);
+}
+
+absl::StatusOr<Path> TrainInProcess(attached::Crew& crew, const TrainOptions& options,
+                                    Reporter& reporter) {
+  Worker::Attachment attachment = crew.Attach();
+  ASSIGN_OR_RETURN(PreparedJob prepared, PrepareFromPlan(std::move(attachment.plan),
+                                                         std::move(attachment.first_weights)));
+  return TrainAlone(std::move(prepared), options, HandsOf(crew), reporter);
+}
+
+absl::Status ReplayInProcess(PreparedJob job, FoundCheckpoints checkpoints, RunStore& store,
+                             const Device& device, Reporter& reporter) {
+  const Hands hands = HandsAlone(device, job);
+  return RunAlone({std::move(job), std::move(checkpoints)}, store,
+                  {.every = absl::InfiniteDuration()}, hands, nullptr, reporter);
+}
+
+absl::StatusOr<Path> RunFirstServer(const std::optional<JobFile>& job, const ServerOptions& options,
+                                    Reporter& reporter) {
+  RETURN_IF_ERROR(CheckExposure(options));
+  ASSIGN_OR_RETURN(Listener listener,
+                   Listen(options, options.credentials, Peer::kThisProcess, reporter));
+  ASSIGN_OR_RETURN(const bool is_done,
+                   job ? HoldsResult(options.out, *job, reporter) : absl::StatusOr<bool>(false));
+  if (is_done) {
+    reporter.Log(absl::StrCat(options.out.string(), " already holds this job's result"));
+    ASSIGN_OR_RETURN(proto::JobStatus status, RunFolder::ReadOutcome(options.out));
+    Process process({}, {std::move(listener.server)}, reporter);
+    process.AddCoordinator(std::make_unique<Epilogue>(std::move(status), options.linger));
+    RETURN_IF_ERROR(process.Run());
+    return options.out;
+  }
+  std::optional<PreparedJob> prepared;
+  if (job) {
+    ASSIGN_OR_RETURN(prepared, Prepare(*job));
+  }
+  ASSIGN_OR_RETURN(const std::unique_ptr<RunFolder> folder, RunFolder::Open(options.out));
+  RunStore& store = folder->store();
+  const Coordinator::Options settings{
+      {Entropy(), listener.shard.servers, options.min_workers, options.checkpoints},
+      options.patience,
+      options.linger};
+  std::unique_ptr<Coordinator> coordinator;
+  if (prepared) {
+    ASSIGN_OR_RETURN(OpenJob open,
+                     BeginJob(*std::exchange(prepared, std::nullopt), *folder, reporter));
+    coordinator = std::make_unique<Coordinator>(std::move(open.job), std::move(open.checkpoints),
+                                                settings, store);
+  } else {
+    reporter.Log("without a JOB file, this server waits for a worker's program to register one");
+    const auto open = [&](proto::Plan plan,
+                          std::vector<Payload> weights) -> absl::StatusOr<OpenJob> {
+      ASSIGN_OR_RETURN(PreparedJob registered,
+                       PrepareFromPlan(std::move(plan), std::move(weights)));
+      return BeginJob(std::move(registered), *folder, reporter);
+    };
+    coordinator = std::make_unique<Coordinator>(open, settings, store);
+  }
+  RETURN_IF_ERROR(folder->Announce(listener.address.text(), options.credentials.token));
+  if (options.address_pipe >= 0) {
+    dprintf(options.address_pipe, "%s", listener.address.text().c_str());
+  }
+  const absl::Cleanup report = [&] { LeaveReports(*folder, reporter); };
+  Process process({.compute_threads = UsableCores()}, {std::move(listener.server)}, reporter);
+  process.AddCoordinator(std::move(coordinator));
+  process.AddShard(std::make_unique<Shard>(listener.shard, store.checkpoints()));
+  RETURN_IF_ERROR(process.Run());
+  return folder->disk().Whereabouts();
+}
+
+absl::Status RunOtherServer(const ServerOptions& options, Reporter& reporter) {
+  RETURN_IF_ERROR(CheckExposure(options));
+  const Address& first = options.cluster[0];
+  const std::string target = first.port == 0 ? (options.out / "").string() : first.text();
+  ASSIGN_OR_RETURN(std::optional<Process::Network> network,
+                   FindFirstServer(target, options.credentials, options.patience, reporter));
+  if (!network) return absl::OkStatus();
+  ASSIGN_OR_RETURN(Listener listener, Listen(options, network->credentials, target, reporter));
+  network->server = std::move(listener.server);
+  HeldFolder disk(options.out);
+  Process process({.compute_threads = UsableCores()}, *std::move(network), reporter);
+  process.AddShard(std::make_unique<Shard>(listener.shard, CheckpointFiles(disk, options.out)));
+  return process.Run();
+}
+
+absl::Status RunWorker(const WorkerOptions& options, const Device& device, Reporter& reporter) {
+  return Join(options, HandsOf(device), reporter);
+}
+
+absl::Status RunWorker(const WorkerOptions& options, attached::Crew& crew, Reporter& reporter) {
+  return Join(options, HandsOf(crew), reporter);
+}
+
+}  // namespace tally

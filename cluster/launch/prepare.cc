@@ -1,0 +1,163 @@
+#include "cluster/launch/prepare.h"
+
+#include <algorithm>
+#include <iterator>
+#include <set>
+#include <utility>
+
+#include "common/base/errors.h"
+#include "common/base/host_limits.h"
+#include "common/base/sha256.h"
+#include "common/protocol/plan.h"
+#include "common/protocol/wire.h"
+#include "data/dataset.h"
+#include "data/files/download.h"
+#include "job/sweep.h"
+#include "model/builder.h"
+#include "model/graph.h"
+#include "model/init.h"
+#include "model/pretrained.h"
+
+namespace tally {
+
+namespace {
+
+// Adds the first weights of one of the job's models. Returns the hash of their file, if any.
+absl::StatusOr<std::string> AddFirstWeights(const proto::Job& job, const Graph& graph,
+                                            PreparedJob& prepared) {
+  const auto add = [&](std::vector<Payload> chunks) {
+    std::ranges::move(chunks, std::back_inserter(prepared.first_weights));
+  };
+  if (job.model().init_from().empty()) {
+    add(InitialWeights(graph, job.seed()));
+    return "";
+  }
+  ASSIGN_OR_RETURN(const Path path, Fetch(job.model().init_from()));
+  ASSIGN_OR_RETURN(const MappedFile file, MappedFile::Open(path));
+  absl::StatusOr<Pretrained> loaded =
+      LoadWeights(graph, file.bytes(), job.model().new_head(), job.seed());
+  if (!loaded.ok()) return Prefixed(path.string(), loaded.status());
+  add(std::move(loaded->weights));
+  for (std::string& note : loaded->notes) {
+    if (std::ranges::count(prepared.notes, note.insert(0, "init_from: ")) == 0)
+      prepared.notes.push_back(note);
+  }
+  std::string sha256 = Sha256(file.bytes());
+  RETURN_IF_ERROR(file.CheckUnchanged());
+  return sha256;
+}
+
+// With its variants, and with the input that a table has.
+absl::StatusOr<proto::Plan> BeginPlan(proto::Job job) {
+  proto::Plan plan;
+  if (job.has_sweep()) {
+    ASSIGN_OR_RETURN(std::vector<proto::Variant> variants, ResolveSweep(job));
+    RETURN_IF_ERROR(InferInput(*variants[0].mutable_job()));
+    for (proto::Variant& variant : variants) {
+      *variant.mutable_job()->mutable_model()->mutable_input() = variants[0].job().model().input();
+      *plan.add_variants() = variant;
+    }
+  } else {
+    RETURN_IF_ERROR(InferInput(job));
+  }
+  *plan.mutable_job() = std::move(job);
+  return plan;
+}
+
+std::string NameOf(const proto::Plan& plan, int part) {
+  return plan.variants().empty() ? "" : plan.variants(part).name();
+}
+
+absl::StatusOr<Layout> JoinLayouts(absl::Span<const Graph> graphs) {
+  proto::Layout tensors;
+  for (int part = 0; part < std::ssize(graphs); ++part) {
+    for (const proto::Tensor& tensor : graphs[part].layout.proto().tensors()) {
+      (*tensors.add_tensors() = tensor).set_part(part);
+    }
+  }
+  ASSIGN_OR_RETURN(Layout layout, Layout::Pack(std::move(tensors)));
+  // Server 0 holds the whole model at the start, beside the versions of its own shard.
+  const auto bytes = static_cast<double>(FloatBytes(layout.size()));
+  const absl::Status fits = CheckFitsInMemory(
+      2 * bytes, "two copies of the weights",
+      graphs.size() == 1 ? "make the model smaller" : "sweep fewer variants at a time");
+  if (!fits.ok()) return Blame(graphs.size() == 1 ? "model.layers" : "sweep", fits);
+  return layout;
+}
+
+// Every variant must fit the data, and read the same batches from it.
+absl::StatusOr<Dataset> OpenData(const proto::Plan& plan, absl::Span<const Graph> graphs) {
+  const std::vector<const proto::Job*> jobs = JobsOf(plan);
+  ASSIGN_OR_RETURN(Dataset data, Dataset::Open(*jobs[0], graphs[0].outputs()));
+  std::set checked = {std::pair(jobs[0]->loss(), graphs[0].outputs())};
+  for (int part = 1; part < std::ssize(jobs); ++part) {
+    if (!checked.emplace(jobs[part]->loss(), graphs[part].outputs()).second) continue;
+    const absl::StatusOr<Dataset> own = Dataset::Open(*jobs[part], graphs[part].outputs());
+    if (!own.ok()) return InVariant(NameOf(plan, part), own.status());
+    if (own->preprocessing().SerializeAsString() != data.preprocessing().SerializeAsString()) {
+      return FieldError("sweep", "variants share their batches, but ", NameOf(plan, 0), " and ",
+                        NameOf(plan, part), " read the targets differently; sweep them apart");
+    }
+  }
+  return data;
+}
+
+}  // namespace
+
+absl::StatusOr<PreparedJob> PrepareJob(proto::Job job) {
+  ASSIGN_OR_RETURN(proto::Plan plan, BeginPlan(std::move(job)));
+  std::vector<Graph> graphs;
+  for (const proto::Job* each : JobsOf(plan)) {
+    absl::StatusOr<Graph> graph = BuildGraph(*each);
+    if (!graph.ok())
+      return InVariant(NameOf(plan, static_cast<int>(graphs.size())), graph.status());
+    graphs.push_back(*std::move(graph));
+  }
+  ASSIGN_OR_RETURN(Layout layout, JoinLayouts(graphs));
+  ASSIGN_OR_RETURN(const Dataset data, OpenData(plan, graphs));
+  *plan.mutable_layout() = layout.proto();
+  plan.set_train_examples(data.train_size());
+  plan.set_eval_examples(data.eval_size());
+  plan.set_data_fingerprint(data.Fingerprint());
+  plan.set_data_digest(data.Digest());
+  ASSIGN_OR_RETURN(const Schedule schedule, MakeSchedule(plan));
+
+  PreparedJob prepared{plan, std::move(layout), schedule, {}, data.preprocessing(), data.notes()};
+  const std::vector<const proto::Job*> jobs = JobsOf(plan);
+  for (int part = 0; part < std::ssize(graphs); ++part) {
+    const absl::StatusOr<std::string> hash = AddFirstWeights(*jobs[part], graphs[part], prepared);
+    if (!hash.ok()) return InVariant(NameOf(plan, part), Blame("model.init_from", hash.status()));
+    plan.variants().empty() ? prepared.plan.set_init_sha256(*hash)
+                            : prepared.plan.mutable_variants(part)->set_init_sha256(*hash);
+  }
+  return prepared;
+}
+
+absl::StatusOr<PreparedJob> PrepareFromPlan(proto::Plan plan, std::vector<Payload> first_weights) {
+  ASSIGN_OR_RETURN(Layout layout, Layout::Parse(plan.layout()));
+  ASSIGN_OR_RETURN(const Schedule schedule, MakeSchedule(plan));
+  return PreparedJob{std::move(plan), std::move(layout), schedule, std::move(first_weights)};
+}
+
+std::vector<std::string> DescribeJob(const PreparedJob& job) {
+  std::vector<std::string> lines = job.notes;
+  const auto& classes = job.preprocessing.classes();
+  if (!classes.empty() && job.preprocessing.columns().empty()) {
+    lines.push_back(absl::StrCat(classes.size(),
+                                 " classes: ", Some(std::vector(classes.begin(), classes.end()))));
+  }
+  const int64_t frozen = job.layout.FrozenParameters();
+  const int64_t evaluated = job.plan.eval_examples();
+  lines.push_back(absl::StrCat(job.plan.variants().empty()
+                                   ? ""
+                                   : Count(job.plan.variants_size(), "variant") + " with, in all, ",
+                               Count(job.layout.Parameters(), "parameter"),
+                               frozen == 0 ? "" : absl::StrCat(" (", Grouped(frozen), " frozen)"),
+                               "; ", Grouped(job.plan.train_examples()), " training and ",
+                               evaluated == 0 ? "no" : Grouped(evaluated), " evaluation examples; ",
+                               Count(job.schedule.end().value(), "step")));
+  for (std::string& line : lines) line = Printable(line);
+  return lines;
+}
+
+}  // namespace tally

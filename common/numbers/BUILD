@@ -1,0 +1,66 @@
+load("//tools/bazel:rules.bzl", "unit")
+
+package(default_visibility = [
+    "//:above_common",
+    "//common/protocol:__pkg__",
+])
+
+unit(name = "batch")
+
+unit(
+    name = "bfloat16",
+    deps = ["//common/base:host_device"],
+)
+
+unit(name = "floats")
+
+unit(
+    name = "layout",
+    deps = [
+        "//common/base:errors",
+        "//common/base:ids",
+        "//common/base:range",
+        "//proto:plan",
+    ],
+)
+
+unit(
+    name = "nonfinite",
+    deps = [
+        ":floats",
+        ":layout",
+    ],
+)
+
+unit(
+    name = "portable_math",
+    deps = ["//common/base:host_device"],
+)
+
+unit(name = "random")
+
+unit(
+    name = "safetensors",
+    deps = [
+        ":floats",
+        ":layout",
+        "//common/base:errors",
+        "@deps//:json",
+    ],
+)
+
+unit(
+    name = "sum_tree",
+    deps = ["//common/base:range"],
+)
+
+unit(
+    name = "totals",
+    test_deps = ["@deps//:protobuf"],
+    deps = ["//proto:totals"],
+)
+
+unit(
+    name = "vector_add",
+    deps = ["@deps//:highway"],
+)

@@ -1,0 +1,94 @@
+#include "common/numbers/floats.h"
+
+#include <sys/mman.h>
+
+#include <algorithm>
+#include <bit>
+#include <cstring>
+#include <memory>
+#include <mutex>
+#include <new>
+#include <string_view>
+#include <utility>
+
+namespace tally {
+
+static_assert(std::endian::native == std::endian::little, "floats travel as they lie in memory");
+
+namespace {
+
+// Weights and gradients are swept whole in every step, and small pages would not fit the TLB.
+void PreferHugePages(void* start, size_t bytes) {
+  constexpr size_t kHugePage = 2 << 20;
+  if (std::align(kHugePage, kHugePage, start, bytes) != nullptr) {
+    madvise(start, bytes / kHugePage * kHugePage, MADV_HUGEPAGE);
+  }
+}
+
+}  // namespace
+
+Floats AllocateFloats(int64_t size) {
+  // Some kernels choose their code path, and so their rounding, by the alignment that they find.
+  static constexpr std::align_val_t kAlignment{256};
+  auto* fresh = new (kAlignment) float[size];
+  PreferHugePages(fresh, FloatBytes(size));
+  std::fill_n(fresh, size, 0.0F);
+  return {fresh, [](float* floats) { ::operator delete[](floats, kAlignment); }};
+}
+
+struct FloatPool::Shelf {
+  int64_t size = 0;
+  std::mutex mutex;  // ThreadSanitizer cannot see into the prebuilt Abseil's.
+  std::vector<Floats> free;
+};
+
+FloatPool::FloatPool(int64_t size) : shelf_(std::make_shared<Shelf>()) { shelf_->size = size; }
+
+Floats FloatPool::Acquire() const {
+  Floats floats;
+  {
+    const std::scoped_lock lock(shelf_->mutex);
+    if (!shelf_->free.empty()) {
+      // The last one returned is the likeliest to be in cache.
+      floats = std::move(shelf_->free.back());
+      shelf_->free.pop_back();
+    }
+  }
+  if (!floats) floats = AllocateFloats(shelf_->size);
+  float* data = floats.get();
+  return {data, [shelf = shelf_, floats = std::move(floats)](float*) mutable {
+            const std::scoped_lock lock(shelf->mutex);
+            shelf->free.push_back(std::move(floats));
+          }};
+}
+
+Payload Share(Floats floats, int64_t offset, int64_t size) {
+  const std::string_view bytes(reinterpret_cast<const char*>(floats.get() + offset),
+                               FloatBytes(size));
+  return absl::MakeCordFromExternal(bytes, [floats = std::move(floats)] {});
+}
+
+const float* FloatsInPlace(const Payload& payload) {
+  const auto flat = payload.TryFlat();
+  if (!flat || reinterpret_cast<uintptr_t>(flat->data()) % alignof(float) != 0) return nullptr;
+  return reinterpret_cast<const float*>(flat->data());
+}
+
+const float* ReadFloats(const Payload& payload, std::vector<float>& scratch) {
+  if (const float* floats = FloatsInPlace(payload)) return floats;
+  if (scratch.size() * sizeof(float) < payload.size()) {
+    scratch.resize(payload.size() / sizeof(float));
+  }
+  CopyFloats(payload, scratch.data());
+  return scratch.data();
+}
+
+void CopyFloats(const Payload& payload, float* destination) {
+  char* next = reinterpret_cast<char*>(destination);
+  for (const std::string_view piece : payload.Chunks()) {
+    std::memcpy(next, piece.data(), piece.size());
+    next += piece.size();
+  }
+}
+
+}  // namespace tally

@@ -1,0 +1,203 @@
+#include "common/numbers/layout.h"
+
+#include <algorithm>
+#include <limits>
+#include <ranges>
+#include <set>
+#include <string_view>
+#include <utility>
+
+#include "common/base/errors.h"
+
+namespace tally {
+namespace {
+
+// A small model still gets a few chunks, so that several servers and cores can share it, but none
+// so short that its message costs more than its data.
+constexpr int64_t kFewChunks = 4;
+constexpr int64_t kShortChunk = 256;
+
+int64_t SizeOf(const proto::Tensor& tensor) {
+  return (BytesOf(tensor) - 1) / static_cast<int64_t>(sizeof(float)) + 1;
+}
+
+bool HasOrder(const proto::Tensor& tensor) {
+  return tensor.order().empty() ||
+         std::ranges::is_permutation(tensor.order(), std::views::iota(0, tensor.shape_size()));
+}
+
+bool HasType(const proto::Tensor& tensor) {
+  const bool is_discrete = tensor.role() == proto::Tensor::DISCRETE;
+  if (tensor.type().empty()) return !is_discrete;
+  return BytesPerElement(tensor.type()) > 0 && (tensor.frozen() || is_discrete) &&
+         tensor.order().empty();
+}
+
+absl::Status CheckTensor(const proto::Tensor& tensor) {
+  if (!proto::Tensor::Role_IsValid(tensor.role()) ||
+      std::ranges::any_of(tensor.shape(), [](int64_t extent) { return extent < 1; }) ||
+      (tensor.role() == proto::Tensor::COUNTER && !tensor.shape().empty()) || !HasOrder(tensor) ||
+      !HasType(tensor)) {
+    return InputError("tensor '", tensor.name(), "' has an impossible role, shape or type");
+  }
+  if (SizeOf(tensor) > Layout::kMaxSize - tensor.offset()) {
+    return InputError("with tensor '", tensor.name(), "' of shape ", ShapeText(tensor.shape()),
+                      " the model passes the limit of 2^36 weights; make it smaller");
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+int64_t Elements(absl::Span<const int64_t> shape) {
+  int64_t product = 1;
+  for (const int64_t extent : shape) {
+    if (__builtin_mul_overflow(product, extent, &product)) {
+      return std::numeric_limits<int64_t>::max();
+    }
+  }
+  return product;
+}
+
+int64_t BytesPerElement(std::string_view type) {
+  if (type == "F64" || type == "I64") return 8;
+  if (type == "F32" || type == "I32") return 4;
+  if (type == "F16" || type == "BF16" || type == "I16") return 2;
+  return type == "I8" || type == "U8" || type == "BOOL" ? 1 : 0;
+}
+
+int64_t BytesOf(const proto::Tensor& tensor) {
+  if (tensor.role() == proto::Tensor::COUNTER) return sizeof(int64_t);
+  return Elements(
+      {Elements(tensor.shape()), BytesPerElement(tensor.type().empty() ? "F32" : tensor.type())});
+}
+
+absl::StatusOr<Layout> Layout::Pack(proto::Layout tensors) {
+  if (tensors.tensors().empty()) {
+    return InputError("the model has nothing to train; add a linear or conv layer");
+  }
+  std::set<std::string_view> names;
+  int64_t offset = 0;
+  int part = 0;
+  for (proto::Tensor& tensor : *tensors.mutable_tensors()) {
+    tensor.set_offset(offset);
+    RETURN_IF_ERROR(CheckTensor(tensor));
+    if (tensor.part() != part) {
+      if (tensor.part() != ++part || offset == 0)
+        return InputError("tensor '", tensor.name(), "' is out of its part");
+      names.clear();
+    }
+    if (!names.insert(tensor.name()).second) {
+      return InputError("two tensors are named '", tensor.name(), "'");
+    }
+    offset += RoundUp(SizeOf(tensor), kAlignment);
+  }
+  return Layout(std::move(tensors));
+}
+
+absl::StatusOr<Layout> Layout::Parse(proto::Layout layout) {
+  const std::string claimed = layout.SerializeAsString();
+  ASSIGN_OR_RETURN(Layout packed, Pack(std::move(layout)));
+  if (packed.proto().SerializeAsString() != claimed) {
+    return InputError("the layout's offsets do not follow from its shapes");
+  }
+  return packed;
+}
+
+Layout::Layout(proto::Layout layout) : proto_(std::move(layout)) {
+  int first = 0;
+  for (int end = 1; end <= num_tensors(); ++end) {
+    if (end == num_tensors() || tensor(end).part() != tensor(first).part()) {
+      CutPart(first, end);
+      first = end;
+    }
+  }
+}
+
+void Layout::CutPart(int first_tensor, int end_tensor) {
+  const Range part{RangeOf(first_tensor).lo, RoundUp(RangeOf(end_tensor - 1).hi, kAlignment)};
+  const int64_t blocks = part.size() / kAlignment;
+  const int64_t count =
+      std::max(CeilDiv(part.size(), kMaxChunk), std::min(kFewChunks, part.size() / kShortChunk));
+  const auto bound = [&](int64_t i) { return part.lo + blocks * i / count * kAlignment; };
+
+  parts_.push_back({{first_tensor, end_tensor}, {num_chunks(), num_chunks() + count}});
+  int next = first_tensor;
+  for (int64_t i = 0; i < count; ++i) {
+    Chunk chunk{.range = {bound(i), bound(i + 1)}, .part = tensor(first_tensor).part()};
+    for (; next < end_tensor && RangeOf(next).lo < chunk.range.hi; ++next) {
+      const Range whole = RangeOf(next);
+      chunk.segments.push_back({next,
+                                {std::max(whole.lo, chunk.range.lo) - chunk.range.lo,
+                                 std::min(whole.hi, chunk.range.hi) - chunk.range.lo}});
+      chunk.frozen = chunk.frozen && tensor(next).frozen();
+      if (whole.hi > chunk.range.hi) break;
+    }
+    chunks_.push_back(std::move(chunk));
+  }
+}
+
+int64_t Layout::Parameters() const {
+  int64_t count = 0;
+  for (const proto::Tensor& tensor : proto_.tensors()) {
+    if (tensor.role() == proto::Tensor::PARAMETER) count += Elements(tensor.shape());
+  }
+  return count;
+}
+
+int64_t Layout::FrozenParameters() const {
+  int64_t count = 0;
+  for (const proto::Tensor& tensor : proto_.tensors()) {
+    if (tensor.role() == proto::Tensor::PARAMETER && tensor.frozen())
+      count += Elements(tensor.shape());
+  }
+  return count;
+}
+
+Range Layout::RangeOf(int tensor) const {
+  const proto::Tensor& found = proto_.tensors(tensor);
+  return {found.offset(), found.offset() + SizeOf(found)};
+}
+
+bool Layout::Fits(ChunkId id, size_t bytes) const {
+  return Range{0, num_chunks()}.Contains(id.value()) &&
+         chunk(id).range.size() * sizeof(float) == bytes;
+}
+
+Layout Layout::PartAlone(int part) const {
+  const auto [first, end] = parts_[part].tensors;
+  proto::Layout alone;
+  for (auto index = static_cast<int>(first); index < end; ++index) {
+    proto::Tensor& copy = *alone.add_tensors() = tensor(index);
+    copy.clear_part();
+    copy.set_offset(copy.offset() - tensor(static_cast<int>(first)).offset());
+  }
+  return Layout(std::move(alone));
+}
+
+int Layout::OwnerOf(ChunkId id, int servers) const {
+  return static_cast<int>((id.value() - parts_[chunk(id).part].chunks.lo) % servers);
+}
+
+int Layout::Owners(int servers) const {
+  int64_t most = 0;
+  for (const Part& part : parts_) most = std::max(most, part.chunks.size());
+  return static_cast<int>(std::min<int64_t>(servers, most));
+}
+
+std::vector<ChunkId> Layout::ChunksOf(int shard, int servers) const {
+  std::vector<ChunkId> owned;
+  for (const Part& part : parts_) {
+    for (int64_t id = part.chunks.lo + shard; id < part.chunks.hi; id += servers)
+      owned.emplace_back(id);
+  }
+  return owned;
+}
+
+int64_t Layout::SizeOfChunks(absl::Span<const ChunkId> ids) const {
+  int64_t size = 0;
+  for (const ChunkId id : ids) size += chunk(id).range.size();
+  return size;
+}
+
+}  // namespace tally

@@ -1,0 +1,89 @@
+#include "cpu/products/filters.h"
+
+#include <xmmintrin.h>
+
+#include <algorithm>
+#include <cstring>
+
+#include "cpu/products/product.h"
+
+namespace tally::cpu {
+
+namespace {
+
+struct Stride {
+  int64_t count;
+  int64_t from;
+  int64_t to;
+};
+
+// A grid that comes soon lies `next` further on. Its rows are too short and too far apart for the
+// processor to foresee them.
+void CopyGrid(const float* from, Stride outer, Stride inner, int64_t next, float* to) {
+  for (int64_t i = 0; i < outer.count; ++i, from += outer.from, to += outer.to) {
+    __builtin_prefetch(from + next);
+    if (inner.from == 1 && inner.to == 1 && inner.count == kPanel) {
+      std::memcpy(to, from, kPanel * sizeof(float));
+      continue;
+    }
+#pragma GCC unroll 8
+    for (int64_t j = 0; j < inner.count; ++j) to[j * inner.to] = from[j * inner.from];
+  }
+}
+
+}  // namespace
+
+void Filters::GatherPanel(const float* weights, bool backward, int64_t panel, float* to) const {
+  const int64_t depth = Depth(backward);
+  const int64_t columns = std::min(kPanel, Columns(backward) - panel * kPanel);
+  const int64_t column_step = backward ? taps : inputs * taps;
+  const int64_t depth_step = backward ? inputs * taps : taps;
+  if (columns < kPanel) std::fill_n(to, std::ssize(live) * depth * kPanel, 0.0F);
+  // In small squares, so that what is read and what is written both stay in the first cache.
+  for (int64_t first = 0; first < depth; first += kPanel) {
+    const int64_t steps = std::min(kPanel, depth - first);
+    const float* corner = weights + panel * kPanel * column_step + first * depth_step;
+    const int64_t next = first + 3 * kPanel <= depth ? 2 * kPanel * depth_step : 0;
+    for (int64_t i = 0; i < std::ssize(live); ++i) {
+      float* square = to + (i * depth + first) * kPanel;
+      if (backward) {
+        CopyGrid(corner + live[i], {steps, depth_step, kPanel}, {columns, column_step, 1}, next,
+                 square);
+      } else {
+        CopyGrid(corner + live[i], {columns, column_step, 1}, {steps, depth_step, kPanel}, next,
+                 square);
+      }
+    }
+  }
+}
+
+void Filters::StreamBackwardBlock(const float* weights, int64_t block, float* panels) const {
+  for (int64_t first = 0; first < inputs; first += kPanel) {
+    const float* from = weights + block * kPanel * inputs + first;
+    float* to = panels + first * outputs + block * kPanel * kPanel;
+    for (int64_t step = 0; step < kPanel; ++step, from += inputs, to += kPanel) {
+#pragma GCC unroll 4
+      for (int64_t i = 0; i < kPanel; i += 4) _mm_stream_ps(to + i, _mm_loadu_ps(from + i));
+    }
+  }
+  _mm_sfence();
+}
+
+void Filters::PutInOrder(float* gradient) const {
+  if (taps == 1 && !live.empty()) return;
+  thread_local std::vector<float> row;
+  row.resize(live.size() * inputs);
+  for (float* own = gradient; own < gradient + outputs * inputs * taps; own += inputs * taps) {
+    for (size_t i = 0; i < live.size(); ++i)
+      std::copy_n(own + live[i] * inputs, inputs, &row[i * inputs]);
+    if (std::ssize(live) < taps) std::fill_n(own, inputs * taps, 0.0F);
+    for (size_t i = 0; i < live.size(); ++i) {
+      const float* from = &row[i * inputs];
+      float* to = own + live[i];
+#pragma GCC unroll 8
+      for (int64_t input = 0; input < inputs; ++input) to[input * taps] = from[input];
+    }
+  }
+}
+
+}  // namespace tally::cpu

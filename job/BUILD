@@ -1,0 +1,136 @@
+load("//tools/bazel:rules.bzl", "unit")
+
+package(default_visibility = ["//:above_job"])
+
+unit(
+    name = "attached_plan",
+    deps = [
+        ":job_file",
+        ":job_rules",
+        "//common/base:errors",
+        "//common/base:ids",
+        "//common/base:text",
+        "//common/numbers:layout",
+        "//common/protocol:plan",
+        "//common/protocol:wire",
+        "//proto:plan",
+    ],
+)
+
+unit(
+    name = "checker",
+    deps = [
+        "//common/base:errors",
+        "@deps//:protobuf",
+    ],
+)
+
+unit(
+    name = "data_rules",
+    deps = [
+        ":checker",
+        "//common/base:text",
+        "//proto:job",
+    ],
+)
+
+unit(
+    name = "job_file",
+    test_deps = ["//tests/support:jobs"],
+    deps = [
+        ":data_rules",
+        ":job_rules",
+        ":sweep",
+        ":yaml_proto",
+        "//common/base:errors",
+        "//common/base:files",
+        "//proto:job",
+        "@deps//:protobuf",
+    ],
+)
+
+unit(
+    name = "job_rules",
+    test_deps = ["//tests/support:jobs"],
+    deps = [
+        ":checker",
+        ":data_rules",
+        ":model_rules",
+        ":optimizer_rules",
+        "//common/base:errors",
+        "//common/protocol:schedule",
+        "//proto:job",
+    ],
+)
+
+unit(
+    name = "model_rules",
+    deps = [
+        ":checker",
+        ":data_rules",
+        "//proto:job",
+    ],
+)
+
+unit(
+    name = "optimizer_rules",
+    deps = [
+        ":checker",
+        "//proto:job",
+    ],
+)
+
+unit(
+    name = "prepared_job",
+    deps = [
+        "//common/numbers:floats",
+        "//common/numbers:layout",
+        "//common/protocol:schedule",
+        "//proto:plan",
+        "//proto:preprocessing",
+    ],
+)
+
+unit(
+    name = "program_probe",
+    deps = [
+        "//common/numbers:layout",
+        "//common/numbers:random",
+        "//proto:plan",
+    ],
+)
+
+unit(
+    name = "sweep",
+    test_deps = [
+        ":job_file",
+        "//tests/support:jobs",
+    ],
+    deps = [
+        ":checker",
+        ":data_rules",
+        ":job_rules",
+        ":yaml_proto",
+        "//common/base:errors",
+        "//common/base:text",
+        "//common/numbers:layout",
+        "//common/numbers:portable_math",
+        "//common/numbers:random",
+        "//proto:plan",
+    ],
+)
+
+unit(
+    name = "yaml_proto",
+    deps = [
+        ":yaml_screen",
+        "//common/base:errors",
+        "@deps//:protobuf",
+        "@deps//:yaml",
+    ],
+)
+
+unit(
+    name = "yaml_screen",
+    deps = ["@deps//:yaml"],
+)

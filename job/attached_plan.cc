@@ -1,0 +1,155 @@
+#include "job/attached_plan.h"
+
+#include <array>
+#include <cmath>
+#include <string_view>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
+#include "common/base/errors.h"
+#include "common/base/text.h"
+#include "common/numbers/layout.h"
+#include "common/protocol/plan.h"
+#include "common/protocol/wire.h"
+#include "job/job_file.h"
+#include "job/job_rules.h"
+
+namespace tally {
+namespace {
+
+using Values = google::protobuf::RepeatedField<double>;
+
+constexpr size_t kMaxCourseBytes = 32 << 20;
+
+std::array<std::pair<std::string_view, const Values*>, 7> ListsOf(const proto::Course& course) {
+  return {{{"lr", &course.lr()},
+           {"weight_decay", &course.weight_decay()},
+           {"momentum", &course.momentum()},
+           {"beta1", &course.beta1()},
+           {"beta2", &course.beta2()},
+           {"eps", &course.eps()},
+           {"alpha", &course.alpha()}}};
+}
+
+absl::Status CheckCourses(const proto::Program& program) {
+  if (program.ByteSizeLong() > kMaxCourseBytes) {
+    return InputError("the scheduler's values for all steps and groups pass the limit of ",
+                      Bytes(kMaxCourseBytes), "; use fewer groups, or change the rate less often");
+  }
+  for (const proto::Course& course : program.groups()) {
+    for (const auto& [name, list] : ListsOf(course)) {
+      for (const double value : *list) RETURN_IF_ERROR(CheckSetting(name, value));
+    }
+  }
+  return absl::OkStatus();
+}
+
+std::string Describe(const proto::Layout& layout, int index) {
+  if (index >= layout.tensors_size()) return "missing";
+  const proto::Tensor& tensor = layout.tensors(index);
+  std::string text = absl::StrCat("'", tensor.name(), "' of shape ", ShapeText(tensor.shape()));
+  if (!tensor.type().empty()) absl::StrAppend(&text, " and type ", tensor.type());
+  if (!tensor.order().empty())
+    absl::StrAppend(&text, " in the order ", absl::StrJoin(tensor.order(), ", "));
+  if (tensor.frozen()) return text + " (frozen)";
+  if (tensor.role() != proto::Tensor::PARAMETER) return text + " (a buffer)";
+  return absl::StrCat(text, " (in the optimizer's group ", tensor.group() - 1, ")");
+}
+
+std::optional<std::string> TensorDifference(const proto::Layout& ours,
+                                            const proto::Layout& theirs) {
+  for (int i = 0; i < std::max(ours.tensors_size(), theirs.tensors_size()); ++i) {
+    if (Describe(ours, i) != Describe(theirs, i)) {
+      return absl::StrCat("tensor ", i, " is ", Describe(ours, i), ", not ", Describe(theirs, i));
+    }
+  }
+  return std::nullopt;
+}
+
+std::optional<std::string> CourseDifference(const proto::Course& ours, const proto::Course& theirs,
+                                            Step end) {
+  // Schedulers call the host's libm, whose last digits differ. The first program's values count.
+  static constexpr double kTolerance = 1e-9;
+  if (ours.nesterov() != theirs.nesterov()) return "nesterov differs";
+  for (size_t i = 0; i < ListsOf(ours).size(); ++i) {
+    const auto [name, list] = ListsOf(ours)[i];
+    const Values& other = *ListsOf(theirs)[i].second;
+    for (Step step; step < std::min(end, Step(std::max(list->size(), other.size())));
+         step = step + 1) {
+      const double value = ValueAt(*list, step);
+      const double wanted = ValueAt(other, step);
+      if (std::abs(value - wanted) <= kTolerance * std::max(wanted, ValueAt(other, Step(0))))
+        continue;
+      return absl::StrFormat("%s in step %d is %.10g, not %.10g", name, step.value() + 1, value,
+                             wanted);
+    }
+  }
+  return std::nullopt;
+}
+
+proto::Job WithoutLength(proto::Job job) {
+  job.clear_length();
+  job.clear_reproducible();
+  return job;
+}
+
+}  // namespace
+
+absl::Status CheckSetting(std::string_view name, double value) {
+  if (std::isfinite(value) && value >= 0 && (value < 1 || !name.starts_with("beta")))
+    return absl::OkStatus();
+  return InputError("the optimizer's ", name, " cannot be ", value, "; check it and its schedule");
+}
+
+absl::Status ResolveProgram(proto::Plan& plan) {
+  if (plan.job().program().empty() || !plan.variants().empty() || plan.eval_examples() < 0) {
+    return Malformed("the plan is not that of an attached program");
+  }
+  RETURN_IF_ERROR(ResolveJob(*plan.mutable_job()));
+  RETURN_IF_ERROR(MakeSchedule(plan).status());
+  RETURN_IF_ERROR(CheckCourses(plan.program()));
+  ASSIGN_OR_RETURN(const Layout layout, Layout::Pack(plan.layout()));
+  *plan.mutable_layout() = layout.proto();
+  for (const proto::Tensor& tensor : plan.layout().tensors()) {
+    const bool is_trained = tensor.role() == proto::Tensor::PARAMETER && !tensor.frozen();
+    if (tensor.part() != 0 ||
+        !Range{is_trained ? 1 : 0, plan.program().groups_size() + 1}.Contains(tensor.group())) {
+      return InputError("tensor '", tensor.name(), "' is in no group of the optimizer");
+    }
+  }
+  return absl::OkStatus();
+}
+
+std::optional<std::string> FirstDifference(const proto::Plan& plan, const proto::Plan& other,
+                                           Step end) {
+  if (auto tensor = TensorDifference(plan.layout(), other.layout()))
+    return "another model: " + *tensor;
+  const auto fields = JobDifferences(WithoutLength(other.job()), WithoutLength(plan.job()));
+  if (!fields.empty()) return "other settings: " + fields[0];
+  if (plan.program().best_metric() != other.program().best_metric()) return "another keep_best";
+  if (plan.program().groups_size() != other.program().groups_size()) {
+    return absl::StrCat("another optimizer: it has ", Count(plan.program().groups_size(), "group"),
+                        ", not ", other.program().groups_size());
+  }
+  for (int i = 0; i < plan.program().groups_size(); ++i) {
+    if (auto setting = CourseDifference(plan.program().groups(i), other.program().groups(i),
+                                        std::max(end, Step(1)))) {
+      return absl::StrCat("another optimizer: in group ", i, ", ", *setting);
+    }
+  }
+  if (plan.train_examples() != other.train_examples() ||
+      plan.eval_examples() != other.eval_examples()) {
+    return absl::StrCat("other data: ", plan.train_examples(), " training and ",
+                        plan.eval_examples(), " evaluation examples, not ", other.train_examples(),
+                        " and ", other.eval_examples());
+  }
+  if (plan.data_fingerprint() != other.data_fingerprint()) {
+    return "other data: its examples differ (to split or order them at random, call tally.seed "
+           "first)";
+  }
+  return std::nullopt;
+}
+
+}  // namespace tally

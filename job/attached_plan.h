@@ -1,0 +1,31 @@
+// Checks and compares the plans that attached programs register.
+
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "absl/status/status.h"
+#include "common/base/ids.h"
+#include "proto/plan.pb.h"
+
+namespace tally {
+
+// Refuses a value that the optimizer cannot take for "lr", "beta1" or another of a Course.
+absl::Status CheckSetting(std::string_view name, double value);
+
+// A doubt that both a worker and the coordinator may come to have.
+inline constexpr std::string_view kOtherFirstWeights =
+    "the lanes start from different weights (call tally.seed before making the model)";
+
+// Checks a plan that an attached program has registered, and fills in its job's defaults.
+absl::Status ResolveProgram(proto::Plan& plan);
+
+// How `plan` differs from `other`, both of attached programs, before step `end`: "its tensor 2 is
+// 'fc.bias' of shape [3], not 'fc.bias' of shape [4]". Only the first difference is named. Lengths
+// and first weights are not compared.
+std::optional<std::string> FirstDifference(const proto::Plan& plan, const proto::Plan& other,
+                                           Step end);
+
+}  // namespace tally

@@ -1,0 +1,97 @@
+#include "job/job_rules.h"
+
+#include <algorithm>
+#include <cstdint>
+
+#include "common/base/errors.h"
+#include "common/protocol/schedule.h"
+#include "job/checker.h"
+#include "job/data_rules.h"
+#include "job/model_rules.h"
+#include "job/optimizer_rules.h"
+
+namespace tally {
+namespace {
+
+void Resolve(proto::Batch& batch, const Checker& check) {
+  check.Given(batch.has_global(), "global", "128");
+  check.Whole(batch.global(), "global", 1);
+  if (!batch.has_slice()) batch.set_slice(std::min<int64_t>(32, batch.global()));
+  check.Whole(batch.slice(), "slice", 1);
+  check.That(batch.slice() <= batch.global(), "slice", "a slice of ", batch.slice(),
+             " is larger than the global batch of ", batch.global(), "; lower it");
+  check.That(batch.slice() < 1 || batch.slice() > kMaxExtent ||
+                 batch.global() <= batch.slice() * Schedule::kMaxSlicesPerStep,
+             "slice", "a step may have at most ", Schedule::kMaxSlicesPerStep, " slices; raise it");
+  if (!batch.has_threads_per_slice()) batch.set_threads_per_slice(1);
+  check.Whole(batch.threads_per_slice(), "threads_per_slice", 1, 256);
+}
+
+void CheckLoss(const proto::Job& job, const Checker& check) {
+  check.Given(job.loss() != proto::Job::LOSS_UNSPECIFIED, "loss", "cross_entropy");
+  check.Fraction(job.label_smoothing(), "label_smoothing");
+  for (const double weight : job.class_weights()) {
+    check.That(weight >= 1e-9 && weight <= 1e9, "class_weights",
+               "each must be from 1e-9 to 1e9, not ", weight);
+  }
+  if (job.loss() == proto::Job::CROSS_ENTROPY) return;
+  check.That(job.label_smoothing() == 0, "label_smoothing", "is for cross_entropy; remove it");
+  check.That(job.class_weights().empty(), "class_weights", "is for cross_entropy; remove it");
+}
+
+void ResolveKeepBest(proto::Job& job, const Checker& check) {
+  if (job.has_patience()) check.Whole(job.patience(), "patience", 1);
+  if (job.keep_best() == proto::Job::MEASURE_UNSPECIFIED) {
+    if (!job.has_patience()) return;
+    job.set_keep_best(proto::Job::LOSS);
+  }
+  check.That(HasEvaluation(job.data()) || !job.program().empty(),
+             job.has_patience() ? "patience" : "keep_best",
+             "needs evaluation; add 'eval: {fraction: 0.1}' to 'data'");
+  check.That(job.keep_best() != proto::Job::ACCURACY || job.loss() != proto::Job::MSE, "keep_best",
+             "mse has no accuracy; write 'keep_best: loss'");
+}
+
+}  // namespace
+
+absl::Status ResolveJob(proto::Job& job) {
+  absl::Status first_error;
+  const Checker check("", first_error);
+  job.set_seed(job.seed());
+  job.set_tf32(job.tf32());
+  if (job.cpu_isa() == proto::Job::CPU_ISA_UNSPECIFIED) job.set_cpu_isa(proto::Job::NATIVE);
+  if (job.reproducible() == proto::Job::REPRODUCIBLE_UNSPECIFIED) {
+    job.set_reproducible(proto::Job::WARN);
+  }
+  if (job.on_nonfinite() == proto::Job::ON_NONFINITE_UNSPECIFIED) {
+    job.set_on_nonfinite(proto::Job::STOP);
+  }
+  if (job.conv_algorithm() == proto::Job::CONV_ALGORITHM_UNSPECIFIED)
+    job.set_conv_algorithm(proto::Job::AUTO);
+  if (job.wire() == proto::Job::WIRE_UNSPECIFIED) job.set_wire(proto::Job::FP32);
+  job.set_staleness(job.staleness());
+  check.Whole(job.staleness(), "staleness", 0, Schedule::kMaxStaleness);
+  if (job.precision() == proto::PRECISION_UNSPECIFIED) job.set_precision(proto::FP32);
+  check.That(job.precision() == proto::FP32 || job.program().empty(), "precision",
+             "is for job files; a program sets its own, as with torch.autocast");
+  if (job.program().empty()) {
+    CheckInput(job, check.Within("model"));
+    ResolveModel(*job.mutable_model(), check.Within("model"));
+    RETURN_IF_ERROR(first_error);
+    CheckLoss(job, check);
+    ResolveData(job, check.Within("data"));
+  }
+  Resolve(*job.mutable_batch(), check.Within("batch"));
+  ResolveOptimizer(*job.mutable_optimizer(), check.Within("optimizer"));
+  ResolveKeepBest(job, check);
+  check.Whole(job.stop_at_step(), "stop_at_step", 0, int64_t{1} << 40);
+  if (job.has_steps()) {
+    check.Whole(job.steps(), "steps", 0);
+  } else {
+    check.That(job.has_epochs(), "epochs", "missing; add 'epochs: 2' or 'steps: 500'");
+    check.Whole(job.epochs(), "epochs", 1);
+  }
+  return first_error;
+}
+
+}  // namespace tally

@@ -1,0 +1,143 @@
+#include "server/coordinator/checkpoints.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "common/base/errors.h"
+#include "common/protocol/wire.h"
+#include "server/coordinator/recent_times.h"
+
+namespace tally {
+namespace {
+
+constexpr absl::Duration kUsualInterval = absl::Seconds(30);
+constexpr double kShareOfTime = 0.03;
+
+}  // namespace
+
+Checkpoints::Checkpoints(Outbox& out, Journal& journal, ShardSet& shards, const Layout& layout,
+                         CheckpointFiles files, Options options, FoundCheckpoints found)
+    : out_(out),
+      journal_(journal),
+      shards_(shards),
+      layout_(layout),
+      files_(std::move(files)),
+      options_(options),
+      kept_(std::move(found.manifests)),
+      last_number_(found.last_number),
+      at_rest_(kept_.empty() || kept_.back().at_rest()) {
+  for (const proto::Manifest& manifest : kept_) {
+    rollbacks_ = std::max(rollbacks_, manifest.rollbacks());
+  }
+  for (const std::string& damage : found.damage) {
+    journal_.Note("warning: passing over a checkpoint: ", damage);
+  }
+}
+
+bool Checkpoints::FallBack() {
+  if (kept_.size() < 2) return false;
+  kept_.pop_back();
+  at_rest_ = false;
+  return true;
+}
+
+bool Checkpoints::Resume() {
+  const bool is_rollback = !std::exchange(at_rest_, false);
+  if (is_rollback) ++rollbacks_;
+  ScheduleNext();
+
+  // If this fails, the count may come out low after another crash, and nothing else is lost.
+  proto::Manifest& manifest = kept_.back();
+  manifest.set_rollbacks(rollbacks_);
+  manifest.set_at_rest(false);
+  out_.Start(
+      {TaskKind::kDisk, "commit"}, [&files = files_, manifest] { return files.Commit(manifest); },
+      [](const absl::Status& /*status*/) {});
+  return is_rollback;
+}
+
+bool Checkpoints::due() const {
+  return out_.now() >= due_at_ &&
+         (kept_.empty() || shards_.version() > Version(kept_.back().id().version()));
+}
+
+const proto::CheckpointId& Checkpoints::Begin(proto::Manifest manifest) {
+  manifest.mutable_id()->set_number(++last_number_);
+  manifest.set_rollbacks(rollbacks_);
+  for (int64_t i = 0; i < layout_.num_chunks(); ++i) manifest.add_chunks();
+  attempt_ = {std::move(manifest), layout_.num_chunks()};
+  return attempt_->manifest.id();
+}
+
+proto::Manifest* Checkpoints::TakeBlank(Version present) {
+  if (!attempt_ || version() != present || attempt_->manifest.has_history()) return nullptr;
+  attempt_->manifest.mutable_history();
+  return &attempt_->manifest;
+}
+
+absl::Status Checkpoints::OnSaved(int shard, const proto::Saved& saved) {
+  if (!attempt_ || committing() || saved.number() != attempt_->manifest.id().number()) {
+    return absl::OkStatus();
+  }
+  if (!IsPlausibleTime(saved.seconds())) return Malformed("no piece takes that long to save");
+  if (!saved.error().empty()) {
+    Conclude(
+        absl::UnavailableError(absl::StrCat("server ", shard, ": ", Printable(saved.error()))));
+    return absl::OkStatus();
+  }
+  for (const proto::StoredChunk& chunk : saved.chunks()) {
+    if (!Range{0, layout_.num_chunks()}.Contains(chunk.chunk()) || chunk.shard() != shard ||
+        chunk.floats() != layout_.chunk(ChunkId(chunk.chunk())).range.size()) {
+      return Malformed("a saved chunk does not fit the layout");
+    }
+    proto::StoredChunk& entry = *attempt_->manifest.mutable_chunks(static_cast<int>(chunk.chunk()));
+    if (entry.floats() == 0) --attempt_->missing;
+    entry = chunk;
+  }
+  attempt_->seconds = std::max(attempt_->seconds, saved.seconds());
+  if (attempt_->missing == 0) Commit();
+  return absl::OkStatus();
+}
+
+void Checkpoints::Abandon() {
+  if (!committing()) attempt_.reset();
+}
+
+void Checkpoints::Commit() {
+  attempt_->committing = true;
+  out_.Start(
+      {TaskKind::kDisk, "commit"},
+      [&files = files_, &manifest = std::as_const(attempt_->manifest)] {
+        return files.Commit(manifest);
+      },
+      [this, start = out_.now()](const absl::Status& status) {
+        costs_.Add(attempt_->seconds + absl::ToDoubleSeconds(out_.now() - start));
+        Conclude(status);
+      });
+}
+
+void Checkpoints::Conclude(const absl::Status& status) {
+  proto::Manifest manifest = std::exchange(attempt_, std::nullopt)->manifest;
+  outcome_ = {status, manifest.at_rest()};
+  proto::Prune prune;
+  if (status.ok()) {
+    at_rest_ = manifest.at_rest();
+    std::erase_if(kept_, [&](const proto::Manifest& earlier) {
+      return earlier.id().version() >= manifest.id().version();
+    });
+    kept_.push_back(std::move(manifest));
+    while (std::ssize(kept_) > options_.keep) kept_.erase(kept_.begin());
+  } else {
+    *prune.mutable_failed() = manifest.id();
+  }
+  for (const proto::Manifest& each : kept_) *prune.add_keep() = each.id();
+  shards_.Prune(prune);
+  ScheduleNext();
+}
+
+void Checkpoints::ScheduleNext() {
+  const absl::Duration affordable = absl::Seconds(costs_.Typical() / kShareOfTime);
+  due_at_ = out_.now() + options_.every.value_or(std::max(kUsualInterval, affordable));
+}
+
+}  // namespace tally

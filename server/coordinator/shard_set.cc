@@ -1,0 +1,293 @@
+#include "server/coordinator/shard_set.h"
+
+#include <algorithm>
+#include <cmath>
+#include <utility>
+
+#include "common/base/errors.h"
+#include "common/protocol/wire.h"
+#include "server/coordinator/recent_times.h"
+
+namespace tally {
+
+ShardSet::ShardSet(Outbox& out, Journal& journal, const Layout& layout, int servers)
+    : out_(out), journal_(journal), layout_(layout), owners_(layout.Owners(servers)) {
+  for (int shard = 0; shard < servers; ++shard) {
+    shards_.push_back({.chunks = layout.ChunksOf(shard, servers), .absent_since = out.now()});
+  }
+}
+
+std::optional<int> ShardSet::IndexOf(LinkId link) const {
+  const auto found = std::ranges::find(shards_, link, &Member::link);
+  if (found == shards_.end()) return std::nullopt;
+  return static_cast<int>(found - shards_.begin());
+}
+
+absl::Status ShardSet::OnHello(LinkId link, const proto::Hello& hello) {
+  const int index = hello.shard().index();
+  if (hello.shard().servers() != std::ssize(shards_) || index < 0 || index >= std::ssize(shards_)) {
+    return InputError("server ", index, " has a --cluster of ",
+                      Count(hello.shard().servers(), "server"), ", but server 0 has one of ",
+                      shards_.size(), "; give all servers the same");
+  }
+  Member& member = shards_[index];
+  // Only one process has had this shard's Setup, and it may notice a broken link before this side.
+  const bool is_holder = hello.generation() != 0 && hello.generation() == generation_ && !broken_;
+  if (!member.link || is_holder) {
+    Seat(member, link, hello);
+  } else if (member.claim) {
+    out_.Close(link);  // It will dial again.
+  } else {
+    member.claim = {link, hello, member.pulse.Ping(out_, *member.link)};
+  }
+  return absl::OkStatus();
+}
+
+void ShardSet::Seat(Member& member, LinkId link, const proto::Hello& hello) {
+  if (member.link) out_.Close(*member.link);
+  member.link = link;
+  member.address = Printable(hello.shard().address());
+  member.pulse.Revive(out_.now());
+  member.leaving = false;
+  if (member.chunks.empty()) return;
+  disrupted_ = true;
+  if (hello.generation() != generation_) broken_ = true;
+  if (!broken_) *out_.Send(link).mutable_limit() = limit_;
+}
+
+void ShardSet::Vacate(Member& member) {
+  member.link.reset();
+  disrupted_ = disrupted_ || !member.chunks.empty();
+  member.absent_since = out_.now();
+  member.leaving = false;
+  if (const std::optional<Claim> claim = std::exchange(member.claim, std::nullopt)) {
+    Seat(member, claim->link, claim->hello);
+  }
+}
+
+void ShardSet::OnPong(int shard, const proto::Pong& pong) {
+  Member& member = shards_[shard];
+  member.pulse.OnPong(pong.number(), out_.now());
+  member.report = pong.shard();
+  if (!IsPlausibleTime(member.report.apply_seconds())) member.report.clear_apply_seconds();
+  if (!member.claim || !member.pulse.Answered(member.claim->ping)) return;
+  const absl::Status refusal = InputError("shard ", shard, " is already served from ",
+                                          member.address, "; give each server its own --shard");
+  journal_.Note("refused a peer: ", refusal.message());
+  out_.SendEnd(member.claim->link, refusal);
+  out_.Close(member.claim->link);
+  member.claim.reset();
+}
+
+void ShardSet::Remove(LinkId link) {
+  for (Member& member : shards_) {
+    if (member.claim && member.claim->link == link) member.claim.reset();
+    if (member.link == link) Vacate(member);
+  }
+}
+
+void ShardSet::Heartbeat() {
+  for (int shard = 0; shard < std::ssize(shards_); ++shard) {
+    Member& member = shards_[shard];
+    if (member.claim && member.pulse.silent()) {
+      journal_.Note("server ", shard, " is silent, and another process takes its place");
+      out_.Close(*member.link);
+      Vacate(member);
+    }
+    if (member.link) member.pulse.Ping(out_, *member.link);
+  }
+}
+
+bool ShardSet::anyone_leaving() const { return std::ranges::any_of(shards_, &Member::leaving); }
+
+void ShardSet::DismissLeavers() {
+  for (Member& member : shards_) {
+    if (!member.leaving) continue;
+    out_.SendEnd(*member.link,
+                 absl::CancelledError("interrupted; the job waits for this server to come back"));
+    out_.Close(*member.link);
+    broken_ = true;
+    Vacate(member);
+  }
+}
+
+std::optional<ShardSet::Absence> ShardSet::LongestAbsence() const {
+  std::optional<Absence> longest;
+  // A server with nothing to do is awaited once, so that it learns of the job's end.
+  for (int i = 0; std::cmp_less(i, generation_ == 0 ? shards_.size() : owners_); ++i) {
+    const Member& member = shards_[i];
+    if (member.link) continue;
+    if (!longest || member.absent_since < longest->since) longest = {i, member.absent_since};
+  }
+  return longest;
+}
+
+bool ShardSet::AnyoneSilent() const {
+  return std::ranges::any_of(owners(), [](const Member& member) { return member.pulse.silent(); });
+}
+
+std::string ShardSet::WaitingFor() const {
+  if (const std::optional<Absence> absence = LongestAbsence()) {
+    return absl::StrCat("server ", absence->shard);
+  }
+  for (size_t i = 0; i < owners_; ++i) {
+    if (const Pulse& pulse = shards_[i].pulse; pulse.silent()) {
+      return absl::StrCat("server ", i, ", silent for ",
+                          std::llround(pulse.SecondsSinceHeard(out_.now())), " s");
+    }
+  }
+  for (int i = 0; std::cmp_less(i, owners_); ++i) {
+    if (!HasLoaded(i)) return absl::StrCat("server ", i, " to load its weights");
+  }
+  return "";
+}
+
+void ShardSet::SetUp(proto::Setup setup, const proto::Manifest* checkpoint,
+                     absl::Span<const Payload> first_weights) {
+  if (checkpoint != nullptr) {
+    *setup.mutable_checkpoint() = checkpoint->id();
+    *setup.mutable_state() = checkpoint->history().state();
+  }
+  generation_ = setup.generation();
+  broken_ = holding_ = false;
+  first_version_ = Version(setup.checkpoint().version());
+  end_ = Version(setup.steps());
+  limit_.Clear();
+  for (Member& member : owners()) {
+    member.version.reset();
+    proto::Setup& own = *out_.Send(*member.link).mutable_setup() = setup;
+    for (const ChunkId chunk : member.chunks) {
+      if (checkpoint != nullptr) {
+        *own.add_chunks() = checkpoint->chunks(static_cast<int>(chunk.value()));
+      } else {
+        Encode(Version(0), chunk,
+               *out_.Send(*member.link, first_weights[chunk.value()]).mutable_chunk());
+      }
+    }
+  }
+}
+
+absl::Status ShardSet::OnLoaded(int shard, const proto::Loaded& loaded) {
+  if (broken_ || loaded.generation() != generation_) return absl::OkStatus();
+  if (!loaded.error().empty()) {
+    broken_ = true;
+    return absl::DataLossError(absl::StrCat("server ", shard, ": ", Printable(loaded.error())));
+  }
+  Member& member = shards_[shard];
+  if (!member.version) member.version = first_version_;
+  return absl::OkStatus();
+}
+
+bool ShardSet::serving() const {
+  return !broken_ && std::ranges::all_of(
+                         owners(), [](const Member& member) { return member.version.has_value(); });
+}
+
+absl::Status ShardSet::OnProgress(int shard, Version version) {
+  Member& member = shards_[shard];
+  if (version < *member.version || version > end_) {
+    return Malformed(absl::StrCat("a shard cannot have reached version ", version));
+  }
+  member.version = version;
+  return absl::OkStatus();
+}
+
+Version ShardSet::version() const {
+  Version reached = end_;
+  for (const Member& member : owners()) reached = std::min(reached, *member.version);
+  return reached;
+}
+
+std::optional<int64_t> ShardSet::FirstMissing() const {
+  const Step step = version();
+  std::optional<int64_t> first;
+  for (const Member& member : owners()) {
+    if (member.version != step) continue;
+    if (Step(member.report.step()) != step) return std::nullopt;
+    first = std::min(first.value_or(member.report.first_missing()), member.report.first_missing());
+  }
+  return first;
+}
+
+void ShardSet::Limit(proto::Limit limit) {
+  if (limit.SerializeAsString() == limit_.SerializeAsString()) return;
+  limit_ = std::move(limit);
+  proto::Header header;
+  *header.mutable_limit() = limit_;
+  Broadcast(header);
+}
+
+absl::Status ShardSet::OnMeasured(int shard, const proto::Measured& measured, Referee& referee) {
+  ASSIGN_OR_RETURN(const auto verdict, referee.Add(measured, shards_[shard].chunks));
+  if (!verdict) return absl::OkStatus();
+  proto::Header header;
+  *header.mutable_verdict() = *verdict;
+  Broadcast(header);
+  return absl::OkStatus();
+}
+
+void ShardSet::Hold() {
+  holding_ = true;
+  for (Member& member : owners()) member.newest.reset();
+  proto::Header header;
+  header.mutable_hold()->set_snapshot(++snapshots_);
+  Broadcast(header);
+}
+
+void ShardSet::OnHeld(int shard, const proto::Held& held) {
+  if (held.snapshot() == snapshots_) shards_[shard].newest = Version(held.newest());
+}
+
+std::optional<ShardSet::Held> ShardSet::held() const {
+  if (!holding_) return std::nullopt;
+  Version newest = version();
+  for (const Member& member : owners()) {
+    if (!member.newest) return std::nullopt;
+    newest = std::max(newest, *member.newest);
+  }
+  return Held{.to_fetch = std::max(version(), newest - 1), .to_save = newest};
+}
+
+void ShardSet::Release(proto::Release release) {
+  if (!std::exchange(holding_, false)) return;
+  release.set_snapshot(snapshots_);
+  proto::Header header;
+  *header.mutable_release() = std::move(release);
+  Broadcast(header);
+}
+
+void ShardSet::Prune(const proto::Prune& prune) {
+  proto::Header header;
+  *header.mutable_prune() = prune;
+  Broadcast(header);
+}
+
+void ShardSet::Broadcast(const proto::Header& header) {
+  for (const Member& member : owners()) {
+    if (member.link) out_.Send(*member.link) = header;
+  }
+}
+
+double ShardSet::ApplySeconds() const {
+  double most = 0;
+  for (const Member& member : shards_) most = std::max(most, member.report.apply_seconds());
+  return most;
+}
+
+void ShardSet::Describe(proto::JobStatus& status) const {
+  for (const Member& member : shards_) {
+    proto::ServerStatus& entry = *status.add_servers();
+    entry.set_shard(status.servers_size() - 1);
+    entry.set_address(member.address);
+    entry.set_connected(member.link.has_value());
+    entry.set_chunks(std::ssize(member.chunks));
+    entry.set_version(member.version.value_or(first_version_).value());
+    entry.set_bytes(FloatBytes(layout_.SizeOfChunks(member.chunks)));
+    entry.set_memory(member.report.memory());
+    if (!member.address.empty()) {
+      entry.set_last_heard_seconds(member.pulse.SecondsSinceHeard(out_.now()));
+    }
+  }
+}
+
+}  // namespace tally

@@ -1,0 +1,106 @@
+#pragma once
+
+#include <optional>
+#include <set>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "common/protocol/machine.h"
+#include "job/prepared_job.h"
+#include "server/coordinator/deadline.h"
+#include "server/coordinator/roster.h"
+#include "server/coordinator/shard_set.h"
+#include "server/results/evaluation.h"
+#include "server/results/journal.h"
+#include "server/results/speedometer.h"
+#include "server/results/standings.h"
+#include "server/store/run_store.h"
+
+namespace tally {
+
+// The coordinator's part in steps and evaluations: it keeps slices leased to workers who deliver,
+// and records what comes of them. A step does not wait for it.
+class Training {
+ public:
+  // It keeps references to all of these.
+  struct Context {
+    Outbox& out;
+    Journal& journal;
+    const PreparedJob& job;
+    const ShardSet& shards;
+    Roster& roster;
+    RunStore& store;
+  };
+
+  // The first step waits for `min_workers`. A job that has a checkpoint keeps that one's class.
+  Training(Context context, int min_workers, const proto::Manifest* checkpoint);
+
+  // Forgets all that came after the checkpoint.
+  void ReturnTo(const proto::Manifest& checkpoint);
+  // Adds the history and the class, as of the present version.
+  void Complete(proto::Manifest& manifest) const;
+
+  // Refuses a worker whose results may differ if the job requires that, and otherwise warns of it.
+  absl::Status Vet(const std::string& worker, const proto::Ready& ready);
+  // The same for any other reason. `remedy` starts with a verb.
+  absl::Status Doubt(const std::string& reason, std::string_view remedy = "");
+  // From shard 0, which reports every step.
+  absl::Status OnProgress(const proto::Progress& progress);
+  absl::Status OnSliceEvaluated(const proto::SliceEvaluated& result);
+  // True once, after a result that leaves its slice lacking other parts. Nothing follows from
+  // that, and to find so by going through a sweep's parts would take time in their square.
+  bool TakeLull() { return std::exchange(lull_, false); }
+
+  // These three need the shards to be serving.
+  void Advance();
+  // Takes an overdue slice from its holder, and takes back workers that are fit again.
+  void Heartbeat();
+  // Empty while the workers deliver.
+  std::string WaitingFor() const;
+
+  bool started() const { return started_; }
+  Version version() const { return standings_.step(); }
+  bool finished() const { return standings_.finished(); }
+  const Standings& standings() const { return standings_; }
+  // The part's final weights are NaN or infinite, though no loss has shown it.
+  void Disqualify(int part);
+  void Describe(proto::JobStatus& status) const;
+
+ private:
+  void AdvanceEvaluation();
+  void WriteRecords();
+  // Says which of `parts` have stopped before the sweep's end.
+  void NoteStops(absl::Span<const int> parts);
+  using LinesByVariant = std::vector<std::pair<std::string, Payload>>;
+  // In one task, since every event costs a pass over the parts.
+  void SaveMetrics(LinesByVariant all, bool replace);
+  void OnMetricsWritten(const absl::Status& status);
+  std::optional<Roster::Owed> Owed() const;
+  bool IsLate() const;
+
+  Outbox& out_;
+  Journal& journal_;
+  const PreparedJob& job_;
+  const ShardSet& shards_;
+  Roster& roster_;
+  RunStore& store_;
+  const int min_workers_;
+
+  bool started_ = false;
+  Standings standings_;
+  std::optional<Evaluation> evaluation_;
+  Speedometer speedometer_;
+  Deadline deadline_;
+  absl::Time last_heartbeat_;
+  bool metrics_fail_ = false;
+  bool lull_ = false;
+
+  proto::ArithmeticClass arithmetic_;
+  bool mixed_ = false;
+  std::set<std::string> doubts_;  // That have been noted.
+};
+
+}  // namespace tally

@@ -1,0 +1,88 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "absl/functional/function_ref.h"
+#include "absl/status/status.h"
+#include "common/numbers/floats.h"
+#include "common/numbers/layout.h"
+#include "common/numbers/totals.h"
+#include "proto/job.pb.h"
+#include "proto/plan.pb.h"
+#include "server/optimizer/update_rules.h"
+
+namespace tally {
+
+// The root of one chunk's sum tree, as its last addition.
+struct RootSum {
+  const float* left;
+  const float* right;  // Null if `left` is the whole sum.
+  Totals totals;
+
+  RootFloats From(int64_t offset) const { return RootFloats{left, right}.From(offset); }
+};
+
+using Courses = google::protobuf::RepeatedPtrField<proto::Course>;
+
+// What changes from step to step, for all of a part's chunks alike.
+struct StepFactors {
+  double rate = 1;      // On the learning rates.
+  double gradient = 1;  // From clipping.
+  // An attached program's settings, by group, and the step at which to read them.
+  const Courses* courses = nullptr;
+  Step step;
+  int64_t lateness = 0;  // How many versions old the gradient is, from staleness.
+};
+
+// False for a kind of optimizer that this release does not know. The rest of this file needs one.
+bool HasRule(const proto::Optimizer& settings);
+// How many values the optimizer keeps for each weight.
+size_t CountMoments(const proto::Optimizer& settings);
+
+struct OptimizerState {
+  std::vector<int64_t> updates;  // By segment. Like PyTorch, each tensor counts its own steps.
+  std::vector<Floats> moments;   // Each is as long as the chunk. There are none before a step.
+};
+
+// One chunk's optimizer state, and its rule for each role of tensor.
+class ChunkOptimizer {
+ public:
+  // Keeps references to `layout` and `settings`.
+  ChunkOptimizer(const Layout& layout, ChunkId chunk, const proto::Optimizer& settings);
+
+  // Makes the next version. A tensor that is frozen, or absent from every slice, keeps its values
+  // and its state; in a step that is marked as non-finite, all do. Fails, naming the tensor, if a
+  // new value is not finite.
+  absl::Status Apply(const RootSum& sum, const float* weights, float* new_weights,
+                     StepFactors factors = {});
+
+  // See Measured in proto/link.proto.
+  double Measure(const RootSum& sum) const;
+
+  // The same two in steps, for a job file's numbers that are not on the host. `new_moment` returns
+  // a copy of a moment, or zeros for null. The updates are by segment, and must all be run.
+  std::vector<SegmentUpdate> Plan(const RootSum& sum, const float* weights, float* new_weights,
+                                  const StepFactors& factors,
+                                  absl::FunctionRef<Floats(const Floats&)> new_moment);
+  absl::Status NotFinite(size_t segment) const;
+  double Measure(const Totals& totals,
+                 absl::FunctionRef<double(size_t segment)> sum_of_squares) const;
+
+  // Copies nothing, and never changes: the next Apply moves to moments of its own.
+  OptimizerState Snapshot();
+  // Fails if the state is not one of this chunk and kind of optimizer.
+  absl::Status Restore(OptimizerState state);
+
+ private:
+  void ChooseRule(size_t segment, const StepFactors& factors, const Totals& totals,
+                  SegmentUpdate& update);
+
+  const Layout* layout_;
+  const Layout::Chunk* chunk_;
+  const proto::Optimizer* settings_;
+  OptimizerState state_;
+  bool in_snapshot_ = false;
+};
+
+}  // namespace tally

@@ -1,0 +1,151 @@
+#include "server/optimizer/optimizer.h"
+
+#include <cstring>
+#include <limits>
+#include <vector>
+
+#include "common/numbers/random.h"
+#include "hwy/highway.h"
+#include "tests/support/testing.h"
+
+namespace tally {
+namespace {
+
+using ::testing::Each;
+using ::testing::FloatEq;
+using Vector = std::vector<float>;
+
+constexpr int64_t kSize = 101;
+
+Layout LayoutOf(proto::Tensor::Role role) {
+  proto::Layout tensors;
+  proto::Tensor& tensor = *tensors.add_tensors();
+  tensor.set_name("only");
+  tensor.set_role(role);
+  tensor.set_momentum(0.25);
+  if (role != proto::Tensor::COUNTER) tensor.add_shape(kSize);
+  return Must(Layout::Pack(tensors));
+}
+
+proto::Optimizer Settings(proto::Optimizer::Kind kind) {
+  proto::Optimizer settings;
+  settings.set_kind(kind);
+  settings.set_lr(0.1);
+  settings.set_weight_decay(0.01);
+  settings.set_momentum(0.9);
+  settings.set_nesterov(true);
+  settings.add_betas(0.9);
+  settings.add_betas(0.999);
+  settings.set_eps(1e-8);
+  settings.set_alpha(0.99);
+  settings.set_catch_up(true);
+  return settings;
+}
+
+// One tensor through its steps. That the formulas are PyTorch's is tested against PyTorch.
+class Trainee {
+ public:
+  explicit Trainee(proto::Optimizer::Kind kind, proto::Tensor::Role role = proto::Tensor::PARAMETER)
+      : layout_(LayoutOf(role)),
+        settings_(Settings(kind)),
+        optimizer_(layout_, ChunkId(0), settings_),
+        weights_(layout_.RangeOf(0).size()) {}
+
+  absl::Status Step(const Vector& left, const Vector& right = {}, int64_t absent = 0) {
+    const Totals totals{.examples = 4, .weight = 3, .absent = {{0, absent}}};
+    const Vector before = weights_;
+    return optimizer_.Apply({left.data(), right.empty() ? nullptr : right.data(), totals},
+                            before.data(), weights_.data(), {.lateness = lateness});
+  }
+  const Vector& weights() const { return weights_; }
+
+  int64_t lateness = 0;
+
+ private:
+  Layout layout_;
+  proto::Optimizer settings_;
+  ChunkOptimizer optimizer_;
+  Vector weights_;
+};
+
+// Some values are so small that their squares are denormal.
+Vector Gradient(int64_t key) {
+  const Random random(1, Random::Purpose::kInit, {key});
+  Vector gradient(kSize);
+  for (int64_t i = 0; i < kSize; ++i) {
+    gradient[i] = (random.Uniform(i) - 0.5F) * (i % 7 == 0 ? 1e-19F : 1);
+  }
+  return gradient;
+}
+
+class EachOptimizer : public ::testing::TestWithParam<proto::Optimizer::Kind> {};
+INSTANTIATE_TEST_SUITE_P(, EachOptimizer,
+                         ::testing::Values(proto::Optimizer::SGD, proto::Optimizer::ADAM,
+                                           proto::Optimizer::ADAMW, proto::Optimizer::RMSPROP,
+                                           proto::Optimizer::ADAGRAD));
+
+TEST_P(EachOptimizer, GivesTheSameBitsOnEveryInstructionSet) {
+  const std::vector<int64_t> targets = hwy::SupportedAndGeneratedTargets();
+  ASSERT_GT(targets.size(), 1);
+  std::vector<Vector> results;
+  for (const int64_t target : targets) {
+    hwy::SetSupportedTargetsForTest(target);
+    Trainee trainee(GetParam());
+    for (int step = 0; step < 20; ++step) {
+      trainee.lateness = step % 3;
+      ASSERT_TRUE(trainee.Step(Gradient(step), Gradient(-step)).ok());
+    }
+    results.push_back(trainee.weights());
+  }
+  hwy::SetSupportedTargetsForTest(0);
+  EXPECT_THAT(results, Each(results[0]));
+}
+
+TEST_P(EachOptimizer, FusingTheLastSumChangesNoBit) {
+  Trainee fused(GetParam());
+  Trainee apart(GetParam());
+  for (int step = 1; step < 5; ++step) {
+    Vector sum = Gradient(step);
+    const Vector right = Gradient(-step);
+    ASSERT_TRUE(fused.Step(sum, right).ok());
+    for (int64_t i = 0; i < kSize; ++i) sum[i] += right[i];
+    ASSERT_TRUE(apart.Step(sum).ok());
+  }
+  EXPECT_EQ(fused.weights(), apart.weights());
+}
+
+TEST_P(EachOptimizer, AnAbsentTensorKeepsItsWeightsAndItsState) {
+  Trainee steady(GetParam());
+  Trainee skipping(GetParam());
+  for (int step = 0; step < 3; ++step) {
+    ASSERT_TRUE(steady.Step(Gradient(step)).ok());
+    ASSERT_TRUE(skipping.Step(Gradient(step)).ok());
+    ASSERT_TRUE(skipping.Step(Vector(kSize, -0.0F), {}, /*absent=*/4).ok());
+  }
+  EXPECT_EQ(steady.weights(), skipping.weights());
+}
+
+TEST_P(EachOptimizer, AGradientThatIsNotFiniteNamesItsTensor) {
+  for (const int64_t at : {int64_t{0}, kSize - 1}) {
+    Vector gradient = Gradient(0);
+    gradient[at] = std::numeric_limits<float>::infinity();
+    EXPECT_THAT(Trainee(GetParam()).Step(gradient).message(), Mentions("'only'"));
+  }
+}
+
+TEST(Optimizer, AStatisticAveragesOverTheExamplesThatHadIt) {
+  Trainee trainee(proto::Optimizer::ADAMW, proto::Tensor::STATISTIC);
+  ASSERT_TRUE(trainee.Step(Vector(kSize, 3 * 8), Vector(kSize, -0.0F), /*absent=*/1).ok());
+  EXPECT_THAT(trainee.weights(), Each(FloatEq(0.25 * 8)));
+}
+
+TEST(Optimizer, ACounterCountsTheStepsThatHadIt) {
+  Trainee trainee(proto::Optimizer::ADAMW, proto::Tensor::COUNTER);
+  for (const int64_t absent : {0, 4, 1}) ASSERT_TRUE(trainee.Step(Vector(2), {}, absent).ok());
+  int64_t count = 0;
+  std::memcpy(&count, trainee.weights().data(), sizeof count);
+  EXPECT_EQ(count, 2);
+}
+
+}  // namespace
+}  // namespace tally

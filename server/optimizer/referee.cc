@@ -1,0 +1,53 @@
+#include "server/optimizer/referee.h"
+
+#include <algorithm>
+#include <cmath>
+#include <utility>
+
+#include "common/protocol/plan.h"
+#include "common/protocol/wire.h"
+
+namespace tally {
+
+Referee::Referee(const proto::Plan& plan, const Layout& layout)
+    : jobs_(JobsOf(plan)), layout_(layout), squares_(layout.num_chunks()) {}
+
+bool Referee::needed() const {
+  return std::ranges::any_of(jobs_, [](const proto::Job* job) {
+    return job->optimizer().has_clip_grad_norm() || job->on_nonfinite() == proto::Job::SKIP;
+  });
+}
+
+absl::StatusOr<std::optional<proto::Verdict>> Referee::Add(const proto::Measured& measured,
+                                                           absl::Span<const ChunkId> chunks) {
+  if (measured.squares_size() != std::ssize(chunks)) return Malformed("a chunk is not measured");
+  const Step step(measured.step());
+  if (step < step_) return std::nullopt;
+  if (std::exchange(step_, step) != step) std::ranges::fill(squares_, std::nullopt);
+  for (int i = 0; i < measured.squares_size(); ++i)
+    squares_[chunks[i].value()] = measured.squares(i);
+
+  proto::Verdict verdict;
+  verdict.set_step(step.value());
+  for (int part = 0; part < layout_.num_parts(); ++part) {
+    const Range own = layout_.parts()[part].chunks;
+    double sum = 0;
+    for (const std::optional<double> squares :
+         absl::MakeSpan(squares_).subspan(own.lo, own.size())) {
+      if (!squares) return std::nullopt;
+      sum += *squares;
+    }
+    const proto::Job& job = *jobs_[part];
+    proto::Verdict::Part& ruling = *verdict.add_parts();
+    ruling.set_scale(1);
+    if (!std::isfinite(sum)) {
+      ruling.set_skip(job.on_nonfinite() == proto::Job::SKIP);
+    } else if (job.optimizer().has_clip_grad_norm()) {
+      // As in torch.nn.utils.clip_grad_norm_.
+      ruling.set_scale(std::min(1.0, job.optimizer().clip_grad_norm() / (std::sqrt(sum) + 1e-6)));
+    }
+  }
+  return verdict;
+}
+
+}  // namespace tally

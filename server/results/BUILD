@@ -1,0 +1,106 @@
+load("//tools/bazel:rules.bzl", "unit")
+
+package(default_visibility = [
+    "//:above_machines",
+    "//server/coordinator:__pkg__",
+    "//server/store:__pkg__",
+])
+
+unit(
+    name = "best",
+    deps = [
+        "//proto:checkpoint",
+        "//proto:job",
+        "//proto:status",
+    ],
+)
+
+unit(
+    name = "curves",
+    deps = [
+        ":standings",
+        "//common/base:json",
+        "//common/base:range",
+        "//proto:status",
+        "@deps//:json",
+    ],
+)
+
+unit(
+    name = "evaluation",
+    deps = [
+        "//common/base:errors",
+        "//common/base:ids",
+        "//common/base:text",
+        "//common/numbers:sum_tree",
+        "//common/numbers:totals",
+        "//common/protocol:schedule",
+        "//common/protocol:wire",
+        "//proto:link",
+    ],
+)
+
+unit(
+    name = "history",
+    deps = [
+        ":best",
+        "//common/base:ids",
+        "//common/base:json",
+        "//common/numbers:floats",
+        "//common/numbers:totals",
+        "//common/protocol:plan",
+        "//common/protocol:schedule",
+        "//common/protocol:wire",
+        "//proto:checkpoint",
+        "@deps//:json",
+    ],
+)
+
+unit(
+    name = "journal",
+    deps = ["//common/protocol:machine"],
+)
+
+unit(
+    name = "ranking",
+    deps = [
+        "//data/table:csv",
+        "//proto:status",
+    ],
+)
+
+unit(
+    name = "speedometer",
+    deps = [
+        "//common/base:ids",
+        "//proto:status",
+    ],
+)
+
+unit(
+    name = "standings",
+    deps = [
+        ":evaluation",
+        ":history",
+        "//common/base:errors",
+        "//job:prepared_job",
+        "//job:sweep",
+        "//proto:link",
+    ],
+)
+
+unit(
+    name = "step_time",
+    deps = ["//proto:status"],
+)
+
+unit(
+    name = "tensorboard_log",
+    deps = [
+        "//common/base:file_system",
+        "//common/base:json",
+        "//common/numbers:floats",
+        "//proto:tensorboard",
+        "@deps//:json",
+    ],
+)

@@ -1,0 +1,14 @@
+#pragma once
+
+#include "proto/status.pb.h"
+#include "server/results/standings.h"
+
+namespace tally {
+
+// However long the run, it parses a bounded number of lines.
+proto::Curve CurveOf(const History& history);
+
+// Fills in `status.curves`.
+void AddCurves(const Standings& standings, proto::JobStatus& status);
+
+}  // namespace tally

@@ -1,0 +1,131 @@
+#include "server/results/standings.h"
+
+#include <algorithm>
+#include <cmath>
+#include <cstdint>
+#include <functional>
+#include <numeric>
+#include <optional>
+#include <tuple>
+
+#include "common/base/errors.h"
+#include "job/sweep.h"
+
+namespace tally {
+
+Standings::Standings(const PreparedJob& job, const proto::Manifest* checkpoint) : job_(&job) {
+  const proto::Manifest& saved =
+      checkpoint == nullptr ? proto::Manifest::default_instance() : *checkpoint;
+  step_ = Step(saved.id().version());
+  for (int part = 0; part < job.layout.num_parts(); ++part) {
+    const bool is_later = part > 0 && part <= saved.more_histories_size();
+    parts_.emplace_back(job.plan, part, job.schedule, step_,
+                        is_later ? saved.more_histories(part - 1) : saved.history());
+  }
+}
+
+void Standings::Save(proto::Manifest& manifest) const {
+  *manifest.mutable_history() = parts_[0].Save(step_);
+  for (int part = 1; part < size(); ++part)
+    *manifest.add_more_histories() = parts_[part].Save(step_);
+}
+
+std::string Standings::NameOf(int part) const {
+  return job_->plan.variants().empty() ? "" : job_->plan.variants(part).name();
+}
+
+std::vector<int> Standings::Live() const {
+  std::vector<int> live;
+  for (int part = 0; part < size(); ++part) {
+    if (!parts_[part].finished()) live.push_back(part);
+  }
+  return live;
+}
+
+bool Standings::finished() const { return std::ranges::all_of(parts_, &History::finished); }
+
+bool Standings::awaits_evaluation() const {
+  return std::ranges::any_of(parts_, &History::awaits_evaluation);
+}
+
+std::vector<int> Standings::Ranking() const {
+  const auto merit = [&](int part) {
+    const History& history = parts_[part];
+    const proto::VariantStatus::State state = history.state();
+    // Running out of patience is a way to finish, and no mark against the best that was reached.
+    const bool dropped_out =
+        state == proto::VariantStatus::HALVED || state == proto::VariantStatus::DIVERGED;
+    const auto& standing = history.standing();
+    return std::tuple(state != proto::VariantStatus::DIVERGED, !dropped_out,
+                      dropped_out ? history.step() : Step(),
+                      standing ? ScoreOf(*standing, job_->plan.job().sweep().rank_by())
+                               : -history.train_loss().value_or(HUGE_VAL));
+  };
+  std::vector<int> ranking(size());
+  std::iota(ranking.begin(), ranking.end(), 0);
+  std::ranges::stable_sort(ranking, std::greater(), merit);
+  return ranking;
+}
+
+absl::StatusOr<int> Standings::Choose(const std::string& name) const {
+  std::vector<std::string> names;
+  for (const proto::Variant& variant : job_->plan.variants()) names.push_back(variant.name());
+  absl::StatusOr<int> part = name.empty() ? Ranking()[0] : FindVariant(name, names);
+  if (!part.ok() || parts_[*part].state() != proto::VariantStatus::DIVERGED) return part;
+  return InputError("variant ", NameOf(*part), " has diverged, and has no model; choose another");
+}
+
+void Standings::RecordStep(absl::Span<const Totals> totals) {
+  for (const int part : Live()) parts_[part].RecordStep(totals[part]);
+  step_ = step_ + 1;
+}
+
+void Standings::RecordEvaluation(const Evaluation& evaluation) {
+  for (const int part : Live()) parts_[part].RecordEvaluation(evaluation.Sum(part));
+  const proto::Sweep& sweep = job_->plan.job().sweep();
+  if (sweep.has_halving() && job_->schedule.EpochOf(step_) % sweep.halving().every_epochs() == 0)
+    Halve();
+}
+
+void Standings::Halve() {
+  // 0.1 * 30 is a little above 3.
+  const double share =
+      job_->plan.job().sweep().halving().keep() * static_cast<double>(Live().size());
+  auto places = std::max<int64_t>(1, static_cast<int64_t>(std::ceil(share - 1e-9)));
+  for (const int part : Ranking()) {
+    if (!parts_[part].finished() && places-- <= 0) parts_[part].End(proto::VariantStatus::HALVED);
+  }
+}
+
+proto::Limit Standings::Limit() const {
+  proto::Limit limit;
+  limit.set_version(step_.value());
+  for (const History& history : parts_) {
+    proto::Limit::Part& part = *limit.add_parts();
+    if (const std::optional<Version> best = history.best()) part.set_best(best->value());
+    part.set_stopped(history.finished() && size() > 1);
+    if (!history.finished()) limit.set_version(history.NextHalt().value());
+  }
+  return limit;
+}
+
+void Standings::Describe(proto::JobStatus& status) const {
+  const std::vector<int> ranking = Ranking();
+  parts_[ranking[0]].Describe(status);
+  if (job_->plan.variants().empty()) return;
+  status.set_step(step_.value());
+  status.set_examples(job_->schedule.ExamplesBefore(step_));
+  if (!finished()) status.set_epoch(std::min(job_->schedule.EpochOf(step_) + 1, status.epochs()));
+  for (const int part : ranking) {
+    const History& history = parts_[part];
+    proto::VariantStatus& variant = *status.add_variants();
+    variant.set_name(NameOf(part));
+    variant.set_settings(job_->plan.variants(part).settings());
+    variant.set_state(history.state());
+    variant.set_step(history.step().value());
+    if (const std::optional<double> loss = history.train_loss()) variant.set_train_loss(*loss);
+    if (const auto& standing = history.standing()) *variant.mutable_eval() = *standing;
+  }
+}
+
+}  // namespace tally

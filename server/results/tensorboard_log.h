@@ -1,0 +1,34 @@
+#pragma once
+
+#include <cstdint>
+#include <utility>
+
+#include "absl/status/status.h"
+#include "common/base/file_system.h"
+#include "common/numbers/floats.h"
+
+namespace tally {
+
+// Mirrors a metrics.jsonl as a TensorBoard event file.
+//
+// TensorBoard follows a file by its offset, so this one only grows. Steps that come again after a
+// rollback bring the same figures, and are left out. Each process starts a file with the whole
+// history, and removes those before it.
+class TensorBoardLog {
+ public:
+  // Keeps a reference to `disk`.
+  TensorBoardLog(FileSystem& disk, Path folder) : disk_(disk), folder_(std::move(folder)) {}
+
+  // After a failure, the next call must bring all lines.
+  absl::Status Add(const Payload& lines);
+  // Removes the folder's event files.
+  void Clear();
+
+ private:
+  FileSystem& disk_;
+  Path folder_;
+  Path file_;  // Empty until it has been started.
+  int64_t last_step_ = 0;
+};
+
+}  // namespace tally

@@ -1,0 +1,106 @@
+load("//tools/bazel:rules.bzl", "unit")
+
+package(default_visibility = [
+    "//:above_machines",
+    "//server/coordinator:__pkg__",
+    "//server/shard:__pkg__",
+])
+
+unit(
+    name = "checkpoint_files",
+    deps = [
+        "//common/base:errors",
+        "//common/base:file_system",
+        "//common/base:ids",
+        "//common/numbers:floats",
+        "//common/numbers:layout",
+        "//common/numbers:safetensors",
+        "//common/protocol:schedule",
+        "//proto:link",
+        "//server/optimizer",
+    ],
+)
+
+unit(
+    name = "checksummed",
+    deps = [
+        "//common/base:files",
+        "//common/base:json",
+        "//common/base:sha256",
+        "@deps//:json",
+    ],
+)
+
+unit(
+    name = "held_folder",
+    deps = [
+        "//common/base:errors",
+        "//common/base:file_system",
+    ],
+)
+
+unit(
+    name = "run_folder",
+    deps = [
+        ":held_folder",
+        ":run_store",
+        ":succession",
+        "//common/base:errors",
+        "//common/base:files",
+        "//job:prepared_job",
+    ],
+)
+
+unit(
+    name = "run_store",
+    deps = [
+        ":checkpoint_files",
+        ":checksummed",
+        "//common/base:errors",
+        "//common/base:file_system",
+        "//common/base:json",
+        "//common/base:sha256",
+        "//common/numbers:floats",
+        "//job:yaml_proto",
+        "//proto:preprocessing",
+        "//proto:status",
+        "//server/results:tensorboard_log",
+        "@deps//:json",
+    ],
+)
+
+unit(
+    name = "stored_run",
+    deps = [
+        ":checkpoint_files",
+        ":checksummed",
+        ":run_folder",
+        ":succession",
+        "//common/base:errors",
+        "//common/base:files",
+        "//common/base:json",
+        "//common/base:sha256",
+        "//data/files:mapped_file",
+        "//job:job_file",
+        "//job:prepared_job",
+        "//proto:preprocessing",
+        "@deps//:json",
+    ],
+)
+
+unit(
+    name = "succession",
+    deps = [
+        "//common/base:text",
+        "//common/protocol:plan",
+        "//common/protocol:wire",
+        "//job:attached_plan",
+        "//job:data_rules",
+        "//job:job_file",
+        "//job:job_rules",
+        "//job:prepared_job",
+        "//job:program_probe",
+        "//proto:checkpoint",
+        "//server/optimizer:learning_rate",
+    ],
+)

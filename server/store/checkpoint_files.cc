@@ -1,0 +1,239 @@
+#include "server/store/checkpoint_files.h"
+
+#include <algorithm>
+#include <cstring>
+#include <optional>
+#include <string_view>
+#include <utility>
+
+#include "absl/crc/crc32c.h"
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_format.h"
+#include "absl/strings/str_split.h"
+#include "common/base/errors.h"
+#include "common/numbers/layout.h"
+#include "common/numbers/safetensors.h"
+#include "common/protocol/schedule.h"
+
+namespace tally {
+namespace {
+
+constexpr std::string_view kMagic = "TALLYCKP";
+constexpr std::string_view kManifest = ".manifest";
+constexpr int kMaxMoments = 2;
+
+// What the names of a checkpoint's files begin with.
+std::string Stem(const proto::CheckpointId& id) {
+  return absl::StrFormat("%06d-step%d-%08x-%08x", id.number(), id.version(), id.run(),
+                         id.generation());
+}
+
+std::optional<proto::CheckpointId> ParseName(std::string_view name) {
+  const std::string_view stem = name.substr(0, name.find('.'));
+  const std::vector<std::string_view> fields = absl::StrSplit(stem, '-');
+  int64_t number = 0;
+  int64_t version = 0;
+  uint32_t run = 0;
+  uint32_t generation = 0;
+  if (fields.size() != 4 || !absl::SimpleAtoi(fields[0], &number) ||
+      !absl::SimpleAtoi(absl::StripPrefix(fields[1], "step"), &version) ||
+      !absl::SimpleHexAtoi(fields[2], &run) || !absl::SimpleHexAtoi(fields[3], &generation)) {
+    return std::nullopt;
+  }
+  proto::CheckpointId id;
+  id.set_number(number);
+  id.set_version(version);
+  id.set_run(run);
+  id.set_generation(generation);
+  return Stem(id) == stem ? std::optional(id) : std::nullopt;
+}
+
+uint32_t Checksum(const Payload& bytes) {
+  absl::crc32c_t crc{0};
+  for (const std::string_view piece : bytes.Chunks()) crc = absl::ExtendCrc32c(crc, piece);
+  return static_cast<uint32_t>(crc);
+}
+
+std::string Word(uint32_t value) { return {reinterpret_cast<const char*>(&value), sizeof value}; }
+
+uint32_t TakeWord(std::string_view& bytes) {
+  uint32_t value = 0;
+  std::memcpy(&value, bytes.data(), sizeof value);
+  bytes.remove_prefix(sizeof value);
+  return value;
+}
+
+Payload BytesOf(const ChunkState& chunk) {
+  const auto floats = static_cast<int64_t>(chunk.weights.size() / sizeof(float));
+  Payload bytes = chunk.weights;
+  for (const Floats& moment : chunk.optimizer.moments) bytes.Append(Share(moment, 0, floats));
+  bytes.Append(chunk.best);
+  for (const Payload& version : chunk.past) bytes.Append(version);
+  return bytes;
+}
+
+absl::Status Damaged(const Path& path) {
+  return absl::DataLossError(absl::StrCat(path.string(), " is damaged"));
+}
+
+bool CoversItsLayout(const proto::Manifest& manifest) {
+  const absl::StatusOr<Layout> layout = Layout::Parse(manifest.plan().layout());
+  return layout.ok() &&
+         std::ranges::equal(layout->AllChunks(), manifest.chunks(),
+                            [&](ChunkId id, const proto::StoredChunk& stored) {
+                              return stored.chunk() == id.value() &&
+                                     stored.floats() == layout->chunk(id).range.size();
+                            });
+}
+
+}  // namespace
+
+Path CheckpointFiles::ManifestPath(const proto::CheckpointId& id) const {
+  return folder_ / absl::StrCat(Stem(id), kManifest);
+}
+
+Path CheckpointFiles::PiecePath(const proto::CheckpointId& id, int shard) const {
+  return folder_ / absl::StrCat(Stem(id), ".shard", shard);
+}
+
+absl::StatusOr<std::vector<proto::StoredChunk>> CheckpointFiles::WritePiece(
+    const proto::CheckpointId& id, int shard, absl::Span<const ChunkState> chunks) const {
+  std::vector<proto::StoredChunk> index;
+  Payload piece;
+  for (const ChunkState& chunk : chunks) {
+    const Payload bytes = BytesOf(chunk);
+    proto::StoredChunk& stored = index.emplace_back();
+    stored.set_chunk(chunk.id.value());
+    stored.set_floats(static_cast<int64_t>(chunk.weights.size() / sizeof(float)));
+    stored.set_moments(static_cast<int>(chunk.optimizer.moments.size()));
+    stored.mutable_updates()->Add(chunk.optimizer.updates.begin(), chunk.optimizer.updates.end());
+    stored.set_shard(shard);
+    stored.set_has_best(!chunk.best.empty());
+    stored.set_past(static_cast<int>(chunk.past.size()));
+    stored.set_offset(static_cast<int64_t>(piece.size()));
+    stored.set_crc32c(Checksum(bytes));
+    piece.Append(bytes);
+  }
+  RETURN_IF_ERROR(disk_->MakeFolder(folder_));
+  RETURN_IF_ERROR(disk_->Publish(PiecePath(id, shard), piece));
+  return index;
+}
+
+absl::Status CheckpointFiles::Commit(const proto::Manifest& manifest) const {
+  Payload file(Word(kFormat) + manifest.SerializeAsString());
+  file.Prepend(absl::StrCat(kMagic, Word(Checksum(file))));
+  return disk_->Publish(ManifestPath(manifest.id()), file);
+}
+
+void CheckpointFiles::Prune(const proto::Prune& prune) const {
+  const auto is_wanted = [&](const std::string& name) {
+    const std::optional<proto::CheckpointId> id = ParseName(name);
+    if (!id) return true;
+    const auto is_it = [&](const proto::CheckpointId& other) { return Stem(other) == Stem(*id); };
+    if (prune.has_failed() && is_it(prune.failed())) return false;
+    if (prune.keep().empty() || std::ranges::any_of(prune.keep(), is_it)) return true;
+    const proto::CheckpointId& newest = *prune.keep().rbegin();
+    return id->run() != newest.run() || id->number() > newest.number();
+  };
+  // By name, a manifest comes before its pieces, so none is left without them.
+  for (const std::string& name : disk_->List(folder_).value_or(std::vector<std::string>())) {
+    if (!is_wanted(name)) disk_->Remove(folder_ / name);
+  }
+}
+
+absl::StatusOr<FoundCheckpoints> CheckpointFiles::Find() const {
+  ASSIGN_OR_RETURN(const std::vector<std::string> names, disk_->List(folder_));
+  std::vector<proto::CheckpointId> ids;
+  for (const std::string& name : names) {
+    const std::optional<proto::CheckpointId> id = ParseName(name);
+    if (id && name.ends_with(kManifest)) ids.push_back(*id);
+  }
+  std::ranges::sort(ids, {}, &proto::CheckpointId::number);
+
+  FoundCheckpoints found;
+  for (const proto::CheckpointId& id : ids) {
+    if (id.run() != ids[0].run()) {
+      return InputError(folder_.string(), " holds the manifests of two runs; remove those of one");
+    }
+    found.last_number = id.number();
+    absl::StatusOr<proto::Manifest> manifest = ReadManifest(ManifestPath(id));
+    if (absl::IsInvalidArgument(manifest.status())) return manifest.status();
+    if (!manifest.ok()) {
+      found.damage.emplace_back(manifest.status().message());
+      continue;
+    }
+    // Those that this one has replaced may not have been pruned yet.
+    std::erase_if(found.manifests, [&](const proto::Manifest& earlier) {
+      return earlier.id().version() >= id.version();
+    });
+    found.manifests.push_back(*std::move(manifest));
+  }
+  return found;
+}
+
+absl::StatusOr<proto::Manifest> CheckpointFiles::ReadManifest(const Path& path) const {
+  ASSIGN_OR_RETURN(const std::string file, disk_->ReadAll(path));
+  std::string_view rest = file;
+  if (!absl::ConsumePrefix(&rest, kMagic) || rest.size() < 2 * sizeof(uint32_t)) {
+    return Damaged(path);
+  }
+  if (const uint32_t checksum = TakeWord(rest); checksum != Checksum(Payload(rest))) {
+    return Damaged(path);
+  }
+  if (const uint32_t format = TakeWord(rest); format > kFormat) {
+    return InputError(path.string(), " has format ", format, ", and this tally reads up to ",
+                      kFormat, "; use the release that wrote it, or a later one");
+  }
+  proto::Manifest manifest;
+  if (!manifest.ParseFromString(rest) || ManifestPath(manifest.id()) != path ||
+      !CoversItsLayout(manifest)) {
+    return Damaged(path);
+  }
+  return manifest;
+}
+
+absl::StatusOr<ChunkState> CheckpointFiles::ReadChunk(const proto::CheckpointId& id,
+                                                      const proto::StoredChunk& stored) const {
+  const Path path = PiecePath(id, stored.shard());
+  if (!Range{1, Layout::kMaxChunk + 1}.Contains(stored.floats()) ||
+      !Range{0, kMaxMoments + 1}.Contains(stored.moments()) ||
+      !Range{0, Schedule::kMaxStaleness + 1}.Contains(stored.past()) ||
+      !Range{0, FloatBytes((kMaxMoments + 2 + Schedule::kMaxStaleness) * Layout::kMaxSize)}
+           .Contains(stored.offset())) {
+    return Damaged(ManifestPath(id));
+  }
+  ChunkState chunk{.id = ChunkId(stored.chunk()),
+                   .optimizer = {.updates = {stored.updates().begin(), stored.updates().end()}}};
+  const int64_t size = FloatBytes(stored.floats());
+  const int first_past = 1 + stored.moments() + (stored.has_best() ? 1 : 0);
+  for (int array = 0; array < first_past + stored.past(); ++array) {
+    Floats floats = AllocateFloats(stored.floats());
+    RETURN_IF_ERROR(disk_->Read(path, stored.offset() + array * size,
+                                absl::MakeSpan(reinterpret_cast<char*>(floats.get()), size)));
+    if (array == 0) {
+      chunk.weights = Share(floats, 0, stored.floats());
+    } else if (array >= first_past) {
+      chunk.past.push_back(Share(floats, 0, stored.floats()));
+    } else if (array > stored.moments()) {
+      chunk.best = Share(floats, 0, stored.floats());
+    } else {
+      chunk.optimizer.moments.push_back(std::move(floats));
+    }
+  }
+  if (Checksum(BytesOf(chunk)) != stored.crc32c()) return Damaged(path);
+  return chunk;
+}
+
+absl::StatusOr<Payload> CheckpointFiles::ReadModel(const proto::Manifest& manifest,
+                                                   int part) const {
+  ASSIGN_OR_RETURN(const Layout layout, Layout::Parse(manifest.plan().layout()));
+  std::vector<Payload> weights;
+  for (const proto::StoredChunk& stored : manifest.chunks()) {
+    if (!layout.parts()[part].chunks.Contains(stored.chunk())) continue;
+    ASSIGN_OR_RETURN(ChunkState chunk, ReadChunk(manifest.id(), stored));
+    weights.push_back(std::move(chunk.weights));
+  }
+  return EncodeSafetensors(layout.PartAlone(part), weights);
+}
+
+}  // namespace tally

@@ -1,0 +1,69 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "absl/types/span.h"
+#include "common/base/file_system.h"
+#include "common/base/ids.h"
+#include "common/numbers/floats.h"
+#include "proto/link.pb.h"
+#include "server/optimizer/optimizer.h"
+
+namespace tally {
+
+// All that a checkpoint holds of one chunk.
+struct ChunkState {
+  ChunkId id;
+  Payload weights;
+  OptimizerState optimizer;
+  Payload best;  // Empty unless the job keeps its best weights, and has some.
+  // As many earlier versions as the job's staleness, newest first; none if the chunk is frozen.
+  // Version 0 stands for any before it.
+  std::vector<Payload> past;
+};
+
+// What the manifests in a folder say. Whether their pieces are whole shows when they are read.
+struct FoundCheckpoints {
+  std::vector<proto::Manifest> manifests;  // In ascending order of number, and of version.
+  std::vector<std::string> damage;         // Why others could not be read.
+  int64_t last_number = 0;                 // Of any manifest, damaged or not.
+};
+
+// Reads and writes the format of docs/checkpoints.md. Every call may wait for the disk.
+class CheckpointFiles {
+ public:
+  // Raise it with any change that an earlier release would misread.
+  static constexpr uint32_t kFormat = 1;
+
+  // Keeps a reference to `disk`.
+  CheckpointFiles(FileSystem& disk, const Path& run_folder)
+      : disk_(&disk), folder_(run_folder / "checkpoints") {}
+
+  const Path& folder() const { return folder_; }
+  Path ManifestPath(const proto::CheckpointId& id) const;
+  Path PiecePath(const proto::CheckpointId& id, int shard) const;
+
+  absl::StatusOr<std::vector<proto::StoredChunk>> WritePiece(
+      const proto::CheckpointId& id, int shard, absl::Span<const ChunkState> chunks) const;
+  // Only once every piece is written.
+  absl::Status Commit(const proto::Manifest& manifest) const;
+  void Prune(const proto::Prune& prune) const;
+
+  // Fails on a manifest from a later release, which is not damage and must not be pruned as such.
+  absl::StatusOr<FoundCheckpoints> Find() const;
+  absl::StatusOr<ChunkState> ReadChunk(const proto::CheckpointId& id,
+                                       const proto::StoredChunk& stored) const;
+  // As a safetensors file. All pieces must be in this folder.
+  absl::StatusOr<Payload> ReadModel(const proto::Manifest& manifest, int part = 0) const;
+
+ private:
+  absl::StatusOr<proto::Manifest> ReadManifest(const Path& path) const;
+
+  FileSystem* disk_;
+  Path folder_;
+};
+
+}  // namespace tally

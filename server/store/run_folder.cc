@@ -1,0 +1,152 @@
+#include "server/store/run_folder.h"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <utility>
+#include <vector>
+
+#include "absl/strings/ascii.h"
+#include "absl/time/clock.h"
+#include "common/base/errors.h"
+#include "server/store/succession.h"
+
+namespace tally {
+namespace {
+
+constexpr std::string_view kAddress = "address";
+constexpr std::string_view kToken = "token";
+
+// The kernel drops the lock with its process, so a folder is never left locked.
+struct flock WholeFile() { return {.l_type = F_WRLCK, .l_whence = SEEK_SET}; }
+
+bool IsLocked(const Path& folder) {
+  const absl::StatusOr<File> file = File::Open(folder / RunStore::kLock, O_RDONLY);
+  struct flock lock = WholeFile();
+  return file.ok() &&
+         (fcntl(file->descriptor(), F_OFD_GETLK, &lock) != 0 || lock.l_type != F_UNLCK);
+}
+
+// A process that has just been killed or stopped takes a moment to let go.
+bool Lock(const File& file) {
+  const absl::Time deadline = absl::Now() + absl::Seconds(1);
+  for (struct flock lock = WholeFile(); fcntl(file.descriptor(), F_OFD_SETLK, &lock) != 0;) {
+    // Some network file systems have no locks at all. The job can run there, unguarded.
+    if (errno != EAGAIN && errno != EACCES) break;
+    if (absl::Now() > deadline) return false;
+    absl::SleepFor(absl::Milliseconds(10));
+  }
+  return true;
+}
+
+// A copy of a run's folder may lack its hidden lock.
+bool IsFromARun(const Path& folder) {
+  if (Exists(folder / RunStore::kLock)) return true;
+  const auto found = CheckpointFiles(FileSystem::Real(), folder).Find();
+  return found.ok() && found->last_number > 0;
+}
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<RunFolder>> RunFolder::Open(const Path& path) {
+  const auto unusable = [](const absl::Status& error) {
+    return InputError(error.message(), "; choose another --out");
+  };
+  std::unique_ptr<RunFolder> folder(new RunFolder(path));
+  HeldFolder& disk = folder->disk_;
+  if (const absl::Status made = disk.MakeFolder(path); !made.ok()) return unusable(made);
+  if (!IsFromARun(path)) {
+    for (const std::string_view name :
+         {RunStore::kJob, RunStore::kPreprocessing, kAddress, kToken, RunStore::kReport,
+          RunStore::kMetrics, RunStore::kResult, RunStore::kStatus, RunStore::kModel,
+          RunStore::kRanking, RunStore::kVariants}) {
+      if (!Exists(path / name)) continue;
+      return unusable(
+          InputError((path / name).string(), " is not from a run, and would be written over"));
+    }
+  }
+  absl::StatusOr<File> file = disk.Open(path / RunStore::kLock, O_RDWR | O_CREAT);
+  if (!file.ok()) return unusable(file.status());
+  if (!Lock(*file)) return unusable(InputError("another tally is running in ", path.string()));
+  disk.RelyOn(*std::move(file));
+  folder->is_locked_ = true;
+  disk.Remove(path / kAddress);
+  return folder;
+}
+
+RunFolder::~RunFolder() {
+  if (is_locked_) disk_.Remove(path() / kAddress);
+}
+
+absl::Status RunFolder::Refusal(const Path& folder, std::string_view what) {
+  return InputError(folder.string(), " holds ", what,
+                    "; choose another --out, or delete the folder to start afresh");
+}
+
+absl::StatusOr<FoundCheckpoints> RunFolder::Begin(const PreparedJob& job) {
+  ASSIGN_OR_RETURN(FoundCheckpoints found, store_.FindCheckpoints());
+  if (!found.manifests.empty()) {
+    const proto::CheckpointId newest = found.manifests.back().id();
+    if (const std::optional<std::string> other = WhyNotFrom(found.manifests.back(), job)) {
+      // With only the first weights there is nothing to lose, so a job that is mended may start.
+      if (newest.version() > 0 || !found.damage.empty() || disk_.Size(ModelPath(path())).ok())
+        return Refusal(path(), *other);
+      store_.Discard(found.manifests.back());
+      found = {};
+    }
+  }
+  disk_.Remove(path() / RunStore::kStatus);
+  RETURN_IF_ERROR(store_.SaveJob(job.plan, job.preprocessing));
+  return found;
+}
+
+absl::Status RunFolder::Announce(const std::string& address, const std::string& token) {
+  // Whoever finds the address finds its token.
+  if (token.empty()) {
+    disk_.Remove(TokenPath(path()));
+  } else {
+    RETURN_IF_ERROR(disk_.WriteFile(TokenPath(path()), Payload(token + "\n"), Readers::kOwner));
+  }
+  return disk_.WriteFile(path() / kAddress, Payload(address + "\n"), Readers::kOwner);
+}
+
+Path RunFolder::TokenPath(const Path& folder) { return folder / kToken; }
+
+Path RunFolder::AddressPath(const Path& folder) { return folder / kAddress; }
+
+absl::Status RunFolder::CheckOwner(const Path& folder) {
+  const Path path = folder / kAddress;
+  if (!Exists(path) || access(path.c_str(), R_OK) == 0 || errno != EACCES) return absl::OkStatus();
+  return InputError("the job in ", folder.string(),
+                    " is another user's; ask them for its address and its token");
+}
+
+std::optional<std::string> RunFolder::ReadAddress(const Path& folder) {
+  const absl::StatusOr<std::string> text = ReadFile(folder / kAddress);
+  if (!text.ok() || !IsLocked(folder)) return std::nullopt;
+  return std::string(absl::StripAsciiWhitespace(*text));
+}
+
+absl::StatusOr<proto::JobStatus> RunFolder::ReadOutcome(const Path& folder) {
+  if (!IsFromARun(folder)) {
+    return InputError(
+        folder.string(),
+        " is not a run's folder; give the --out of a job, or HOST:PORT of its server 0");
+  }
+  absl::StatusOr<proto::JobStatus> outcome = RunStore(FileSystem::Real(), folder).ReadOutcome();
+  if (!absl::IsNotFound(outcome.status())) return outcome;
+  if (IsLocked(folder)) {
+    return absl::UnavailableError(absl::StrCat("the job in ", folder.string(), " is starting, or ",
+                                               (folder / kAddress).string(),
+                                               " is lost; try again"));
+  }
+  const Path lost =
+      folder / (Exists(folder / kAddress) && !Exists(folder / RunStore::kLock) ? RunStore::kLock
+                                                                               : RunStore::kStatus);
+  return absl::UnavailableError(absl::StrCat("the job in ", folder.string(),
+                                             " was killed before its end, or ", lost.string(),
+                                             " is lost; run the same command to resume it"));
+}
+
+}  // namespace tally

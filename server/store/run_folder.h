@@ -1,0 +1,62 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "absl/status/statusor.h"
+#include "common/base/files.h"
+#include "job/prepared_job.h"
+#include "server/store/held_folder.h"
+#include "server/store/run_store.h"
+
+namespace tally {
+
+// For a run that goes on, or is handed back, although its data may have been edited.
+inline constexpr std::string_view kOnlySampled =
+    "this run has stored no digest of its data, so only a sample of that can be compared";
+
+// The folder that --out names, as processes share it: its lock, which job it belongs to, and where
+// that listens. docs/commands.md lists its files. Once it is open, it is that folder whatever its
+// name.
+class RunFolder {
+ public:
+  // Creates and locks the folder. Refuses one that is in use.
+  static absl::StatusOr<std::unique_ptr<RunFolder>> Open(const Path& path);
+  ~RunFolder();
+
+  // Records the job. Returns the checkpoints that it goes on from,
+  // and refuses it if they are another job's. A model that is there stays until there is a new one.
+  absl::StatusOr<FoundCheckpoints> Begin(const PreparedJob& job);
+  // Records where its server listens, and the token if there is one, for the owner's eyes alone.
+  absl::Status Announce(const std::string& address, const std::string& token);
+
+  RunStore& store() { return store_; }
+  HeldFolder& disk() { return disk_; }
+
+  // Turns a job away from a folder that holds `what`.
+  static absl::Status Refusal(const Path& folder, std::string_view what);
+
+  // For other processes.
+  static Path ModelPath(const Path& folder) { return folder / RunStore::kModel; }
+  static Path TokenPath(const Path& folder);
+  static Path AddressPath(const Path& folder);
+  // Refuses a running job that is another user's.
+  static absl::Status CheckOwner(const Path& folder);
+  // The address of the job's server 0, while it runs.
+  static std::optional<std::string> ReadAddress(const Path& folder);
+  // How the job ended.
+  static absl::StatusOr<proto::JobStatus> ReadOutcome(const Path& folder);
+
+ private:
+  explicit RunFolder(const Path& path) : disk_(path), store_(disk_, path) {}
+
+  const Path& path() const { return store_.folder(); }
+
+  HeldFolder disk_;
+  RunStore store_;
+  bool is_locked_ = false;
+};
+
+}  // namespace tally

@@ -1,0 +1,151 @@
+#include "server/store/run_store.h"
+
+#include <optional>
+#include <string>
+#include <utility>
+
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_split.h"
+#include "common/base/errors.h"
+#include "common/base/json.h"
+#include "common/base/sha256.h"
+#include "job/yaml_proto.h"
+#include "nlohmann/json.hpp"
+#include "server/store/checksummed.h"
+
+namespace tally {
+
+namespace {
+
+Json ResultOf(const proto::JobStatus& status) {
+  const Json all = ToJson(status);
+  Json result = {{"steps", status.step()}};
+  for (const char* key :
+       {"examples", "digest", "train_loss", "train_metrics", "eval", "reproducible", "rollbacks",
+        "skipped_steps", "examples_per_second", "step_time", "variants", "workers", "servers"}) {
+    if (all.contains(key)) result[key] = all[key];
+  }
+  return result;
+}
+
+absl::StatusOr<Json> ReadStatusFile(FileSystem& disk, const Path& path) {
+  if (!disk.Size(path).ok()) return absl::NotFoundError("the job has not ended");
+  ASSIGN_OR_RETURN(const std::string text, disk.ReadAll(path));
+  if (std::optional<Json> object = ParseChecksummedJson(text)) return *std::move(object);
+  return DamagedFile(path);
+}
+
+std::string TextOf(const Json& value) { return value.is_string() ? value.get<std::string>() : ""; }
+
+}  // namespace
+
+std::string ResultAndHistory(const proto::JobStatus& status, const Payload& metrics) {
+  const std::string lines(metrics);
+  return absl::StrCat(
+      R"({"result":)",
+      ResultOf(status).dump(-1, ' ', /*ensure_ascii=*/true, Json::error_handler_t::replace),
+      R"(,"history":[)", absl::StrJoin(absl::StrSplit(lines, '\n', absl::SkipEmpty()), ","), "]}");
+}
+
+std::string RunStore::OriginOf(const proto::Plan& plan) {
+  std::string hashes = plan.data_digest() + " " + plan.init_sha256();
+  for (const proto::Variant& variant : plan.variants()) hashes += " " + variant.init_sha256();
+  return Sha256(hashes);
+}
+
+RunStore& RunStore::Variant(const std::string& name) {
+  if (name.empty()) return *this;
+  std::unique_ptr<RunStore>& store = variants_[name];
+  if (!store) store = std::make_unique<RunStore>(disk_, folder_ / kVariants / name);
+  return *store;
+}
+
+absl::Status RunStore::Save(std::string_view name, const Payload& bytes) {
+  RETURN_IF_ERROR(disk_.MakeFolder(folder_));
+  if (name != kLock) checksums_.files[std::string(name)] = Sha256(bytes);
+  return disk_.Publish(folder_ / name, bytes);
+}
+
+absl::Status RunStore::SaveJob(const proto::Plan& plan, const proto::Preprocessing& preprocessing) {
+  checksums_.origin = OriginOf(plan);
+  RETURN_IF_ERROR(Save(kPreprocessing, Payload(ChecksummedJson(ToJson(preprocessing)))));
+  return Save(kJob, Payload(ChecksummedYaml(PrintYaml(plan.job()))));
+}
+
+absl::StatusOr<FoundCheckpoints> RunStore::FindCheckpoints() const {
+  ASSIGN_OR_RETURN(FoundCheckpoints found, checkpoints().Find());
+  if (!found.manifests.empty()) return found;
+  // These two are written only after the first commit, so they are its witnesses.
+  if (found.damage.empty() && !Has(kMetrics) && !Has(kModel)) return found;
+  return absl::DataLossError(absl::StrCat(
+      folder_.string(), " holds a run that has lost its checkpoints (",
+      found.damage.empty() ? absl::StrCat(checkpoints().folder().string(), " has no manifest")
+                           : found.damage.back(),
+      "); restore them, or delete the folder to train from the start"));
+}
+
+void RunStore::Discard(const proto::Manifest& checkpoint) {
+  for (const proto::Variant& variant : checkpoint.plan().variants()) {
+    RunStore& own = Variant(variant.name());
+    own.RemoveMetrics();
+    disk_.Remove(own.folder());
+  }
+  RemoveMetrics();
+  proto::Prune prune;
+  *prune.mutable_failed() = checkpoint.id();
+  checkpoints().Prune(prune);
+}
+
+void RunStore::RemoveMetrics() {
+  disk_.Remove(folder_ / kMetrics);
+  tensorboard_.Clear();
+}
+
+absl::Status RunStore::ReplaceMetrics(Payload lines) {
+  metrics_ = std::move(lines);
+  absl::Status status = Save(kMetrics, metrics_);
+  if (status.ok()) status = tensorboard_.Add(metrics_);
+  metrics_are_whole_ = status.ok();
+  return status;
+}
+
+absl::Status RunStore::AppendMetrics(const Payload& lines) {
+  metrics_.Append(lines);
+  if (!metrics_are_whole_) return ReplaceMetrics(metrics_);
+  absl::Status status = disk_.Append(folder_ / kMetrics, lines);
+  if (status.ok()) status = tensorboard_.Add(lines);
+  metrics_are_whole_ = status.ok();
+  return status;
+}
+
+absl::Status RunStore::SaveModel(const Payload& safetensors, std::string sha256) {
+  checksums_.files[std::string(kModel)] = std::move(sha256);
+  RETURN_IF_ERROR(disk_.Publish(folder_ / kModel, safetensors));
+  return ReplaceMetrics(metrics_);  // Appending has synced nothing.
+}
+
+absl::Status RunStore::SaveOutcome(const proto::JobStatus& status) {
+  Json object = ToJson(status);
+  if (status.state() == proto::JobStatus::DONE) {
+    RETURN_IF_ERROR(Save(kResult, Payload(JsonText(ResultOf(status)))));
+    object["origin"] = checksums_.origin;
+    object["files"] = checksums_.files;
+  }
+  return disk_.Publish(folder_ / kStatus, Payload(ChecksummedJson(std::move(object))));
+}
+
+absl::StatusOr<proto::JobStatus> RunStore::ReadOutcome() const {
+  ASSIGN_OR_RETURN(const Json object, ReadStatusFile(disk_, folder_ / kStatus));
+  proto::JobStatus status;
+  if (!FromJson(JsonLine(object), status).ok()) return DamagedFile(folder_ / kStatus);
+  return status;
+}
+
+absl::StatusOr<RunStore::Checksums> RunStore::ReadChecksums() const {
+  ASSIGN_OR_RETURN(Json object, ReadStatusFile(disk_, folder_ / kStatus));
+  Checksums checksums{.origin = TextOf(object["origin"])};
+  for (const auto& [name, sha256] : object["files"].items()) checksums.files[name] = TextOf(sha256);
+  return checksums;
+}
+
+}  // namespace tally

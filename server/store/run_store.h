@@ -1,0 +1,88 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <string>
+#include <string_view>
+
+#include "absl/status/statusor.h"
+#include "common/base/file_system.h"
+#include "common/numbers/floats.h"
+#include "proto/preprocessing.pb.h"
+#include "proto/status.pb.h"
+#include "server/results/tensorboard_log.h"
+#include "server/store/checkpoint_files.h"
+
+namespace tally {
+
+// See Result in proto/link.proto.
+std::string ResultAndHistory(const proto::JobStatus& status, const Payload& metrics);
+
+// The files that the coordinator writes. It calls this from disk tasks: one at a time, in order.
+class RunStore {
+ public:
+  static constexpr std::string_view kJob = "job.yaml";
+  static constexpr std::string_view kPreprocessing = "preprocessing.json";
+  static constexpr std::string_view kLock = ".lock";
+  static constexpr std::string_view kRanking = "ranking.csv";
+  static constexpr std::string_view kReport = "report.html";
+  static constexpr std::string_view kVariants = "variants";
+  static constexpr std::string_view kMetrics = "metrics.jsonl";
+  static constexpr std::string_view kModel = "model.safetensors";
+  static constexpr std::string_view kResult = "result.json";
+  static constexpr std::string_view kStatus = "status.json";
+
+  // What status.json has besides the status. A run of the first release has none of it.
+  struct Checksums {
+    std::map<std::string, std::string> files;  // The SHA-256s of a finished job's, by name.
+    std::string origin;                        // See OriginOf.
+  };
+  // A hash of a job's data, and of the files of its first weights.
+  static std::string OriginOf(const proto::Plan& plan);
+
+  // Keeps a reference to `disk`.
+  RunStore(FileSystem& disk, Path folder)
+      : disk_(disk), folder_(std::move(folder)), tensorboard_(disk, folder_) {}
+
+  const Path& folder() const { return folder_; }
+  CheckpointFiles checkpoints() const { return {disk_, folder_}; }
+  // That of a sweep's variant, in a folder within this one. Without a name, this one.
+  RunStore& Variant(const std::string& name);
+
+  // Finds none only if the run has never committed one: lost state is an error, not a fresh start.
+  absl::StatusOr<FoundCheckpoints> FindCheckpoints() const;
+
+  // NotFound if the folder is no longer this process's to write.
+  absl::Status CheckFolder() const { return disk_.MakeFolder(folder_); }
+
+  // Forgets a run whose only checkpoint this is.
+  void Discard(const proto::Manifest& checkpoint);
+
+  absl::Status SaveJob(const proto::Plan& plan, const proto::Preprocessing& preprocessing);
+  absl::Status Save(std::string_view name, const Payload& bytes);
+
+  // Only once there is a checkpoint. After a failure, the next call writes all lines anew.
+  absl::Status ReplaceMetrics(Payload lines);
+  absl::Status AppendMetrics(const Payload& lines);
+
+  absl::Status SaveModel(const Payload& safetensors, std::string sha256);
+  // The last call, however the job has ended.
+  absl::Status SaveOutcome(const proto::JobStatus& status);
+  // NotFound if it has not ended.
+  absl::StatusOr<proto::JobStatus> ReadOutcome() const;
+  absl::StatusOr<Checksums> ReadChecksums() const;
+
+ private:
+  void RemoveMetrics();
+  bool Has(std::string_view name) const { return disk_.Size(folder_ / name).ok(); }
+
+  FileSystem& disk_;
+  Path folder_;
+  TensorBoardLog tensorboard_;
+  Checksums checksums_;
+  Payload metrics_;
+  bool metrics_are_whole_ = false;
+  std::map<std::string, std::unique_ptr<RunStore>> variants_;
+};
+
+}  // namespace tally
