@@ -1,4 +1,4 @@
-load("//tools/bazel:rules.bzl", "text", "unit")
+load("//tools/bazel:rules.bzl", "library", "text", "unit")
 
 cc_binary(
     name = "tally",
@@ -7,7 +7,7 @@ cc_binary(
 )
 
 # Apart, so that tests can link the program with a stand-in for the GPU.
-cc_library(
+library(
     name = "main",
     srcs = [
         "completion.cc",
@@ -16,7 +16,6 @@ cc_library(
         "usage.cc",
         "usage.h",
     ],
-    linkstatic = True,
     visibility = ["//tests:__subpackages__"],
     deps = [
         ":commands",
@@ -26,13 +25,12 @@ cc_library(
         "//common/base:errors",
         "//common/base:host_limits",
         "//common/base:release",
-        "@deps//:absl",
         "@deps//:cli11",
     ],
     alwayslink = True,
 )
 
-cc_library(
+library(
     name = "commands",
     srcs = [
         "ask.cc",
@@ -43,7 +41,6 @@ cc_library(
         "verify.cc",
     ],
     hdrs = ["commands.h"],
-    linkstatic = True,
     deps = [
         ":columns",
         ":console",

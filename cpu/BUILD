@@ -1,4 +1,4 @@
-load("//tools/bazel:rules.bzl", "gtest", "unit")
+load("//tools/bazel:rules.bzl", "gtest", "library", "unit")
 
 unit(
     name = "backend",
@@ -39,7 +39,7 @@ unit(
     ],
 )
 
-cc_library(
+library(
     name = "kernels",
     srcs = [
         "batch_norm.cc",

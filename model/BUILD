@@ -1,4 +1,4 @@
-load("//tools/bazel:rules.bzl", "unit")
+load("//tools/bazel:rules.bzl", "library", "unit")
 
 package(default_visibility = ["//:above_model"])
 
@@ -134,7 +134,7 @@ unit(
     ],
 )
 
-cc_library(
+library(
     name = "modules",
     srcs = [
         "modules.cc",
@@ -144,7 +144,6 @@ cc_library(
         "modules.h",
         "presets.h",
     ],
-    linkstatic = True,
     deps = [
         "//job:model_rules",
         "//job:yaml_proto",

@@ -1,0 +1,23 @@
+load(":rules.bzl", "precompiled_header")
+
+package(default_visibility = ["//visibility:public"])
+
+precompiled_header(
+    name = "libraries",
+    src = "libraries.cc",
+    deps = [
+        "@deps//:absl",
+        "@deps//:protobuf",
+    ],
+)
+
+precompiled_header(
+    name = "test_libraries",
+    src = "libraries.cc",
+    defines = ["TALLY_TEST_LIBRARIES"],
+    deps = [
+        "@deps//:absl",
+        "@deps//:gtest",
+        "@deps//:protobuf",
+    ],
+)

@@ -1,5 +1,57 @@
 """Shorthands for the shapes of target that tally repeats."""
 
+def precompiled_header(name, src, deps, defines = []):
+    """A library with NAME.h, a copy of `src`, and the precompiled form that GCC reads in its place.
+
+    A file that is compiled with other flags reads the copy.
+
+    Args:
+      name: the target, and the stem of the header.
+      src: the includes. Bazel compiles only sources, so it is named as one.
+      deps: the libraries that it includes.
+      defines: macros to define before it.
+    """
+    native.cc_library(
+        name = name + "_compiled",
+        srcs = [src],
+        copts = ["-xc++-header"],
+        local_defines = defines,
+        linkstatic = True,
+        tags = ["manual"],
+        deps = deps,
+    )
+    native.filegroup(
+        name = name + "_output",
+        srcs = [name + "_compiled"],
+        output_group = "compilation_outputs",
+        tags = ["manual"],
+    )
+    native.genrule(
+        name = name + "_files",
+        srcs = [src, name + "_output"],
+        outs = [name + ".h", name + ".h.gch"],
+        cmd = "cp $(location %s) $(location %s.h) && cp $(location %s_output) $(location %s.h.gch)" %
+              (src, name, name, name),
+    )
+    native.cc_library(name = name, textual_hdrs = [name + "_files"], defines = defines, deps = deps)
+
+def library(name, deps = [], copts = [], **kwargs):
+    """A library that may use Abseil, and is compiled with the precompiled headers.
+
+    Args:
+      name: the target.
+      deps: what it needs besides Abseil.
+      copts: more flags for the compiler.
+      **kwargs: passed to cc_library.
+    """
+    native.cc_library(
+        name = name,
+        copts = ["-include", "tools/bazel/libraries.h"] + copts,
+        linkstatic = True,
+        deps = deps + ["//tools/bazel:libraries"],
+        **kwargs
+    )
+
 def unit(name, deps = [], test_deps = [], **kwargs):
     """A library of NAME.h and NAME.cc, with NAME_test.cc as its test if there is one.
 
@@ -9,12 +61,11 @@ def unit(name, deps = [], test_deps = [], **kwargs):
       test_deps: what only the test needs.
       **kwargs: passed to the library.
     """
-    native.cc_library(
+    library(
         name = name,
         hdrs = [name + ".h"],
         srcs = native.glob([name + ".cc"], allow_empty = True),
-        deps = deps + ["@deps//:absl"],
-        linkstatic = True,
+        deps = deps,
         **kwargs
     )
     if native.glob([name + "_test.cc"], allow_empty = True):
@@ -25,7 +76,8 @@ def gtest(name, deps, size = "medium", **kwargs):
     native.cc_test(
         name = name,
         srcs = [name + ".cc"],
-        deps = deps + ["//tests/support:testing"],
+        copts = ["-include", "tools/bazel/test_libraries.h"],
+        deps = deps + ["//tests/support:testing", "//tools/bazel:test_libraries"],
         size = size,
         **kwargs
     )
@@ -49,13 +101,12 @@ def proto(name, imports = [], grpc = False, **kwargs):
               (services if grpc else "", name),
         tools = ["@deps//:protoc", "@deps//:grpc_cpp_plugin"],
     )
-    native.cc_library(
+    library(
         name = name,
         hdrs = [stem + ".h" for stem in stems],
         srcs = [stem + ".cc" for stem in stems],
         copts = ["-w"],
-        linkstatic = True,
-        deps = imports + ["@deps//:protobuf"] + (["@deps//:grpc"] if grpc else []),
+        deps = imports + (["@deps//:grpc"] if grpc else []),
         **kwargs
     )
 
