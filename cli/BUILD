@@ -74,7 +74,7 @@ library(
         "//model:dataflow",
         "//model:pretrained",
         "//server/results:evaluation",
-        "//server/results:standings",
+        "//server/results:run_history",
         "//server/shard:memory_cap",
         "//server/store:run_folder",
         "//server/store:stored_run",
@@ -149,7 +149,7 @@ unit(
         "//cluster/launch:launcher",
         "//common/base:errors",
         "//common/base:host_limits",
-        "//worker/attached:crew",
+        "//worker/attached:attached_program",
     ],
 )
 

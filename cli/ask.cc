@@ -23,7 +23,7 @@
 #include "data/files/mapped_file.h"
 #include "job/sweep.h"
 #include "nlohmann/json.hpp"
-#include "server/results/standings.h"
+#include "server/results/run_history.h"
 #include "server/store/run_folder.h"
 #include "server/store/stored_run.h"
 

@@ -7,7 +7,7 @@
 #include "cli/flags.h"
 #include "cluster/host/reporter.h"
 #include "cluster/launch/launcher.h"
-#include "worker/attached/crew.h"
+#include "worker/attached/attached_program.h"
 
 namespace tally {
 

@@ -6,12 +6,17 @@ package(default_visibility = [
 ])
 
 unit(
+    name = "lane_pool",
+    deps = ["//model:backend"],
+)
+
+unit(
     name = "lanes",
     deps = [
         ":held_versions",
+        ":lane_pool",
         ":loader",
         ":part_queue",
-        ":seats",
         ":shard_links",
         ":slice_work",
         ":step_sum",
@@ -94,11 +99,6 @@ unit(
 unit(name = "part_queue")
 
 unit(
-    name = "seats",
-    deps = ["//model:backend"],
-)
-
-unit(
     name = "stopwatch",
     deps = ["//proto:status"],
 )
@@ -106,7 +106,7 @@ unit(
 unit(
     name = "slice_work",
     deps = [
-        ":seats",
+        ":lane_pool",
         ":step_sum",
         ":workload",
         "//common/base:errors",

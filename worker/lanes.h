@@ -9,9 +9,9 @@
 
 #include "common/protocol/machine.h"
 #include "worker/held_versions.h"
+#include "worker/lane_pool.h"
 #include "worker/loader.h"
 #include "worker/part_queue.h"
-#include "worker/seats.h"
 #include "worker/shard_links.h"
 #include "worker/slice_work.h"
 #include "worker/step_sum.h"

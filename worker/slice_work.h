@@ -8,7 +8,7 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
-#include "worker/seats.h"
+#include "worker/lane_pool.h"
 #include "worker/step_sum.h"
 #include "worker/workload.h"
 

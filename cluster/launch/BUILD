@@ -26,13 +26,13 @@ unit(
         "//job:prepared_job",
         "//server/coordinator",
         "//server/coordinator:checkpoints",
-        "//server/coordinator:epilogue",
+        "//server/coordinator:finished_job",
         "//server/shard",
         "//server/store:run_folder",
         "//server/store:run_store",
         "//server/store:stored_run",
         "//worker",
-        "//worker/attached:crew",
+        "//worker/attached:attached_program",
     ],
 )
 
@@ -122,9 +122,9 @@ unit(
         "//common/protocol:plan",
         "//common/protocol:wire",
         "//data/files:mapped_file",
+        "//server/store:resume_check",
         "//server/store:run_folder",
         "//server/store:stored_run",
-        "//server/store:succession",
         "//worker:workload",
     ],
 )

@@ -19,7 +19,7 @@
 #include "common/base/host_limits.h"
 #include "cpu/backend.h"
 #include "server/coordinator/coordinator.h"
-#include "server/coordinator/epilogue.h"
+#include "server/coordinator/finished_job.h"
 #include "server/shard/shard.h"
 #include "server/store/run_folder.h"
 #include "server/store/stored_run.h"

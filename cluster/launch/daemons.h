@@ -16,7 +16,7 @@
 #include "job/prepared_job.h"
 #include "server/coordinator/checkpoints.h"
 #include "server/store/run_store.h"
-#include "worker/attached/crew.h"
+#include "worker/attached/attached_program.h"
 
 // The kinds of process, each put together from machines and a host. Each call returns when the job
 // is over, with how it ended: as Cancelled if it was stopped or interrupted.

@@ -15,9 +15,9 @@
 #include "common/protocol/plan.h"
 #include "common/protocol/wire.h"
 #include "data/files/mapped_file.h"
+#include "server/store/resume_check.h"
 #include "server/store/run_folder.h"
 #include "server/store/stored_run.h"
-#include "server/store/succession.h"
 #include "worker/workload.h"
 
 namespace tally {

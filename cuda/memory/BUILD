@@ -24,7 +24,7 @@ unit(
 )
 
 unit(
-    name = "program_memory",
+    name = "model_memory",
     deps = [
         ":device_batch",
         ":gpu_group",

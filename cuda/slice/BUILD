@@ -10,7 +10,7 @@ unit(
     deps = [
         ":slice_plan",
         "//common/base:errors",
-        "//cuda/memory:program_memory",
+        "//cuda/memory:model_memory",
         "//model:backend",
         "//model:loss",
     ],

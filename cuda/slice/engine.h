@@ -4,7 +4,7 @@
 #include <map>
 #include <memory>
 
-#include "cuda/memory/program_memory.h"
+#include "cuda/memory/model_memory.h"
 #include "cuda/slice/slice_plan.h"
 #include "model/backend.h"
 

@@ -11,7 +11,7 @@ unit(
         "//common/numbers:layout",
         "//common/protocol:machine",
         "//common/protocol:wire",
-        "//server/results:journal",
+        "//server/results:event_log",
         "//server/store:checkpoint_files",
     ],
 )
@@ -19,7 +19,7 @@ unit(
 unit(
     name = "coordinator",
     deps = [
-        ":reception",
+        ":registrar",
         ":run",
         "//common/base:errors",
         "//common/protocol:machine",
@@ -34,11 +34,6 @@ unit(
 )
 
 unit(
-    name = "epilogue",
-    deps = ["//common/protocol:machine"],
-)
-
-unit(
     name = "exports",
     deps = [
         "//common/numbers:layout",
@@ -49,11 +44,8 @@ unit(
 )
 
 unit(
-    name = "form",
-    deps = [
-        ":recent_times",
-        "//proto:link",
-    ],
+    name = "finished_job",
+    deps = ["//common/protocol:machine"],
 )
 
 unit(
@@ -63,6 +55,11 @@ unit(
         "//common/base:range",
         "//common/protocol:schedule",
     ],
+)
+
+unit(
+    name = "liveness",
+    deps = ["//common/protocol:machine"],
 )
 
 unit(
@@ -76,20 +73,15 @@ unit(
         "//common/protocol:plan",
         "//server/results:curves",
         "//server/results:ranking",
-        "//server/results:standings",
+        "//server/results:run_history",
         "//server/store:run_store",
     ],
-)
-
-unit(
-    name = "pulse",
-    deps = ["//common/protocol:machine"],
 )
 
 unit(name = "recent_times")
 
 unit(
-    name = "reception",
+    name = "registrar",
     deps = [
         "//common/base:errors",
         "//common/protocol:machine",
@@ -102,30 +94,14 @@ unit(
 )
 
 unit(
-    name = "roster",
-    deps = [
-        ":form",
-        ":leases",
-        ":pulse",
-        ":recent_times",
-        "//common/base:errors",
-        "//common/protocol:machine",
-        "//common/protocol:schedule",
-        "//common/protocol:wire",
-        "//server/results:evaluation",
-        "//server/results:journal",
-    ],
-)
-
-unit(
     name = "run",
     deps = [
         ":checkpoints",
         ":exports",
         ":outputs",
-        ":roster",
         ":shard_set",
         ":training",
+        ":worker_set",
         "//common/base:errors",
         "//common/base:text",
         "//common/protocol:machine",
@@ -134,25 +110,25 @@ unit(
         "//job:attached_plan",
         "//job:prepared_job",
         "//job:program_probe",
-        "//server/optimizer:referee",
-        "//server/results:journal",
+        "//server/optimizer:gradient_clipper",
+        "//server/results:event_log",
         "//server/results:step_time",
+        "//server/store:resume_check",
         "//server/store:run_store",
-        "//server/store:succession",
     ],
 )
 
 unit(
     name = "shard_set",
     deps = [
-        ":pulse",
+        ":liveness",
         ":recent_times",
         "//common/base:errors",
         "//common/numbers:layout",
         "//common/protocol:machine",
         "//common/protocol:wire",
-        "//server/optimizer:referee",
-        "//server/results:journal",
+        "//server/optimizer:gradient_clipper",
+        "//server/results:event_log",
     ],
 )
 
@@ -160,8 +136,8 @@ unit(
     name = "training",
     deps = [
         ":deadline",
-        ":roster",
         ":shard_set",
+        ":worker_set",
         "//common/base:errors",
         "//common/base:text",
         "//common/protocol:machine",
@@ -169,9 +145,33 @@ unit(
         "//job:prepared_job",
         "//job:program_probe",
         "//server/results:evaluation",
-        "//server/results:journal",
-        "//server/results:speedometer",
-        "//server/results:standings",
+        "//server/results:event_log",
+        "//server/results:run_history",
+        "//server/results:throughput",
         "//server/store:run_store",
+    ],
+)
+
+unit(
+    name = "worker_health",
+    deps = [
+        ":recent_times",
+        "//proto:link",
+    ],
+)
+
+unit(
+    name = "worker_set",
+    deps = [
+        ":leases",
+        ":liveness",
+        ":recent_times",
+        ":worker_health",
+        "//common/base:errors",
+        "//common/protocol:machine",
+        "//common/protocol:schedule",
+        "//common/protocol:wire",
+        "//server/results:evaluation",
+        "//server/results:event_log",
     ],
 )

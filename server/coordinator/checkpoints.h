@@ -9,7 +9,7 @@
 #include "common/protocol/machine.h"
 #include "server/coordinator/recent_times.h"
 #include "server/coordinator/shard_set.h"
-#include "server/results/journal.h"
+#include "server/results/event_log.h"
 #include "server/store/checkpoint_files.h"
 
 namespace tally {

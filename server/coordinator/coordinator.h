@@ -7,7 +7,7 @@
 #include <string>
 
 #include "common/protocol/machine.h"
-#include "server/coordinator/reception.h"
+#include "server/coordinator/registrar.h"
 #include "server/coordinator/run.h"
 
 namespace tally {

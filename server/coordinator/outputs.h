@@ -6,7 +6,7 @@
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
 #include "server/coordinator/exports.h"
-#include "server/results/standings.h"
+#include "server/results/run_history.h"
 #include "server/store/run_store.h"
 
 namespace tally {

@@ -11,7 +11,7 @@
 #include "job/program_probe.h"
 #include "server/coordinator/outputs.h"
 #include "server/results/step_time.h"
-#include "server/store/succession.h"
+#include "server/store/resume_check.h"
 
 namespace tally {
 namespace {

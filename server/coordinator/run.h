@@ -11,11 +11,11 @@
 #include "job/prepared_job.h"
 #include "server/coordinator/checkpoints.h"
 #include "server/coordinator/exports.h"
-#include "server/coordinator/roster.h"
 #include "server/coordinator/shard_set.h"
 #include "server/coordinator/training.h"
-#include "server/optimizer/referee.h"
-#include "server/results/journal.h"
+#include "server/coordinator/worker_set.h"
+#include "server/optimizer/gradient_clipper.h"
+#include "server/results/event_log.h"
 #include "server/store/run_store.h"
 
 namespace tally {

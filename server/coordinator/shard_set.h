@@ -10,9 +10,9 @@
 #include "absl/types/span.h"
 #include "common/numbers/layout.h"
 #include "common/protocol/machine.h"
-#include "server/coordinator/pulse.h"
-#include "server/optimizer/referee.h"
-#include "server/results/journal.h"
+#include "server/coordinator/liveness.h"
+#include "server/optimizer/gradient_clipper.h"
+#include "server/results/event_log.h"
 
 namespace tally {
 

@@ -11,12 +11,12 @@
 #include "common/protocol/machine.h"
 #include "job/prepared_job.h"
 #include "server/coordinator/deadline.h"
-#include "server/coordinator/roster.h"
 #include "server/coordinator/shard_set.h"
+#include "server/coordinator/worker_set.h"
 #include "server/results/evaluation.h"
-#include "server/results/journal.h"
-#include "server/results/speedometer.h"
-#include "server/results/standings.h"
+#include "server/results/event_log.h"
+#include "server/results/run_history.h"
+#include "server/results/throughput.h"
 #include "server/store/run_store.h"
 
 namespace tally {

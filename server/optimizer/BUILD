@@ -8,6 +8,16 @@ package(default_visibility = [
 ])
 
 unit(
+    name = "gradient_clipper",
+    deps = [
+        "//common/numbers:layout",
+        "//common/protocol:plan",
+        "//common/protocol:wire",
+        "//proto:link",
+    ],
+)
+
+unit(
     name = "host_update",
     # They let the compiler vectorise the rules, and change no value.
     copts = [
@@ -68,15 +78,5 @@ unit(
         "//common/protocol:plan",
         "//proto:job",
         "//proto:plan",
-    ],
-)
-
-unit(
-    name = "referee",
-    deps = [
-        "//common/numbers:layout",
-        "//common/protocol:plan",
-        "//common/protocol:wire",
-        "//proto:link",
     ],
 )

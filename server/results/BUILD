@@ -18,7 +18,7 @@ unit(
 unit(
     name = "curves",
     deps = [
-        ":standings",
+        ":run_history",
         "//common/base:json",
         "//common/base:range",
         "//proto:status",
@@ -41,6 +41,11 @@ unit(
 )
 
 unit(
+    name = "event_log",
+    deps = ["//common/protocol:machine"],
+)
+
+unit(
     name = "history",
     deps = [
         ":best",
@@ -57,11 +62,6 @@ unit(
 )
 
 unit(
-    name = "journal",
-    deps = ["//common/protocol:machine"],
-)
-
-unit(
     name = "ranking",
     deps = [
         "//data/table:csv",
@@ -70,15 +70,7 @@ unit(
 )
 
 unit(
-    name = "speedometer",
-    deps = [
-        "//common/base:ids",
-        "//proto:status",
-    ],
-)
-
-unit(
-    name = "standings",
+    name = "run_history",
     deps = [
         ":evaluation",
         ":history",
@@ -102,5 +94,13 @@ unit(
         "//common/numbers:floats",
         "//proto:tensorboard",
         "@deps//:json",
+    ],
+)
+
+unit(
+    name = "throughput",
+    deps = [
+        "//common/base:ids",
+        "//proto:status",
     ],
 )

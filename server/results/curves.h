@@ -1,7 +1,7 @@
 #pragma once
 
 #include "proto/status.pb.h"
-#include "server/results/standings.h"
+#include "server/results/run_history.h"
 
 namespace tally {
 

@@ -40,11 +40,28 @@ unit(
 )
 
 unit(
+    name = "resume_check",
+    deps = [
+        "//common/base:text",
+        "//common/protocol:plan",
+        "//common/protocol:wire",
+        "//job:attached_plan",
+        "//job:data_rules",
+        "//job:job_file",
+        "//job:job_rules",
+        "//job:prepared_job",
+        "//job:program_probe",
+        "//proto:checkpoint",
+        "//server/optimizer:learning_rate",
+    ],
+)
+
+unit(
     name = "run_folder",
     deps = [
         ":held_folder",
+        ":resume_check",
         ":run_store",
-        ":succession",
         "//common/base:errors",
         "//common/base:files",
         "//job:prepared_job",
@@ -74,8 +91,8 @@ unit(
     deps = [
         ":checkpoint_files",
         ":checksummed",
+        ":resume_check",
         ":run_folder",
-        ":succession",
         "//common/base:errors",
         "//common/base:files",
         "//common/base:json",
@@ -85,22 +102,5 @@ unit(
         "//job:prepared_job",
         "//proto:preprocessing",
         "@deps//:json",
-    ],
-)
-
-unit(
-    name = "succession",
-    deps = [
-        "//common/base:text",
-        "//common/protocol:plan",
-        "//common/protocol:wire",
-        "//job:attached_plan",
-        "//job:data_rules",
-        "//job:job_file",
-        "//job:job_rules",
-        "//job:prepared_job",
-        "//job:program_probe",
-        "//proto:checkpoint",
-        "//server/optimizer:learning_rate",
     ],
 )

@@ -10,7 +10,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/time/clock.h"
 #include "common/base/errors.h"
-#include "server/store/succession.h"
+#include "server/store/resume_check.h"
 
 namespace tally {
 namespace {

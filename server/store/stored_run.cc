@@ -11,8 +11,8 @@
 #include "common/base/sha256.h"
 #include "nlohmann/json.hpp"
 #include "server/store/checksummed.h"
+#include "server/store/resume_check.h"
 #include "server/store/run_folder.h"
-#include "server/store/succession.h"
 
 namespace tally {
 namespace {

@@ -31,7 +31,7 @@ unit(
         "//model:backend",
         "//server/coordinator",
         "//server/coordinator:checkpoints",
-        "//server/coordinator:epilogue",
+        "//server/coordinator:finished_job",
         "//server/shard",
         "//server/store:run_store",
         "//tests/support:arrays",

@@ -10,7 +10,7 @@
 #include "common/numbers/random.h"
 #include "common/numbers/safetensors.h"
 #include "server/coordinator/coordinator.h"
-#include "server/coordinator/epilogue.h"
+#include "server/coordinator/finished_job.h"
 #include "server/shard/shard.h"
 #include "tests/support/arrays.h"
 #include "tests/support/jobs.h"

@@ -3,46 +3,44 @@ load("//tools/bazel:rules.bzl", "unit")
 package(default_visibility = ["//:above_machines"])
 
 unit(
-    name = "shared_memory",
+    name = "attached_program",
     deps = [
+        ":device_sums",
+        ":driver",
+        ":first_slice",
+        ":fixed_lanes",
         "//common/base:errors",
-        "//common/base:files",
-        "//common/numbers:floats",
-        "//common/numbers:layout",
-        "//common/numbers:vector_add",
-        "//common/protocol:narrow",
-        "//model:backend",
+        "//common/numbers:random",
+        "//common/protocol:plan",
+        "//data:permutation",
+        "//job:attached_plan",
+        "//worker",
     ],
 )
 
-unit(name = "lifeline")
-
 unit(
-    name = "lane_process",
+    name = "audit",
     deps = [
-        ":lifeline",
+        ":driver",
+        ":shared_memory",
         "//common/base:errors",
-        "//common/base:files",
+        "//common/base:sha256",
         "//common/base:text",
+        "//common/numbers:batch",
+        "//common/numbers:layout",
+        "//common/numbers:random",
+        "//job:program_probe",
     ],
 )
 
-unit(name = "doubts")
+unit(name = "determinism_warnings")
 
 unit(
-    name = "loop_states",
+    name = "driver",
     deps = [
-        "//common/base:ids",
-        "//common/numbers:totals",
-    ],
-)
-
-unit(
-    name = "lane",
-    deps = [
-        ":doubts",
-        ":lane_process",
+        ":determinism_warnings",
         ":loop_states",
+        ":program_process",
         ":shared_memory",
         "//common/base:errors",
         "//common/base:json",
@@ -58,25 +56,43 @@ unit(
     ],
 )
 
+unit(name = "group_killer")
+
 unit(
-    name = "repeat",
+    name = "program_process",
     deps = [
-        ":lane",
-        ":shared_memory",
+        ":group_killer",
         "//common/base:errors",
-        "//common/base:sha256",
+        "//common/base:files",
         "//common/base:text",
-        "//common/numbers:batch",
+    ],
+)
+
+unit(
+    name = "shared_memory",
+    deps = [
+        "//common/base:errors",
+        "//common/base:files",
+        "//common/numbers:floats",
         "//common/numbers:layout",
-        "//common/numbers:random",
-        "//job:program_probe",
+        "//common/numbers:vector_add",
+        "//common/protocol:narrow",
+        "//model:backend",
+    ],
+)
+
+unit(
+    name = "loop_states",
+    deps = [
+        "//common/base:ids",
+        "//common/numbers:totals",
     ],
 )
 
 unit(
     name = "first_slice",
     deps = [
-        ":repeat",
+        ":audit",
         "//common/base:errors",
         "//job:program_probe",
         "//proto:plan",
@@ -95,28 +111,12 @@ unit(
 unit(
     name = "device_sums",
     deps = [
+        ":driver",
         ":fixed_lanes",
-        ":lane",
         ":shared_memory",
         "//common/base:errors",
         "//common/numbers:sum_tree",
         "//common/protocol:schedule",
         "//model:backend",
-    ],
-)
-
-unit(
-    name = "crew",
-    deps = [
-        ":device_sums",
-        ":first_slice",
-        ":fixed_lanes",
-        ":lane",
-        "//common/base:errors",
-        "//common/numbers:random",
-        "//common/protocol:plan",
-        "//data:permutation",
-        "//job:attached_plan",
-        "//worker",
     ],
 )

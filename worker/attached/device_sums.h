@@ -5,8 +5,8 @@
 
 #include "common/protocol/schedule.h"
 #include "model/backend.h"
+#include "worker/attached/driver.h"
 #include "worker/attached/fixed_lanes.h"
-#include "worker/attached/lane.h"
 #include "worker/attached/shared_memory.h"
 
 namespace tally::attached {

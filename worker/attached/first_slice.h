@@ -2,7 +2,7 @@
 
 #include "absl/status/statusor.h"
 #include "proto/plan.pb.h"
-#include "worker/attached/repeat.h"
+#include "worker/attached/audit.h"
 
 namespace tally::attached {
 

@@ -1,4 +1,4 @@
-#include "server/coordinator/roster.h"
+#include "server/coordinator/worker_set.h"
 
 #include <algorithm>
 #include <array>

@@ -1,4 +1,4 @@
-#include "server/coordinator/form.h"
+#include "server/coordinator/worker_health.h"
 
 #include <algorithm>
 

@@ -1,4 +1,4 @@
-#include "worker/attached/lane.h"
+#include "worker/attached/driver.h"
 
 #include <algorithm>
 #include <cmath>

@@ -1,4 +1,4 @@
-#include "server/coordinator/reception.h"
+#include "server/coordinator/registrar.h"
 
 #include "common/base/errors.h"
 #include "common/protocol/plan.h"

@@ -15,9 +15,9 @@
 #include "common/protocol/schedule.h"
 #include "proto/lane.pb.h"
 #include "proto/link.pb.h"
-#include "worker/attached/doubts.h"
-#include "worker/attached/lane_process.h"
+#include "worker/attached/determinism_warnings.h"
 #include "worker/attached/loop_states.h"
+#include "worker/attached/program_process.h"
 #include "worker/attached/shared_memory.h"
 
 namespace tally::attached {

@@ -1,4 +1,4 @@
-#include "worker/attached/lifeline.h"
+#include "worker/attached/group_killer.h"
 
 #include <fcntl.h>
 #include <unistd.h>

@@ -1,4 +1,4 @@
-#include "cuda/memory/program_memory.h"
+#include "cuda/memory/model_memory.h"
 
 #include <algorithm>
 #include <utility>

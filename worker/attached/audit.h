@@ -9,7 +9,7 @@
 #include "absl/status/statusor.h"
 #include "common/numbers/batch.h"
 #include "common/numbers/layout.h"
-#include "worker/attached/lane.h"
+#include "worker/attached/driver.h"
 #include "worker/attached/shared_memory.h"
 
 namespace tally::attached {

@@ -9,11 +9,11 @@
 #include "absl/status/status.h"
 #include "common/protocol/machine.h"
 #include "common/protocol/schedule.h"
-#include "server/coordinator/form.h"
 #include "server/coordinator/leases.h"
-#include "server/coordinator/pulse.h"
+#include "server/coordinator/liveness.h"
+#include "server/coordinator/worker_health.h"
 #include "server/results/evaluation.h"
-#include "server/results/journal.h"
+#include "server/results/event_log.h"
 
 namespace tally {
 

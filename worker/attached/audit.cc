@@ -1,4 +1,4 @@
-#include "worker/attached/repeat.h"
+#include "worker/attached/audit.h"
 
 #include <algorithm>
 #include <bit>

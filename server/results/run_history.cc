@@ -1,4 +1,4 @@
-#include "server/results/standings.h"
+#include "server/results/run_history.h"
 
 #include <algorithm>
 #include <cmath>

@@ -1,4 +1,4 @@
-#include "server/store/succession.h"
+#include "server/store/resume_check.h"
 
 #include <algorithm>
 

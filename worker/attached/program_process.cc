@@ -1,4 +1,4 @@
-#include "worker/attached/lane_process.h"
+#include "worker/attached/program_process.h"
 
 #include <fcntl.h>
 #include <poll.h>

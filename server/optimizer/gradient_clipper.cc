@@ -1,4 +1,4 @@
-#include "server/optimizer/referee.h"
+#include "server/optimizer/gradient_clipper.h"
 
 #include <algorithm>
 #include <cmath>

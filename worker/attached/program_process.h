@@ -16,7 +16,7 @@
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
 #include "absl/types/span.h"
-#include "worker/attached/lifeline.h"
+#include "worker/attached/group_killer.h"
 
 namespace tally::attached {
 

@@ -1,4 +1,4 @@
-#include "worker/attached/crew.h"
+#include "worker/attached/attached_program.h"
 
 #include <algorithm>
 #include <chrono>

@@ -13,9 +13,9 @@
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
+#include "worker/attached/driver.h"
 #include "worker/attached/first_slice.h"
 #include "worker/attached/fixed_lanes.h"
-#include "worker/attached/lane.h"
 #include "worker/worker.h"
 
 namespace tally::attached {
