@@ -40,16 +40,18 @@ absl::Status Profile(const char* path) {
     marks.push_back({name, cuda::Event(stream.gpu(), cudaEventDefault)});
   };
   const int64_t examples = job.batch().slice();
-  ASSIGN_OR_RETURN(const Program program, CudaBackend(*api, {0}, mark)
-                                              .Compile(graph, {.training_sizes = {examples},
-                                                               .tf32 = job.tf32(),
-                                                               .precision = job.precision()}));
+  ASSIGN_OR_RETURN(const CompiledModel compiled,
+                   CudaBackend(*api, {0}, mark)
+                       .Compile(graph, {.training_sizes = {examples},
+                                        .tf32 = job.tf32(),
+                                        .precision = job.precision()}));
   const Batch batch = ProbeBatch(graph, examples, 0);
-  ASSIGN_OR_RETURN(const auto gradient, program.memory->Acquire(0));
+  ASSIGN_OR_RETURN(const auto gradient, compiled.memory->Acquire(0));
   const std::vector<Payload> chunks = InitialWeights(graph, 0);
   for (int run = 0; run <= kRuns; ++run) {
-    ASSIGN_OR_RETURN(const auto weights, program.memory->Load(chunks));
-    RETURN_IF_ERROR(program.lanes[0]->Train({batch, Step(run), 0}, *weights, *gradient).status());
+    ASSIGN_OR_RETURN(const auto weights, compiled.memory->Load(chunks));
+    RETURN_IF_ERROR(
+        compiled.engines[0]->Train({batch, Step(run), 0}, *weights, *gradient).status());
     marks.back().event.Synchronize();
     for (size_t i = 1; run > 0 && i < marks.size(); ++i) {
       if (api->cudaEventElapsedTime.call(&marks[i].milliseconds.emplace_back(),

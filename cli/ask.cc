@@ -122,11 +122,11 @@ absl::StatusOr<Version> CopyCheckpoint(const Path& folder, const std::string& va
   }
   const proto::Manifest& checkpoint = found.manifests.back();
   ASSIGN_OR_RETURN(const PreparedJob job, PrepareFromPlan(checkpoint.plan(), {}));
-  const Standings standings(job, &checkpoint);
-  ASSIGN_OR_RETURN(const int part, standings.Choose(variant));
+  const RunHistory history(job, &checkpoint);
+  ASSIGN_OR_RETURN(const int part, history.Choose(variant));
   ASSIGN_OR_RETURN(const Payload model, files.ReadModel(checkpoint, part));
   RETURN_IF_ERROR(file.Write(model));
-  return standings[part].step();
+  return history[part].step();
 }
 
 absl::StatusOr<Version> CopyModel(const Flags& flags, const PendingFile& file) {

@@ -29,7 +29,7 @@ struct Flags {
   std::vector<std::string> program;  // What follows "--".
   std::string show_output = "main";
   std::optional<absl::Duration> lane_timeout;
-  std::vector<int> inherited;       // See attached::Crew::Options.
+  std::vector<int> inherited;       // See attached::AttachedProgram::Options.
   std::vector<int> program_output;  // From the launcher: its own output and errors.
   int servers = 0;
   int workers = 0;

@@ -151,14 +151,14 @@ Outcome Predict(const Flags& flags) {
   // A CPU predicts in fp32, whatever a GPU trained in.
   const proto::Precision precision =
       device.backend->is_accelerator() ? job.precision() : proto::FP32;
-  ASSIGN_OR_RETURN(const Program program,
+  ASSIGN_OR_RETURN(const CompiledModel compiled,
                    device.backend->Compile(graph, {.threads_per_slice = UsableCores(),
                                                    .evaluation_sizes = {slice},
                                                    .tf32 = job.tf32(),
                                                    .precision = precision}));
-  ASSIGN_OR_RETURN(const auto weights, program.memory->Load(std::move(chunks)));
+  ASSIGN_OR_RETURN(const auto weights, compiled.memory->Load(std::move(chunks)));
   Predictor predictor(
-      graph, slice, *program.lanes[0], *weights,
+      graph, slice, *compiled.engines[0], *weights,
       {job.loss(), learnt, graph.outputs(), flags.logits},
       [&](std::string_view text) { return file ? file->Write(text) : Print(text); });
 

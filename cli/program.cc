@@ -13,9 +13,10 @@
 
 namespace tally {
 
-absl::StatusOr<std::unique_ptr<attached::Crew>> StartCrew(const Flags& flags, Reporter& reporter) {
-  using Shown = attached::Crew::Shown;
-  attached::Crew::Options options{
+absl::StatusOr<std::unique_ptr<attached::AttachedProgram>> StartProgram(const Flags& flags,
+                                                                        Reporter& reporter) {
+  using Shown = attached::AttachedProgram::Shown;
+  attached::AttachedProgram::Options options{
       .command = flags.program,
       .capacity = {flags.device.cores > 0 ? flags.device.cores : UsableCores(), flags.device.lanes},
       .shown = flags.show_output == "main"
@@ -27,12 +28,12 @@ absl::StatusOr<std::unique_ptr<attached::Crew>> StartCrew(const Flags& flags, Re
   if (!flags.inherited.empty()) options.inherited = {flags.inherited[0], flags.inherited[1]};
   if (!flags.program_output.empty())
     options.output = {flags.program_output[0], flags.program_output[1]};
-  return attached::Crew::Start(std::move(options));
+  return attached::AttachedProgram::Start(std::move(options));
 }
 
-absl::Status FinishCrew(attached::Crew& crew, const Flags& flags) {
+absl::Status FinishProgram(attached::AttachedProgram& program, const Flags& flags) {
   // The launcher tells every worker to end with the job, and kills those that it will not wait for.
-  return crew.Finish([&] { return flags.program_output.empty() && CaughtInterrupt(); });
+  return program.Finish([&] { return flags.program_output.empty() && CaughtInterrupt(); });
 }
 
 void Attach(const Flags& flags, LocalCluster& cluster) {

@@ -14,8 +14,9 @@ namespace tally {
 // An attached program, as the flags describe it.
 
 // Keeps a reference to `reporter`.
-absl::StatusOr<std::unique_ptr<attached::Crew>> StartCrew(const Flags& flags, Reporter& reporter);
-absl::Status FinishCrew(attached::Crew& crew, const Flags& flags);
+absl::StatusOr<std::unique_ptr<attached::AttachedProgram>> StartProgram(const Flags& flags,
+                                                                        Reporter& reporter);
+absl::Status FinishProgram(attached::AttachedProgram& program, const Flags& flags);
 
 // Has every worker of a local cluster run it.
 void Attach(const Flags& flags, LocalCluster& cluster);

@@ -134,10 +134,10 @@ Outcome TrainProgram(const Flags& flags) {
     return RunLocalCluster(cluster, console);
   }
   ASSIGN_OR_RETURN(const TrainOptions options, PrepareAlone(flags, console));
-  ASSIGN_OR_RETURN(const auto crew, StartCrew(flags, console));
-  ASSIGN_OR_RETURN(const Path folder, TrainInProcess(*crew, options, console));
+  ASSIGN_OR_RETURN(const auto program, StartProgram(flags, console));
+  ASSIGN_OR_RETURN(const Path folder, TrainInProcess(*program, options, console));
   RETURN_IF_ERROR(Summarize(folder, console).status());
-  RETURN_IF_ERROR(FinishCrew(*crew, flags));
+  RETURN_IF_ERROR(FinishProgram(*program, flags));
   return 0;
 }
 
@@ -239,9 +239,9 @@ Outcome Work(const Flags& flags) {
     console.Log(device.choice);
     RETURN_IF_ERROR(RunWorker(options, device, console));
   } else {
-    ASSIGN_OR_RETURN(const auto crew, StartCrew(flags, console));
-    RETURN_IF_ERROR(RunWorker(options, *crew, console));
-    RETURN_IF_ERROR(FinishCrew(*crew, flags));
+    ASSIGN_OR_RETURN(const auto program, StartProgram(flags, console));
+    RETURN_IF_ERROR(RunWorker(options, *program, console));
+    RETURN_IF_ERROR(FinishProgram(*program, flags));
   }
   return TakeLeave(console);
 }

@@ -24,8 +24,8 @@ absl::Status CheckPrecisionOnCpu(proto::Precision precision) {
                     "'precision: fp32', or use --device cuda on a host with a GPU");
 }
 
-absl::StatusOr<Program> CpuBackend::Compile(const Graph& graph,
-                                            const CompileOptions& options) const {
+absl::StatusOr<CompiledModel> CpuBackend::Compile(const Graph& graph,
+                                                  const CompileOptions& options) const {
   RETURN_IF_ERROR(CheckPrecisionOnCpu(options.precision));
   RETURN_IF_ERROR(cpu::HoldToIsa(options.cpu_isa));
   const Dataflow flow = PlanDataflow(graph);
@@ -40,10 +40,10 @@ absl::StatusOr<Program> CpuBackend::Compile(const Graph& graph,
   const auto shared_graph = std::make_shared<const Graph>(graph);
   const std::vector<Band> bands = CutIntoBands(graph, options.least_band);
   cpu::Packings packings;
-  Program program{.description = cpu::DescribeArithmetic(), .folds = !options.rounds_sums};
+  CompiledModel compiled{.description = cpu::DescribeArithmetic(), .folds = !options.rounds_sums};
   try {
     for (int lane = 0; lane < options.lanes; ++lane) {
-      program.lanes.push_back(
+      compiled.engines.push_back(
           std::make_unique<cpu::CpuEngine>(shared_graph, flow, bands, options, lane, packings));
     }
   } catch (const dnnl::error& error) {
@@ -53,9 +53,9 @@ absl::StatusOr<Program> CpuBackend::Compile(const Graph& graph,
   std::ranges::transform(bands, ranges.begin(), &Band::floats);
   auto memory = std::make_unique<cpu::HostMemory>(graph.layout, std::move(packings),
                                                   options.rounds_sums, std::move(ranges));
-  if (bands.size() > 1) program.banded = memory.get();
-  program.memory = std::move(memory);
-  return program;
+  if (bands.size() > 1) compiled.banded = memory.get();
+  compiled.memory = std::move(memory);
+  return compiled;
 }
 
 int64_t PackedOnCpu(const Graph& graph, const CompileOptions& options) {

@@ -9,7 +9,8 @@ namespace tally {
 // Computes with oneDNN. A lane is `threads_per_slice` cores.
 class CpuBackend final : public Backend {
  public:
-  absl::StatusOr<Program> Compile(const Graph& graph, const CompileOptions& options) const override;
+  absl::StatusOr<CompiledModel> Compile(const Graph& graph,
+                                        const CompileOptions& options) const override;
 };
 
 // About how many floats the kernels keep of one version in formats of their own, at most.

@@ -111,7 +111,7 @@ absl::StatusOr<Totals> CpuEngine::Train(const SliceTask& task, const Weights& we
               .slice = task.slice,
               .totals = &totals_,
               .onto = onto},
-             task.leg.value_or(Leg{AllBands(), AllBands()}));
+             task.partial.value_or(PartialPass{AllBands(), AllBands()}));
 }
 
 absl::StatusOr<Totals> CpuEngine::Evaluate(const Batch& batch, const Weights& weights,
@@ -122,16 +122,16 @@ absl::StatusOr<Totals> CpuEngine::Evaluate(const Batch& batch, const Weights& we
   return totals;
 }
 
-absl::StatusOr<Totals> CpuEngine::Run(const Batch& batch, const Pass& pass, Leg leg) {
+absl::StatusOr<Totals> CpuEngine::Run(const Batch& batch, const Pass& pass, PartialPass partial) {
   const auto plan = plans_.find({batch.size, pass.gradients != nullptr});
   if (plan == plans_.end()) {
     return absl::InternalError(absl::StrCat("no plan for a slice of ", batch.size));
   }
   UseThreads(threads_);
   try {
-    for (int64_t band = leg.forward.lo; band < leg.forward.hi; ++band)
+    for (int64_t band = partial.forward.lo; band < partial.forward.hi; ++band)
       Forward(plan->second, pass, batch, band);
-    for (int64_t band = leg.backward.hi; band-- > leg.backward.lo;)
+    for (int64_t band = partial.backward.hi; band-- > partial.backward.lo;)
       Backward(plan->second, pass, batch.size, bands_[band]);
   } catch (const dnnl::error& error) {
     return absl::InternalError(absl::StrCat("oneDNN failed: ", error.what()));

@@ -30,7 +30,7 @@ class CpuEngine final : public Engine {
   using Plan = std::vector<std::unique_ptr<Kernel>>;  // For each value but the input.
 
   void AddPlan(int64_t examples, bool training, Workshop shop);
-  absl::StatusOr<Totals> Run(const Batch& batch, const Pass& pass, Leg leg);
+  absl::StatusOr<Totals> Run(const Batch& batch, const Pass& pass, PartialPass partial);
   bool IsRectifiedInPlace(int value) const;
   void Forward(const Plan& plan, const Pass& pass, const Batch& batch, int64_t band);
   void Backward(const Plan& plan, const Pass& pass, int64_t examples, const Band& band);

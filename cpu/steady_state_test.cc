@@ -46,7 +46,7 @@ TEST(CpuBackend, AllocatesNoBufferOnceItHasRunAStep) {
       JobWithModel("[3, 12, 12]",
                    "conv: {channels: 32, kernel: 3}, batch_norm, relu, max_pool: {kernel: 2}, "
                    "conv: {channels: 32, kernel: 3}, flatten, dropout, linear: {features: 10}")));
-  const Program program =
+  const CompiledModel compiled =
       Must(CpuBackend().Compile(graph, {.training_sizes = {16}, .evaluation_sizes = {16}}));
   const Batch batch{.size = 16,
                     .inputs = std::vector<float>(size_t{16} * 3 * 12 * 12, 1),
@@ -56,10 +56,10 @@ TEST(CpuBackend, AllocatesNoBufferOnceItHasRunAStep) {
 
   const auto largest_in_step = [&](int64_t step) {
     largest_allocation = 0;
-    const auto weights = Must(program.memory->Load(chunks));
-    const auto gradient = Must(program.memory->Acquire(0));
-    Must(program.lanes[0]->Train({batch, Step(step), 0}, *weights, *gradient));
-    Must(program.lanes[0]->Evaluate(batch, *weights, {}));
+    const auto weights = Must(compiled.memory->Load(chunks));
+    const auto gradient = Must(compiled.memory->Acquire(0));
+    Must(compiled.engines[0]->Train({batch, Step(step), 0}, *weights, *gradient));
+    Must(compiled.engines[0]->Evaluate(batch, *weights, {}));
     return largest_allocation;
   };
   EXPECT_GE(largest_in_step(0), FloatBytes(graph.layout.size()));

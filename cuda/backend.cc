@@ -107,8 +107,8 @@ absl::StatusOr<std::unique_ptr<ShardMemory>> CudaBackend::ShardMemoryFor(
   return cuda::GpuShardMemory(GroupFor(lanes), options);
 }
 
-absl::StatusOr<Program> CudaBackend::Compile(const Graph& graph,
-                                             const CompileOptions& options) const {
+absl::StatusOr<CompiledModel> CudaBackend::Compile(const Graph& graph,
+                                                   const CompileOptions& options) const {
   const std::shared_ptr<cuda::GpuGroup> group = GroupFor(options.lanes);
   const std::vector<int> ranks = group->RanksOf(options.part, options.parts);
   const Gpu& first = group->gpu(ranks[0]);
@@ -116,26 +116,25 @@ absl::StatusOr<Program> CudaBackend::Compile(const Graph& graph,
   RETURN_IF_ERROR(CheckPrecision(first, options.precision));
 
   const auto model = std::make_shared<const cuda::Model>(graph, options);
-  Program program{.description = absl::StrCat(
-                      "cuda, cuDNN ", VersionOf(first, &Api::cudnnGetProperty), ", cuBLAS ",
-                      VersionOf(first, &Api::cublasLtGetProperty), ", ", ModelOf(first))};
+  CompiledModel compiled{.description = absl::StrCat(
+                             "cuda, cuDNN ", VersionOf(first, &Api::cudnnGetProperty), ", cuBLAS ",
+                             VersionOf(first, &Api::cublasLtGetProperty), ", ", ModelOf(first))};
   for (int lane = 0; lane < options.lanes; ++lane) {
     const int rank = lane % group->size();
     if (std::ranges::count(ranks, rank) == 0) continue;
     auto plan = std::make_unique<cuda::SlicePlan>(model, group->gpu(rank), marker_);
-    if (program.lanes.empty()) {
+    if (compiled.engines.empty()) {
       first.Advise(RemedyFor(*group, *model, plan->need()));
-      program.warnings = plan->Warnings();
+      compiled.warnings = plan->Warnings();
     }
     plan->Allocate();
-    program.seats.push_back(lane);
-    program.lanes.push_back(std::make_unique<cuda::CudaEngine>(model, rank, std::move(plan)));
+    compiled.engine_lanes.push_back(lane);
+    compiled.engines.push_back(std::make_unique<cuda::CudaEngine>(model, rank, std::move(plan)));
     RETURN_IF_ERROR(group->status());
   }
-  program.memory =
-      std::make_unique<cuda::ProgramMemory>(graph, options, group, ranks, model->bands);
+  compiled.memory = std::make_unique<cuda::ModelMemory>(graph, options, group, ranks, model->bands);
   RETURN_IF_ERROR(group->status());
-  return program;
+  return compiled;
 }
 
 }  // namespace tally

@@ -21,10 +21,11 @@ class CudaBackend final : public Backend {
   CudaBackend(const cuda::Api& api, std::vector<int> ordinals, cuda::Marker marker = {})
       : api_(api), ordinals_(std::move(ordinals)), marker_(std::move(marker)) {}
 
-  absl::StatusOr<Program> Compile(const Graph& graph, const CompileOptions& options) const override;
+  absl::StatusOr<CompiledModel> Compile(const Graph& graph,
+                                        const CompileOptions& options) const override;
   bool is_accelerator() const override { return true; }
 
-  // For a shard beside programs of so many lanes.
+  // For a shard beside models of so many lanes.
   absl::StatusOr<std::unique_ptr<ShardMemory>> ShardMemoryFor(
       int lanes, const ShardMemory::Options& options) const;
 

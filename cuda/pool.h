@@ -17,13 +17,13 @@ class Pool {
   // pool when dropped.
   template <typename... Arguments>
   std::shared_ptr<T> Acquire(const Arguments&... arguments) const {
-    std::unique_ptr<T> item = shelf_->Take();
+    std::unique_ptr<T> item = free_list_->Take();
     if (item == nullptr) item = std::make_unique<T>(arguments...);
-    return {item.release(), [shelf = shelf_](T* dropped) { shelf->Put(dropped); }};
+    return {item.release(), [free_list = free_list_](T* dropped) { free_list->Put(dropped); }};
   }
 
  private:
-  class Shelf {
+  class FreeList {
    public:
     std::unique_ptr<T> Take() {
       const absl::MutexLock lock(mutex_);
@@ -42,7 +42,7 @@ class Pool {
     std::vector<std::unique_ptr<T>> free_ ABSL_GUARDED_BY(mutex_);
   };
 
-  std::shared_ptr<Shelf> shelf_ = std::make_shared<Shelf>();
+  std::shared_ptr<FreeList> free_list_ = std::make_shared<FreeList>();
 };
 
 }  // namespace tally::cuda

@@ -21,25 +21,25 @@ namespace {
 
 using Values = google::protobuf::RepeatedField<double>;
 
-constexpr size_t kMaxCourseBytes = 32 << 20;
+constexpr size_t kMaxGroupBytes = 32 << 20;
 
-std::array<std::pair<std::string_view, const Values*>, 7> ListsOf(const proto::Course& course) {
-  return {{{"lr", &course.lr()},
-           {"weight_decay", &course.weight_decay()},
-           {"momentum", &course.momentum()},
-           {"beta1", &course.beta1()},
-           {"beta2", &course.beta2()},
-           {"eps", &course.eps()},
-           {"alpha", &course.alpha()}}};
+std::array<std::pair<std::string_view, const Values*>, 7> ListsOf(const proto::ParamGroup& group) {
+  return {{{"lr", &group.lr()},
+           {"weight_decay", &group.weight_decay()},
+           {"momentum", &group.momentum()},
+           {"beta1", &group.beta1()},
+           {"beta2", &group.beta2()},
+           {"eps", &group.eps()},
+           {"alpha", &group.alpha()}}};
 }
 
-absl::Status CheckCourses(const proto::Program& program) {
-  if (program.ByteSizeLong() > kMaxCourseBytes) {
+absl::Status CheckGroups(const proto::Program& program) {
+  if (program.ByteSizeLong() > kMaxGroupBytes) {
     return InputError("the scheduler's values for all steps and groups pass the limit of ",
-                      Bytes(kMaxCourseBytes), "; use fewer groups, or change the rate less often");
+                      Bytes(kMaxGroupBytes), "; use fewer groups, or change the rate less often");
   }
-  for (const proto::Course& course : program.groups()) {
-    for (const auto& [name, list] : ListsOf(course)) {
+  for (const proto::ParamGroup& group : program.groups()) {
+    for (const auto& [name, list] : ListsOf(group)) {
       for (const double value : *list) RETURN_IF_ERROR(CheckSetting(name, value));
     }
   }
@@ -68,8 +68,8 @@ std::optional<std::string> TensorDifference(const proto::Layout& ours,
   return std::nullopt;
 }
 
-std::optional<std::string> CourseDifference(const proto::Course& ours, const proto::Course& theirs,
-                                            Step end) {
+std::optional<std::string> GroupDifference(const proto::ParamGroup& ours,
+                                           const proto::ParamGroup& theirs, Step end) {
   // Schedulers call the host's libm, whose last digits differ. The first program's values count.
   static constexpr double kTolerance = 1e-9;
   if (ours.nesterov() != theirs.nesterov()) return "nesterov differs";
@@ -109,7 +109,7 @@ absl::Status ResolveProgram(proto::Plan& plan) {
   }
   RETURN_IF_ERROR(ResolveJob(*plan.mutable_job()));
   RETURN_IF_ERROR(MakeSchedule(plan).status());
-  RETURN_IF_ERROR(CheckCourses(plan.program()));
+  RETURN_IF_ERROR(CheckGroups(plan.program()));
   ASSIGN_OR_RETURN(const Layout layout, Layout::Pack(plan.layout()));
   *plan.mutable_layout() = layout.proto();
   for (const proto::Tensor& tensor : plan.layout().tensors()) {
@@ -134,8 +134,8 @@ std::optional<std::string> FirstDifference(const proto::Plan& plan, const proto:
                         ", not ", other.program().groups_size());
   }
   for (int i = 0; i < plan.program().groups_size(); ++i) {
-    if (auto setting = CourseDifference(plan.program().groups(i), other.program().groups(i),
-                                        std::max(end, Step(1)))) {
+    if (auto setting = GroupDifference(plan.program().groups(i), other.program().groups(i),
+                                       std::max(end, Step(1)))) {
       return absl::StrCat("another optimizer: in group ", i, ", ", *setting);
     }
   }

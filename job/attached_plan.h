@@ -12,10 +12,10 @@
 
 namespace tally {
 
-// Refuses a value that the optimizer cannot take for "lr", "beta1" or another of a Course.
+// Refuses a value that the optimizer cannot take for "lr", "beta1" or another of a ParamGroup.
 absl::Status CheckSetting(std::string_view name, double value);
 
-// A doubt that both a worker and the coordinator may come to have.
+// A warning that both a worker and the coordinator may come to have.
 inline constexpr std::string_view kOtherFirstWeights =
     "the lanes start from different weights (call tally.seed before making the model)";
 

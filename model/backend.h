@@ -43,7 +43,7 @@ class Memory {
   virtual absl::StatusOr<std::unique_ptr<Buffer>> Acquire(int lane) = 0;
   // Takes all chunks of one version, in order.
   virtual absl::StatusOr<std::unique_ptr<Weights>> Load(std::vector<Payload> chunks) = 0;
-  // left += right, one IEEE addition each; or as RoundedAdd does it, if the program rounds sums.
+  // left += right, one IEEE addition each; or as RoundedAdd does it, if the model rounds sums.
   virtual absl::Status Add(Buffer& left, const Buffer& right) = 0;
   // This chunk and all after it must be finished, and not be written again. The payload may
   // outlive the buffer.
@@ -65,15 +65,15 @@ class BandedMemory : public Memory {
  public:
   // Their ranges of the flat vector, in order.
   virtual absl::Span<const Range> bands() const = 0;
-  // Weights that lie in `flat`. A band need not be there until a leg goes forward through it.
+  // Weights that lie in `flat`. A band need not be there until a pass goes forward through it.
   virtual std::unique_ptr<Weights> View(Floats flat) = 0;
   // Add, for one band. Neither side has been read there.
   virtual void AddBand(Buffer& left, const Buffer& right, int band) = 0;
 };
 
 // A stretch of a slice's work: forward through some bands, and then backward through some. An
-// engine's legs follow on from each other, with the same task otherwise, or begin a new slice.
-struct Leg {
+// engine's passes follow on from each other, with the same task otherwise, or begin a new slice.
+struct PartialPass {
   Range forward;
   Range backward;
 };
@@ -83,12 +83,12 @@ struct SliceTask {
   // These key the slice's random choices.
   Step step;
   int64_t slice;
-  // Only if the program folds. The slice's finished gradient is added to the first of these, that
+  // Only if the model folds. The slice's finished gradient is added to the first of these, that
   // sum to the second, and so on, as Memory::Add would. The last one gets the result, and the
   // slice's own buffer is then only scratch. None of them has been read.
   absl::Span<Buffer* const> onto;
-  // Only if the program has bands. Totals, and `onto`, count once forward is over.
-  std::optional<Leg> leg;
+  // Only if the model has bands. Totals, and `onto`, count once forward is over.
+  std::optional<PartialPass> partial;
 };
 
 // One lane. A result depends on the arguments alone, never on the lane or on what it ran before.
@@ -106,11 +106,11 @@ class Engine {
                                           absl::Span<float> outputs) = 0;
 };
 
-// Host memory that the programs of a sweep share. A lane runs one program at a time, so their
+// Host memory that the models of a sweep share. A lane runs one model at a time, so their
 // activations can lie in the same place.
 class Workspace {
  public:
-  // At least `size` floats. Each program asks once for each of a lane's buffers.
+  // At least `size` floats. Each model asks once for each of a lane's buffers.
   Floats Get(int lane, size_t buffer, int64_t size) {
     auto& [floats, held] = buffers_[{lane, buffer}];
     if (held < size) floats = AllocateFloats(held = size);
@@ -140,7 +140,7 @@ struct CompileOptions {
   int staged_batches = 0;
   int flat_vectors = 0;
 
-  // Which of a sweep's programs this is. They all get the same `lanes` and `workspace`.
+  // Which of a sweep's models this is. They all get the same `lanes` and `workspace`.
   int part = 0;
   int parts = 1;
   std::shared_ptr<Workspace> workspace = std::make_shared<Workspace>();
@@ -152,14 +152,15 @@ struct CompileOptions {
   }
 };
 
-struct Program {
+// What a back end makes of a graph.
+struct CompiledModel {
   std::unique_ptr<Memory> memory;
-  std::vector<std::unique_ptr<Engine>> lanes;
+  std::vector<std::unique_ptr<Engine>> engines;
   // For people: the back end, its libraries' versions, and the instruction set or GPU.
   std::string description;
   std::vector<std::string> warnings;
   // Which of the worker's lanes each engine takes up. Empty if there is an engine for every lane.
-  std::vector<int> seats;
+  std::vector<int> engine_lanes;
   // Whether its engines take `SliceTask::onto`, which spares each sum a pass over memory.
   bool folds = false;
   BandedMemory* banded = nullptr;  // `memory`, if there is more than one band.
@@ -169,9 +170,9 @@ struct Program {
 class Backend {
  public:
   virtual ~Backend() = default;
-  virtual absl::StatusOr<Program> Compile(const Graph& graph,
-                                          const CompileOptions& options) const = 0;
-  // Whether its programs compute apart from the host, and have use for Memory::Stage.
+  virtual absl::StatusOr<CompiledModel> Compile(const Graph& graph,
+                                                const CompileOptions& options) const = 0;
+  // Whether its models compute apart from the host, and have use for Memory::Stage.
   virtual bool is_accelerator() const { return false; }
 };
 

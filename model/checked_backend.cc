@@ -81,12 +81,13 @@ class Trial {
   }
 
   // Runs the slice on each of `lanes`, and adds up the gradients.
-  absl::StatusOr<Result> Run(const Program& program, absl::Span<const int> lanes = {0}) const {
-    Memory& memory = *program.memory;
+  absl::StatusOr<Result> Run(const CompiledModel& compiled,
+                             absl::Span<const int> lanes = {0}) const {
+    Memory& memory = *compiled.memory;
     ASSIGN_OR_RETURN(const auto weights, memory.Load(weights_));
     Result result{0, std::vector<float>(training_ ? layout_.size() : batch_.size * outputs_)};
     if (!training_) {
-      ASSIGN_OR_RETURN(const Totals totals, program.lanes[lanes[0]]->Evaluate(
+      ASSIGN_OR_RETURN(const Totals totals, compiled.engines[lanes[0]]->Evaluate(
                                                 batch_, *weights, absl::MakeSpan(result.numbers)));
       result.loss = totals.loss;
       return result;
@@ -95,7 +96,7 @@ class Trial {
     for (const int lane : lanes) {
       ASSIGN_OR_RETURN(std::unique_ptr<Buffer> gradient, memory.Acquire(lane));
       ASSIGN_OR_RETURN(const Totals totals,
-                       program.lanes[lane]->Train({batch_, Step(0), 0}, *weights, *gradient));
+                       compiled.engines[lane]->Train({batch_, Step(0), 0}, *weights, *gradient));
       result.loss = totals.loss;
       if (sum != nullptr) RETURN_IF_ERROR(memory.Add(*gradient, *sum));
       sum = std::move(gradient);
@@ -162,11 +163,11 @@ Fault Compare(const Layout& layout, bool training, const Result& got, const Resu
   return std::nullopt;
 }
 
-absl::StatusOr<Fault> CheckRepeats(const Trial& trial, const Program& program, Result first,
+absl::StatusOr<Fault> CheckRepeats(const Trial& trial, const CompiledModel& compiled, Result first,
                                    bool rounds_sums) {
-  const auto lanes = static_cast<int>(program.lanes.size());
+  const auto lanes = static_cast<int>(compiled.engines.size());
   for (int lane = 0; lane < lanes; ++lane) {
-    ASSIGN_OR_RETURN(const Result again, trial.Run(program, {lane}));
+    ASSIGN_OR_RETURN(const Result again, trial.Run(compiled, {lane}));
     if (!again.SameBits(first)) {
       return absl::StrCat("a second run of the same slice, on lane ", lane, ", gives other bits");
     }
@@ -174,7 +175,7 @@ absl::StatusOr<Fault> CheckRepeats(const Trial& trial, const Program& program, R
   if (!trial.training()) return std::nullopt;
   for (float& value : first.numbers) value = 2 * (rounds_sums ? RoundToBfloat16(value) : value);
   for (int lane = 0; lane < lanes; ++lane) {
-    ASSIGN_OR_RETURN(const Result sum, trial.Run(program, {lane, 0}));
+    ASSIGN_OR_RETURN(const Result sum, trial.Run(compiled, {lane, 0}));
     if (!sum.SameBits(first)) {
       return absl::StrCat("the sum of the gradients of lanes 0 and ", lane, " is wrong");
     }
@@ -198,32 +199,32 @@ float ShakeFor(const CompileOptions& options) {
 }
 
 absl::StatusOr<Fault> TrySlice(const Graph& graph, const CompileOptions& options, SliceKind kind,
-                               const Program& program, const Program& reference) {
+                               const CompiledModel& compiled, const CompiledModel& reference) {
   const float shake = ShakeFor(options);
   Fault fault;
   const int draws = DrawsFor(graph, kind);
   for (int draw = 0; draw < draws; ++draw) {
     const Trial trial(graph, kind, draw);
-    ASSIGN_OR_RETURN(Result got, trial.Run(program));
+    ASSIGN_OR_RETURN(Result got, trial.Run(compiled));
     ASSIGN_OR_RETURN(const Result want, trial.Run(reference));
     ASSIGN_OR_RETURN(const Result shaken, trial.Shaken(shake).Run(reference));
     fault = Compare(graph.layout, kind.training, got, want, shaken, shake);
-    if (!fault) return CheckRepeats(trial, program, std::move(got), options.rounds_sums);
+    if (!fault) return CheckRepeats(trial, compiled, std::move(got), options.rounds_sums);
   }
   return fault;
 }
 
 absl::StatusOr<Fault> FindFault(const Graph& graph, const CompileOptions& options,
-                                const Program& program, const Backend& cpu) {
+                                const CompiledModel& compiled, const Backend& cpu) {
   // The CPU computes in fp32, whatever the job's precision.
-  ASSIGN_OR_RETURN(const Program reference,
+  ASSIGN_OR_RETURN(const CompiledModel reference,
                    cpu.Compile(graph, {.threads_per_slice = UsableCores(),
                                        .training_sizes = options.training_sizes,
                                        .evaluation_sizes = options.evaluation_sizes}));
   for (const bool training : {true, false}) {
     for (const int64_t examples : training ? options.training_sizes : options.evaluation_sizes) {
       ASSIGN_OR_RETURN(const Fault fault,
-                       TrySlice(graph, options, {examples, training}, program, reference));
+                       TrySlice(graph, options, {examples, training}, compiled, reference));
       if (fault)
         return absl::StrCat(training ? "training" : "evaluating", " on ",
                             Count(examples, "example"), ", ", *fault);
@@ -249,15 +250,15 @@ Graph CutAfter(Graph graph, int last) {
 
 }  // namespace
 
-absl::StatusOr<Program> CheckedBackend::Compile(const Graph& graph,
-                                                const CompileOptions& options) const {
+absl::StatusOr<CompiledModel> CheckedBackend::Compile(const Graph& graph,
+                                                      const CompileOptions& options) const {
   Fault fault;
   std::string description;
   {
-    ASSIGN_OR_RETURN(Program program, tested_->Compile(graph, options));
-    ASSIGN_OR_RETURN(fault, FindFault(graph, options, program, *cpu_));
-    if (!fault) return program;
-    description = program.description;
+    ASSIGN_OR_RETURN(CompiledModel compiled, tested_->Compile(graph, options));
+    ASSIGN_OR_RETURN(fault, FindFault(graph, options, compiled, *cpu_));
+    if (!fault) return compiled;
+    description = compiled.description;
   }
 
   // A fault spreads to every gradient. The op to blame ends the shortest graph that shows one.
@@ -265,8 +266,8 @@ absl::StatusOr<Program> CheckedBackend::Compile(const Graph& graph,
   for (int last = 0; last < std::ssize(graph.values); ++last) {
     if (IsInShortcut(graph, last)) continue;
     const Graph part = CutAfter(graph, last);
-    ASSIGN_OR_RETURN(const Program program, tested_->Compile(part, options));
-    ASSIGN_OR_RETURN(const Fault found, FindFault(part, options, program, *cpu_));
+    ASSIGN_OR_RETURN(const CompiledModel compiled, tested_->Compile(part, options));
+    ASSIGN_OR_RETURN(const Fault found, FindFault(part, options, compiled, *cpu_));
     if (found) {
       culprit = graph.NameOf(last);
       fault = found;

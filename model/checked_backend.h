@@ -7,7 +7,7 @@
 
 namespace tally {
 
-// A back end that hands over a program only after trying it on made-up slices of every size. Each
+// A back end that hands over a model only after trying it on made-up slices of every size. Each
 // result must be close to that of the CPU, and then come out again bit for bit on every lane.
 // Otherwise the error names the first op at which the graph goes wrong.
 class CheckedBackend final : public Backend {
@@ -15,7 +15,8 @@ class CheckedBackend final : public Backend {
   CheckedBackend(std::unique_ptr<Backend> tested, std::unique_ptr<Backend> cpu)
       : tested_(std::move(tested)), cpu_(std::move(cpu)) {}
 
-  absl::StatusOr<Program> Compile(const Graph& graph, const CompileOptions& options) const override;
+  absl::StatusOr<CompiledModel> Compile(const Graph& graph,
+                                        const CompileOptions& options) const override;
   bool is_accelerator() const override { return tested_->is_accelerator(); }
 
  private:

@@ -61,7 +61,7 @@ std::shared_ptr<const Weights> HeldVersions::Use(int part, Version version) {
   for (const auto& [other, older] : held_) {
     if (other < version) older->parts[part].weights.reset();
   }
-  return weights = workload_.parts[part].program.banded->View(held->flat);
+  return weights = workload_.parts[part].compiled.banded->View(held->flat);
 }
 
 bool HeldVersions::IsFilling(Version version, const Weights& weights) const {
@@ -97,7 +97,7 @@ void HeldVersions::Load(const std::shared_ptr<Held>& held, int part, std::vector
       {TaskKind::kCompute, "load weights"},
       [&own = workload_.parts[part], narrow = workload_.narrow,
        chunks = std::move(chunks)]() mutable {
-        return own.program.memory->Load(narrow ? own.Widened(chunks) : std::move(chunks));
+        return own.compiled.memory->Load(narrow ? own.Widened(chunks) : std::move(chunks));
       },
       [this, held, part](absl::StatusOr<std::unique_ptr<Weights>> weights) {
         --loading_;

@@ -9,29 +9,30 @@
 
 namespace tally {
 
-// Which of a worker's lanes are at work. A sweep's programs take turns on them.
-class Seats {
+// Which of a worker's lanes are at work. A sweep's models take turns on them.
+class LanePool {
  public:
   struct Place {
     int lane;
-    int engine;  // Of the program that has taken the lane.
+    int engine;  // Of the model that has taken the lane.
   };
 
-  explicit Seats(int lanes) {
+  explicit LanePool(int lanes) {
     for (int lane = lanes; lane-- > 0;) idle_.push_back(lane);
   }
 
   int idle() const { return static_cast<int>(idle_.size()); }
 
-  // An idle lane on which the program has an engine: the one that ran last, unless `only` is given.
-  std::optional<Place> Take(const Program& program, std::optional<int> only) {
+  // An idle lane on which the model has an engine: the one that ran last, unless `only` is given.
+  std::optional<Place> Take(const CompiledModel& compiled, std::optional<int> only) {
     for (const int lane : std::views::reverse(idle_)) {
-      const auto seat = std::ranges::find(program.seats, lane);
-      const bool is_seated = program.seats.empty() || seat != program.seats.end();
+      const auto seat = std::ranges::find(compiled.engine_lanes, lane);
+      const bool is_seated = compiled.engine_lanes.empty() || seat != compiled.engine_lanes.end();
       if (only.value_or(lane) != lane || !is_seated) continue;
       std::erase(idle_, lane);
-      return Place{lane,
-                   program.seats.empty() ? lane : static_cast<int>(seat - program.seats.begin())};
+      return Place{lane, compiled.engine_lanes.empty()
+                             ? lane
+                             : static_cast<int>(seat - compiled.engine_lanes.begin())};
     }
     return std::nullopt;
   }

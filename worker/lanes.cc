@@ -27,7 +27,7 @@ Lanes::Lanes(Outbox& out, const Workload& workload, bool leave_root, Observer& o
       observer_(observer),
       loader_(out, workload, [this](const absl::Status& error) { OnSliceFailed(error); }),
       versions_(out, workload, [this](const absl::Status& error) { Quit(error); }),
-      seats_(workload.lanes) {
+      lanes_(workload.lanes) {
   OpenRounds();
 }
 
@@ -232,7 +232,7 @@ Stopwatch::Activity Lanes::ActivityNow(absl::Span<const SliceKey> upcoming,
                                        const ShardLinks& shards) const {
   if (evaluation_ || !training()) return {};
   const bool could_run = !upcoming.empty() && versions_.IsWhole(workload_.BasisOf(upcoming[0]));
-  const double running = 1 - static_cast<double>(seats_.idle() + paused_.size()) / workload_.lanes;
+  const double running = 1 - static_cast<double>(lanes_.idle() + paused_.size()) / workload_.lanes;
   if (could_run && loader_.Get(upcoming[0]) == nullptr)
     return {.data = 1 - running, .compute = running};
   // Beside a shard on the same device, to wait for it is mostly to wait for the backward pass.
@@ -290,7 +290,7 @@ bool Lanes::Owes(int part, SliceKey key) const {
 
 void Lanes::PreferFolding(absl::Span<SliceKey> keys) const {
   const SliceKey first = keys.front();
-  if (parts() > 1 || !workload_.parts[0].program.folds || first.purpose != Purpose::kTrain ||
+  if (parts() > 1 || !workload_.parts[0].compiled.folds || first.purpose != Purpose::kTrain ||
       !rounds_.contains(first.step)) {
     return;
   }
@@ -304,7 +304,7 @@ void Lanes::PreferFolding(absl::Span<SliceKey> keys) const {
 
 bool Lanes::RunWhatCan(std::vector<SliceKey> upcoming) {
   bool started = false;
-  for (size_t next = 0; next < upcoming.size() && seats_.idle() > 0; ++next) {
+  for (size_t next = 0; next < upcoming.size() && lanes_.idle() > 0; ++next) {
     PreferFolding(absl::MakeSpan(upcoming).subspan(next));
     const SliceKey key = upcoming[next];
     const std::shared_ptr<const Batch> batch = loader_.Get(key);
@@ -320,12 +320,13 @@ bool Lanes::RunWhatCan(std::vector<SliceKey> upcoming) {
     queue->ForEachUpTo(key.slice, [&](int part) {
       const int needed = key.purpose == Purpose::kTrain ? 1 : workload_.parts[part].bands();
       if (versions_.LoadedBands(part, basis) < needed || !Owes(part, key)) return true;
-      const std::optional<Seats::Place> place = seats_.Take(workload_.parts[part].program, lane);
+      const std::optional<LanePool::Place> place =
+          lanes_.Take(workload_.parts[part].compiled, lane);
       if (!place) return true;
       started = true;
       Turn turn{key, part, *place, batch, versions_.Use(part, basis)};
       key.purpose == Purpose::kTrain ? Train(std::move(turn)) : Evaluate(std::move(turn));
-      return seats_.idle() > 0;
+      return lanes_.idle() > 0;
     });
   }
   return started;
@@ -358,7 +359,7 @@ void Lanes::DropWhatIsInTheWay() {
       round->sums[turn.part].Unclaim(turn.key.slice);
       Requeue(*round, turn.part);
     }
-    seats_.Leave(turn.place);
+    lanes_.Leave(turn.place);
     return true;
   });
 }
@@ -372,18 +373,18 @@ void Lanes::Resume(std::unique_ptr<Run> run) {
     bands = versions_.LoadedBands(turn.part, workload_.BasisOf(turn.key));
     if (bands == work.passed()) return paused_.push_back(std::move(run));
     Round& round = rounds_.at(turn.key.step);
-    if (bands == part.bands() && part.program.folds && !round.examining)
+    if (bands == part.bands() && part.compiled.folds && !round.examining)
       work.FoldOnto(round.sums[turn.part].TakeAddends(turn.key.slice));
   }
   Compute(
-      "compute", [&work, bands] { return work.RunLeg(bands); },
+      "compute", [&work, bands] { return work.RunPass(bands); },
       [this, run = std::move(run), start = out_.now()](auto sum) mutable {
         run->time += out_.now() - start;
-        OnLeg(std::move(run), std::move(sum));
+        OnPass(std::move(run), std::move(sum));
       });
 }
 
-void Lanes::OnLeg(std::unique_ptr<Run> run, absl::StatusOr<std::optional<StepSum::Partial>> sum) {
+void Lanes::OnPass(std::unique_ptr<Run> run, absl::StatusOr<std::optional<StepSum::Partial>> sum) {
   const Turn& turn = run->work.turn();
   Round* round = Find(turn.key.step, run->round);
   if (!sum.ok() && (round == nullptr || !IsFaultOfTheJob(sum.status()))) {
@@ -396,7 +397,7 @@ void Lanes::OnLeg(std::unique_ptr<Run> run, absl::StatusOr<std::optional<StepSum
     round->changed.insert(turn.part);
   }
   if (sum.ok() && !run->work.is_done()) return paused_.push_back(std::move(run));
-  seats_.Leave(turn.place);
+  lanes_.Leave(turn.place);
   ++timed_slices_;
   timed_ += run->time;
 }
@@ -405,14 +406,14 @@ void Lanes::Evaluate(Turn turn) {
   evaluation_->owed[turn.part].erase(turn.key.slice);
   Requeue(*evaluation_, turn.part);
   // The machine's own turn is the one to let go of the batch.
-  auto work = [&engine = *workload_.parts[turn.part].program.lanes[turn.place.engine],
+  auto work = [&engine = *workload_.parts[turn.part].compiled.engines[turn.place.engine],
                &batch = *turn.batch,
                &weights = *turn.weights] { return engine.Evaluate(batch, weights, {}); };
   Compute(
       "evaluate", work,
       [this, turn = std::move(turn), rollbacks = rollbacks_](absl::StatusOr<Totals> totals) {
         const SliceKey key = turn.key;
-        seats_.Leave(turn.place);
+        lanes_.Leave(turn.place);
         if (!totals.ok()) return OnSliceFailed(totals.status());
         if (!std::isfinite(totals->loss)) {
           if (parts() == 1)
@@ -426,8 +427,8 @@ void Lanes::Evaluate(Turn turn) {
 void Lanes::Add(Step step, int part, StepSum::Addition addition) {
   Compute(
       "add",
-      [&program = workload_.parts[part].program, addition = std::move(addition)]() mutable {
-        return AddUp(program, std::move(addition));
+      [&compiled = workload_.parts[part].compiled, addition = std::move(addition)]() mutable {
+        return AddUp(compiled, std::move(addition));
       },
       [this, step, id = rounds_.at(step).id, part](absl::StatusOr<StepSum::Partial> sum) {
         if (!sum.ok()) return Quit(sum.status());

@@ -120,7 +120,7 @@ class Lanes final : public ShardLinks::Observer {
   void DropWhatIsInTheWay();
   // Starts its next leg; or pauses it, if that lacks weights.
   void Resume(std::unique_ptr<Run> run);
-  void OnLeg(std::unique_ptr<Run> run, absl::StatusOr<std::optional<StepSum::Partial>> sum);
+  void OnPass(std::unique_ptr<Run> run, absl::StatusOr<std::optional<StepSum::Partial>> sum);
   void Evaluate(Turn turn);
   void Add(Step step, int part, StepSum::Addition addition);
   // Reads from the last chunk back, and pushes as it goes: a GPU is still in its backward pass.
@@ -135,7 +135,7 @@ class Lanes final : public ShardLinks::Observer {
   Observer& observer_;
   Loader loader_;
   HeldVersions versions_;
-  Seats seats_;
+  LanePool lanes_;
   std::vector<std::unique_ptr<Run>> paused_;  // Between two legs.
   int computing_ = 0;
   int64_t timed_slices_ = 0;

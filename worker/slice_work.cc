@@ -7,8 +7,8 @@
 
 namespace tally {
 
-absl::StatusOr<std::optional<StepSum::Partial>> SliceWork::RunLeg(int bands) {
-  Leg leg{.forward = {std::exchange(passed_, bands), bands}};
+absl::StatusOr<std::optional<StepSum::Partial>> SliceWork::RunPass(int bands) {
+  PartialPass leg{.forward = {std::exchange(passed_, bands), bands}};
   if (!is_going_forward()) {
     --unfinished_;
     leg.backward = {unfinished_, unfinished_ + 1};
@@ -38,15 +38,15 @@ absl::StatusOr<std::optional<StepSum::Partial>> SliceWork::RunLeg(int bands) {
   return sum;
 }
 
-absl::StatusOr<Totals> SliceWork::Train(std::optional<Leg> leg,
+absl::StatusOr<Totals> SliceWork::Train(std::optional<PartialPass> leg,
                                         absl::Span<const StepSum::Partial> addends) {
   if (gradient_ == nullptr) {
-    ASSIGN_OR_RETURN(gradient_, part_.program.memory->Acquire(turn_.place.engine));
+    ASSIGN_OR_RETURN(gradient_, part_.compiled.memory->Acquire(turn_.place.engine));
   }
   std::vector<Buffer*> onto;
   onto.reserve(addends.size());
   for (const StepSum::Partial& addend : addends) onto.push_back(addend.gradient.get());
-  return part_.program.lanes[turn_.place.engine]->Train(
+  return part_.compiled.engines[turn_.place.engine]->Train(
       {*turn_.batch, turn_.key.step, turn_.key.slice, onto, leg}, *turn_.weights, *gradient_);
 }
 

@@ -18,7 +18,7 @@ namespace tally {
 struct Turn {
   SliceKey key;
   int part;
-  Seats::Place place;
+  LanePool::Place place;
   std::shared_ptr<const Batch> batch;
   std::shared_ptr<const Weights> weights;
 };
@@ -42,10 +42,11 @@ class SliceWork {
 
   // Goes forward until it has passed `bands`. If that is all, it also goes backward through one,
   // and returns that band's sum with the addends.
-  absl::StatusOr<std::optional<StepSum::Partial>> RunLeg(int bands);
+  absl::StatusOr<std::optional<StepSum::Partial>> RunPass(int bands);
 
  private:
-  absl::StatusOr<Totals> Train(std::optional<Leg> leg, absl::Span<const StepSum::Partial> addends);
+  absl::StatusOr<Totals> Train(std::optional<PartialPass> leg,
+                               absl::Span<const StepSum::Partial> addends);
   absl::Status Examine(double loss);
 
   const Workload::Part& part_;

@@ -7,12 +7,12 @@
 
 namespace tally {
 
-absl::StatusOr<StepSum::Partial> AddUp(const Program& program, StepSum::Addition addition) {
+absl::StatusOr<StepSum::Partial> AddUp(const CompiledModel& compiled, StepSum::Addition addition) {
   auto& [left, right] = addition;
-  if (program.banded != nullptr) {
-    program.banded->AddBand(*left.gradient, *right.gradient, left.band);
+  if (compiled.banded != nullptr) {
+    compiled.banded->AddBand(*left.gradient, *right.gradient, left.band);
   } else {
-    RETURN_IF_ERROR(program.memory->Add(*left.gradient, *right.gradient));
+    RETURN_IF_ERROR(compiled.memory->Add(*left.gradient, *right.gradient));
   }
   return StepSum::Partial{{left.node.lo, right.node.hi},
                           std::move(left.gradient),

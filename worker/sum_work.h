@@ -9,7 +9,7 @@
 
 namespace tally {
 
-absl::StatusOr<StepSum::Partial> AddUp(const Program& program, StepSum::Addition addition);
+absl::StatusOr<StepSum::Partial> AddUp(const CompiledModel& compiled, StepSum::Addition addition);
 
 // Some of a finished node's chunks, in the form in which they are pushed.
 absl::StatusOr<ShardLinks::Piece> ReadPiece(const Workload& workload, int part,

@@ -63,7 +63,7 @@ absl::Status Worker::OnMessage(LinkId link, Message message) {
 absl::Status Worker::ForAttachment(Message message) {
   const proto::Header& header = message.header;
   const ChunkId next(std::ssize(model_));
-  if (header.has_enrol()) {
+  if (header.has_first_weights_request()) {
     ChunkId id;
     for (const Payload& chunk : attachment_->first_weights) {
       Encode(Version(0), std::exchange(id, id + 1), *coordinator_->Send(chunk).mutable_chunk());
@@ -87,13 +87,13 @@ void Worker::OnBadMessage(LinkId /*link*/, const absl::Status& error) {
 
 void Worker::Advance() {
   if (!lanes_ || !failure_.ok()) return;
-  ReportNewDoubts();
+  ReportNewWarnings();
   lanes_->Advance(*shards_);
 }
 
 void Worker::OnEvaluated(Version version, int part, int64_t slice, const Totals& totals) {
   if (!welcomed_) return;
-  ReportNewDoubts();
+  ReportNewWarnings();
   proto::SliceEvaluated& result = *coordinator_->Send().mutable_slice_evaluated();
   result.set_version(version.value());
   result.set_part(part);
@@ -153,7 +153,7 @@ void Worker::OnOpened(absl::StatusOr<std::unique_ptr<Workload>> workload) {
   }
   workload_ = *std::move(workload);
   for (const Workload::Part& part : workload_->parts) {
-    for (const std::string& warning : part.program.warnings) out().Log("warning: " + warning);
+    for (const std::string& warning : part.compiled.warnings) out().Log("warning: " + warning);
   }
   const bool is_remote = options_.shards == ShardPlace::kRemote;
   Lanes::Observer& observer = *this;
@@ -187,16 +187,16 @@ void Worker::Report() {
   if (!workload_) return;
   proto::Ready& ready = *coordinator_->Send().mutable_ready();
   ready.set_lanes(workload_->lanes);
-  ready.mutable_doubts()->Add(workload_->doubts.begin(), workload_->doubts.end());
+  ready.mutable_determinism_warnings()->Add(workload_->warnings.begin(), workload_->warnings.end());
   ready.set_shows_output(attachment_ && attachment_->shows_output);
   ready.set_seconds(absl::ToDoubleSeconds(opening_));
   *ready.mutable_arithmetic() = workload_->arithmetic;
 }
 
-void Worker::ReportNewDoubts() {
-  if (!workload_->take_doubts) return;
-  for (std::string& doubt : workload_->take_doubts()) {
-    workload_->doubts.push_back(std::move(doubt));
+void Worker::ReportNewWarnings() {
+  if (!workload_->take_warnings) return;
+  for (std::string& warning : workload_->take_warnings()) {
+    workload_->warnings.push_back(std::move(warning));
     Report();
   }
 }

@@ -65,7 +65,7 @@ class Worker final : public Machine, private Lanes::Observer {
   void OnPing(const proto::Ping& ping);
   void Report();
   // Before the result of the slice that has raised them leaves.
-  void ReportNewDoubts();
+  void ReportNewWarnings();
 
   const Options options_;
   // It has one of these.

@@ -29,14 +29,15 @@ constexpr int64_t kLeastBand = 1 << 16;
 
 // Libraries choose their blocking by instruction set and cache size, so only a result can tell
 // whether two hosts compute alike. Returns its hash.
-absl::StatusOr<std::string> Probe(const Graph& graph, int64_t examples, const Program& program) {
+absl::StatusOr<std::string> Probe(const Graph& graph, int64_t examples,
+                                  const CompiledModel& compiled) {
   const Batch batch = ProbeBatch(graph, examples, /*seed=*/0);
-  ASSIGN_OR_RETURN(const auto weights, program.memory->Load(InitialWeights(graph, 0)));
-  ASSIGN_OR_RETURN(const auto gradient, program.memory->Acquire(0));
-  RETURN_IF_ERROR(program.lanes[0]->Train({batch, Step(0), 0}, *weights, *gradient).status());
+  ASSIGN_OR_RETURN(const auto weights, compiled.memory->Load(InitialWeights(graph, 0)));
+  ASSIGN_OR_RETURN(const auto gradient, compiled.memory->Acquire(0));
+  RETURN_IF_ERROR(compiled.engines[0]->Train({batch, Step(0), 0}, *weights, *gradient).status());
   Payload bytes;
   for (const ChunkId id : graph.layout.AllChunks()) {
-    ASSIGN_OR_RETURN(const Payload chunk, program.memory->Read(*gradient, id));
+    ASSIGN_OR_RETURN(const Payload chunk, compiled.memory->Read(*gradient, id));
     bytes.Append(chunk);
   }
   return Sha256(bytes);
@@ -94,8 +95,8 @@ absl::StatusOr<std::vector<Payload>> Workload::Part::Read(const Buffer& buffer, 
   std::vector<Payload> chunks(range.size());
   for (int64_t id = range.lo; id < range.hi; ++id) {
     if (layout.chunk(ChunkId(id)).frozen) continue;
-    ASSIGN_OR_RETURN(chunks[id - range.lo], lend ? program.memory->Lend(buffer, ChunkId(id))
-                                                 : program.memory->Read(buffer, ChunkId(id)));
+    ASSIGN_OR_RETURN(chunks[id - range.lo], lend ? compiled.memory->Lend(buffer, ChunkId(id))
+                                                 : compiled.memory->Read(buffer, ChunkId(id)));
   }
   return chunks;
 }
@@ -108,7 +109,7 @@ Range Workload::Part::ChunksFrom(int band) const {
            ids.begin();
   };
   const Range floats =
-      program.banded == nullptr ? Range{0, layout.size()} : program.banded->bands()[band];
+      compiled.banded == nullptr ? Range{0, layout.size()} : compiled.banded->bands()[band];
   return {static_cast<int64_t>(first_from(floats.lo)), static_cast<int64_t>(first_from(floats.hi))};
 }
 
@@ -192,7 +193,7 @@ absl::StatusOr<std::unique_ptr<Workload>> OpenWorkload(const proto::Plan& plan,
                             ? data.LoadEvaluation(opened.evaluation.Slice(key.slice), batch)
                             : data.LoadTraining(steps.EpochOf(key.step),
                                                 steps.Positions(key.step, key.slice), batch));
-        return opened.parts[0].program.memory->Stage(batch);
+        return opened.parts[0].compiled.memory->Stage(batch);
       };
       options.lanes = workload->lanes = capacity.LanesFor(job);
       if (backend.is_accelerator())
@@ -205,11 +206,11 @@ absl::StatusOr<std::unique_ptr<Workload>> OpenWorkload(const proto::Plan& plan,
       options.cpu_isa = job.cpu_isa();
     }
     options.conv_algorithm = job.conv_algorithm();
-    ASSIGN_OR_RETURN(Program program, backend.Compile(graph, options));
+    ASSIGN_OR_RETURN(CompiledModel compiled, backend.Compile(graph, options));
     ASSIGN_OR_RETURN(hashes.emplace_back(),
-                     Probe(graph, schedule.full_step().Slice(0).size(), program));
-    workload->arithmetic.set_description(program.description);
-    workload->parts.push_back({std::move(graph.layout), std::move(program),
+                     Probe(graph, schedule.full_step().Slice(0).size(), compiled));
+    workload->arithmetic.set_description(compiled.description);
+    workload->parts.push_back({std::move(graph.layout), std::move(compiled),
                                job.on_nonfinite() == proto::Job::SKIP || options.parts > 1});
     ++options.part;
   }

@@ -33,7 +33,7 @@ struct Workload {
   // One of the job's models.
   struct Part {
     Layout layout;  // As it stands alone.
-    Program program;
+    CompiledModel compiled;
     // Whether a slice whose loss is not finite is only marked so, and does not end the job.
     bool marks_nonfinite;
 
@@ -48,7 +48,7 @@ struct Workload {
                                               bool lend = false) const;
 
     int bands() const {
-      return program.banded == nullptr ? 1 : static_cast<int>(program.banded->bands().size());
+      return compiled.banded == nullptr ? 1 : static_cast<int>(compiled.banded->bands().size());
     }
     // The chunks that begin in a band. Backward has finished them when it has finished that.
     Range ChunksFrom(int band) const;
@@ -81,9 +81,9 @@ struct Workload {
   bool adds_root = false;  // The last addition is cheaper here than even in a local shard.
 
   proto::ArithmeticClass arithmetic;
-  std::vector<std::string> doubts;  // See Ready in proto/link.proto.
-  // If set, returns the doubts that slices have raised since its last call.
-  std::function<std::vector<std::string>()> take_doubts;
+  std::vector<std::string> warnings;  // See Ready in proto/link.proto.
+  // If set, returns the warnings that slices have raised since its last call.
+  std::function<std::vector<std::string>()> take_warnings;
 
   // How many slices are loaded ahead of the lanes.
   int LoadDepth() const { return lanes * std::max(4, 2 * loads_ahead); }

@@ -42,14 +42,14 @@ std::string WorkerName() {
 }
 
 // What a process needs to run a worker.
-struct Hands {
+struct WorkerSetup {
   Host::Options threads;
   std::function<std::unique_ptr<Worker>(Worker::Options)> make_worker;
   std::function<void()> abandon = [] {};  // Lets its tasks end soon.
   MakeShardMemory shard_memory;           // See Device.
 };
 
-Hands HandsOf(const Device& device) {
+WorkerSetup SetupFor(const Device& device) {
   // Loaders sleep unless they are needed, and heavy augmentation needs every core.
   return {{.compute_threads = device.threads, .loader_threads = device.threads},
           [&device](Worker::Options options) {
@@ -58,19 +58,19 @@ Hands HandsOf(const Device& device) {
           }};
 }
 
-Hands HandsOf(attached::Crew& crew) {
+WorkerSetup SetupFor(attached::AttachedProgram& program) {
   // A lane's thread only waits for its process, and must not keep sums from being done.
-  return {{.compute_threads = crew.lanes() + UsableCores(), .loader_threads = 1},
-          [&crew](Worker::Options options) {
-            return std::make_unique<Worker>(std::move(options), crew.Attach());
+  return {{.compute_threads = program.lanes() + UsableCores(), .loader_threads = 1},
+          [&program](Worker::Options options) {
+            return std::make_unique<Worker>(std::move(options), program.Attach());
           },
-          [&crew] { crew.Abandon(); }};
+          [&program] { program.Abandon(); }};
 }
 
-absl::Status RunWith(const Hands& hands, Worker::Options options, Process& process) {
+absl::Status RunWith(const WorkerSetup& worker, Worker::Options options, Process& process) {
   options.name = WorkerName();
-  process.AddWorker(hands.make_worker(std::move(options)));
-  const absl::Cleanup abandon = hands.abandon;
+  process.AddWorker(worker.make_worker(std::move(options)));
+  const absl::Cleanup abandon = worker.abandon;
   return process.Run();
 }
 
@@ -91,12 +91,12 @@ absl::StatusOr<OpenJob> BeginJob(PreparedJob job, RunFolder& folder, Reporter& r
 }
 
 // Idle threads look out for work if no other thread needs their cores.
-Hands HandsAlone(const Device& device, const PreparedJob& job) {
-  Hands hands = HandsOf(device);
-  hands.shard_memory = device.shard_memory;
+WorkerSetup SetupForOneProcess(const Device& device, const PreparedJob& job) {
+  WorkerSetup worker = SetupFor(device);
+  worker.shard_memory = device.shard_memory;
   if (job.plan.job().batch().threads_per_slice() == 1 && device.threads <= UsableCores())
-    hands.threads.spin = kSpin;
-  return hands;
+    worker.threads.spin = kSpin;
+  return worker;
 }
 
 // A run that was killed, or that never began, has no outcome and gets no report.
@@ -122,9 +122,10 @@ void LeaveReports(RunFolder& folder, Reporter& reporter) {
 }
 
 absl::Status RunAlone(OpenJob open, RunStore& store, const Checkpoints::Options& checkpoints,
-                      const Hands& hands, std::unique_ptr<GrpcServer> server, Reporter& reporter) {
+                      const WorkerSetup& worker, std::unique_ptr<GrpcServer> server,
+                      Reporter& reporter) {
   const std::string address = Address{"127.0.0.1", server ? server->port() : 0}.text();
-  Process process(hands.threads, {std::move(server)}, reporter);
+  Process process(worker.threads, {std::move(server)}, reporter);
   process.AddCoordinator(std::make_unique<Coordinator>(
       std::move(open.job), std::move(open.checkpoints),
       Coordinator::Options{.run = {.entropy = Entropy(), .checkpoints = checkpoints}}, store));
@@ -134,14 +135,14 @@ absl::Status RunAlone(OpenJob open, RunStore& store, const Checkpoints::Options&
                      .address = address,
                      .spare_bytes = std::numeric_limits<int64_t>::max(),
                      .peak_memory = PeakMemory,
-                     .make_memory = hands.shard_memory ? hands.shard_memory : HostShardMemory},
+                     .make_memory = worker.shard_memory ? worker.shard_memory : HostShardMemory},
       store.checkpoints()));
-  const ShardPlace place = hands.shard_memory ? ShardPlace::kThisDevice : ShardPlace::kThisProcess;
-  return RunWith(hands, {.coordinator = Peer::kThisProcess, .shards = place}, process);
+  const ShardPlace place = worker.shard_memory ? ShardPlace::kThisDevice : ShardPlace::kThisProcess;
+  return RunWith(worker, {.coordinator = Peer::kThisProcess, .shards = place}, process);
 }
 
-absl::StatusOr<Path> TrainAlone(PreparedJob job, const TrainOptions& options, const Hands& hands,
-                                Reporter& reporter) {
+absl::StatusOr<Path> TrainAlone(PreparedJob job, const TrainOptions& options,
+                                const WorkerSetup& worker, Reporter& reporter) {
   ASSIGN_OR_RETURN(std::unique_ptr<GrpcServer> server,
                    GrpcServer::Listen({"127.0.0.1", 0}, options.credentials));
   ASSIGN_OR_RETURN(const std::unique_ptr<RunFolder> folder, RunFolder::Open(options.out));
@@ -149,7 +150,7 @@ absl::StatusOr<Path> TrainAlone(PreparedJob job, const TrainOptions& options, co
   RETURN_IF_ERROR(
       folder->Announce(Address{"127.0.0.1", server->port()}.text(), options.credentials.token));
   const absl::Cleanup report = [&] { LeaveReports(*folder, reporter); };
-  RETURN_IF_ERROR(RunAlone(std::move(open), folder->store(), options.checkpoints, hands,
+  RETURN_IF_ERROR(RunAlone(std::move(open), folder->store(), options.checkpoints, worker,
                            std::move(server), reporter));
   return folder->disk().Whereabouts();
 }
@@ -204,12 +205,12 @@ absl::StatusOr<Listener> Listen(const ServerOptions& options, const Credentials&
                   address};
 }
 
-absl::Status Join(const WorkerOptions& options, const Hands& hands, Reporter& reporter) {
+absl::Status Join(const WorkerOptions& options, const WorkerSetup& worker, Reporter& reporter) {
   ASSIGN_OR_RETURN(std::optional<Process::Network> network,
                    FindFirstServer(options.join, options.credentials, options.patience, reporter));
   if (!network) return absl::OkStatus();
-  Process process(hands.threads, *std::move(network), reporter);
-  return RunWith(hands, {.coordinator = options.join, .patience = options.patience}, process);
+  Process process(worker.threads, *std::move(network), reporter);
+  return RunWith(worker, {.coordinator = options.join, .patience = options.patience}, process);
 }
 
 }  // namespace
@@ -232,23 +233,23 @@ absl::StatusOr<Path> TrainInProcess(const JobFile& job, const TrainOptions& opti
   if (!device.backend->is_accelerator())
     RETURN_IF_ERROR(CheckPrecisionOnCpu(job.job().precision()));
   ASSIGN_OR_RETURN(PreparedJob prepared, Prepare(job));
-  const Hands hands = HandsAlone(device, prepared);
-  return TrainAlone(std::move(prepared), options, hands, reporter);
+  const WorkerSetup worker = SetupForOneProcess(device, prepared);
+  return TrainAlone(std::move(prepared), options, worker, reporter);
 }
 
-absl::StatusOr<Path> TrainInProcess(attached::Crew& crew, const TrainOptions& options,
+absl::StatusOr<Path> TrainInProcess(attached::AttachedProgram& program, const TrainOptions& options,
                                     Reporter& reporter) {
-  Worker::Attachment attachment = crew.Attach();
+  Worker::Attachment attachment = program.Attach();
   ASSIGN_OR_RETURN(PreparedJob prepared, PrepareFromPlan(std::move(attachment.plan),
                                                          std::move(attachment.first_weights)));
-  return TrainAlone(std::move(prepared), options, HandsOf(crew), reporter);
+  return TrainAlone(std::move(prepared), options, SetupFor(program), reporter);
 }
 
 absl::Status ReplayInProcess(PreparedJob job, FoundCheckpoints checkpoints, RunStore& store,
                              const Device& device, Reporter& reporter) {
-  const Hands hands = HandsAlone(device, job);
+  const WorkerSetup worker = SetupForOneProcess(device, job);
   return RunAlone({std::move(job), std::move(checkpoints)}, store,
-                  {.every = absl::InfiniteDuration()}, hands, nullptr, reporter);
+                  {.every = absl::InfiniteDuration()}, worker, nullptr, reporter);
 }
 
 absl::StatusOr<Path> RunFirstServer(const std::optional<JobFile>& job, const ServerOptions& options,
@@ -262,7 +263,7 @@ absl::StatusOr<Path> RunFirstServer(const std::optional<JobFile>& job, const Ser
     reporter.Log(absl::StrCat(options.out.string(), " already holds this job's result"));
     ASSIGN_OR_RETURN(proto::JobStatus status, RunFolder::ReadOutcome(options.out));
     Process process({}, {std::move(listener.server)}, reporter);
-    process.AddCoordinator(std::make_unique<Epilogue>(std::move(status), options.linger));
+    process.AddCoordinator(std::make_unique<FinishedJob>(std::move(status), options.linger));
     RETURN_IF_ERROR(process.Run());
     return options.out;
   }
@@ -320,11 +321,12 @@ absl::Status RunOtherServer(const ServerOptions& options, Reporter& reporter) {
 }
 
 absl::Status RunWorker(const WorkerOptions& options, const Device& device, Reporter& reporter) {
-  return Join(options, HandsOf(device), reporter);
+  return Join(options, SetupFor(device), reporter);
 }
 
-absl::Status RunWorker(const WorkerOptions& options, attached::Crew& crew, Reporter& reporter) {
-  return Join(options, HandsOf(crew), reporter);
+absl::Status RunWorker(const WorkerOptions& options, attached::AttachedProgram& program,
+                       Reporter& reporter) {
+  return Join(options, SetupFor(program), reporter);
 }
 
 }  // namespace tally

@@ -57,8 +57,8 @@ absl::StatusOr<bool> HoldsResult(const Path& out, const JobFile& job, Reporter& 
 // loopback. Returns the run's folder, which may have been moved meanwhile.
 absl::StatusOr<Path> TrainInProcess(const JobFile& job, const TrainOptions& options,
                                     const Device& device, Reporter& reporter);
-// The same for an attached program. The crew is then still to be finished.
-absl::StatusOr<Path> TrainInProcess(attached::Crew& crew, const TrainOptions& options,
+// The same for an attached program. The program is then still to be finished.
+absl::StatusOr<Path> TrainInProcess(attached::AttachedProgram& program, const TrainOptions& options,
                                     Reporter& reporter);
 // The same from given checkpoints, with no lock, no listener, and no checkpoint before the end.
 absl::Status ReplayInProcess(PreparedJob job, FoundCheckpoints checkpoints, RunStore& store,
@@ -71,6 +71,7 @@ absl::StatusOr<Path> RunFirstServer(const std::optional<JobFile>& job, const Ser
 absl::Status RunOtherServer(const ServerOptions& options, Reporter& reporter);
 
 absl::Status RunWorker(const WorkerOptions& options, const Device& device, Reporter& reporter);
-absl::Status RunWorker(const WorkerOptions& options, attached::Crew& crew, Reporter& reporter);
+absl::Status RunWorker(const WorkerOptions& options, attached::AttachedProgram& program,
+                       Reporter& reporter);
 
 }  // namespace tally

@@ -64,12 +64,12 @@ absl::StatusOr<PreparedJob> JobUpTo(const proto::Manifest& checkpoint, const Pat
   if (rates.has_steps()) job.mutable_optimizer()->mutable_schedule()->set_steps(rates.steps());
   absl::StatusOr<PreparedJob> prepared = PrepareJob(job);
   if (!prepared.ok()) return file.Locate(prepared.status());
-  const std::optional<std::string> other = WhyNotFrom(checkpoint, *prepared);
+  const std::optional<std::string> other = WhyCannotResume(checkpoint, *prepared);
   if (!other) return prepared;
   // If only a few examples differ, the replay shows whether these steps have used them.
   proto::Manifest sampled = checkpoint;
   sampled.mutable_plan()->clear_data_digest();
-  if (WhyNotFrom(sampled, *prepared))
+  if (WhyCannotResume(sampled, *prepared))
     return InputError(folder.string(), " holds ", *other, "; --set may only say where its data is");
   reporter.Log(absl::StrCat("warning: ", folder.string(), " holds ", *other));
   return prepared;

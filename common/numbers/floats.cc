@@ -36,29 +36,31 @@ Floats AllocateFloats(int64_t size) {
   return {fresh, [](float* floats) { ::operator delete[](floats, kAlignment); }};
 }
 
-struct FloatPool::Shelf {
+struct FloatPool::FreeList {
   int64_t size = 0;
   std::mutex mutex;  // ThreadSanitizer cannot see into the prebuilt Abseil's.
   std::vector<Floats> free;
 };
 
-FloatPool::FloatPool(int64_t size) : shelf_(std::make_shared<Shelf>()) { shelf_->size = size; }
+FloatPool::FloatPool(int64_t size) : free_list_(std::make_shared<FreeList>()) {
+  free_list_->size = size;
+}
 
 Floats FloatPool::Acquire() const {
   Floats floats;
   {
-    const std::scoped_lock lock(shelf_->mutex);
-    if (!shelf_->free.empty()) {
+    const std::scoped_lock lock(free_list_->mutex);
+    if (!free_list_->free.empty()) {
       // The last one returned is the likeliest to be in cache.
-      floats = std::move(shelf_->free.back());
-      shelf_->free.pop_back();
+      floats = std::move(free_list_->free.back());
+      free_list_->free.pop_back();
     }
   }
-  if (!floats) floats = AllocateFloats(shelf_->size);
+  if (!floats) floats = AllocateFloats(free_list_->size);
   float* data = floats.get();
-  return {data, [shelf = shelf_, floats = std::move(floats)](float*) mutable {
-            const std::scoped_lock lock(shelf->mutex);
-            shelf->free.push_back(std::move(floats));
+  return {data, [free_list = free_list_, floats = std::move(floats)](float*) mutable {
+            const std::scoped_lock lock(free_list->mutex);
+            free_list->free.push_back(std::move(floats));
           }};
 }
 

@@ -27,8 +27,8 @@ class FloatPool {
   Floats Acquire() const;
 
  private:
-  struct Shelf;
-  std::shared_ptr<Shelf> shelf_;
+  struct FreeList;
+  std::shared_ptr<FreeList> free_list_;
 };
 
 // A payload that points into `floats` and keeps it alive. Those floats must not change again.

@@ -28,7 +28,7 @@ proto::Plan PlanAlone(const proto::Plan& sweep, int part);
 // which the job ends.
 proto::Optimizer PinnedOptimizer(const proto::Job& job, const Schedule& schedule);
 
-// One list of a Course, in a step.
+// One list of a ParamGroup, in a step.
 inline double ValueAt(const google::protobuf::RepeatedField<double>& list, Step step) {
   return list.empty() ? 0
                       : list[static_cast<int>(std::min<int64_t>(step.value(), list.size() - 1))];

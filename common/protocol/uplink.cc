@@ -36,7 +36,7 @@ Uplink::Uplink(Outbox& out, std::string_view name, Peer peer, absl::Duration pat
 void Uplink::OnUp() {
   up_ = true;
   silent_checks_ = 0;
-  if (peer_.role == Peer::Role::kCoordinator && peer_.address != Peer::kThisProcess) CheckPulse();
+  if (peer_.role == Peer::Role::kCoordinator && peer_.address != Peer::kThisProcess) CheckSilence();
 }
 
 void Uplink::OnHeard() {
@@ -44,7 +44,7 @@ void Uplink::OnHeard() {
   silent_checks_ = 0;
 }
 
-void Uplink::CheckPulse() {
+void Uplink::CheckSilence() {
   check_at_ = absl::InfiniteFuture();
   if (silent_checks_++ == kSilentChecks) return Close();
   check_at_ = out_->now() + kCheckEvery;
@@ -70,7 +70,7 @@ void Uplink::OnDown(const std::string& reason) {
 }
 
 void Uplink::OnTick() {
-  if (up_ && out_->now() >= check_at_) CheckPulse();
+  if (up_ && out_->now() >= check_at_) CheckSilence();
   if (up_ || !lost_since_) return;
   if (out_->now() >= *lost_since_ + patience_) {
     out_->Finish(absl::UnavailableError(absl::StrCat(

@@ -37,7 +37,7 @@ class Uplink {
   void Close() { out_->Close(link_); }
 
  private:
-  void CheckPulse();
+  void CheckSilence();
 
   Outbox* out_;
   Peer peer_;

@@ -23,7 +23,7 @@ struct Location {
   float* on(int rank) const;
 };
 
-// The GPUs that one process uses, and what its programs and its shard share there. Thread-safe.
+// The GPUs that one process uses, and what its models and its shard share there. Thread-safe.
 class GpuGroup {
  public:
   GpuGroup(const Api& api, const std::vector<int>& ordinals);

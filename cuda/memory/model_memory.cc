@@ -14,9 +14,9 @@ const Gradient& GradientOf(const Buffer& buffer) {
 
 }  // namespace
 
-ProgramMemory::ProgramMemory(const Graph& graph, const CompileOptions& options,
-                             std::shared_ptr<GpuGroup> group, std::vector<int> ranks,
-                             std::vector<Range> bands)
+ModelMemory::ModelMemory(const Graph& graph, const CompileOptions& options,
+                         std::shared_ptr<GpuGroup> group, std::vector<int> ranks,
+                         std::vector<Range> bands)
     : layout_(graph.layout),
       rounds_sums_(options.rounds_sums),
       batch_shape_(DeviceBatch::Shape::Of(graph, options.LargestBatch())),
@@ -32,7 +32,7 @@ ProgramMemory::ProgramMemory(const Graph& graph, const CompileOptions& options,
   }
 }
 
-absl::StatusOr<std::unique_ptr<Buffer>> ProgramMemory::Acquire(int lane) {
+absl::StatusOr<std::unique_ptr<Buffer>> ModelMemory::Acquire(int lane) {
   const int rank = ranks_[lane % ranks_.size()];
   auto buffer = std::make_unique<DeviceBuffer>();
   buffer->gradient = stations_[rank].gradients.Acquire(group_, rank, layout_.size(), bands_.size());
@@ -40,7 +40,7 @@ absl::StatusOr<std::unique_ptr<Buffer>> ProgramMemory::Acquire(int lane) {
   return buffer;
 }
 
-absl::StatusOr<std::unique_ptr<Weights>> ProgramMemory::Load(std::vector<Payload> chunks) {
+absl::StatusOr<std::unique_ptr<Weights>> ModelMemory::Load(std::vector<Payload> chunks) {
   RETURN_IF_ERROR(group_->status());
   auto weights = std::make_unique<DeviceWeights>();
   weights->stamp = ++stamps_;
@@ -60,7 +60,7 @@ absl::StatusOr<std::unique_ptr<Weights>> ProgramMemory::Load(std::vector<Payload
   return weights;
 }
 
-bool ProgramMemory::IsWhole(absl::Span<const Payload> chunks) const {
+bool ModelMemory::IsWhole(absl::Span<const Payload> chunks) const {
   const Location first = group_->Find(chunks[0]);
   return std::ranges::all_of(layout_.AllChunks(), [&](ChunkId id) {
     const Location own = group_->Find(chunks[id.value()]);
@@ -69,7 +69,7 @@ bool ProgramMemory::IsWhole(absl::Span<const Payload> chunks) const {
 }
 
 // A shard keeps frozen chunks apart from its versions. Each GPU has all of both.
-void ProgramMemory::Gather(absl::Span<const Payload> chunks, const DeviceArray& to) {
+void ModelMemory::Gather(absl::Span<const Payload> chunks, const DeviceArray& to) {
   Transfers runs;
   for (const ChunkId id : layout_.AllChunks()) {
     const Location from = group_->Find(chunks[id.value()]);
@@ -82,7 +82,7 @@ void ProgramMemory::Gather(absl::Span<const Payload> chunks, const DeviceArray& 
   for (const int rank : ranks_) group_->copies(rank).Synchronize();
 }
 
-void ProgramMemory::Upload(absl::Span<const Payload> chunks, const DeviceArray& to) {
+void ModelMemory::Upload(absl::Span<const Payload> chunks, const DeviceArray& to) {
   const int first = ranks_[0];
   const std::shared_ptr<Pinned> staging = Take(uploads_, layout_.size());
   if (!group_->status().ok()) return;
@@ -105,7 +105,7 @@ void ProgramMemory::Upload(absl::Span<const Payload> chunks, const DeviceArray& 
   for (const int rank : ranks_) group_->exchange().stream(rank).Synchronize();
 }
 
-absl::Status ProgramMemory::Add(Buffer& left, const Buffer& right) {
+absl::Status ModelMemory::Add(Buffer& left, const Buffer& right) {
   Gradient& sum = *static_cast<DeviceBuffer&>(left).gradient;
   const Gradient& addend = GradientOf(right);
   // A backward pass finishes the last band first.
@@ -125,7 +125,7 @@ absl::Status ProgramMemory::Add(Buffer& left, const Buffer& right) {
   return group_->status();
 }
 
-void ProgramMemory::AddAcrossGpus(const Gradient& left, const Gradient& right, size_t band) {
+void ModelMemory::AddAcrossGpus(const Gradient& left, const Gradient& right, size_t band) {
   const absl::MutexLock lock(group_->mutex());
   Stream& here = group_->exchange().stream(left.home());
   Stream& there = group_->exchange().stream(right.home());
@@ -143,7 +143,7 @@ void ProgramMemory::AddAcrossGpus(const Gradient& left, const Gradient& right, s
   here.Record(left.last_uses()[band]);
 }
 
-absl::StatusOr<Payload> ProgramMemory::Read(const Buffer& buffer, ChunkId chunk) {
+absl::StatusOr<Payload> ModelMemory::Read(const Buffer& buffer, ChunkId chunk) {
   ASSIGN_OR_RETURN(Floats floats, Download(static_cast<const DeviceBuffer&>(buffer)));
   const Range range = layout_.chunk(chunk).range;
   for (size_t band = 0; band < bands_.size(); ++band) {
@@ -154,7 +154,7 @@ absl::StatusOr<Payload> ProgramMemory::Read(const Buffer& buffer, ChunkId chunk)
 }
 
 // Queues the copy of the whole buffer, unless that has been done.
-absl::StatusOr<Floats> ProgramMemory::Download(const DeviceBuffer& buffer) {
+absl::StatusOr<Floats> ModelMemory::Download(const DeviceBuffer& buffer) {
   const absl::MutexLock lock(group_->mutex());
   if (buffer.download != nullptr) return buffer.download;
   const Gradient& gradient = *buffer.gradient;
@@ -173,13 +173,13 @@ absl::StatusOr<Floats> ProgramMemory::Download(const DeviceBuffer& buffer) {
   return buffer.download;
 }
 
-absl::StatusOr<Payload> ProgramMemory::Lend(const Buffer& buffer, ChunkId chunk) {
+absl::StatusOr<Payload> ModelMemory::Lend(const Buffer& buffer, ChunkId chunk) {
   const Range range = layout_.chunk(chunk).range;
   return Share(DeviceArray::Handle(static_cast<const DeviceBuffer&>(buffer).gradient), range.lo,
                range.size());
 }
 
-absl::Status ProgramMemory::Stage(Batch& batch) {
+absl::Status ModelMemory::Stage(Batch& batch) {
   batch.staged.reset();
   const std::shared_ptr<DeviceBatch> staged = Take(batches_, batch_shape_);
   staged->Fill(batch);

@@ -13,13 +13,13 @@
 
 namespace tally::cuda {
 
-// A flat vector on each of a program's GPUs, at rest.
+// A flat vector on each of a model's GPUs, at rest.
 struct DeviceWeights final : Weights {
   Location location;
   Floats own;                 // What keeps it: either this,
   std::vector<Payload> lent;  // or a shard's chunks.
   bool rounds = false;        // See SliceArguments.
-  int64_t stamp = 0;          // No two of one program have the same.
+  int64_t stamp = 0;          // No two of one model have the same.
 };
 
 struct Gradient : DeviceArray {
@@ -38,13 +38,13 @@ struct DeviceBuffer final : Buffer {
   mutable Floats download;  // Pinned. Set by the first Read.
 };
 
-// The weights, gradients and batches of one program. Add and Lend only queue work, so the host runs
+// The weights, gradients and batches of one model. Add and Lend only queue work, so the host runs
 // ahead of a backward pass.
-class ProgramMemory final : public Memory {
+class ModelMemory final : public Memory {
  public:
   // Lanes take `ranks` in turn. `bands` cover the flat vector, in order.
-  ProgramMemory(const Graph& graph, const CompileOptions& options, std::shared_ptr<GpuGroup> group,
-                std::vector<int> ranks, std::vector<Range> bands);
+  ModelMemory(const Graph& graph, const CompileOptions& options, std::shared_ptr<GpuGroup> group,
+              std::vector<int> ranks, std::vector<Range> bands);
 
   absl::StatusOr<std::unique_ptr<Buffer>> Acquire(int lane) override;
   absl::StatusOr<std::unique_ptr<Weights>> Load(std::vector<Payload> chunks) override;

@@ -8,8 +8,8 @@
 
 namespace tally::cuda {
 
-// Keeps a shard on the GPUs of the worker beside it. It takes the chunks that ProgramMemory lends,
-// and serves chunks that ProgramMemory loads where they lie.
+// Keeps a shard on the GPUs of the worker beside it. It takes the chunks that ModelMemory lends,
+// and serves chunks that ModelMemory loads where they lie.
 //
 // Each of a part's GPUs owns a run of its chunks, with their optimizer state. In a step, it gets
 // those chunks of the root's nodes, updates them in one launch, and sends the new weights to the

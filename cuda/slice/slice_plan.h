@@ -11,7 +11,7 @@
 
 namespace tally::cuda {
 
-// What the lanes of a program share.
+// What the lanes of a model share.
 struct Model {
   // Fuses the graph.
   Model(const Graph& whole, CompileOptions given);

@@ -15,10 +15,10 @@ constexpr double kShareOfTime = 0.03;
 
 }  // namespace
 
-Checkpoints::Checkpoints(Outbox& out, Journal& journal, ShardSet& shards, const Layout& layout,
+Checkpoints::Checkpoints(Outbox& out, EventLog& events, ShardSet& shards, const Layout& layout,
                          CheckpointFiles files, Options options, FoundCheckpoints found)
     : out_(out),
-      journal_(journal),
+      events_(events),
       shards_(shards),
       layout_(layout),
       files_(std::move(files)),
@@ -30,7 +30,7 @@ Checkpoints::Checkpoints(Outbox& out, Journal& journal, ShardSet& shards, const 
     rollbacks_ = std::max(rollbacks_, manifest.rollbacks());
   }
   for (const std::string& damage : found.damage) {
-    journal_.Note("warning: passing over a checkpoint: ", damage);
+    events_.Note("warning: passing over a checkpoint: ", damage);
   }
 }
 

@@ -25,8 +25,8 @@ class Checkpoints {
     int keep = 3;
   };
 
-  // Keeps references to `journal`, `shards` and `layout`.
-  Checkpoints(Outbox& out, Journal& journal, ShardSet& shards, const Layout& layout,
+  // Keeps references to `events`, `shards` and `layout`.
+  Checkpoints(Outbox& out, EventLog& events, ShardSet& shards, const Layout& layout,
               CheckpointFiles files, Options options, FoundCheckpoints found);
 
   // Null until the first is committed.
@@ -72,7 +72,7 @@ class Checkpoints {
   void ScheduleNext();
 
   Outbox& out_;
-  Journal& journal_;
+  EventLog& events_;
   ShardSet& shards_;
   const Layout& layout_;
   const CheckpointFiles files_;

@@ -10,7 +10,7 @@ namespace tally {
 namespace {
 
 // How long peers get to take their leave.
-constexpr absl::Duration kFarewell = absl::Seconds(5);
+constexpr absl::Duration kGoodbyeTime = absl::Seconds(5);
 
 }  // namespace
 
@@ -18,7 +18,7 @@ void Coordinator::OnStarted() {
   if (job_) {
     Begin(*std::exchange(job_, std::nullopt));
   } else {
-    reception_ = std::make_unique<Reception>(out(), open_);
+    registrar_ = std::make_unique<Registrar>(out(), open_);
   }
   heartbeat_at_ = now();
   give_up_at_ = now() + options_.patience;
@@ -34,7 +34,7 @@ void Coordinator::OnTick() {
   if (leave_at_ || now() < heartbeat_at_) return;
   heartbeat_at_ = now() + kHeartbeat;
   out().WakeAt(heartbeat_at_);
-  run_ ? run_->Heartbeat() : reception_->Heartbeat();
+  run_ ? run_->Heartbeat() : registrar_->Heartbeat();
   CheckPatience();
 }
 
@@ -81,7 +81,7 @@ void Coordinator::OnLinkDown(LinkId link, const std::string& reason) { Forget(li
 absl::Status Coordinator::OnMessage(LinkId link, Message message) {
   if (!peers_.contains(link)) return FromStranger(link, message.header);
   if (leave_at_) return absl::OkStatus();
-  return run_ ? run_->OnMessage(link, message) : reception_->OnMessage(link, std::move(message));
+  return run_ ? run_->OnMessage(link, message) : registrar_->OnMessage(link, std::move(message));
 }
 
 void Coordinator::OnBadMessage(LinkId link, const absl::Status& error) {
@@ -90,7 +90,7 @@ void Coordinator::OnBadMessage(LinkId link, const absl::Status& error) {
   Forget(link, "refused");
   const std::string event =
       absl::StrCat("refused a peer: ", error.message().substr(0, error.message().find('\n')));
-  run_ ? run_->journal().Note(event) : out().Log(event);
+  run_ ? run_->events().Note(event) : out().Log(event);
 }
 
 absl::Status Coordinator::FromStranger(LinkId link, const proto::Header& header) {
@@ -119,7 +119,7 @@ absl::Status Coordinator::OnHello(LinkId link, const proto::Hello& hello) {
   if (leave_at_) {
     out().SendEnd(link, *outcome_);
   } else {
-    RETURN_IF_ERROR(run_ ? run_->OnHello(link, hello) : reception_->OnHello(link, hello));
+    RETURN_IF_ERROR(run_ ? run_->OnHello(link, hello) : registrar_->OnHello(link, hello));
   }
   peers_.insert(link);
   // Shard 0 is in this process.
@@ -131,31 +131,31 @@ void Coordinator::Forget(LinkId link, const std::string& reason) {
   if (run_) run_->exports().Forget(link);
   stop_clients_.erase(link);
   if (peers_.erase(link) == 0 || leave_at_) return;
-  run_ ? run_->OnLinkDown(link, reason) : reception_->OnLinkDown(link);
+  run_ ? run_->OnLinkDown(link, reason) : registrar_->OnLinkDown(link);
 }
 
-void Coordinator::AdvanceReception() {
-  reception_->Advance();
-  std::optional<absl::StatusOr<OpenJob>> job = reception_->TakeJob();
+void Coordinator::AdvanceRegistrar() {
+  registrar_->Advance();
+  std::optional<absl::StatusOr<OpenJob>> job = registrar_->TakeJob();
   if (!job) return;
   if (!job->ok()) return Fail(job->status());
   Begin(**std::move(job));
-  const std::unique_ptr<Reception> reception = std::move(reception_);
-  for (const auto& [link, hello] : reception->guests()) {
+  const std::unique_ptr<Registrar> registrar = std::move(registrar_);
+  for (const auto& [link, hello] : registrar->guests()) {
     if (const absl::Status admitted = run_->OnHello(link, hello); !admitted.ok())
       OnBadMessage(link, admitted);
   }
 }
 
 void Coordinator::Advance() {
-  if (!run_ && !outcome_) AdvanceReception();
+  if (!run_ && !outcome_) AdvanceRegistrar();
   if (run_) run_->Advance();
   if (const auto refusal = run_ ? run_->TakeRefusalToStop() : std::nullopt) RefuseToStop(*refusal);
   if (run_ && run_->outcome() && !outcome_) SaveOutcome();
   if (!leave_at_) return;
   AnswerClients();
   const absl::Time leave_at = interrupted_ ? now() : *leave_at_;
-  if (now() >= (peers_.empty() ? leave_at : *leave_at_ + kFarewell)) out().Finish(*outcome_);
+  if (now() >= (peers_.empty() ? leave_at : *leave_at_ + kGoodbyeTime)) out().Finish(*outcome_);
 }
 
 void Coordinator::SaveOutcome() {
@@ -183,7 +183,7 @@ void Coordinator::Announce() {
   // A stopped job makes way at once for the one that resumes it.
   leave_at_ = now() + (is_stopped ? absl::ZeroDuration() : options_.linger);
   out().WakeAt(*leave_at_);
-  out().WakeAt(*leave_at_ + kFarewell);
+  out().WakeAt(*leave_at_ + kGoodbyeTime);
 }
 
 void Coordinator::AnswerClients() {
@@ -202,7 +202,7 @@ proto::JobStatus Coordinator::Status(bool with_curves) const {
   proto::JobStatus status;
   status.set_reproducible(true);
   if (run_) run_->Describe(status);
-  if (run_ && with_curves) AddCurves(run_->standings(), status);
+  if (run_ && with_curves) AddCurves(run_->history(), status);
   if (!outcome_) {
     status.set_waiting_for(WaitingFor());
     status.set_state(status.waiting_for().empty() ? proto::JobStatus::TRAINING

@@ -27,7 +27,7 @@ class Coordinator final : public Machine {
   Coordinator(PreparedJob job, FoundCheckpoints checkpoints, Options options, RunStore& store)
       : job_({std::move(job), std::move(checkpoints)}), options_(options), store_(store) {}
   // Waits for an attached program to register the job.
-  Coordinator(Reception::Opener open, Options options, RunStore& store)
+  Coordinator(Registrar::Opener open, Options options, RunStore& store)
       : open_(std::move(open)), options_(options), store_(store) {}
 
  private:
@@ -44,7 +44,7 @@ class Coordinator final : public Machine {
   absl::Status OnHello(LinkId link, const proto::Hello& hello);
   void Forget(LinkId link, const std::string& reason);
   void Begin(OpenJob job);
-  void AdvanceReception();
+  void AdvanceRegistrar();
   void Stop(bool force);
   void RefuseToStop(const absl::Status& refusal);
   void Fail(const absl::Status& error);
@@ -58,12 +58,12 @@ class Coordinator final : public Machine {
 
   // It starts with one of these.
   std::optional<OpenJob> job_;
-  Reception::Opener open_;
+  Registrar::Opener open_;
 
   const Options options_;
   RunStore& store_;
   // It has one of these at a time.
-  std::unique_ptr<Reception> reception_;
+  std::unique_ptr<Registrar> registrar_;
   std::unique_ptr<Run> run_;
 
   std::set<LinkId> peers_;  // Workers and shards.

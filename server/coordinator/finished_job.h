@@ -9,9 +9,9 @@ namespace tally {
 
 // Stands in for the coordinator of a job that was done before this process started. For a while it
 // tells everyone so, so that daemons which are started again all exit with 0.
-class Epilogue final : public Machine {
+class FinishedJob final : public Machine {
  public:
-  Epilogue(proto::JobStatus status, absl::Duration linger)
+  FinishedJob(proto::JobStatus status, absl::Duration linger)
       : status_(std::move(status)), linger_(linger) {}
 
  private:

@@ -17,31 +17,31 @@ int64_t Roundest(int64_t least, int64_t most) {
   return roundest;
 }
 
-// How many slices each hand can finish in the shortest time that suffices for all.
-std::vector<int64_t> Capacities(int64_t slices, absl::Span<const Hand> hands) {
-  std::vector<int64_t> capacities(hands.size());
-  std::multimap<double, size_t> rounds;  // When each hand would end its next.
-  for (size_t i = 0; i < hands.size(); ++i) rounds.emplace(hands[i].seconds, i);
+// How many slices each speed can finish in the shortest time that suffices for all.
+std::vector<int64_t> Capacities(int64_t slices, absl::Span<const WorkerSpeed> speeds) {
+  std::vector<int64_t> capacities(speeds.size());
+  std::multimap<double, size_t> rounds;  // When each speed would end its next.
+  for (size_t i = 0; i < speeds.size(); ++i) rounds.emplace(speeds[i].seconds, i);
   for (double time = 0; slices > 0 || rounds.begin()->first == time;) {
     const auto round = rounds.extract(rounds.begin());
     const size_t i = round.mapped();
     time = round.key();
-    capacities[i] += hands[i].lanes;
-    slices -= hands[i].lanes;
-    rounds.emplace(time + hands[i].seconds, i);
+    capacities[i] += speeds[i].lanes;
+    slices -= speeds[i].lanes;
+    rounds.emplace(time + speeds[i].seconds, i);
   }
   return capacities;
 }
 
 }  // namespace
 
-std::vector<Range> DealSlices(int64_t slices, absl::Span<const Hand> hands) {
-  std::vector<Range> ranges(hands.size());
-  if (hands.empty()) return ranges;
-  const std::vector<int64_t> capacities = Capacities(slices, hands);
+std::vector<Range> DealSlices(int64_t slices, absl::Span<const WorkerSpeed> speeds) {
+  std::vector<Range> ranges(speeds.size());
+  if (speeds.empty()) return ranges;
+  const std::vector<int64_t> capacities = Capacities(slices, speeds);
   int64_t capacity_left = std::accumulate(capacities.begin(), capacities.end(), int64_t{0});
   int64_t next = 0;
-  for (size_t i = 0; i < hands.size() && next < slices; ++i) {
+  for (size_t i = 0; i < speeds.size() && next < slices; ++i) {
     if (capacities[i] == 0) continue;
     capacity_left -= capacities[i];
     const int64_t least = std::max(next + 1, slices - capacity_left);

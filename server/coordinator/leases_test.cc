@@ -11,10 +11,10 @@ namespace {
 using ::testing::ElementsAre;
 
 std::vector<Range> Deal(int64_t slices, const std::vector<int>& lanes) {
-  std::vector<Hand> hands;
-  hands.reserve(lanes.size());
-  for (const int count : lanes) hands.push_back({count});
-  return DealSlices(slices, hands);
+  std::vector<WorkerSpeed> speeds;
+  speeds.reserve(lanes.size());
+  for (const int count : lanes) speeds.push_back({count});
+  return DealSlices(slices, speeds);
 }
 
 TEST(Leases, CoverEverySliceOnceInTheFewestRounds) {

@@ -9,7 +9,7 @@ namespace tally {
 
 // Whether one peer answers the coordinator's pings. Counting them, and not time, forgives a silence
 // in which the coordinator itself stood still.
-class Pulse {
+class Liveness {
  public:
   // Returns the ping's number.
   int64_t Ping(Outbox& out, LinkId link) {

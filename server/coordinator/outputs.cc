@@ -20,7 +20,7 @@ namespace {
 proto::Plan PlanOf(const Outputs& outputs, int part) {
   proto::Plan plan = PlanAlone(outputs.job.plan, part);
   *plan.mutable_layout() = outputs.job.layout.PartAlone(part).proto();
-  const History& history = outputs.standings[part];
+  const History& history = outputs.history[part];
   if (history.state() == proto::VariantStatus::HALVED)
     plan.mutable_job()->set_stop_at_step(history.step().value());
   return plan;
@@ -28,7 +28,7 @@ proto::Plan PlanOf(const Outputs& outputs, int part) {
 
 proto::JobStatus StatusOf(const Outputs& outputs, int part, const std::string& digest) {
   proto::JobStatus status;
-  const History& history = outputs.standings[part];
+  const History& history = outputs.history[part];
   history.Describe(status);
   *status.add_curves() = CurveOf(history);
   status.set_reproducible(outputs.status.reproducible());
@@ -50,7 +50,7 @@ proto::JobStatus StatusOf(const Outputs& outputs, int part, const std::string& d
 absl::Status CopyCheckpoint(const Outputs& outputs, int part, proto::Plan plan,
                             const CheckpointFiles& from, const CheckpointFiles& to) {
   const proto::Manifest& whole = outputs.checkpoint;
-  const History& history = outputs.standings[part];
+  const History& history = outputs.history[part];
   if (Version(whole.id().version()) < history.step()) return absl::OkStatus();
   const Range own = outputs.job.layout.parts()[part].chunks;
   std::vector<ChunkState> chunks;
@@ -78,13 +78,13 @@ absl::Status CopyCheckpoint(const Outputs& outputs, int part, proto::Plan plan,
 }
 
 absl::StatusOr<std::string> SaveVariant(const Outputs& outputs, int part, RunStore& sweep) {
-  RunStore& store = sweep.Variant(outputs.standings.NameOf(part));
+  RunStore& store = sweep.Variant(outputs.history.NameOf(part));
   proto::Plan plan = PlanOf(outputs, part);
   RETURN_IF_ERROR(store.Save(RunStore::kLock, {}));  // The mark of a run's folder.
   RETURN_IF_ERROR(store.SaveJob(plan, outputs.job.preprocessing));
-  RETURN_IF_ERROR(store.ReplaceMetrics(outputs.standings[part].Lines()));
+  RETURN_IF_ERROR(store.ReplaceMetrics(outputs.history[part].Lines()));
   std::string digest;
-  if (outputs.standings[part].state() != proto::VariantStatus::DIVERGED) {
+  if (outputs.history[part].state() != proto::VariantStatus::DIVERGED) {
     const Payload file = outputs.model.FileOf(outputs.job.layout, part);
     digest = Sha256(file);
     RETURN_IF_ERROR(
@@ -98,18 +98,18 @@ absl::StatusOr<std::string> SaveVariant(const Outputs& outputs, int part, RunSto
 }  // namespace
 
 absl::StatusOr<std::vector<std::string>> Outputs::Save(RunStore& store) const {
-  const int winner = standings.Ranking()[0];
+  const int winner = history.Ranking()[0];
   const Payload file = model.FileOf(job.layout, winner);
   std::vector<std::string> digests;
   if (job.plan.variants().empty()) {
     digests = {Sha256(file)};
   } else {
-    for (int part = 0; part < standings.size(); ++part) {
+    for (int part = 0; part < history.size(); ++part) {
       ASSIGN_OR_RETURN(digests.emplace_back(), SaveVariant(*this, part, store));
     }
     RETURN_IF_ERROR(store.Save(RunStore::kRanking, Payload(RankingCsv(status))));
     if (digests[winner].empty()) return digests;
-    RETURN_IF_ERROR(store.ReplaceMetrics(standings[winner].Lines()));
+    RETURN_IF_ERROR(store.ReplaceMetrics(history[winner].Lines()));
   }
   RETURN_IF_ERROR(store.SaveModel(file, digests[winner]));
   return digests;

@@ -14,7 +14,7 @@ namespace tally {
 // Writes the files of a job that is done. It is slow, and made to be moved into a disk task.
 struct Outputs {
   const PreparedJob& job;
-  Standings standings;
+  RunHistory history;
   Exports::Model model;
   proto::JobStatus status;
   proto::Manifest checkpoint;  // The newest.

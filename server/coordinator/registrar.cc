@@ -13,7 +13,7 @@ constexpr int kMostSilentBeats = 20;
 
 }  // namespace
 
-absl::Status Reception::OnHello(LinkId link, const proto::Hello& hello) {
+absl::Status Registrar::OnHello(LinkId link, const proto::Hello& hello) {
   if (!hello.has_worker() && !hello.has_shard()) return Malformed("a Hello names no sender");
   proto::Hello checked = hello;
   if (hello.has_worker()) {
@@ -26,7 +26,7 @@ absl::Status Reception::OnHello(LinkId link, const proto::Hello& hello) {
   return absl::OkStatus();
 }
 
-absl::Status Reception::OnMessage(LinkId link, Message message) {
+absl::Status Registrar::OnMessage(LinkId link, Message message) {
   const proto::Header& header = message.header;
   if (header.has_leave()) out_.Close(link);
   // What else a shard says is of a generation that is over.
@@ -46,27 +46,27 @@ absl::Status Reception::OnMessage(LinkId link, Message message) {
   return absl::OkStatus();
 }
 
-void Reception::OnLinkDown(LinkId link) {
+void Registrar::OnLinkDown(LinkId link) {
   guests_.erase(link);
   if (enrolment_ && enrolment_->link == link) enrolment_.reset();
 }
 
-void Reception::Heartbeat() {
+void Registrar::Heartbeat() {
   for (const auto& [link, unused] : guests_) out_.Send(link).mutable_ping();
   if (enrolment_ && ++enrolment_->silent_beats == kMostSilentBeats) out_.Close(enrolment_->link);
 }
 
-void Reception::Advance() {
+void Registrar::Advance() {
   for (const auto& [link, hello] : guests_) {
     if (opening_ || enrolment_) return;
     if (!hello.has_worker()) continue;
     if (hello.run() != 0) return Open(hello.worker().plan(), {});
     enrolment_ = {link, *Layout::Parse(hello.worker().plan().layout())};
-    out_.Send(link).mutable_enrol();
+    out_.Send(link).mutable_first_weights_request();
   }
 }
 
-void Reception::Open(proto::Plan plan, std::vector<Payload> weights) {
+void Registrar::Open(proto::Plan plan, std::vector<Payload> weights) {
   opening_ = true;
   enrolment_.reset();
   out_.Start(

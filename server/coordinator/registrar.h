@@ -22,13 +22,13 @@ struct OpenJob {
 
 // Keeps the peers of a coordinator that has no job yet, until the first worker with an attached
 // program has registered one.
-class Reception {
+class Registrar {
  public:
   // Takes a plan and its first weights. There are none if the worker is part way through the run
   // already. It is called in a disk task.
   using Opener = std::function<absl::StatusOr<OpenJob>(proto::Plan, std::vector<Payload>)>;
 
-  Reception(Outbox& out, Opener open) : out_(out), open_(std::move(open)) {}
+  Registrar(Outbox& out, Opener open) : out_(out), open_(std::move(open)) {}
 
   // After an error, the peer is to be refused.
   absl::Status OnHello(LinkId link, const proto::Hello& hello);

@@ -26,12 +26,12 @@ Run::Run(Outbox& out, PreparedJob job, FoundCheckpoints found, Options options, 
       job_(std::move(job)),
       options_(options),
       store_(store),
-      journal_(out),
-      shards_(out, journal_, job_.layout, options.servers),
-      roster_(out, journal_, job_.schedule, job_.layout.num_parts()),
-      checkpoints_(out, journal_, shards_, job_.layout, store.checkpoints(), options.checkpoints,
+      events_(out),
+      shards_(out, events_, job_.layout, options.servers),
+      workers_(out, events_, job_.schedule, job_.layout.num_parts()),
+      checkpoints_(out, events_, shards_, job_.layout, store.checkpoints(), options.checkpoints,
                    std::move(found)),
-      training_({out, journal_, job_, shards_, roster_, store}, options.min_workers,
+      training_({out, events_, job_, shards_, workers_, store}, options.min_workers,
                 checkpoints_.newest()),
       exports_(out, job_.layout),
       is_new_(checkpoints_.newest() == nullptr),
@@ -47,7 +47,7 @@ Run::Run(Outbox& out, PreparedJob job, FoundCheckpoints found, Options options, 
   job_.plan.set_init_sha256(began.init_sha256());
   if (!began.has_program()) return;
   if (const auto reason = WhyEditsMayNotShow(began.probe(), job_.plan.probe()))
-    journal_.Note("cannot tell whether the program has been edited, since ", *reason);
+    events_.Note("cannot tell whether the program has been edited, since ", *reason);
   if (!began.probe().processor().empty()) *job_.plan.mutable_probe() = began.probe();
 }
 
@@ -58,7 +58,7 @@ absl::Status Run::OnHello(LinkId link, const proto::Hello& hello) {
   RETURN_IF_ERROR(CheckProgram(hello.worker()));
   // An id from the process before this one may be another worker's by now.
   const bool is_known = hello.generation() - options_.entropy < generations_;
-  roster_.OnHello(link, WorkerId(is_known ? hello.worker().id() : 0), hello.worker().name());
+  workers_.OnHello(link, WorkerId(is_known ? hello.worker().id() : 0), hello.worker().name());
   return absl::OkStatus();
 }
 
@@ -97,18 +97,18 @@ absl::Status Run::CheckProgram(const proto::Hello::Worker& worker) {
                       "; run the same program on every host");
   }
   if (worker.plan().init_sha256() == job_.plan.init_sha256()) return absl::OkStatus();
-  return training_.Doubt(std::string(kOtherFirstWeights));
+  return training_.Warn(std::string(kOtherFirstWeights));
 }
 
 // One worker that cannot even start does not end a job on which others are at work.
 absl::Status Run::OnFailure(LinkId link, const absl::Status& error) {
-  if (roster_.Has(link) && !roster_.IsReady(link) && roster_.ready() > 0) return error;
+  if (workers_.Has(link) && !workers_.IsReady(link) && workers_.ready() > 0) return error;
   Fail(error);
   return absl::OkStatus();
 }
 
 absl::Status Run::Export(LinkId client, const proto::ExportRequest& request) {
-  ASSIGN_OR_RETURN(const int part, training_.standings().Choose(request.variant()));
+  ASSIGN_OR_RETURN(const int part, training_.history().Choose(request.variant()));
   exports_.Add(client, part);
   return absl::OkStatus();
 }
@@ -122,18 +122,18 @@ absl::Status Run::OnMessage(LinkId link, const Message& message) {
   }
   if (const std::optional<int> shard = shards_.IndexOf(link)) return FromShard(*shard, message);
   // A claimant of a shard is not listened to before it has its place.
-  return roster_.Has(link) ? FromWorker(link, header) : absl::OkStatus();
+  return workers_.Has(link) ? FromWorker(link, header) : absl::OkStatus();
 }
 
 absl::Status Run::FromWorker(LinkId link, const proto::Header& header) {
   switch (header.kind_case()) {
     case proto::Header::kReady:
-      RETURN_IF_ERROR(roster_.CheckReady(link, header.ready()));
-      RETURN_IF_ERROR(training_.Vet(roster_.Title(link), header.ready()));
-      roster_.OnReady(link, header.ready());
+      RETURN_IF_ERROR(workers_.CheckReady(link, header.ready()));
+      RETURN_IF_ERROR(training_.Vet(workers_.Title(link), header.ready()));
+      workers_.OnReady(link, header.ready());
       return absl::OkStatus();
     case proto::Header::kPong:
-      roster_.OnPong(link, header.pong());
+      workers_.OnPong(link, header.pong());
       return absl::OkStatus();
     case proto::Header::kSliceEvaluated:
       return training_.OnSliceEvaluated(header.slice_evaluated());
@@ -165,7 +165,7 @@ absl::Status Run::FromShard(int shard, const Message& message) {
       // Shard 0 has chunk 0, and a link that cannot break.
       return shard == 0 ? training_.OnProgress(header.progress()) : absl::OkStatus();
     case proto::Header::kMeasured:
-      return is_current ? shards_.OnMeasured(shard, header.measured(), *referee_)
+      return is_current ? shards_.OnMeasured(shard, header.measured(), *clipper_)
                         : absl::OkStatus();
     case proto::Header::kHeld:
       shards_.OnHeld(shard, header.held());
@@ -184,7 +184,7 @@ void Run::OnUnloadable(const absl::Status& error) {
   const std::string trouble =
       absl::StrCat("cannot load the checkpoint of step ", checkpoints_.newest()->id().version(),
                    " (", error.message(), ")");
-  if (checkpoints_.FallBack()) return journal_.Note("warning: ", trouble, "; trying an older one");
+  if (checkpoints_.FallBack()) return events_.Note("warning: ", trouble, "; trying an older one");
   Fail(absl::DataLossError(absl::StrCat(
       trouble,
       ", and there is no older one; give each server the --out that it had, or gather all "
@@ -194,10 +194,10 @@ void Run::OnUnloadable(const absl::Status& error) {
 
 void Run::OnLinkDown(LinkId link, const std::string& reason) {
   if (const std::optional<int> shard = shards_.IndexOf(link)) {
-    journal_.Note("lost the link to server ", *shard, " (", reason, ")");
+    events_.Note("lost the link to server ", *shard, " (", reason, ")");
   }
   shards_.Remove(link);
-  roster_.Remove(link);
+  workers_.Remove(link);
 }
 
 void Run::Heartbeat() {
@@ -206,7 +206,7 @@ void Run::Heartbeat() {
                           shards_.version() >= checkpoints_.version() && !shards_.AnyoneSilent();
   if (halt_ && is_writing) halt_->since = out_.now();
   shards_.Heartbeat();
-  roster_.Heartbeat();
+  workers_.Heartbeat();
 }
 
 void Run::Fail(const absl::Status& error) {
@@ -229,7 +229,7 @@ void Run::Advance() {
     BeginTraining();
   }
   if (training()) {
-    roster_.Welcome(welcome_);
+    workers_.Welcome(welcome_);
     training_.Advance();
   }
   AdvanceHalt();
@@ -242,13 +242,13 @@ void Run::SetUpShards() {
   *setup.mutable_layout() = job_.layout.proto();
   for (const proto::Job* job : JobsOf(job_.plan))
     *setup.add_optimizers() = PinnedOptimizer(*job, job_.schedule);
-  *setup.mutable_courses() = job_.plan.program().groups();
+  *setup.mutable_param_groups() = job_.plan.program().groups();
   *setup.mutable_batch() = job_.plan.job().batch();
   setup.set_wire(job_.plan.job().wire());
   setup.set_staleness(job_.plan.job().staleness());
   setup.set_train_examples(job_.plan.train_examples());
   setup.set_steps(job_.schedule.end().value());
-  setup.set_awaits_verdicts(referee_.emplace(job_.plan, job_.layout).needed());
+  setup.set_awaits_verdicts(clipper_.emplace(job_.plan, job_.layout).needed());
   shards_.SetUp(std::move(setup), checkpoints_.newest(), job_.first_weights);
   halt_.reset();
 }
@@ -258,8 +258,8 @@ void Run::BeginTraining() {
   const bool is_rollback = checkpoints_.Resume();
   const proto::Manifest& checkpoint = *checkpoints_.newest();
   if (!is_first || !is_new_) {
-    journal_.Note(is_rollback ? "rolled back to" : "resuming from", " the checkpoint of step ",
-                  checkpoint.id().version());
+    events_.Note(is_rollback ? "rolled back to" : "resuming from", " the checkpoint of step ",
+                 checkpoint.id().version());
   }
   training_.ReturnTo(checkpoint);
   job_.first_weights.clear();
@@ -283,8 +283,8 @@ void Run::OnCheckpointEnded(const Checkpoints::Outcome& outcome) {
                                                     outcome.status.message(),
                                                     "); make room, or choose another --out")));
   }
-  journal_.Note("warning: cannot write a checkpoint (", outcome.status.message(),
-                "); that of step ", checkpoints_.newest()->id().version(), " still stands");
+  events_.Note("warning: cannot write a checkpoint (", outcome.status.message(), "); that of step ",
+               checkpoints_.newest()->id().version(), " still stands");
   // A disk may have room again later, but a folder that is deleted does not come back.
   out_.Start(
       {TaskKind::kDisk, "check folder"}, [&store = store_] { return store.CheckFolder(); },
@@ -329,7 +329,7 @@ void Run::EndHalt() {
 void Run::AdvanceSnapshots() {
   // An attached program must be there to take its model.
   const bool needs_model = halt_ && halt_->settled && training_.finished() &&
-                           (!job_.plan.has_program() || roster_.ready() > 0);
+                           (!job_.plan.has_program() || workers_.ready() > 0);
   const bool wants_weights = !exports_.gathering() && (needs_model || exports_.anyone_waiting());
   const bool wants_checkpoint =
       !checkpoints_.under_way() && (halt_ ? !halt_->settled : checkpoints_.due());
@@ -339,7 +339,7 @@ void Run::AdvanceSnapshots() {
   if (held && wants_weights) Fetch(held->to_fetch, needs_model, release);
   if (held && wants_checkpoint) *release.mutable_save() = BeginCheckpoint(held->to_save);
   if (training()) {
-    proto::Limit limit = training_.standings().Limit();
+    proto::Limit limit = training_.history().Limit();
     if (halt_ && halt_->version) limit.set_version(halt_->version->value());
     shards_.Limit(std::move(limit));
   }
@@ -361,11 +361,11 @@ void Run::AdvanceSnapshots() {
 }
 
 void Run::Fetch(Version version, bool is_final, proto::Release& release) {
-  const Standings& standings = training_.standings();
-  fetching_final_ = is_final && version >= standings.step();
+  const RunHistory& all = training_.history();
+  fetching_final_ = is_final && version >= all.step();
   std::vector<Version> versions;
-  for (int part = 0; part < standings.size(); ++part) {
-    const History& history = standings[part];
+  for (int part = 0; part < all.size(); ++part) {
+    const History& history = all[part];
     versions.push_back(history.finished() ? std::min(version, history.step()) : version);
     const std::optional<Version> best = history.best();
     if (fetching_final_ && best && *best < history.step()) {
@@ -374,7 +374,7 @@ void Run::Fetch(Version version, bool is_final, proto::Release& release) {
     }
   }
   exports_.Gather(version, std::move(versions));
-  release.set_fetch(version.value());
+  release.set_pin(version.value());
 }
 
 proto::CheckpointId Run::BeginCheckpoint(Version version) {
@@ -398,7 +398,7 @@ void Run::Conclude(Exports::Model model) {
       },
       [this](const std::vector<int>& parts) {
         for (const int part : parts) {
-          if (training_.standings()[part].state() != proto::VariantStatus::DIVERGED)
+          if (training_.history()[part].state() != proto::VariantStatus::DIVERGED)
             training_.Disqualify(part);
         }
         SaveOutputs();
@@ -406,7 +406,7 @@ void Run::Conclude(Exports::Model model) {
 }
 
 void Run::SaveOutputs() {
-  Outputs outputs{job_, training_.standings(), final_model_, {}, *checkpoints_.newest()};
+  Outputs outputs{job_, training_.history(), final_model_, {}, *checkpoints_.newest()};
   Describe(outputs.status);
   out_.Start(
       {TaskKind::kDisk, "save model"},
@@ -433,10 +433,10 @@ void Run::Deliver() {
   if (!job_.plan.has_program()) return;
   proto::JobStatus status;
   Describe(status);
-  const std::string json = ResultAndHistory(status, training_.standings()[0].Lines());
-  const LoopState& state = training_.standings()[0].loop_state();
+  const std::string json = ResultAndHistory(status, training_.history()[0].Lines());
+  const LoopState& state = training_.history()[0].loop_state();
   bool is_main = true;
-  for (const LinkId link : roster_.ReadyLinks()) {
+  for (const LinkId link : workers_.ReadyLinks()) {
     for (const ChunkId id : job_.layout.AllChunks()) {
       Encode(final_model_.versions[0], id,
              *out_.Send(link, final_model_.chunks[id.value()]).mutable_chunk());
@@ -462,9 +462,9 @@ std::string Run::WaitingFor() const {
 
 void Run::Describe(proto::JobStatus& status) const {
   training_.Describe(status);
-  roster_.Describe(status);
+  workers_.Describe(status);
   shards_.Describe(status);
-  journal_.Describe(status);
+  events_.Describe(status);
   if (status.has_step_time())
     *status.mutable_step_time() = ExplainStep(status.step_time(), shards_.ApplySeconds());
   if (const proto::Manifest* newest = checkpoints_.newest()) {
@@ -472,7 +472,7 @@ void Run::Describe(proto::JobStatus& status) const {
   }
   status.set_rollbacks(checkpoints_.rollbacks());
   if (digests_.empty()) return;
-  const std::vector<int> ranking = training_.standings().Ranking();
+  const std::vector<int> ranking = training_.history().Ranking();
   status.set_digest(digests_[ranking[0]]);
   for (int place = 0; place < status.variants_size(); ++place) {
     status.mutable_variants(place)->set_digest(digests_[ranking[place]]);

@@ -65,9 +65,9 @@ class Run {
   // Takes a client's request. After an error, the client is to be refused.
   absl::Status Export(LinkId client, const proto::ExportRequest& request);
 
-  Journal& journal() { return journal_; }
+  EventLog& events() { return events_; }
   Exports& exports() { return exports_; }
-  const Standings& standings() const { return training_.standings(); }
+  const RunHistory& history() const { return training_.history(); }
   absl::Time lacks_a_server_since() const;
   // Empty while the job moves.
   std::string WaitingFor() const;
@@ -110,13 +110,13 @@ class Run {
   const Options options_;
   RunStore& store_;
 
-  Journal journal_;
+  EventLog events_;
   ShardSet shards_;
-  Roster roster_;
+  WorkerSet workers_;
   Checkpoints checkpoints_;
   Training training_;
   Exports exports_;
-  std::optional<Referee> referee_;  // Of the present generation.
+  std::optional<GradientClipper> clipper_;  // Of the present generation.
 
   const bool is_new_;
   const uint32_t id_;

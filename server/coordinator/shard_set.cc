@@ -10,8 +10,8 @@
 
 namespace tally {
 
-ShardSet::ShardSet(Outbox& out, Journal& journal, const Layout& layout, int servers)
-    : out_(out), journal_(journal), layout_(layout), owners_(layout.Owners(servers)) {
+ShardSet::ShardSet(Outbox& out, EventLog& events, const Layout& layout, int servers)
+    : out_(out), events_(events), layout_(layout), owners_(layout.Owners(servers)) {
   for (int shard = 0; shard < servers; ++shard) {
     shards_.push_back({.chunks = layout.ChunksOf(shard, servers), .absent_since = out.now()});
   }
@@ -34,20 +34,20 @@ absl::Status ShardSet::OnHello(LinkId link, const proto::Hello& hello) {
   // Only one process has had this shard's Setup, and it may notice a broken link before this side.
   const bool is_holder = hello.generation() != 0 && hello.generation() == generation_ && !broken_;
   if (!member.link || is_holder) {
-    Seat(member, link, hello);
+    Assign(member, link, hello);
   } else if (member.claim) {
     out_.Close(link);  // It will dial again.
   } else {
-    member.claim = {link, hello, member.pulse.Ping(out_, *member.link)};
+    member.claim = {link, hello, member.liveness.Ping(out_, *member.link)};
   }
   return absl::OkStatus();
 }
 
-void ShardSet::Seat(Member& member, LinkId link, const proto::Hello& hello) {
+void ShardSet::Assign(Member& member, LinkId link, const proto::Hello& hello) {
   if (member.link) out_.Close(*member.link);
   member.link = link;
   member.address = Printable(hello.shard().address());
-  member.pulse.Revive(out_.now());
+  member.liveness.Revive(out_.now());
   member.leaving = false;
   if (member.chunks.empty()) return;
   disrupted_ = true;
@@ -55,25 +55,25 @@ void ShardSet::Seat(Member& member, LinkId link, const proto::Hello& hello) {
   if (!broken_) *out_.Send(link).mutable_limit() = limit_;
 }
 
-void ShardSet::Vacate(Member& member) {
+void ShardSet::Unassign(Member& member) {
   member.link.reset();
   disrupted_ = disrupted_ || !member.chunks.empty();
   member.absent_since = out_.now();
   member.leaving = false;
   if (const std::optional<Claim> claim = std::exchange(member.claim, std::nullopt)) {
-    Seat(member, claim->link, claim->hello);
+    Assign(member, claim->link, claim->hello);
   }
 }
 
 void ShardSet::OnPong(int shard, const proto::Pong& pong) {
   Member& member = shards_[shard];
-  member.pulse.OnPong(pong.number(), out_.now());
+  member.liveness.OnPong(pong.number(), out_.now());
   member.report = pong.shard();
   if (!IsPlausibleTime(member.report.apply_seconds())) member.report.clear_apply_seconds();
-  if (!member.claim || !member.pulse.Answered(member.claim->ping)) return;
+  if (!member.claim || !member.liveness.Answered(member.claim->ping)) return;
   const absl::Status refusal = InputError("shard ", shard, " is already served from ",
                                           member.address, "; give each server its own --shard");
-  journal_.Note("refused a peer: ", refusal.message());
+  events_.Note("refused a peer: ", refusal.message());
   out_.SendEnd(member.claim->link, refusal);
   out_.Close(member.claim->link);
   member.claim.reset();
@@ -82,19 +82,19 @@ void ShardSet::OnPong(int shard, const proto::Pong& pong) {
 void ShardSet::Remove(LinkId link) {
   for (Member& member : shards_) {
     if (member.claim && member.claim->link == link) member.claim.reset();
-    if (member.link == link) Vacate(member);
+    if (member.link == link) Unassign(member);
   }
 }
 
 void ShardSet::Heartbeat() {
   for (int shard = 0; shard < std::ssize(shards_); ++shard) {
     Member& member = shards_[shard];
-    if (member.claim && member.pulse.silent()) {
-      journal_.Note("server ", shard, " is silent, and another process takes its place");
+    if (member.claim && member.liveness.silent()) {
+      events_.Note("server ", shard, " is silent, and another process takes its place");
       out_.Close(*member.link);
-      Vacate(member);
+      Unassign(member);
     }
-    if (member.link) member.pulse.Ping(out_, *member.link);
+    if (member.link) member.liveness.Ping(out_, *member.link);
   }
 }
 
@@ -107,7 +107,7 @@ void ShardSet::DismissLeavers() {
                  absl::CancelledError("interrupted; the job waits for this server to come back"));
     out_.Close(*member.link);
     broken_ = true;
-    Vacate(member);
+    Unassign(member);
   }
 }
 
@@ -123,7 +123,8 @@ std::optional<ShardSet::Absence> ShardSet::LongestAbsence() const {
 }
 
 bool ShardSet::AnyoneSilent() const {
-  return std::ranges::any_of(owners(), [](const Member& member) { return member.pulse.silent(); });
+  return std::ranges::any_of(owners(),
+                             [](const Member& member) { return member.liveness.silent(); });
 }
 
 std::string ShardSet::WaitingFor() const {
@@ -131,9 +132,9 @@ std::string ShardSet::WaitingFor() const {
     return absl::StrCat("server ", absence->shard);
   }
   for (size_t i = 0; i < owners_; ++i) {
-    if (const Pulse& pulse = shards_[i].pulse; pulse.silent()) {
+    if (const Liveness& liveness = shards_[i].liveness; liveness.silent()) {
       return absl::StrCat("server ", i, ", silent for ",
-                          std::llround(pulse.SecondsSinceHeard(out_.now())), " s");
+                          std::llround(liveness.SecondsSinceHeard(out_.now())), " s");
     }
   }
   for (int i = 0; std::cmp_less(i, owners_); ++i) {
@@ -217,8 +218,9 @@ void ShardSet::Limit(proto::Limit limit) {
   Broadcast(header);
 }
 
-absl::Status ShardSet::OnMeasured(int shard, const proto::Measured& measured, Referee& referee) {
-  ASSIGN_OR_RETURN(const auto verdict, referee.Add(measured, shards_[shard].chunks));
+absl::Status ShardSet::OnMeasured(int shard, const proto::Measured& measured,
+                                  GradientClipper& clipper) {
+  ASSIGN_OR_RETURN(const auto verdict, clipper.Add(measured, shards_[shard].chunks));
   if (!verdict) return absl::OkStatus();
   proto::Header header;
   *header.mutable_verdict() = *verdict;
@@ -285,7 +287,7 @@ void ShardSet::Describe(proto::JobStatus& status) const {
     entry.set_bytes(FloatBytes(layout_.SizeOfChunks(member.chunks)));
     entry.set_memory(member.report.memory());
     if (!member.address.empty()) {
-      entry.set_last_heard_seconds(member.pulse.SecondsSinceHeard(out_.now()));
+      entry.set_last_heard_seconds(member.liveness.SecondsSinceHeard(out_.now()));
     }
   }
 }

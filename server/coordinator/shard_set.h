@@ -31,7 +31,7 @@ class ShardSet {
   };
 
   // Keeps a reference to `layout`.
-  ShardSet(Outbox& out, Journal& journal, const Layout& layout, int servers);
+  ShardSet(Outbox& out, EventLog& events, const Layout& layout, int servers);
 
   // Membership.
 
@@ -81,8 +81,8 @@ class ShardSet {
   std::optional<int64_t> FirstMissing() const;
   // Sends nothing if it is the same as before.
   void Limit(proto::Limit limit);
-  // Passes the figures to the referee, and its verdict to all.
-  absl::Status OnMeasured(int shard, const proto::Measured& measured, Referee& referee);
+  // Passes the figures to the clipper, and its verdict to all.
+  absl::Status OnMeasured(int shard, const proto::Measured& measured, GradientClipper& clipper);
 
   // Snapshots.
 
@@ -110,7 +110,7 @@ class ShardSet {
     std::string address;
     std::optional<LinkId> link;
     absl::Time absent_since;
-    Pulse pulse;
+    Liveness liveness;
     proto::Pong::Shard report;
     std::optional<Claim> claim;
     bool leaving = false;
@@ -119,15 +119,15 @@ class ShardSet {
     std::optional<Version> newest;   // Its answer to the hold.
   };
 
-  void Seat(Member& member, LinkId link, const proto::Hello& hello);
-  void Vacate(Member& member);
+  void Assign(Member& member, LinkId link, const proto::Hello& hello);
+  void Unassign(Member& member);
   // Those that own chunks. A server beyond the last chunk has nothing to do.
   absl::Span<Member> owners() { return absl::MakeSpan(shards_).first(owners_); }
   absl::Span<const Member> owners() const { return absl::MakeSpan(shards_).first(owners_); }
   void Broadcast(const proto::Header& header);
 
   Outbox& out_;
-  Journal& journal_;
+  EventLog& events_;
   const Layout& layout_;
   std::vector<Member> shards_;
   const size_t owners_;

@@ -28,10 +28,10 @@ class Training {
   // It keeps references to all of these.
   struct Context {
     Outbox& out;
-    Journal& journal;
+    EventLog& events;
     const PreparedJob& job;
     const ShardSet& shards;
-    Roster& roster;
+    WorkerSet& workers;
     RunStore& store;
   };
 
@@ -46,7 +46,7 @@ class Training {
   // Refuses a worker whose results may differ if the job requires that, and otherwise warns of it.
   absl::Status Vet(const std::string& worker, const proto::Ready& ready);
   // The same for any other reason. `remedy` starts with a verb.
-  absl::Status Doubt(const std::string& reason, std::string_view remedy = "");
+  absl::Status Warn(const std::string& reason, std::string_view remedy = "");
   // From shard 0, which reports every step.
   absl::Status OnProgress(const proto::Progress& progress);
   absl::Status OnSliceEvaluated(const proto::SliceEvaluated& result);
@@ -62,9 +62,9 @@ class Training {
   std::string WaitingFor() const;
 
   bool started() const { return started_; }
-  Version version() const { return standings_.step(); }
-  bool finished() const { return standings_.finished(); }
-  const Standings& standings() const { return standings_; }
+  Version version() const { return history_.step(); }
+  bool finished() const { return history_.finished(); }
+  const RunHistory& history() const { return history_; }
   // The part's final weights are NaN or infinite, though no loss has shown it.
   void Disqualify(int part);
   void Describe(proto::JobStatus& status) const;
@@ -78,21 +78,21 @@ class Training {
   // In one task, since every event costs a pass over the parts.
   void SaveMetrics(LinesByVariant all, bool replace);
   void OnMetricsWritten(const absl::Status& status);
-  std::optional<Roster::Owed> Owed() const;
+  std::optional<WorkerSet::Owed> Owed() const;
   bool IsLate() const;
 
   Outbox& out_;
-  Journal& journal_;
+  EventLog& events_;
   const PreparedJob& job_;
   const ShardSet& shards_;
-  Roster& roster_;
+  WorkerSet& workers_;
   RunStore& store_;
   const int min_workers_;
 
   bool started_ = false;
-  Standings standings_;
+  RunHistory history_;
   std::optional<Evaluation> evaluation_;
-  Speedometer speedometer_;
+  Throughput throughput_;
   Deadline deadline_;
   absl::Time last_heartbeat_;
   bool metrics_fail_ = false;
@@ -100,7 +100,7 @@ class Training {
 
   proto::ArithmeticClass arithmetic_;
   bool mixed_ = false;
-  std::set<std::string> doubts_;  // That have been noted.
+  std::set<std::string> warnings_;  // That have been noted.
 };
 
 }  // namespace tally

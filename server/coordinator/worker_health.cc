@@ -18,7 +18,7 @@ constexpr absl::Duration kLongestBench = absl::Minutes(5);
 
 }  // namespace
 
-void Form::OnPong(const proto::Pong::Worker& pong, absl::Time now) {
+void WorkerHealth::OnPong(const proto::Pong::Worker& pong, absl::Time now) {
   busy_ = pong.busy();
   cut_off_ = pong.cut_off();
   if (pong.slices() > 0 && pong.seconds() >= 0) {
@@ -31,18 +31,18 @@ void Form::OnPong(const proto::Pong::Worker& pong, absl::Time now) {
   }
 }
 
-std::optional<double> Form::seconds_per_slice() const {
+std::optional<double> WorkerHealth::seconds_per_slice() const {
   return slices_.count() >= kEnoughTimings ? std::optional(slices_.Typical()) : std::nullopt;
 }
 
-void Form::Bench(absl::Time now) {
+void WorkerHealth::Bench(absl::Time now) {
   const bool is_relapse = now - benched_at_ < 2 * kLongestBench;
   bench_time_ = is_relapse ? std::min(2 * bench_time_, kLongestBench) : kShortestBench;
   benched_ = busy_ = true;  // Until it says otherwise.
   benched_at_ = now;
 }
 
-bool Form::FitAgain(absl::Time now) const {
+bool WorkerHealth::HasRecovered(absl::Time now) const {
   return now >= benched_at_ + bench_time_ && !busy_ && !cut_off_;
 }
 

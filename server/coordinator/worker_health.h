@@ -9,7 +9,7 @@
 namespace tally {
 
 // A worker's recent form: how fast it computes, and whether it is benched for holding a step up.
-class Form {
+class WorkerHealth {
  public:
   void OnPong(const proto::Pong::Worker& pong, absl::Time now);
 
@@ -21,11 +21,11 @@ class Form {
   // Each time soon after the last lasts twice as long, so a worker that seems fit and is not costs
   // less and less.
   void Bench(absl::Time now);
-  void Pardon() { benched_ = false; }
+  void Unbench() { benched_ = false; }
   bool benched() const { return benched_; }
   absl::Time benched_at() const { return benched_at_; }
   // It has sat its time out, finished what it was stuck on, and reaches every shard.
-  bool FitAgain(absl::Time now) const;
+  bool HasRecovered(absl::Time now) const;
 
  private:
   RecentTimes slices_;

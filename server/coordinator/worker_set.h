@@ -18,7 +18,7 @@
 namespace tally {
 
 // The coordinator's view of the workers: who has joined, how they fare, and who holds which slices.
-class Roster {
+class WorkerSet {
  public:
   // A slice that the job waits for.
   struct Owed {
@@ -27,18 +27,18 @@ class Roster {
   };
 
   // Each slice is computed once for each of `parts`.
-  Roster(Outbox& out, Journal& journal, Schedule schedule, int parts)
-      : out_(out), journal_(journal), schedule_(schedule), parts_(parts) {}
+  WorkerSet(Outbox& out, EventLog& events, Schedule schedule, int parts)
+      : out_(out), events_(events), schedule_(schedule), parts_(parts) {}
 
   bool Has(LinkId link) const { return ids_.contains(link); }
   int ready() const;
   // Their links. Those who show their program's output come first.
   std::vector<LinkId> ReadyLinks() const;
-  bool IsReady(LinkId link) const { return workers_.at(ids_.at(link)).stay.ready; }
+  bool IsReady(LinkId link) const { return workers_.at(ids_.at(link)).session.ready; }
   // "worker 2 (host pid 77)".
   std::string Title(LinkId link) const { return Title(ids_.at(link)); }
 
-  // A worker keeps its `id` if this roster has given it out, and otherwise gets a new one.
+  // A worker keeps its `id` if this workers has given it out, and otherwise gets a new one.
   void OnHello(LinkId link, WorkerId id, const std::string& name);
   absl::Status CheckReady(LinkId link, const proto::Ready& ready) const;
   void OnReady(LinkId link, const proto::Ready& ready);
@@ -48,7 +48,7 @@ class Roster {
 
   // Pings everyone, and sees whether shares still fit speeds.
   void Heartbeat();
-  void PardonTheFit();
+  void UnbenchRecovered();
 
   // Sends `welcome`, with the worker's id, to those who have not had one of its generation.
   void Welcome(const proto::Welcome& welcome);
@@ -77,35 +77,35 @@ class Roster {
     double opening_seconds = 0;
     bool shows_output = false;
     int64_t slices = 0;
-    Pulse pulse;
-    Form form;
+    Liveness liveness;
+    WorkerHealth health;
     std::optional<proto::StepTime> step_time;
 
     // These last as long as its link.
-    struct Stay {
+    struct Session {
       std::optional<LinkId> link;
       uint32_t generation = 0;  // That it has been welcomed to.
       bool ready = false;
       Range full_step;
       Range short_step;
       Range evaluation;
-    } stay;
+    } session;
 
-    bool plays() const { return stay.ready && !form.benched(); }
-    bool in_reach() const { return stay.ready && !pulse.silent() && !form.cut_off(); }
+    bool is_active() const { return session.ready && !health.benched(); }
+    bool in_reach() const { return session.ready && !liveness.silent() && !health.cut_off(); }
   };
 
   std::string Title(WorkerId id) const;
   std::optional<WorkerId> HolderOf(Owed owed) const;
-  void ForgetTheLongGone();
-  void EnsureSomeonePlays();
+  void ForgetOldestDeparted();
+  void EnsureOneIsActive();
   // Of those who play, in order.
-  std::vector<Hand> Hands() const;
+  std::vector<WorkerSpeed> Speeds() const;
 
   bool WouldGainByDealing() const;
 
   Outbox& out_;
-  Journal& journal_;
+  EventLog& events_;
   Schedule schedule_;
   int parts_;
   std::map<WorkerId, Worker> workers_;

@@ -9,17 +9,17 @@
 
 namespace tally {
 
-Referee::Referee(const proto::Plan& plan, const Layout& layout)
+GradientClipper::GradientClipper(const proto::Plan& plan, const Layout& layout)
     : jobs_(JobsOf(plan)), layout_(layout), squares_(layout.num_chunks()) {}
 
-bool Referee::needed() const {
+bool GradientClipper::needed() const {
   return std::ranges::any_of(jobs_, [](const proto::Job* job) {
     return job->optimizer().has_clip_grad_norm() || job->on_nonfinite() == proto::Job::SKIP;
   });
 }
 
-absl::StatusOr<std::optional<proto::Verdict>> Referee::Add(const proto::Measured& measured,
-                                                           absl::Span<const ChunkId> chunks) {
+absl::StatusOr<std::optional<proto::Verdict>> GradientClipper::Add(
+    const proto::Measured& measured, absl::Span<const ChunkId> chunks) {
   if (measured.squares_size() != std::ssize(chunks)) return Malformed("a chunk is not measured");
   const Step step(measured.step());
   if (step < step_) return std::nullopt;

@@ -13,10 +13,10 @@ namespace tally {
 // Judges each step's whole gradient, of which a shard sees only a piece: whether to clip it, or to
 // skip the step. The chunks' figures add up in the chunks' order, whoever holds them. Each part is
 // judged alone.
-class Referee {
+class GradientClipper {
  public:
   // For one generation. Keeps references to `plan` and `layout`.
-  Referee(const proto::Plan& plan, const Layout& layout);
+  GradientClipper(const proto::Plan& plan, const Layout& layout);
 
   bool needed() const;
 

@@ -28,8 +28,8 @@ struct Numbers {
 Numbers NumbersFor(const proto::Tensor& tensor, const proto::Optimizer& settings,
                    const StepFactors& factors, const Totals& totals) {
   const int group = tensor.group() - 1;
-  if (factors.courses != nullptr) {
-    const proto::Course& course = (*factors.courses)[group];
+  if (factors.param_groups != nullptr) {
+    const proto::ParamGroup& course = (*factors.param_groups)[group];
     const auto now = [&](std::string_view name, const auto& list) {
       return SettingByHand(totals, group, name).value_or(ValueAt(list, factors.step));
     };

@@ -23,14 +23,14 @@ struct RootSum {
   RootFloats From(int64_t offset) const { return RootFloats{left, right}.From(offset); }
 };
 
-using Courses = google::protobuf::RepeatedPtrField<proto::Course>;
+using ParamGroups = google::protobuf::RepeatedPtrField<proto::ParamGroup>;
 
 // What changes from step to step, for all of a part's chunks alike.
 struct StepFactors {
   double rate = 1;      // On the learning rates.
   double gradient = 1;  // From clipping.
   // An attached program's settings, by group, and the step at which to read them.
-  const Courses* courses = nullptr;
+  const ParamGroups* param_groups = nullptr;
   Step step;
   int64_t lateness = 0;  // How many versions old the gradient is, from staleness.
 };

@@ -56,13 +56,13 @@ proto::Curve CurveOf(const History& history) {
   return curve;
 }
 
-void AddCurves(const Standings& standings, proto::JobStatus& status) {
-  std::vector<int> parts = standings.Ranking();
-  parts.resize(std::min(standings.size(), kMostCurves));
+void AddCurves(const RunHistory& history, proto::JobStatus& status) {
+  std::vector<int> parts = history.Ranking();
+  parts.resize(std::min(history.size(), kMostCurves));
   std::ranges::sort(parts);  // So that they keep their colours when ranks change.
   for (const int part : parts) {
-    proto::Curve& curve = *status.add_curves() = CurveOf(standings[part]);
-    curve.set_variant(standings.NameOf(part));
+    proto::Curve& curve = *status.add_curves() = CurveOf(history[part]);
+    curve.set_variant(history.NameOf(part));
   }
 }
 

@@ -9,6 +9,6 @@ namespace tally {
 proto::Curve CurveOf(const History& history);
 
 // Fills in `status.curves`.
-void AddCurves(const Standings& standings, proto::JobStatus& status);
+void AddCurves(const RunHistory& history, proto::JobStatus& status);
 
 }  // namespace tally

@@ -9,9 +9,9 @@
 namespace tally {
 
 // What has happened to the cluster. Each event goes to the log, and the latest to the status.
-class Journal {
+class EventLog {
  public:
-  explicit Journal(Outbox& out) : out_(out) {}
+  explicit EventLog(Outbox& out) : out_(out) {}
 
   template <typename... Pieces>
   void Note(const Pieces&... pieces) {

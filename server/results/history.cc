@@ -121,7 +121,7 @@ proto::VariantStatus::State History::state() const {
                                  : proto::VariantStatus::TRAINING;
 }
 
-const std::optional<proto::EvaluationResult>& History::standing() const {
+const std::optional<proto::EvaluationResult>& History::ranked_eval() const {
   if (best_.result()) return best_.result();
   return eval_ ? eval_ : earlier_eval_;
 }

@@ -46,7 +46,7 @@ class History {
   // If the job keeps its best.
   std::optional<Version> best() const;
   // The best evaluation if so, and otherwise the latest.
-  const std::optional<proto::EvaluationResult>& standing() const;
+  const std::optional<proto::EvaluationResult>& ranked_eval() const;
   std::optional<double> train_loss() const;
   int64_t skipped_steps() const { return skipped_steps_; }
   const LoopState& loop_state() const { return loop_state_; }

@@ -13,7 +13,7 @@
 
 namespace tally {
 
-Standings::Standings(const PreparedJob& job, const proto::Manifest* checkpoint) : job_(&job) {
+RunHistory::RunHistory(const PreparedJob& job, const proto::Manifest* checkpoint) : job_(&job) {
   const proto::Manifest& saved =
       checkpoint == nullptr ? proto::Manifest::default_instance() : *checkpoint;
   step_ = Step(saved.id().version());
@@ -24,17 +24,17 @@ Standings::Standings(const PreparedJob& job, const proto::Manifest* checkpoint) 
   }
 }
 
-void Standings::Save(proto::Manifest& manifest) const {
+void RunHistory::Save(proto::Manifest& manifest) const {
   *manifest.mutable_history() = parts_[0].Save(step_);
   for (int part = 1; part < size(); ++part)
     *manifest.add_more_histories() = parts_[part].Save(step_);
 }
 
-std::string Standings::NameOf(int part) const {
+std::string RunHistory::NameOf(int part) const {
   return job_->plan.variants().empty() ? "" : job_->plan.variants(part).name();
 }
 
-std::vector<int> Standings::Live() const {
+std::vector<int> RunHistory::Live() const {
   std::vector<int> live;
   for (int part = 0; part < size(); ++part) {
     if (!parts_[part].finished()) live.push_back(part);
@@ -42,24 +42,24 @@ std::vector<int> Standings::Live() const {
   return live;
 }
 
-bool Standings::finished() const { return std::ranges::all_of(parts_, &History::finished); }
+bool RunHistory::finished() const { return std::ranges::all_of(parts_, &History::finished); }
 
-bool Standings::awaits_evaluation() const {
+bool RunHistory::awaits_evaluation() const {
   return std::ranges::any_of(parts_, &History::awaits_evaluation);
 }
 
-std::vector<int> Standings::Ranking() const {
+std::vector<int> RunHistory::Ranking() const {
   const auto merit = [&](int part) {
     const History& history = parts_[part];
     const proto::VariantStatus::State state = history.state();
     // Running out of patience is a way to finish, and no mark against the best that was reached.
     const bool dropped_out =
         state == proto::VariantStatus::HALVED || state == proto::VariantStatus::DIVERGED;
-    const auto& standing = history.standing();
+    const auto& ranked_eval = history.ranked_eval();
     return std::tuple(state != proto::VariantStatus::DIVERGED, !dropped_out,
                       dropped_out ? history.step() : Step(),
-                      standing ? ScoreOf(*standing, job_->plan.job().sweep().rank_by())
-                               : -history.train_loss().value_or(HUGE_VAL));
+                      ranked_eval ? ScoreOf(*ranked_eval, job_->plan.job().sweep().rank_by())
+                                  : -history.train_loss().value_or(HUGE_VAL));
   };
   std::vector<int> ranking(size());
   std::iota(ranking.begin(), ranking.end(), 0);
@@ -67,7 +67,7 @@ std::vector<int> Standings::Ranking() const {
   return ranking;
 }
 
-absl::StatusOr<int> Standings::Choose(const std::string& name) const {
+absl::StatusOr<int> RunHistory::Choose(const std::string& name) const {
   std::vector<std::string> names;
   for (const proto::Variant& variant : job_->plan.variants()) names.push_back(variant.name());
   absl::StatusOr<int> part = name.empty() ? Ranking()[0] : FindVariant(name, names);
@@ -75,19 +75,19 @@ absl::StatusOr<int> Standings::Choose(const std::string& name) const {
   return InputError("variant ", NameOf(*part), " has diverged, and has no model; choose another");
 }
 
-void Standings::RecordStep(absl::Span<const Totals> totals) {
+void RunHistory::RecordStep(absl::Span<const Totals> totals) {
   for (const int part : Live()) parts_[part].RecordStep(totals[part]);
   step_ = step_ + 1;
 }
 
-void Standings::RecordEvaluation(const Evaluation& evaluation) {
+void RunHistory::RecordEvaluation(const Evaluation& evaluation) {
   for (const int part : Live()) parts_[part].RecordEvaluation(evaluation.Sum(part));
   const proto::Sweep& sweep = job_->plan.job().sweep();
   if (sweep.has_halving() && job_->schedule.EpochOf(step_) % sweep.halving().every_epochs() == 0)
     Halve();
 }
 
-void Standings::Halve() {
+void RunHistory::Halve() {
   // 0.1 * 30 is a little above 3.
   const double share =
       job_->plan.job().sweep().halving().keep() * static_cast<double>(Live().size());
@@ -97,7 +97,7 @@ void Standings::Halve() {
   }
 }
 
-proto::Limit Standings::Limit() const {
+proto::Limit RunHistory::Limit() const {
   proto::Limit limit;
   limit.set_version(step_.value());
   for (const History& history : parts_) {
@@ -109,7 +109,7 @@ proto::Limit Standings::Limit() const {
   return limit;
 }
 
-void Standings::Describe(proto::JobStatus& status) const {
+void RunHistory::Describe(proto::JobStatus& status) const {
   const std::vector<int> ranking = Ranking();
   parts_[ranking[0]].Describe(status);
   if (job_->plan.variants().empty()) return;
@@ -124,7 +124,7 @@ void Standings::Describe(proto::JobStatus& status) const {
     variant.set_state(history.state());
     variant.set_step(history.step().value());
     if (const std::optional<double> loss = history.train_loss()) variant.set_train_loss(*loss);
-    if (const auto& standing = history.standing()) *variant.mutable_eval() = *standing;
+    if (const auto& ranked_eval = history.ranked_eval()) *variant.mutable_eval() = *ranked_eval;
   }
 }
 

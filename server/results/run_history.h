@@ -14,10 +14,10 @@ namespace tally {
 
 // The histories of all of a job's parts, which take their steps together: how they rank, and which
 // of them go on. A job that is no sweep has one.
-class Standings {
+class RunHistory {
  public:
   // `checkpoint` may be null. Keeps a reference to `job`.
-  Standings(const PreparedJob& job, const proto::Manifest* checkpoint);
+  RunHistory(const PreparedJob& job, const proto::Manifest* checkpoint);
   void Save(proto::Manifest& manifest) const;
 
   int size() const { return static_cast<int>(parts_.size()); }

@@ -10,9 +10,9 @@
 namespace tally {
 
 // Times the steps that this process sees. See `examples_per_second` in proto/status.proto.
-class Speedometer {
+class Throughput {
  public:
-  explicit Speedometer(Version end) : end_(end) {}
+  explicit Throughput(Version end) : end_(end) {}
 
   void Start(absl::Time now) { started_ = last_step_at_ = now; }
   // The step in progress shares its time with an evaluation.

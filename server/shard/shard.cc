@@ -235,8 +235,8 @@ absl::Status Shard::OnRelease(const proto::Release& release) {
     to_save_ = release.save();
   }
   held_.reset();
-  if (!release.has_fetch()) return absl::OkStatus();
-  const Version version(release.fetch());
+  if (!release.has_pin()) return absl::OkStatus();
+  const Version version(release.pin());
   std::vector<ChunkState> chunks;
   const auto take = [&](ChunkId chunk, const Payload& data) { chunks.push_back({chunk, data}); };
   const auto take_unless_best = [&](ChunkId chunk, const Payload& data) {

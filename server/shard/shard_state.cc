@@ -29,9 +29,9 @@ bool HasSettings(const proto::Tensor& tensor, const proto::Setup& setup) {
   if (tensor.part() >= setup.optimizers_size()) return false;
   const proto::Optimizer& optimizer = setup.optimizers(tensor.part());
   if (!HasRule(optimizer)) return false;
-  if (!setup.courses().empty()) {
+  if (!setup.param_groups().empty()) {
     const bool is_trained = tensor.role() == proto::Tensor::PARAMETER && !tensor.frozen();
-    return Range{is_trained ? 1 : 0, setup.courses_size() + 1}.Contains(tensor.group());
+    return Range{is_trained ? 1 : 0, setup.param_groups_size() + 1}.Contains(tensor.group());
   }
   return Range{0, optimizer.groups_size() + 1}.Contains(tensor.group());
 }
@@ -75,7 +75,7 @@ ShardState::ShardState(Layout layout, const proto::Setup& setup, Schedule schedu
       observer_(observer),
       layout_(std::move(layout)),
       settings_(setup.optimizers().begin(), setup.optimizers().end()),
-      courses_(setup.courses()),
+      param_groups_(setup.param_groups()),
       schedule_(schedule),
       shard_(shard),
       awaits_verdicts_(setup.awaits_verdicts()),
@@ -189,7 +189,7 @@ absl::StatusOr<int64_t> ShardState::Push(ChunkId chunk, Node node, ChunkSum::Val
     return Malformed(absl::StrCat("chunk ", chunk, " does not have ", value.data.size(), " bytes"));
   }
   if (const auto& changes = value.totals.changes) {
-    if (courses_.empty()) return Malformed("only a program has changes");
+    if (param_groups_.empty()) return Malformed("only a program has changes");
     if (changes->has_on_tensor() && !Range{0, layout_.num_tensors()}.Contains(changes->on_tensor()))
       return Malformed("there is no such tensor");
   }
@@ -406,7 +406,7 @@ std::optional<ShardMemory::Update> ShardState::PlanUpdate(size_t index) {
   }
   const StepFactors factors{.rate = RateFactor(settings_[part].schedule(), schedule_, version_),
                             .gradient = verdict_ ? verdict_->parts(part).scale() : 1,
-                            .courses = courses_.empty() ? nullptr : &courses_,
+                            .param_groups = param_groups_.empty() ? nullptr : &param_groups_,
                             .step = version_,
                             .lateness = std::min<int64_t>(staleness_, version_.value())};
   const auto chunk_of = [&](const Floats& version) {

@@ -155,7 +155,7 @@ class ShardState {
   Observer& observer_;
   const Layout layout_;
   const std::vector<proto::Optimizer> settings_;
-  const Courses courses_;
+  const ParamGroups param_groups_;
   const Schedule schedule_;
   const int shard_;
   const bool awaits_verdicts_;

@@ -127,7 +127,8 @@ std::optional<std::string> WhyEditsMayNotShow(const proto::Probe& stored,
   return std::nullopt;
 }
 
-std::optional<std::string> WhyNotFrom(const proto::Manifest& checkpoint, const PreparedJob& job) {
+std::optional<std::string> WhyCannotResume(const proto::Manifest& checkpoint,
+                                           const PreparedJob& job) {
   proto::Plan plan = checkpoint.plan();
   if (const absl::Status resolved = ResolveJobs(plan); !resolved.ok()) {
     return absl::StrCat("a run of a job that is not valid (", resolved.message(), ")");

@@ -136,7 +136,7 @@ absl::StatusOr<bool> HoldsFinished(const Path& folder, const proto::Job& job) {
 absl::StatusOr<std::vector<std::string>> CheckFinished(const Path& folder, const PreparedJob& job) {
   ASSIGN_OR_RETURN(FoundCheckpoints found, CheckpointFiles(FileSystem::Real(), folder).Find());
   if (!found.manifests.empty()) {
-    if (const auto other = WhyNotFrom(found.manifests.back(), job))
+    if (const auto other = WhyCannotResume(found.manifests.back(), job))
       return RunFolder::Refusal(folder, *other);
   }
   // People delete the checkpoints of a job that is done.

@@ -217,7 +217,7 @@ class Rig {
   explicit Rig(const ConformanceParam& param)
       : case_(std::get<ConformanceCase>(param)), graph_(GraphOf(case_)) {
     const std::set<int64_t> sizes(kBatchSizes.begin(), kBatchSizes.end());
-    program_ = Must(
+    compiled_ = Must(
         Must(std::get<MakeBackend>(param)())
             ->Compile(
                 graph_,
@@ -226,7 +226,7 @@ class Rig {
   }
 
   const Layout& layout() const { return graph_.layout; }
-  Memory& memory() const { return *program_.memory; }
+  Memory& memory() const { return *compiled_.memory; }
 
   void DrawWeights() {
     const Floats flat = flat_ = AllocateFloats(layout().size());
@@ -262,22 +262,22 @@ class Rig {
     return batch;
   }
 
-  bool folds() const { return program_.folds; }
+  bool folds() const { return compiled_.folds; }
   Totals Train(int lane, const Batch& batch, reference::Slice slice, Buffer& gradient,
                absl::Span<Buffer* const> onto = {}) const {
-    return Must(
-        program_.lanes[lane]->Train({batch, slice.step, slice.index, onto}, *weights_, gradient));
+    return Must(compiled_.engines[lane]->Train({batch, slice.step, slice.index, onto}, *weights_,
+                                               gradient));
   }
-  BandedMemory* banded() const { return program_.banded; }
+  BandedMemory* banded() const { return compiled_.banded; }
   // Weights that forward has yet to reach are NaN. Calls `finished` as backward leaves each band.
   Totals TrainInLegs(const Batch& batch, reference::Slice slice, Buffer& gradient,
                      absl::Span<Buffer* const> onto, absl::FunctionRef<void(int)> finished) const {
     const Floats arriving = AllocateFloats(layout().size());
     std::fill_n(arriving.get(), layout().size(), std::numeric_limits<float>::quiet_NaN());
     const std::unique_ptr<Weights> weights = banded()->View(arriving);
-    const auto run = [&](Leg leg) {
-      return Must(program_.lanes[1]->Train({batch, slice.step, slice.index, onto, leg}, *weights,
-                                           gradient));
+    const auto run = [&](PartialPass partial) {
+      return Must(compiled_.engines[1]->Train({batch, slice.step, slice.index, onto, partial},
+                                              *weights, gradient));
     };
     int band = 0;
     Totals totals;
@@ -294,7 +294,7 @@ class Rig {
   }
   Totals Evaluate(const Batch& batch, std::vector<float>& outputs) const {
     outputs.resize(batch.size * graph_.outputs());
-    return Must(program_.lanes[0]->Evaluate(batch, *weights_, absl::MakeSpan(outputs)));
+    return Must(compiled_.engines[0]->Evaluate(batch, *weights_, absl::MakeSpan(outputs)));
   }
   reference::Result Reference(const Batch& batch, std::optional<reference::Slice> slice) const {
     return reference::Run(graph_, tensors_, batch, slice);
@@ -315,7 +315,7 @@ class Rig {
 
   ConformanceCase case_;
   Graph graph_;
-  Program program_;
+  CompiledModel compiled_;
   std::mt19937 random_{7};
   std::vector<Numbers> tensors_;
   Floats flat_;

@@ -72,12 +72,12 @@ struct Punctual final : Engine {
 struct Watched final : Backend {
   Watched(const cuda::Api& api, Meeting& meeting) : gpus(api, {0, 1}), meeting(meeting) {}
 
-  absl::StatusOr<Program> Compile(const Graph& graph,
-                                  const CompileOptions& options) const override {
-    ASSIGN_OR_RETURN(Program program, gpus.Compile(graph, options));
-    for (auto& lane : program.lanes)
+  absl::StatusOr<CompiledModel> Compile(const Graph& graph,
+                                        const CompileOptions& options) const override {
+    ASSIGN_OR_RETURN(CompiledModel compiled, gpus.Compile(graph, options));
+    for (auto& lane : compiled.engines)
       lane = std::make_unique<Punctual>(std::move(lane), options.part, meeting);
-    return program;
+    return compiled;
   }
 
   CudaBackend gpus;

@@ -21,9 +21,10 @@ Graph WideGraph() {
 Trainer::Trainer(const Backend& backend, const Graph& graph, CompileOptions options)
     : graph_(graph) {
   options.training_sizes = {kTrainerSlice};
-  program_ = Must(backend.Compile(graph, options));
+  compiled_ = Must(backend.Compile(graph, options));
   // A lane's first slice waits for each layer, and would hide a race.
-  for (int lane = 0; lane < std::ssize(program_.lanes); ++lane) Read(*Train(lane, *Load(100), 100));
+  for (int lane = 0; lane < std::ssize(compiled_.engines); ++lane)
+    Read(*Train(lane, *Load(100), 100));
 }
 
 std::unique_ptr<Weights> Trainer::Load(int version) const {
@@ -38,7 +39,7 @@ std::unique_ptr<Buffer> Trainer::Train(int lane, const Weights& weights, int sli
     batch.inputs.clear();
   }
   std::unique_ptr<Buffer> gradient = Must(memory().Acquire(lane));
-  Must(program_.lanes[lane]->Train({batch, tally::Step(0), slice}, weights, *gradient));
+  Must(compiled_.engines[lane]->Train({batch, tally::Step(0), slice}, weights, *gradient));
   return gradient;
 }
 
@@ -53,7 +54,7 @@ std::vector<float> Trainer::Read(const Buffer& buffer) const {
 std::vector<float> Trainer::Step(int version) const {
   const std::unique_ptr<Weights> weights = Load(version);
   const auto leaf = [&](int slice) {
-    return Train(slice % program_.lanes.size(), *weights, slice);
+    return Train(slice % compiled_.engines.size(), *weights, slice);
   };
   const auto add = [&](std::unique_ptr<Buffer> left, std::unique_ptr<Buffer> right) {
     CHECK_OK(memory().Add(*left, *right));

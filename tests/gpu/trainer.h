@@ -13,12 +13,12 @@ Graph WideGraph();
 
 inline constexpr int64_t kTrainerSlice = 4;
 
-// Drives a program as a worker does, on made-up weights and examples.
+// Drives a model as a worker does, on made-up weights and examples.
 class Trainer {
  public:
   Trainer(const Backend& backend, const Graph& graph, CompileOptions options);
 
-  Memory& memory() const { return *program_.memory; }
+  Memory& memory() const { return *compiled_.memory; }
 
   std::unique_ptr<Weights> Load(int version) const;
   std::unique_ptr<Buffer> Train(int lane, const Weights& weights, int slice,
@@ -31,7 +31,7 @@ class Trainer {
 
  private:
   Graph graph_;
-  Program program_;
+  CompiledModel compiled_;
 };
 
 }  // namespace tally

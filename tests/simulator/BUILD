@@ -11,8 +11,8 @@ gtest(
     name = "schedules_test",
     size = "large",
     deps = [
+        ":fault_run",
         ":seeds",
-        ":storm",
         ":toy_backend",
         "//cpu:backend",
     ],
@@ -53,7 +53,7 @@ unit(
 )
 
 unit(
-    name = "storm",
+    name = "fault_run",
     deps = [
         ":cluster",
         "//common/base:errors",

@@ -77,11 +77,11 @@ PreparedJob SmallJob(const std::vector<std::string>& assignments, int examples) 
 PreparedJob AsProgram(PreparedJob job) {
   job.plan.mutable_job()->set_program("toy");
   const proto::Optimizer& adam = job.plan.job().optimizer();
-  proto::Course& course = *job.plan.mutable_program()->add_groups();
-  course.add_lr(adam.lr());
-  course.add_beta1(adam.betas(0));
-  course.add_beta2(adam.betas(1));
-  course.add_eps(adam.eps());
+  proto::ParamGroup& group = *job.plan.mutable_program()->add_groups();
+  group.add_lr(adam.lr());
+  group.add_beta1(adam.betas(0));
+  group.add_beta2(adam.betas(1));
+  group.add_eps(adam.eps());
   for (proto::Tensor& tensor : *job.plan.mutable_layout()->mutable_tensors()) tensor.set_group(1);
   return Must(PrepareFromPlan(job.plan, job.first_weights));
 }
@@ -94,7 +94,7 @@ Cluster::Process& Cluster::StartServer(int shard) {
   servers_.push_back({&process, shard, options_.servers});
   RunStore& store = stores_.emplace_back(disk(shard), kOut);
   if (shard == 0 && Done()) {
-    process.Add(std::make_unique<Epilogue>(*Outcome(), kLinger), Peer::Role::kCoordinator);
+    process.Add(std::make_unique<FinishedJob>(*Outcome(), kLinger), Peer::Role::kCoordinator);
   } else {
     if (shard == 0) AddCoordinator(process, store);
     process.Add(std::make_unique<Shard>(

@@ -14,7 +14,7 @@ class Overlap : public ::testing::Test {
  protected:
   Overlap() {
     toy_.watch = [this](const SliceTask& task) {
-      if (!task.leg) return;
+      if (!task.partial) return;
       began_.try_emplace(task.step, cluster_.world().now());
       ended_[task.step] = cluster_.world().now();
     };
@@ -36,7 +36,7 @@ class Overlap : public ::testing::Test {
   const PreparedJob job_ = SmallJob({"batch={global: 2, slice: 2}", "steps=9"});
   ToyBackend toy_;
   Cluster cluster_{job_, toy_, 1, {.servers = 4}};
-  // By step: its first leg and its last; its first push; and its version's last chunk.
+  // By step: its first partial and its last; its first push; and its version's last chunk.
   std::map<Step, absl::Time> began_, ended_, pushed_, served_;
 };
 

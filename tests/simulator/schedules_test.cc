@@ -8,8 +8,8 @@
 
 #include "absl/strings/match.h"
 #include "cpu/backend.h"
+#include "tests/simulator/fault_run.h"
 #include "tests/simulator/seeds.h"
-#include "tests/simulator/storm.h"
 #include "tests/simulator/toy_backend.h"
 #include "tests/support/testing.h"
 
@@ -17,7 +17,7 @@ namespace tally::simulator {
 namespace {
 
 // Runs a storm for each seed. Some storm must log each of `sights`, or the test has gone tame.
-void Weather(int usual_count, const std::function<Storm(int)>& storm_for,
+void Weather(int usual_count, const std::function<FaultRun(int)>& storm_for,
              const std::vector<std::string>& sights) {
   const Seeds seeds("schedules_test", usual_count);
   const int first = seeds.first();
@@ -25,7 +25,7 @@ void Weather(int usual_count, const std::function<Storm(int)>& storm_for,
   std::map<std::string, int> seen;
   for (int seed = first; seed <= last; ++seed) {
     const std::string& replay_hint = seeds.Begin(seed);
-    Storm storm = storm_for(seed);
+    FaultRun storm = storm_for(seed);
     const absl::Status result = storm.Run();
     if (first == last || !result.ok()) std::cout << storm.log();
     ASSERT_TRUE(result.ok()) << result.message() << replay_hint;
@@ -37,7 +37,7 @@ void Weather(int usual_count, const std::function<Storm(int)>& storm_for,
   }
 }
 
-TEST(Storm, EveryScheduleEndsWithTheUndisturbedBytes) {
+TEST(FaultRun, EveryScheduleEndsWithTheUndisturbedBytes) {
   const ToyBackend toy;
   const Trial narrow(toy, {}, 31, 11);
   const Trial wide(toy, {"batch={global: 20, slice: 1}"}, 31, 5);
@@ -62,12 +62,13 @@ TEST(Storm, EveryScheduleEndsWithTheUndisturbedBytes) {
   Weather(
       5000,
       [&](int seed) {
-        return seed % 4 == 0 ? Storm(wide, seed, 1 + seed / 4 % 16) : Storm(narrow, seed, seed % 4);
+        return seed % 4 == 0 ? FaultRun(wide, seed, 1 + seed / 4 % 16)
+                             : FaultRun(narrow, seed, seed % 4);
       },
       sights);
 }
 
-TEST(Storm, SoDoesOneThatClipsSkipsAndKeepsItsBest) {
+TEST(FaultRun, SoDoesOneThatClipsSkipsAndKeepsItsBest) {
   const ToyBackend toy(0, /*spoilt=*/Step(4));
   const std::vector<std::string> recipe = {
       "on_nonfinite=skip",
@@ -79,11 +80,11 @@ TEST(Storm, SoDoesOneThatClipsSkipsAndKeepsItsBest) {
   const int64_t epochs = std::ranges::count(trial.last.metrics, '\n');
   ASSERT_TRUE(epochs > 3 && epochs < 7) << trial.after.back().metrics;
   ASSERT_EQ(trial.last.model, trial.after[3 * (epochs - 2)].model);
-  Weather(1000, [&](int seed) { return Storm(trial, seed, seed % 4); },
+  Weather(1000, [&](int seed) { return FaultRun(trial, seed, seed % 4); },
           {"rolled back to", "skipped step 5"});
 }
 
-TEST(Storm, SoDoesASweepThatHalvesDivergesAndRunsOutOfPatience) {
+TEST(FaultRun, SoDoesASweepThatHalvesDivergesAndRunsOutOfPatience) {
   const ToyBackend toy(0, /*spoilt=*/Step(7));
   const Trial trial(toy, {"on_nonfinite=skip", "optimizer.lr=0.003"}, 31, 17,
                     {"patience=2", R"(sweep={
@@ -93,18 +94,18 @@ TEST(Storm, SoDoesASweepThatHalvesDivergesAndRunsOutOfPatience) {
       {name: tiny, set: {model.layers: [linear: {features: 3}]}},
       {name: frozen, set: {seed: 3, model.freeze: ["0"]}}, {name: last, set: {seed: 4}},
       {name: still, set: {seed: 5, optimizer.lr: 0, model.layers: [linear: {features: 3}]}}]})"});
-  Weather(600, [&](int seed) { return Storm(trial, seed, seed % 4); },
+  Weather(600, [&](int seed) { return FaultRun(trial, seed, seed % 4); },
           {"rolled back to", "halving stops", "diverged by step", "patience has run out"});
 }
 
-TEST(Storm, SoDoesOneWhoseFrozenChunksAreSentOnce) {
+TEST(FaultRun, SoDoesOneWhoseFrozenChunksAreSentOnce) {
   const ToyBackend toy;
   const Trial trial(toy, {R"(model.freeze=["0"])"}, 31, 11, {"keep_best=loss"});
   ASSERT_TRUE(trial.job.layout.chunk(ChunkId(0)).frozen);
-  Weather(500, [&](int seed) { return Storm(trial, seed, seed % 4); }, {"rolled back to"});
+  Weather(500, [&](int seed) { return FaultRun(trial, seed, seed % 4); }, {"rolled back to"});
 }
 
-TEST(Storm, SoDoesOneWithStalenessAndANarrowWire) {
+TEST(FaultRun, SoDoesOneWithStalenessAndANarrowWire) {
   const ToyBackend toy;
   const Trial stale(toy, {"staleness=1", "optimizer.clip_grad_norm=0.5", "optimizer.catch_up=true"},
                     31, 11);
@@ -112,37 +113,37 @@ TEST(Storm, SoDoesOneWithStalenessAndANarrowWire) {
   const Trial both(toy, {"wire=bf16", "staleness=4", R"(model.freeze=["0"])"}, 31, 11,
                    {"sweep={grid: {seed: [1, 2, 3]}, halving: {}, rank_by: loss}"});
   const std::array trials = {&stale, &narrow, &both};
-  Weather(1500, [&](int seed) { return Storm(*trials[seed % 3], seed, seed % 4); },
+  Weather(1500, [&](int seed) { return FaultRun(*trials[seed % 3], seed, seed % 4); },
           {"rolled back to", "resuming from"});
 }
 
-TEST(Storm, SoDoesOneThatAProgramRegisters) {
+TEST(FaultRun, SoDoesOneThatAProgramRegisters) {
   const ToyBackend toy;
   Trial trial(toy, {}, 31, 11);
   trial.job = AsProgram(trial.job);
   trial.last.metrics = Undisturbed(trial.job, toy).metrics;  // A program counts its own accuracy.
-  Weather(1000, [&](int seed) { return Storm(trial, seed, seed % 4); },
+  Weather(1000, [&](int seed) { return FaultRun(trial, seed, seed % 4); },
           {"rolled back to", "as the main lane", "stopped before a program"});
 }
 
-TEST(Storm, SoDoesOneWithRealArithmetic) {
+TEST(FaultRun, SoDoesOneWithRealArithmetic) {
   const CpuBackend cpu;
   const Trial trial(cpu, {}, 31, 11);
-  Weather(300, [&](int seed) { return Storm(trial, seed, 1 + seed % 5); }, {"rolled back to"});
+  Weather(300, [&](int seed) { return FaultRun(trial, seed, 1 + seed % 5); }, {"rolled back to"});
 }
 
-TEST(Storm, SoDoesOneWith256Workers) {
+TEST(FaultRun, SoDoesOneWith256Workers) {
   const ToyBackend toy;
   const Trial trial(toy, {"batch={global: 256, slice: 1}"}, 600, 4);
-  Weather(10, [&](int seed) { return Storm(trial, seed, 256); }, {"rolled back to"});
+  Weather(10, [&](int seed) { return FaultRun(trial, seed, 256); }, {"rolled back to"});
 }
 
-TEST(Storm, ASeedReplaysExactly) {
+TEST(FaultRun, ASeedReplaysExactly) {
   const ToyBackend toy;
   const Trial trial(toy, {}, 31, 11);
   for (int seed = 1; seed <= 50; ++seed) {
-    Storm first(trial, seed, 3);
-    Storm second(trial, seed, 3);
+    FaultRun first(trial, seed, 3);
+    FaultRun second(trial, seed, 3);
     ASSERT_EQ(first.Run(), second.Run());
     ASSERT_EQ(first.log(), second.log());
   }

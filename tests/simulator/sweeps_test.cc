@@ -39,12 +39,12 @@ TEST(Sweep, ReadsAndAugmentsEachExampleOncePerEpochWhateverTheVariants) {
 // Counts the slices that a back end computes.
 class Counting final : public Backend {
  public:
-  absl::StatusOr<Program> Compile(const Graph& graph,
-                                  const CompileOptions& options) const override {
-    Program program = Must(kToy.Compile(graph, options));
-    for (auto& lane : program.lanes)
+  absl::StatusOr<CompiledModel> Compile(const Graph& graph,
+                                        const CompileOptions& options) const override {
+    CompiledModel compiled = Must(kToy.Compile(graph, options));
+    for (auto& lane : compiled.engines)
       lane = std::make_unique<Counter>(std::move(lane), slices[options.part]);
-    return program;
+    return compiled;
   }
 
   mutable std::map<int, int> slices;  // By part.

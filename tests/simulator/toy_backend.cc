@@ -72,15 +72,15 @@ class ToyEngine final : public Engine {
   absl::StatusOr<Totals> Train(const SliceTask& task, const Weights& weights,
                                Buffer& gradient) override {
     if (watch_) watch_(task);
-    const Leg leg = task.leg.value_or(Leg{AllBands(), AllBands()});
-    Totals totals = Forward(task.batch, weights, leg.forward);
-    if (leg.backward.empty()) return totals;
+    const PartialPass partial = task.partial.value_or(PartialPass{AllBands(), AllBands()});
+    Totals totals = Forward(task.batch, weights, partial.forward);
+    if (partial.backward.empty()) return totals;
     const Random random(kind_, Random::Purpose::kDropout, {task.step.value(), task.slice});
     const float scale = static_cast<float>(totals.loss) * (0.5F + 8 * random.Uniform(0));
     const auto turn = static_cast<int>(random.Bits(1) % 16);
     float* out = static_cast<Vector&>(gradient).floats.get();
-    const int64_t lo = bands_[leg.backward.lo].lo;
-    const int64_t hi = bands_[leg.backward.hi - 1].hi;
+    const int64_t lo = bands_[partial.backward.lo].lo;
+    const int64_t hi = bands_[partial.backward.hi - 1].hi;
     for (int64_t i = lo; i < hi; ++i) out[i] = scale * (static_cast<float>((i + turn) % 16) - 7.3F);
     if (task.step == spoilt_ && task.slice == 2 && lo == 0) out[0] = NAN;
     for (Buffer* addend : task.onto) {
@@ -119,8 +119,8 @@ class ToyEngine final : public Engine {
 
 }  // namespace
 
-absl::StatusOr<Program> ToyBackend::Compile(const Graph& graph,
-                                            const CompileOptions& options) const {
+absl::StatusOr<CompiledModel> ToyBackend::Compile(const Graph& graph,
+                                                  const CompileOptions& options) const {
   // Workers of every kind meet in one job, and must agree: 1 lane has 3 bands, 2 have 1, 3 have 2.
   const int64_t count = in_bands_ && options.least_band > 0 ? 1 + (options.lanes + 1) % 3 : 1;
   const auto bound = [&](int64_t band) {
@@ -130,14 +130,14 @@ absl::StatusOr<Program> ToyBackend::Compile(const Graph& graph,
   for (int64_t band = 0; band < count; ++band) bands[band] = {bound(band), bound(band + 1)};
 
   auto memory = std::make_unique<ToyMemory>(graph.layout, options.rounds_sums, bands);
-  Program program{.description = absl::StrCat("toy ", kind_),
-                  .folds = !options.rounds_sums && options.lanes != 3,
-                  .banded = count > 1 ? memory.get() : nullptr};
-  program.memory = std::move(memory);
+  CompiledModel compiled{.description = absl::StrCat("toy ", kind_),
+                         .folds = !options.rounds_sums && options.lanes != 3,
+                         .banded = count > 1 ? memory.get() : nullptr};
+  compiled.memory = std::move(memory);
   for (int lane = 0; lane < options.lanes; ++lane) {
-    program.lanes.push_back(std::make_unique<ToyEngine>(bands, kind_, spoilt_, watch));
+    compiled.engines.push_back(std::make_unique<ToyEngine>(bands, kind_, spoilt_, watch));
   }
-  return program;
+  return compiled;
 }
 
 }  // namespace tally::simulator

@@ -24,7 +24,8 @@ class ToyBackend final : public Backend {
     return toy;
   }
 
-  absl::StatusOr<Program> Compile(const Graph& graph, const CompileOptions& options) const override;
+  absl::StatusOr<CompiledModel> Compile(const Graph& graph,
+                                        const CompileOptions& options) const override;
 
   // If set, its engines call it as they begin to train.
   std::function<void(const SliceTask&)> watch;

@@ -21,37 +21,37 @@ constexpr int64_t kLongestRun = 8;
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Crew>> Crew::Start(Options options) {
-  std::unique_ptr<Crew> crew(new Crew(std::move(options)));
-  const Options& given = crew->options_;
-  ASSIGN_OR_RETURN(crew->common_.file,
+absl::StatusOr<std::unique_ptr<AttachedProgram>> AttachedProgram::Start(Options options) {
+  std::unique_ptr<AttachedProgram> program(new AttachedProgram(std::move(options)));
+  const Options& given = program->options_;
+  ASSIGN_OR_RETURN(program->common_.file,
                    SharedFile::Open(given.inherited ? (*given.inherited)[1] : -1));
-  crew->common_.timeout = given.timeout;
-  crew->common_.log = given.log;
-  crew->AddLane();
-  ASSIGN_OR_RETURN(crew->first_, crew->lanes_[0].Register());
-  const auto& registration = crew->common_.first.emplace(crew->first_.registration);
+  program->common_.timeout = given.timeout;
+  program->common_.log = given.log;
+  program->AddDriver();
+  ASSIGN_OR_RETURN(program->first_, program->drivers_[0].Register());
+  const auto& registration = program->common_.first.emplace(program->first_.registration);
   const proto::Plan& plan = registration.plan();
-  ASSIGN_OR_RETURN(crew->workload_, EmptyWorkload(plan));
-  crew->first_slice_ = crew->ComputeFirstSlice();
+  ASSIGN_OR_RETURN(program->workload_, EmptyWorkload(plan));
+  program->first_slice_ = program->ComputeFirstSlice();
 
   int lanes = given.capacity.LanesFor(plan.job());
   if (given.capacity.lanes == 0) {
     if (!given.gpus.empty() && registration.device() != proto::LaneMessage::Registration::CPU)
       lanes = static_cast<int>(given.gpus.size());
     // Each is a whole process, so there are none that no slice would keep busy.
-    lanes =
-        static_cast<int>(std::min<int64_t>(lanes, crew->workload_->schedule.full_step().count()));
+    lanes = static_cast<int>(
+        std::min<int64_t>(lanes, program->workload_->schedule.full_step().count()));
   }
-  while (!given.inherited && crew->lanes() < lanes) crew->AddLane();
-  return crew;
+  while (!given.inherited && program->lanes() < lanes) program->AddDriver();
+  return program;
 }
 
-void Crew::AddLane() {
+void AttachedProgram::AddDriver() {
   const int number = lanes();
   const bool is_main = number == 0 && options_.shown != Shown::kNone;
   const std::vector<std::string>& gpus = options_.gpus;
-  const LaneProcess::Launch launch{
+  const ProgramProcess::Launch launch{
       .command = options_.command,
       // The job, and not the host, decides on threads and on the order of sets.
       .environment =
@@ -64,25 +64,26 @@ void Crew::AddLane() {
       .is_main = is_main,
       .output =
           is_main || options_.shown == Shown::kAll ? std::optional(options_.output) : std::nullopt};
-  lanes_.emplace_back(common_, number, launch,
-                      options_.inherited ? std::optional((*options_.inherited)[0]) : std::nullopt);
+  drivers_.emplace_back(
+      common_, number, launch,
+      options_.inherited ? std::optional((*options_.inherited)[0]) : std::nullopt);
 }
 
-Audits Crew::MakeAudits() {
-  return {*memory_, *layout_, end_, common_.doubts, first_.registration.doubts().empty()};
+Audits AttachedProgram::MakeAudits() {
+  return {*memory_, *layout_, end_, common_.warnings, first_.registration.doubts().empty()};
 }
 
-absl::StatusOr<FirstSlice> Crew::ComputeFirstSlice() {
+absl::StatusOr<FirstSlice> AttachedProgram::ComputeFirstSlice() {
   layout_ = workload_->layout;
   end_ = workload_->schedule.end();
   memory_.emplace(common_.file, *layout_, workload_->narrow);
   ASSIGN_OR_RETURN(const auto weights, memory_->Load(first_.first_weights));
   first_inputs_.weights = static_cast<const SharedVector&>(*weights);
   Load(*workload_, {SliceKey::Purpose::kTrain, Step(0), 0}, first_inputs_.batch);
-  return TryFirstSlice(lanes_[0], first_, first_inputs_, MakeAudits());
+  return TryFirstSlice(drivers_[0], first_, first_inputs_, MakeAudits());
 }
 
-Worker::Attachment Crew::Attach() {
+Worker::Attachment AttachedProgram::Attach() {
   proto::Plan plan = first_.registration.plan();
   plan.clear_probe();
   if (first_slice_.ok()) *plan.mutable_probe() = first_slice_->probe;
@@ -98,7 +99,7 @@ Worker::Attachment Crew::Attach() {
               }};
 }
 
-absl::Status Crew::OnEveryLane(absl::FunctionRef<absl::Status(int)> work) {
+absl::Status AttachedProgram::OnEveryLane(absl::FunctionRef<absl::Status(int)> work) {
   std::vector<std::future<absl::Status>> ends;
   ends.reserve(lanes());
   for (int lane = 0; lane < lanes(); ++lane)
@@ -108,35 +109,35 @@ absl::Status Crew::OnEveryLane(absl::FunctionRef<absl::Status(int)> work) {
   return first_error;
 }
 
-absl::StatusOr<std::unique_ptr<Workload>> Crew::Open() {
+absl::StatusOr<std::unique_ptr<Workload>> AttachedProgram::Open() {
   const proto::LaneMessage::Registration& registration = first_.registration;
   const proto::Plan& plan = registration.plan();
   RETURN_IF_ERROR(first_slice_.status());
   std::unique_ptr<Workload> workload = std::move(workload_);
   first_.first_weights.clear();
-  workload->doubts.assign(registration.doubts().begin(), registration.doubts().end());
+  workload->warnings.assign(registration.doubts().begin(), registration.doubts().end());
   std::atomic<bool> start_alike = true;
   const absl::Status all_there = OnEveryLane([&](int lane) {
     if (lane == 0) return absl::OkStatus();
-    ASSIGN_OR_RETURN(const Registered registered, lanes_[lane].Register());
+    ASSIGN_OR_RETURN(const Registered registered, drivers_[lane].Register());
     if (registered.registration.plan().init_sha256() != plan.init_sha256()) start_alike = false;
     return absl::OkStatus();
   });
   RETURN_IF_ERROR(all_there);
-  if (!start_alike) workload->doubts.emplace_back(kOtherFirstWeights);
+  if (!start_alike) workload->warnings.emplace_back(kOtherFirstWeights);
 
   workload->lanes = lanes();
   if (registration.loaders() > 0 || registration.sums()) FixLanes(*workload);
   workload->parts.push_back(
-      {workload->layout, MakeProgram(*workload), plan.job().on_nonfinite() == proto::Job::SKIP});
+      {workload->layout, MakeModel(*workload), plan.job().on_nonfinite() == proto::Job::SKIP});
   // A local shard would add two halves for free, but each would have to leave the device.
   workload->adds_root = registration.sums() && lanes() == 1;
-  workload->take_doubts = [this] { return common_.doubts.TakeNew(); };
+  workload->take_warnings = [this] { return common_.warnings.TakeNew(); };
   workload->on_loop_state = std::bind_front(&LoopStates::Add, &common_.states);
   workload->load = [this, &opened = *workload](SliceKey key, Batch& batch) {
     Load(opened, key, batch);
     if (first_.registration.loaders() > 0)
-      lanes_[opened.lane_of(key)].Expect(batch, key.purpose == SliceKey::Purpose::kEvaluate);
+      drivers_[opened.lane_of(key)].Expect(batch, key.purpose == SliceKey::Purpose::kEvaluate);
     return absl::OkStatus();
   };
   workload->arithmetic.set_description(registration.description());
@@ -145,7 +146,7 @@ absl::StatusOr<std::unique_ptr<Workload>> Crew::Open() {
   return workload;
 }
 
-void Crew::FixLanes(Workload& workload) {
+void AttachedProgram::FixLanes(Workload& workload) {
   const int64_t share = CeilDiv(workload.schedule.full_step().count(), lanes());
   const int64_t longest_run =
       first_.registration.sums() && lanes() > 1 ? std::min(kLongestRun, share) : 1;
@@ -156,16 +157,16 @@ void Crew::FixLanes(Workload& workload) {
       std::clamp(first_.registration.loaders(), static_cast<int>(longest_run), kMostLoaders);
 }
 
-Program Crew::MakeProgram(const Workload& workload) {
+CompiledModel AttachedProgram::MakeModel(const Workload& workload) {
   auto shared = std::make_unique<SharedMemory>(*memory_);
   if (fixed_lanes_ && first_.registration.sums())
-    return WithDeviceSums(std::move(shared), lanes_, workload.schedule, *fixed_lanes_);
-  Program program{.memory = std::move(shared)};
-  for (Lane& lane : lanes_) program.lanes.push_back(EngineOf(lane));
-  return program;
+    return WithDeviceSums(std::move(shared), drivers_, workload.schedule, *fixed_lanes_);
+  CompiledModel compiled{.memory = std::move(shared)};
+  for (Driver& driver : drivers_) compiled.engines.push_back(EngineOf(driver));
+  return compiled;
 }
 
-void Crew::Load(const Workload& workload, SliceKey key, Batch& batch) const {
+void AttachedProgram::Load(const Workload& workload, SliceKey key, Batch& batch) const {
   const proto::Plan& plan = first_.registration.plan();
   const bool trains = key.purpose == SliceKey::Purpose::kTrain;
   const Range positions = trains ? workload.schedule.Positions(key.step, key.slice)
@@ -184,7 +185,7 @@ void Crew::Load(const Workload& workload, SliceKey key, Batch& batch) const {
                1;
 }
 
-absl::Status Crew::CompareLanes(Workload& workload) {
+absl::Status AttachedProgram::CompareLanes(Workload& workload) {
   Audits audits = MakeAudits();
   audits.repeats = audits.repeats && first_slice_->repeats;
   const KeptSlice slice = std::move(first_inputs_);
@@ -193,37 +194,37 @@ absl::Status Crew::CompareLanes(Workload& workload) {
     KeptSlice::Result result{.totals = first_slice_->result.totals,
                              .digest = first_slice_->result.digest};
     if (lane > 0) {
-      ASSIGN_OR_RETURN(result, slice.Compute(lanes_[lane], audits));
+      ASSIGN_OR_RETURN(result, slice.Compute(drivers_[lane], audits));
       result.gradient.reset();
       if (result.digest != first_slice_->result.digest) agree = false;
     }
-    std::unique_ptr<Engine>& engine = workload.parts[0].program.lanes[lane];
-    engine = Audited(std::move(engine), lanes_[lane], audits, slice, std::move(result));
+    std::unique_ptr<Engine>& engine = workload.parts[0].compiled.engines[lane];
+    engine = Audited(std::move(engine), drivers_[lane], audits, slice, std::move(result));
     return absl::OkStatus();
   }));
-  if (const std::vector<std::string> known = common_.doubts.TakeNew(); !known.empty()) {
+  if (const std::vector<std::string> known = common_.warnings.TakeNew(); !known.empty()) {
     // These explain any difference.
-    workload.doubts.insert(workload.doubts.end(), known.begin(), known.end());
+    workload.warnings.insert(workload.warnings.end(), known.begin(), known.end());
   } else if (!first_slice_->repeats) {
-    workload.doubts.emplace_back(
+    workload.warnings.emplace_back(
         "a slice that is computed twice gives two results (look for a random generator of the data "
         "set's own, or for state that outlasts a slice)");
   } else if (!agree) {
-    workload.doubts.emplace_back(
+    workload.warnings.emplace_back(
         "two lanes give two results for one slice (look for what is drawn before tally.seed, or "
         "for GPUs of two kinds)");
   }
   return absl::OkStatus();
 }
 
-absl::Status Crew::Finish(absl::FunctionRef<bool()> interrupted) {
+absl::Status AttachedProgram::Finish(absl::FunctionRef<bool()> interrupted) {
   if (!has_result_) return absl::OkStatus();
   ASSIGN_OR_RETURN(const auto weights, memory_->Load(std::move(model_)));
   std::future<absl::Status> end = std::async(std::launch::async, [&] {
     return OnEveryLane([&](int lane) {
-      RETURN_IF_ERROR(lanes_[lane].Finish(static_cast<const SharedVector&>(*weights), result_,
-                                          result_.main() && lane == 0));
-      return lanes_[lane].AwaitExit();
+      RETURN_IF_ERROR(drivers_[lane].Finish(static_cast<const SharedVector&>(*weights), result_,
+                                            result_.main() && lane == 0));
+      return drivers_[lane].AwaitExit();
     });
   });
   while (end.wait_for(std::chrono::milliseconds(50)) != std::future_status::ready) {

@@ -21,7 +21,7 @@
 namespace tally::attached {
 
 // A worker's attached program: a process for each lane, from their start to their exit.
-class Crew {
+class AttachedProgram {
  public:
   enum class Shown : uint8_t { kNone, kMain, kAll };
 
@@ -34,16 +34,16 @@ class Crew {
     std::vector<std::string> gpus;
     Shown shown = Shown::kMain;
     std::array<int, 2> output = {1, 2};
-    std::optional<absl::Duration> timeout;  // See Lane::Common.
+    std::optional<absl::Duration> timeout;  // See Driver::Common.
     std::function<void(const std::string&)> log;
   };
 
   // Returns once the first lane has registered, and has tried the first slice. The others start
   // only then, so whatever the program downloads or caches is fetched once.
-  static absl::StatusOr<std::unique_ptr<Crew>> Start(Options options);
+  static absl::StatusOr<std::unique_ptr<AttachedProgram>> Start(Options options);
 
-  int lanes() const { return static_cast<int>(lanes_.size()); }
-  // The crew must outlive the worker and its tasks.
+  int lanes() const { return static_cast<int>(drivers_.size()); }
+  // The program must outlive the worker and its tasks.
   Worker::Attachment Attach();
 
   // Unless the job is done, has every lane's present call return at once.
@@ -55,14 +55,14 @@ class Crew {
   absl::Status Finish(absl::FunctionRef<bool()> interrupted);
 
  private:
-  explicit Crew(Options options) : options_(std::move(options)) {}
+  explicit AttachedProgram(Options options) : options_(std::move(options)) {}
 
-  void AddLane();
+  void AddDriver();
   Audits MakeAudits();
   absl::StatusOr<FirstSlice> ComputeFirstSlice();
   absl::StatusOr<std::unique_ptr<Workload>> Open();
   void FixLanes(Workload& workload);
-  Program MakeProgram(const Workload& workload);
+  CompiledModel MakeModel(const Workload& workload);
   void Load(const Workload& workload, SliceKey key, Batch& batch) const;
   // Has the other lanes compute the first slice too, and from then on has each audit itself.
   absl::Status CompareLanes(Workload& workload);
@@ -70,8 +70,8 @@ class Crew {
   absl::Status OnEveryLane(absl::FunctionRef<absl::Status(int)> work);
 
   const Options options_;
-  Lane::Common common_;
-  std::deque<Lane> lanes_;
+  Driver::Common common_;
+  std::deque<Driver> drivers_;
   Registered first_;
   std::unique_ptr<Workload> workload_;  // Until it is opened.
   std::optional<Layout> layout_;

@@ -48,10 +48,10 @@ KeptSlice Resampled(const KeptSlice& slice) {
 
 class AuditedEngine final : public Engine {
  public:
-  AuditedEngine(std::unique_ptr<Engine> engine, Lane& lane, Audits audits, KeptSlice first,
+  AuditedEngine(std::unique_ptr<Engine> engine, Driver& driver, Audits audits, KeptSlice first,
                 KeptSlice::Result result)
       : engine_(std::move(engine)),
-        lane_(lane),
+        driver_(driver),
         audits_(audits),
         kept_(std::move(first)),
         result_(std::move(result)) {}
@@ -60,7 +60,7 @@ class AuditedEngine final : public Engine {
                                Buffer& gradient) override {
     // After a refusal the job ends, and no other slice of this lane may finish its step meanwhile.
     RETURN_IF_ERROR(refusal_);
-    const LoopState state = lane_.StateOf(task.step);
+    const LoopState state = driver_.StateOf(task.step);
     ASSIGN_OR_RETURN(Totals totals, engine_->Train(task, weights, gradient));
     if (std::exchange(step_, task.step) == task.step) return totals;
     if (++steps_ < due_ && task.step + 1 != audits_.end) return totals;
@@ -81,17 +81,18 @@ class AuditedEngine final : public Engine {
   }
 
  private:
-  bool must_repeat() const { return audits_.repeats && !audits_.doubts.any(); }
+  bool must_repeat() const { return audits_.repeats && !audits_.warnings.any(); }
 
   absl::Status Audit(Step step) {
-    ASSIGN_OR_RETURN(const KeptSlice::Result again, kept_.Compute(lane_, audits_, /*again=*/true));
+    ASSIGN_OR_RETURN(const KeptSlice::Result again,
+                     kept_.Compute(driver_, audits_, /*again=*/true));
     const proto::LaneMessage::Done& audit = again.audit;
     changes_variables_ = !audit.variables().empty();
     if (!ChangeAlike(again.totals, result_.totals)) return StateOutsideTheModel(audit, step);
     if (again.digest == result_.digest || !must_repeat()) return absl::OkStatus();
     if (audit.generators().empty()) return StateOutsideTheModel(audit, step);
-    return lane_.Doubt(absl::StrCat("the loop draws from a random generator of its own, ",
-                                    Names(audit.generators())));
+    return driver_.Warn(absl::StrCat("the loop draws from a random generator of its own, ",
+                                     Names(audit.generators())));
   }
 
   // Computes the latest slice again, for the next audit: state that the loop resets now and then,
@@ -100,10 +101,10 @@ class AuditedEngine final : public Engine {
   absl::Status Keep(KeptSlice latest, const Totals& totals) {
     if (changes_variables_) {
       // Slices that it has seen before may leave a queue with the same contents, but a new one not.
-      RETURN_IF_ERROR(Resampled(latest).Compute(lane_, audits_).status());
+      RETURN_IF_ERROR(Resampled(latest).Compute(driver_, audits_).status());
     }
     kept_ = std::move(latest);
-    ASSIGN_OR_RETURN(result_, kept_.Compute(lane_, audits_));
+    ASSIGN_OR_RETURN(result_, kept_.Compute(driver_, audits_));
     result_.gradient.reset();
     if (!ChangeAlike(totals, result_.totals)) return StateOutsideTheModel({}, kept_.step);
     const auto bits = [](const Totals& each) { return std::bit_cast<uint64_t>(each.loss); };
@@ -113,7 +114,7 @@ class AuditedEngine final : public Engine {
   }
 
   const std::unique_ptr<Engine> engine_;
-  Lane& lane_;
+  Driver& driver_;
   const Audits audits_;
 
   KeptSlice kept_;
@@ -132,15 +133,15 @@ bool ChangeAlike(const Totals& one, const Totals& other) {
   return !both.changes || both.changes->disagreement_case() == proto::Changes::DISAGREEMENT_NOT_SET;
 }
 
-absl::StatusOr<KeptSlice::Result> KeptSlice::Compute(Lane& lane, const Audits& audits,
+absl::StatusOr<KeptSlice::Result> KeptSlice::Compute(Driver& driver, const Audits& audits,
                                                      bool again) const {
   const Layout& layout = audits.layout;
   SharedMemory& memory = audits.memory;
   Result result;
   ASSIGN_OR_RETURN(result.gradient, memory.NewGradient());
   ASSIGN_OR_RETURN(result.totals,
-                   lane.Train({batch, step, slice}, state, weights, *result.gradient));
-  ASSIGN_OR_RETURN(result.audit, lane.Audit(again));
+                   driver.Train({batch, step, slice}, state, weights, *result.gradient));
+  ASSIGN_OR_RETURN(result.audit, driver.Audit(again));
   Payload bytes(absl::StrFormat("%a %a", result.totals.loss, result.totals.weight));
   for (const ChunkId id : layout.AllChunks()) {
     if (!HasGradient(layout, layout.chunk(id))) continue;
@@ -160,9 +161,9 @@ absl::Status StateOutsideTheModel(const proto::LaneMessage::Done& audit, Step st
       "job.step. If it is only noise, give the job deterministic=False");
 }
 
-std::unique_ptr<Engine> Audited(std::unique_ptr<Engine> engine, Lane& lane, Audits audits,
+std::unique_ptr<Engine> Audited(std::unique_ptr<Engine> engine, Driver& driver, Audits audits,
                                 KeptSlice first, KeptSlice::Result result) {
-  return std::make_unique<AuditedEngine>(std::move(engine), lane, audits, std::move(first),
+  return std::make_unique<AuditedEngine>(std::move(engine), driver, audits, std::move(first),
                                          std::move(result));
 }
 

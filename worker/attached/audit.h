@@ -19,8 +19,8 @@ struct Audits {
   SharedMemory& memory;
   const Layout& layout;
   Step end;
-  Doubts& doubts;  // Once there are any, a slice need not repeat.
-  bool repeats;    // As far as the start has shown.
+  DeterminismWarnings& warnings;  // Once there are any, a slice need not repeat.
+  bool repeats;                   // As far as the start has shown.
 };
 
 // A slice with all that decides its result.
@@ -37,7 +37,7 @@ struct KeptSlice {
     std::string digest;  // Of the loss, its weight and the gradient.
     proto::LaneMessage::Done audit;
   };
-  absl::StatusOr<Result> Compute(Lane& lane, const Audits& audits, bool again = false) const;
+  absl::StatusOr<Result> Compute(Driver& driver, const Audits& audits, bool again = false) const;
 };
 
 // Whether two slices leave the same in the optimizer's settings, the loop's state and integers.
@@ -49,8 +49,8 @@ absl::Status StateOutsideTheModel(const proto::LaneMessage::Done& audit, Step st
 
 // Has `engine` compute a slice from before again, ever more rarely and in the job's last step, and
 // ends the job if the result is another. `first` is the first such slice, and keeps no gradient.
-// Keeps references to `lane` and to those in `audits`.
-std::unique_ptr<Engine> Audited(std::unique_ptr<Engine> engine, Lane& lane, Audits audits,
+// Keeps references to `driver` and to those in `audits`.
+std::unique_ptr<Engine> Audited(std::unique_ptr<Engine> engine, Driver& driver, Audits audits,
                                 KeptSlice first, KeptSlice::Result result);
 
 }  // namespace tally::attached

@@ -9,11 +9,11 @@
 namespace tally::attached {
 
 // Reasons why a program's results may not repeat, from all of its lanes. Thread-safe.
-class Doubts {
+class DeterminismWarnings {
  public:
-  void Add(std::string doubt) {
+  void Add(std::string warning) {
     const std::scoped_lock lock(mutex_);
-    if (seen_.insert(doubt).second) new_.push_back(std::move(doubt));
+    if (seen_.insert(warning).second) new_.push_back(std::move(warning));
   }
 
   bool any() {

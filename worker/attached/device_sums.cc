@@ -14,28 +14,28 @@ namespace {
 // A node of a step's sum tree that a lane keeps, with all that it takes to compute it again.
 class KeptSum {
  public:
-  KeptSum(Lane& lane, Lane::Sum sum, const SliceTask& task, SharedVector weights)
-      : lane_(lane),
+  KeptSum(Driver& driver, Driver::Sum sum, const SliceTask& task, SharedVector weights)
+      : driver_(driver),
         sum_(sum),
         step_(task.step),
         weights_(std::move(weights)),
         batches_{{task.slice, task.batch}} {}
   KeptSum(const KeptSum&) = delete;
   KeptSum& operator=(const KeptSum&) = delete;
-  ~KeptSum() { lane_.Drop(sum_); }
+  ~KeptSum() { driver_.Drop(sum_); }
 
   Node node() const { return {batches_.begin()->first, batches_.rbegin()->first + 1}; }
 
   // False unless one process has both.
   bool Add(const KeptSum& sibling) {
-    if (&lane_ != &sibling.lane_ || !lane_.Add(sum_, sibling.sum_)) return false;
+    if (&driver_ != &sibling.driver_ || !driver_.Add(sum_, sibling.sum_)) return false;
     batches_.insert(sibling.batches_.begin(), sibling.batches_.end());
     return true;
   }
 
   absl::StatusOr<std::unique_ptr<SharedVector>> CopyTo(SharedMemory& shared) const {
     ASSIGN_OR_RETURN(std::unique_ptr<SharedVector> vector, shared.NewGradient());
-    const absl::Status written = lane_.Write(sum_, *vector);
+    const absl::Status written = driver_.Write(sum_, *vector);
     RETURN_IF_ERROR(absl::IsDataLoss(written) ? ComputeAgain(node(), shared, *vector) : written);
     return vector;
   }
@@ -44,7 +44,7 @@ class KeptSum {
   // Slice by slice, so that a process that keeps dying loses no more than one.
   absl::Status ComputeAgain(Node node, SharedMemory& shared, SharedVector& sum) const {
     if (node.size() == 1)
-      return lane_.Train({batches_.at(node.lo), step_, node.lo}, weights_, sum).status();
+      return driver_.Train({batches_.at(node.lo), step_, node.lo}, weights_, sum).status();
     const auto [left, right] = SumTree::Children(node);
     RETURN_IF_ERROR(ComputeAgain(left, shared, sum));
     ASSIGN_OR_RETURN(const std::unique_ptr<SharedVector> addend, shared.NewGradient());
@@ -52,8 +52,8 @@ class KeptSum {
     return shared.Add(sum, *addend);
   }
 
-  Lane& lane_;
-  const Lane::Sum sum_;
+  Driver& driver_;
+  const Driver::Sum sum_;
   const Step step_;
   const SharedVector weights_;        // Keeps its place from being used again.
   std::map<int64_t, Batch> batches_;  // By slice.
@@ -109,16 +109,16 @@ class SumMemory final : public Memory {
 
 class SumEngine final : public Engine {
  public:
-  SumEngine(Lane& lane, SumMemory& memory, Schedule schedule, const FixedLanes& fixed)
-      : lane_(lane), memory_(memory), schedule_(schedule), fixed_(fixed) {}
+  SumEngine(Driver& driver, SumMemory& memory, Schedule schedule, const FixedLanes& fixed)
+      : driver_(driver), memory_(memory), schedule_(schedule), fixed_(fixed) {}
 
   absl::StatusOr<Totals> Train(const SliceTask& task, const Weights& weights,
                                Buffer& gradient) override {
     const auto& vector = static_cast<const SharedVector&>(weights);
-    ASSIGN_OR_RETURN(const auto kept, lane_.Keep(task, vector));
+    ASSIGN_OR_RETURN(const auto kept, driver_.Keep(task, vector));
     auto* sum = static_cast<Gradient*>(&gradient);
     sum->shared.reset();
-    sum->kept = std::make_unique<KeptSum>(lane_, kept.second, task, vector);
+    sum->kept = std::make_unique<KeptSum>(driver_, kept.second, task, vector);
     for (Buffer* addend : task.onto) {
       RETURN_IF_ERROR(memory_.Add(*addend, *sum));
       sum = static_cast<Gradient*>(addend);
@@ -130,7 +130,7 @@ class SumEngine final : public Engine {
 
   absl::StatusOr<Totals> Evaluate(const Batch& batch, const Weights& weights,
                                   absl::Span<float> /*outputs*/) override {
-    return lane_.Evaluate(batch, static_cast<const SharedVector&>(weights));
+    return driver_.Evaluate(batch, static_cast<const SharedVector&>(weights));
   }
 
  private:
@@ -140,7 +140,7 @@ class SumEngine final : public Engine {
     return node != tree.root() && fixed_.RunOf(task.step, task.slice).Contains(tree.Sibling(node));
   }
 
-  Lane& lane_;
+  Driver& driver_;
   SumMemory& memory_;
   const Schedule schedule_;
   const FixedLanes& fixed_;
@@ -148,14 +148,14 @@ class SumEngine final : public Engine {
 
 }  // namespace
 
-Program WithDeviceSums(std::unique_ptr<SharedMemory> shared, std::deque<Lane>& lanes,
-                       Schedule schedule, const FixedLanes& fixed) {
+CompiledModel WithDeviceSums(std::unique_ptr<SharedMemory> shared, std::deque<Driver>& drivers,
+                             Schedule schedule, const FixedLanes& fixed) {
   auto memory = std::make_unique<SumMemory>(std::move(shared));
-  Program program{.folds = true};
-  for (Lane& lane : lanes)
-    program.lanes.push_back(std::make_unique<SumEngine>(lane, *memory, schedule, fixed));
-  program.memory = std::move(memory);
-  return program;
+  CompiledModel compiled{.folds = true};
+  for (Driver& driver : drivers)
+    compiled.engines.push_back(std::make_unique<SumEngine>(driver, *memory, schedule, fixed));
+  compiled.memory = std::move(memory);
+  return compiled;
 }
 
 }  // namespace tally::attached

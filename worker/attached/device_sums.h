@@ -15,8 +15,8 @@ namespace tally::attached {
 // as that lane has more to add to it, and then moves to `shared`. If the lane's process ends before
 // that, the slices are computed again and added up in `shared`, which gives the same bits.
 //
-// Keeps references to `lanes` and `fixed`.
-Program WithDeviceSums(std::unique_ptr<SharedMemory> shared, std::deque<Lane>& lanes,
-                       Schedule schedule, const FixedLanes& fixed);
+// Keeps references to `drivers` and `fixed`.
+CompiledModel WithDeviceSums(std::unique_ptr<SharedMemory> shared, std::deque<Driver>& drivers,
+                             Schedule schedule, const FixedLanes& fixed);
 
 }  // namespace tally::attached

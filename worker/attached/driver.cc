@@ -89,32 +89,32 @@ std::optional<std::string> Difference(const proto::LaneMessage::Registration& ow
   return FirstDifference(own.plan(), first.plan(), end);
 }
 
-class LaneEngine final : public Engine {
+class DriverEngine final : public Engine {
  public:
-  explicit LaneEngine(Lane& lane) : lane_(lane) {}
+  explicit DriverEngine(Driver& driver) : driver_(driver) {}
 
   absl::StatusOr<Totals> Train(const SliceTask& task, const Weights& weights,
                                Buffer& gradient) override {
-    return lane_.Train(task, static_cast<const SharedVector&>(weights),
-                       static_cast<SharedVector&>(gradient));
+    return driver_.Train(task, static_cast<const SharedVector&>(weights),
+                         static_cast<SharedVector&>(gradient));
   }
   absl::StatusOr<Totals> Evaluate(const Batch& batch, const Weights& weights,
                                   absl::Span<float> /*outputs*/) override {
-    return lane_.Evaluate(batch, static_cast<const SharedVector&>(weights));
+    return driver_.Evaluate(batch, static_cast<const SharedVector&>(weights));
   }
 
  private:
-  Lane& lane_;
+  Driver& driver_;
 };
 
 }  // namespace
 
-Lane::Lane(Common& common, int number, LaneProcess::Launch launch, std::optional<int> socket)
+Driver::Driver(Common& common, int number, ProgramProcess::Launch launch, std::optional<int> socket)
     : common_(common), number_(number), launch_(std::move(launch)), replaceable_(!socket) {
-  if (socket) process_ = std::make_unique<LaneProcess>(*socket);
+  if (socket) process_ = std::make_unique<ProgramProcess>(*socket);
 }
 
-absl::StatusOr<Registered> Lane::Register() {
+absl::StatusOr<Registered> Driver::Register() {
   for (int deaths = 1;; ++deaths) {
     absl::StatusOr<Registered> registered = TryToRegister();
     const absl::Status& error = registered.status();
@@ -130,9 +130,9 @@ absl::StatusOr<Registered> Lane::Register() {
   }
 }
 
-absl::StatusOr<Registered> Lane::TryToRegister() {
+absl::StatusOr<Registered> Driver::TryToRegister() {
   if (!process_) {
-    ASSIGN_OR_RETURN(process_, LaneProcess::Start(launch_));
+    ASSIGN_OR_RETURN(process_, ProgramProcess::Start(launch_));
   }
   ASSIGN_OR_RETURN(proto::LaneMessage message,
                    Exchange("", layout_ ? kFirstPatience : absl::InfiniteDuration()));
@@ -155,7 +155,7 @@ absl::StatusOr<Registered> Lane::TryToRegister() {
   return registered;
 }
 
-absl::StatusOr<std::vector<Payload>> Lane::TakeFirstWeights() {
+absl::StatusOr<std::vector<Payload>> Driver::TakeFirstWeights() {
   const int64_t size = layout_->size();
   ASSIGN_OR_RETURN(const SharedFile::Region region, common_.file->Allocate(size));
   const Floats floats(region.floats.get(),
@@ -167,38 +167,38 @@ absl::StatusOr<std::vector<Payload>> Lane::TakeFirstWeights() {
   return CutIntoChunks(*layout_, floats);
 }
 
-absl::StatusOr<proto::LaneMessage> Lane::Exchange(std::string_view lines, absl::Duration time) {
-  const LaneProcess::Patience patience{absl::Now() + time, common_.cancelled};
+absl::StatusOr<proto::LaneMessage> Driver::Exchange(std::string_view lines, absl::Duration time) {
+  const ProgramProcess::Patience patience{absl::Now() + time, common_.cancelled};
   absl::Status sent = process_->Send(lines, patience);
   // A process that has ended may have said why.
   if (!sent.ok() && !absl::IsUnavailable(sent)) return sent;
   ASSIGN_OR_RETURN(const std::string answer, process_->Receive(patience));
   ASSIGN_OR_RETURN(proto::LaneMessage message, Parse(answer));
-  RETURN_IF_ERROR(TakeDoubts(message));
+  RETURN_IF_ERROR(TakeWarnings(message));
   RETURN_IF_ERROR(FailureIn(message));
   return message;
 }
 
-absl::Status Lane::TakeDoubts(const proto::LaneMessage& message) {
+absl::Status Driver::TakeWarnings(const proto::LaneMessage& message) {
   if (!common_.first) return absl::OkStatus();
-  std::vector<std::string> doubts(message.done().doubts().begin(), message.done().doubts().end());
+  std::vector<std::string> warnings(message.done().doubts().begin(), message.done().doubts().end());
   if (message.failed().doubt()) {
-    doubts.push_back(message.failed().message());
-    launch_.after_doubt = true;
+    warnings.push_back(message.failed().message());
+    launch_.after_warning = true;
   }
-  for (std::string& doubt : doubts) RETURN_IF_ERROR(Doubt(std::move(doubt)));
+  for (std::string& warning : warnings) RETURN_IF_ERROR(Warn(std::move(warning)));
   return absl::OkStatus();
 }
 
-absl::Status Lane::Doubt(std::string doubt) {
+absl::Status Driver::Warn(std::string warning) {
   // The coordinator would refuse it too, but the slice's gradient might reach a shard first.
   if (common_.first->plan().job().reproducible() == proto::Job::REQUIRE)
-    return InputError(Printable(doubt), "; the job has 'reproducible: require'");
-  common_.doubts.Add(std::move(doubt));
+    return InputError(Printable(warning), "; the job has 'reproducible: require'");
+  common_.warnings.Add(std::move(warning));
   return absl::OkStatus();
 }
 
-void Lane::Replace(const absl::Status& cause) {
+void Driver::Replace(const absl::Status& cause) {
   const std::string_view message = cause.message();
   common_.log(absl::StrCat(
       "lane ", number_, ": ",
@@ -211,15 +211,15 @@ void Lane::Replace(const absl::Status& cause) {
   ++replaced_;
 }
 
-absl::Duration Lane::TimeAllowed() const {
+absl::Duration Driver::TimeAllowed() const {
   if (!replaceable_) return absl::InfiniteDuration();  // It may be in a debugger.
   if (!first_slice_) return std::max(kFirstPatience, common_.timeout.value_or(kSlack));
   return common_.timeout.value_or(kSlack + 10 * slowest_) +
          (is_warm_ ? absl::ZeroDuration() : 2 * *first_slice_);
 }
 
-absl::StatusOr<Lane::Done> Lane::Order(const std::string& line, std::string_view what,
-                                       std::optional<Sum> needs) {
+absl::StatusOr<Driver::Done> Driver::Order(const std::string& line, std::string_view what,
+                                           std::optional<Sum> needs) {
   int exceptions = 0;
   int hangs = 0;
   for (int deaths = 1;; ++deaths) {
@@ -261,13 +261,13 @@ absl::StatusOr<Lane::Done> Lane::Order(const std::string& line, std::string_view
   }
 }
 
-void Lane::Expect(const Batch& batch, bool for_evaluation) {
+void Driver::Expect(const Batch& batch, bool for_evaluation) {
   const std::scoped_lock lock(mutex_);
   absl::StrAppend(&queued_, "load ", for_evaluation ? "evaluate " : "train ", SliceWords(batch),
                   "\n");
 }
 
-std::string Lane::StateOrder(const LoopState& state) const {
+std::string Driver::StateOrder(const LoopState& state) const {
   if (!common_.first->state()) return "";
   Json numbers = Json::object();
   for (const auto& [name, value] : state)
@@ -275,9 +275,9 @@ std::string Lane::StateOrder(const LoopState& state) const {
   return absl::StrCat("state ", numbers.dump(), "\n");
 }
 
-absl::StatusOr<Totals> Lane::Compute(std::string_view order, const SliceTask& task,
-                                     const LoopState& state, const SharedVector& weights,
-                                     int64_t target) {
+absl::StatusOr<Totals> Driver::Compute(std::string_view order, const SliceTask& task,
+                                       const LoopState& state, const SharedVector& weights,
+                                       int64_t target) {
   const std::string lines =
       absl::StrCat(StateOrder(state), order, " ", weights.offset(), " ", weights.stamp, " ", target,
                    " ", task.step, " ", schedule_->EpochOf(task.step), " ", SliceWords(task.batch));
@@ -301,8 +301,8 @@ absl::StatusOr<Totals> Lane::Compute(std::string_view order, const SliceTask& ta
   return totals;
 }
 
-absl::StatusOr<Totals> Lane::Train(const SliceTask& task, const LoopState& state,
-                                   const SharedVector& weights, SharedVector& gradient) {
+absl::StatusOr<Totals> Driver::Train(const SliceTask& task, const LoopState& state,
+                                     const SharedVector& weights, SharedVector& gradient) {
   const std::scoped_lock turn(turn_);
   ASSIGN_OR_RETURN(Totals totals, Compute("train", task, state, weights, gradient.offset()));
   for (int index = 0; index < layout_->num_tensors(); ++index) {
@@ -321,13 +321,13 @@ absl::StatusOr<Totals> Lane::Train(const SliceTask& task, const LoopState& state
   return totals;
 }
 
-absl::StatusOr<Lane::Done> Lane::Audit(bool again) {
+absl::StatusOr<Driver::Done> Driver::Audit(bool again) {
   if (!common_.first->audits()) return Done();
   const std::scoped_lock turn(turn_);
   return Order(again ? "audit again" : "audit first", "looking at its variables");
 }
 
-absl::StatusOr<Totals> Lane::Evaluate(const Batch& batch, const SharedVector& weights) {
+absl::StatusOr<Totals> Driver::Evaluate(const Batch& batch, const SharedVector& weights) {
   const std::string line =
       absl::StrCat("evaluate ", weights.offset(), " ", weights.stamp, " ", SliceWords(batch));
   const std::scoped_lock turn(turn_);
@@ -335,32 +335,33 @@ absl::StatusOr<Totals> Lane::Evaluate(const Batch& batch, const SharedVector& we
   return TotalsOf(done, batch.size);
 }
 
-absl::StatusOr<std::pair<Totals, Lane::Sum>> Lane::Keep(const SliceTask& task,
-                                                        const SharedVector& weights) {
+absl::StatusOr<std::pair<Totals, Driver::Sum>> Driver::Keep(const SliceTask& task,
+                                                            const SharedVector& weights) {
   const std::scoped_lock turn(turn_);
   ASSIGN_OR_RETURN(Totals totals, Compute("keep", task, StateOf(task.step), weights, ++last_sum_));
   return std::pair(std::move(totals), Sum{last_sum_, replaced_});
 }
 
-bool Lane::Add(Sum left, Sum right) {
+bool Driver::Add(Sum left, Sum right) {
   const std::scoped_lock lock(mutex_);
   if (left.process != replaced_ || right.process != replaced_) return false;
   absl::StrAppend(&queued_, "add ", left.number, " ", right.number, "\n");
   return true;
 }
 
-absl::Status Lane::Write(Sum sum, SharedVector& gradient) {
+absl::Status Driver::Write(Sum sum, SharedVector& gradient) {
   const std::string line = absl::StrCat("write ", sum.number, " ", gradient.offset());
   const std::scoped_lock turn(turn_);
   return Order(line, "writing a sum", sum).status();
 }
 
-void Lane::Drop(Sum sum) {
+void Driver::Drop(Sum sum) {
   const std::scoped_lock lock(mutex_);
   if (sum.process == replaced_) absl::StrAppend(&queued_, "drop ", sum.number, "\n");
 }
 
-absl::Status Lane::Finish(const SharedVector& weights, const proto::Result& result, bool is_main) {
+absl::Status Driver::Finish(const SharedVector& weights, const proto::Result& result,
+                            bool is_main) {
   const std::string line =
       absl::StrCat(StateOrder({result.state().begin(), result.state().end()}), "finish ",
                    weights.offset(), " ", weights.stamp, " ", is_main ? 1 : 0, " ", result.json());
@@ -368,11 +369,11 @@ absl::Status Lane::Finish(const SharedVector& weights, const proto::Result& resu
   return Order(line, "taking its model").status();
 }
 
-absl::Status Lane::AwaitExit() {
-  const auto last_words = process_->AwaitExit({absl::InfiniteFuture(), common_.cancelled});
-  absl::Status end = last_words.status();
-  if (end.ok() && *last_words) {
-    const absl::StatusOr<proto::LaneMessage> message = Parse(**last_words);
+absl::Status Driver::AwaitExit() {
+  const auto last_message = process_->AwaitExit({absl::InfiniteFuture(), common_.cancelled});
+  absl::Status end = last_message.status();
+  if (end.ok() && *last_message) {
+    const absl::StatusOr<proto::LaneMessage> message = Parse(**last_message);
     end = message.ok() ? FailureIn(*message) : message.status();
   }
   if (end.ok() || absl::IsCancelled(end)) return end;
@@ -382,6 +383,6 @@ absl::Status Lane::AwaitExit() {
                    end.message()));
 }
 
-std::unique_ptr<Engine> EngineOf(Lane& lane) { return std::make_unique<LaneEngine>(lane); }
+std::unique_ptr<Engine> EngineOf(Driver& driver) { return std::make_unique<DriverEngine>(driver); }
 
 }  // namespace tally::attached

@@ -31,7 +31,7 @@ struct Registered {
 // A lane whose engine is an attached program. It speaks the protocol of docs/lanes.md, and replaces
 // its process if that crashes, hangs or fails. Once it has registered, any thread may call it; a
 // call that needs an answer waits for its turn.
-class Lane {
+class Driver {
  public:
   // What all lanes of a worker share.
   struct Common {
@@ -42,7 +42,7 @@ class Lane {
     std::atomic<bool> cancelled = false;  // Ends every wait.
     // That of the first lane, with which all others must agree.
     std::optional<proto::LaneMessage::Registration> first;
-    Doubts doubts;  // That have come up in slices.
+    DeterminismWarnings warnings;  // That have come up in slices.
     LoopStates states;
   };
 
@@ -54,7 +54,7 @@ class Lane {
 
   // Keeps a reference to `common`. With a `socket`, the process is there already, and is the only
   // one that the lane will have.
-  Lane(Common& common, int number, LaneProcess::Launch launch, std::optional<int> socket);
+  Driver(Common& common, int number, ProgramProcess::Launch launch, std::optional<int> socket);
 
   // Waits until its process has registered.
   absl::StatusOr<Registered> Register();
@@ -69,7 +69,7 @@ class Lane {
                                const SharedVector& weights, SharedVector& gradient);
   LoopState StateOf(Step step) const { return common_.states.Of(step); }
   // Has the job report `reproducible: false`, or fails if it requires otherwise.
-  absl::Status Doubt(std::string doubt);
+  absl::Status Warn(std::string warning);
   // Has the program look at its variables, just after a slice. If it has computed that `again`, it
   // names those that differ from the time before, or refuses them. Without `audits` it names none.
   absl::StatusOr<proto::LaneMessage::Done> Audit(bool again);
@@ -93,7 +93,7 @@ class Lane {
   absl::StatusOr<Registered> TryToRegister();
   absl::StatusOr<std::vector<Payload>> TakeFirstWeights();
   absl::StatusOr<proto::LaneMessage> Exchange(std::string_view lines, absl::Duration time);
-  absl::Status TakeDoubts(const proto::LaneMessage& message);
+  absl::Status TakeWarnings(const proto::LaneMessage& message);
   // Tries again on a new process, until it is clear that none will do better, or the sum that it
   // `needs` is lost. The caller holds `turn_`.
   absl::StatusOr<Done> Order(const std::string& line, std::string_view what,
@@ -110,11 +110,11 @@ class Lane {
 
   Common& common_;
   const int number_;
-  LaneProcess::Launch launch_;
+  ProgramProcess::Launch launch_;
   const bool replaceable_;
 
   std::mutex turn_;
-  std::unique_ptr<LaneProcess> process_;
+  std::unique_ptr<ProgramProcess> process_;
   std::optional<Layout> layout_;
   std::optional<Schedule> schedule_;
   bool is_warm_ = false;  // The process has computed a slice.
@@ -128,6 +128,6 @@ class Lane {
 };
 
 // The lane as an engine. Keeps a reference to it.
-std::unique_ptr<Engine> EngineOf(Lane& lane);
+std::unique_ptr<Engine> EngineOf(Driver& driver);
 
 }  // namespace tally::attached

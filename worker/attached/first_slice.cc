@@ -60,20 +60,20 @@ bool KeepsState(const proto::LaneMessage::Done& audit, const Registration& regis
 
 }  // namespace
 
-absl::StatusOr<FirstSlice> TryFirstSlice(Lane& lane, const Registered& registered,
+absl::StatusOr<FirstSlice> TryFirstSlice(Driver& driver, const Registered& registered,
                                          const KeptSlice& slice, const Audits& audits) {
   const Registration& registration = registered.registration;
   FirstSlice first{.probe = registration.plan().probe()};
-  ASSIGN_OR_RETURN(first.result, slice.Compute(lane, audits));
-  ASSIGN_OR_RETURN(const KeptSlice::Result again, slice.Compute(lane, audits, /*again=*/true));
+  ASSIGN_OR_RETURN(first.result, slice.Compute(driver, audits));
+  ASSIGN_OR_RETURN(const KeptSlice::Result again, slice.Compute(driver, audits, /*again=*/true));
   if (const auto name = ChangedWeight(audits.layout, slice.weights, registered.first_weights)) {
     return InputError("the loop changes the weight '", *name,
                       "' in place, and only the servers may; remove what does");
   }
   first.repeats = again.digest == first.result.digest;
-  const bool is_doubted = !audits.repeats || audits.doubts.any();
+  const bool has_warning = !audits.repeats || audits.warnings.any();
   if (!ChangeAlike(again.totals, first.result.totals) ||
-      (!first.repeats && !is_doubted && KeepsState(again.audit, registration))) {
+      (!first.repeats && !has_warning && KeepsState(again.audit, registration))) {
     return StateOutsideTheModel(again.audit, slice.step);
   }
 

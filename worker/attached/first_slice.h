@@ -15,7 +15,7 @@ struct FirstSlice {
 
 // Has the lane compute it twice. Refuses a loop that changes a weight, or keeps state outside the
 // model.
-absl::StatusOr<FirstSlice> TryFirstSlice(Lane& lane, const Registered& registered,
+absl::StatusOr<FirstSlice> TryFirstSlice(Driver& driver, const Registered& registered,
                                          const KeptSlice& slice, const Audits& audits);
 
 }  // namespace tally::attached

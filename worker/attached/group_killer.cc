@@ -8,15 +8,15 @@
 
 namespace tally::attached {
 
-Lifeline::Lifeline() {
+GroupKiller::GroupKiller() {
   if (pipe2(ends_.data(), O_CLOEXEC) != 0) ends_ = {-1, -1};
 }
 
-Lifeline::~Lifeline() { std::ranges::for_each(ends_, close); }
+GroupKiller::~GroupKiller() { std::ranges::for_each(ends_, close); }
 
 // When one end of a pipe closes, the owner of the other gets the signal that it has asked for.
 // Both ends ask, since a process that dies closes them in any order.
-void Lifeline::Tie(pid_t group) const {
+void GroupKiller::Tie(pid_t group) const {
   for (const int end : ends_) {
     fcntl(end, F_SETOWN, -group);
     fcntl(end, F_SETSIG, SIGKILL);

@@ -8,12 +8,12 @@ namespace tally::attached {
 
 // Has the kernel kill a process group when this object ends, or this process does, even by SIGKILL.
 // PR_SET_PDEATHSIG reaches only a child, and that may be a shell that has started the real program.
-class Lifeline {
+class GroupKiller {
  public:
-  Lifeline();
-  Lifeline(const Lifeline&) = delete;
-  Lifeline& operator=(const Lifeline&) = delete;
-  ~Lifeline();
+  GroupKiller();
+  GroupKiller(const GroupKiller&) = delete;
+  GroupKiller& operator=(const GroupKiller&) = delete;
+  ~GroupKiller();
 
   // If not, errno says why.
   bool ok() const { return ends_[0] >= 0; }

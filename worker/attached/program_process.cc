@@ -62,12 +62,12 @@ struct Descriptors {
 };
 
 // Runs between fork and exec, and so calls nothing that takes a lock.
-[[noreturn]] void BecomeLane(pid_t parent, const Lifeline& lifeline, const Descriptors& given,
-                             char** argv, char** envp) {
+[[noreturn]] void BecomeProgram(pid_t parent, const GroupKiller& killer, const Descriptors& given,
+                                char** argv, char** envp) {
   prctl(PR_SET_PDEATHSIG, SIGKILL);
   if (getppid() != parent) _exit(1);
   setpgid(0, 0);
-  lifeline.Tie(getpid());
+  killer.Tie(getpid());
   for (const int signal : {SIGINT, SIGHUP, SIGPIPE, SIGTERM}) std::signal(signal, SIG_DFL);
   std::signal(SIGTTOU, SIG_IGN);  // To a terminal, it is in the background.
   const int null = open("/dev/null", O_RDWR | O_CLOEXEC);
@@ -93,7 +93,7 @@ int AwaitDeath(pid_t child) {
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<LaneProcess>> LaneProcess::Start(const Launch& launch) {
+absl::StatusOr<std::unique_ptr<ProgramProcess>> ProgramProcess::Start(const Launch& launch) {
   std::array sockets{-1, -1};
   std::array errors{-1, -1};
   std::array report{-1, -1};
@@ -102,7 +102,7 @@ absl::StatusOr<std::unique_ptr<LaneProcess>> LaneProcess::Start(const Launch& la
   };
   if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, sockets.data()) != 0)
     return FileError("open", "a socket");
-  auto process = std::make_unique<LaneProcess>(sockets[0]);
+  auto process = std::make_unique<ProgramProcess>(sockets[0]);
   const int on = 1;
   setsockopt(sockets[0], SOL_SOCKET, SO_PASSCRED, &on, sizeof on);
   if (!process->own_group_.ok() || !process->speakers_group_.ok() ||
@@ -117,7 +117,7 @@ absl::StatusOr<std::unique_ptr<LaneProcess>> LaneProcess::Start(const Launch& la
   std::vector<std::string> environment = launch.environment;
   environment.push_back(absl::StrFormat("TALLY_LANE=%d %d %d %d", kProtocol, sockets[1],
                                         launch.memory, launch.is_main));
-  environment.push_back(absl::StrFormat("TALLY_AFTER_DOUBT=%d", launch.after_doubt));
+  environment.push_back(absl::StrFormat("TALLY_AFTER_DOUBT=%d", launch.after_warning));
   environment = WithInherited(std::move(environment));
   std::vector<char*> argv = Pointers(command);
   std::vector<char*> envp = Pointers(environment);
@@ -131,7 +131,7 @@ absl::StatusOr<std::unique_ptr<LaneProcess>> LaneProcess::Start(const Launch& la
   process->exit_ =
       std::async(std::launch::async, [&, forked = std::move(forked), parent = getpid()]() mutable {
         const pid_t child = fork();
-        if (child == 0) BecomeLane(parent, process->own_group_, given, argv.data(), envp.data());
+        if (child == 0) BecomeProgram(parent, process->own_group_, given, argv.data(), envp.data());
         forked.set_value(child < 0 ? -errno : child);
         return child < 0 ? 0 : AwaitDeath(child);
       });
@@ -143,33 +143,33 @@ absl::StatusOr<std::unique_ptr<LaneProcess>> LaneProcess::Start(const Launch& la
                     "; after '--', give a command as a shell would take it");
 }
 
-LaneProcess::~LaneProcess() {
+ProgramProcess::~ProgramProcess() {
   if (pid_ > 0 && !ended()) kill(pid_, SIGKILL);
   if (exit_.valid()) exit_.wait();
   close(socket_);
   if (errors_ >= 0) close(errors_);
 }
 
-bool LaneProcess::ended() const {
+bool ProgramProcess::ended() const {
   return exit_.valid() && exit_.wait_for(std::chrono::seconds(0)) == std::future_status::ready;
 }
 
-bool LaneProcess::was_killed() const { return ended() && WIFSIGNALED(exit_.get()); }
+bool ProgramProcess::was_killed() const { return ended() && WIFSIGNALED(exit_.get()); }
 
-absl::Status LaneProcess::Await(int16_t events, Patience patience) {
+absl::Status ProgramProcess::Await(int16_t events, Patience patience) {
   while (!patience.cancelled) {
     const bool had_ended = ended();
     std::array<pollfd, 2> watched{{{socket_, events}, {errors_, POLLIN}}};
     poll(watched.data(), watched.size(), had_ended ? 0 : kPollMs);
     if (watched[1].revents != 0) KeepErrors();
     if (watched[0].revents != 0) return absl::OkStatus();
-    if (had_ended) return Farewell();  // Something that it has started keeps the socket open.
+    if (had_ended) return ExitStatus();  // Something that it has started keeps the socket open.
     if (absl::Now() > patience.deadline) return absl::DeadlineExceededError("it hangs");
   }
   return absl::CancelledError("interrupted");
 }
 
-void LaneProcess::KeepErrors() {
+void ProgramProcess::KeepErrors() {
   std::array<char, 16 << 10> text;
   const ssize_t size = read(errors_, text.data(), text.size());
   if (size == 0) close(std::exchange(errors_, -1));
@@ -178,7 +178,7 @@ void LaneProcess::KeepErrors() {
   if (last_errors_.size() > kKeptErrors) last_errors_.erase(0, last_errors_.size() - kKeptErrors);
 }
 
-absl::Status LaneProcess::Farewell() {
+absl::Status ProgramProcess::ExitStatus() {
   if (!exit_.valid() || exit_.wait_for(kExitPatience) != std::future_status::ready) {
     return absl::UnavailableError("it has closed its link to tally");
   }
@@ -193,7 +193,7 @@ absl::Status LaneProcess::Farewell() {
       errors.empty() ? "" : ", having said:\n", errors));
 }
 
-absl::Status LaneProcess::Send(std::string_view lines, Patience patience) {
+absl::Status ProgramProcess::Send(std::string_view lines, Patience patience) {
   while (!lines.empty()) {
     const ssize_t sent = send(socket_, lines.data(), lines.size(), MSG_NOSIGNAL | MSG_DONTWAIT);
     if (sent >= 0) {
@@ -201,13 +201,13 @@ absl::Status LaneProcess::Send(std::string_view lines, Patience patience) {
     } else if (errno == EAGAIN || errno == EINTR) {
       RETURN_IF_ERROR(Await(POLLOUT, patience));
     } else {
-      return Farewell();
+      return ExitStatus();
     }
   }
   return absl::OkStatus();
 }
 
-ssize_t LaneProcess::ReceiveInto(absl::Span<char> text) {
+ssize_t ProgramProcess::ReceiveInto(absl::Span<char> text) {
   iovec place{text.data(), text.size()};
   alignas(cmsghdr) std::array<char, CMSG_SPACE(sizeof(ucred))> control{};
   msghdr message{.msg_iov = &place,
@@ -225,7 +225,7 @@ ssize_t LaneProcess::ReceiveInto(absl::Span<char> text) {
   return size;
 }
 
-absl::StatusOr<std::string> LaneProcess::Receive(Patience patience) {
+absl::StatusOr<std::string> ProgramProcess::Receive(Patience patience) {
   size_t end = received_.find('\n');
   while (end == std::string::npos) {
     if (received_.size() > kMaxLine)
@@ -235,7 +235,7 @@ absl::StatusOr<std::string> LaneProcess::Receive(Patience patience) {
     std::array<char, 16 << 10> text;
     const ssize_t size = ReceiveInto(absl::MakeSpan(text));
     if (size < 0 && errno == EINTR) continue;
-    if (size <= 0) return Farewell();
+    if (size <= 0) return ExitStatus();
     received_.append(text.data(), size);
     end = received_.find('\n', received_.size() - size);
   }
@@ -244,17 +244,17 @@ absl::StatusOr<std::string> LaneProcess::Receive(Patience patience) {
   return line;
 }
 
-absl::StatusOr<std::optional<std::string>> LaneProcess::AwaitExit(Patience patience) {
+absl::StatusOr<std::optional<std::string>> ProgramProcess::AwaitExit(Patience patience) {
   if (!exit_.valid()) return std::nullopt;
-  absl::StatusOr<std::string> last_words = Receive(patience);
-  if (last_words.ok()) return *std::move(last_words);
-  if (!absl::IsUnavailable(last_words.status())) return last_words.status();
+  absl::StatusOr<std::string> last_message = Receive(patience);
+  if (last_message.ok()) return *std::move(last_message);
+  if (!absl::IsUnavailable(last_message.status())) return last_message.status();
   while (exit_.wait_for(std::chrono::milliseconds(kPollMs)) != std::future_status::ready) {
     if (patience.cancelled) return absl::CancelledError("interrupted");
     if (errors_ >= 0) KeepErrors();
   }
   if (exit_.get() == 0) return std::nullopt;
-  return Farewell();
+  return ExitStatus();
 }
 
 }  // namespace tally::attached

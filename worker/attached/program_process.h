@@ -23,25 +23,25 @@ namespace tally::attached {
 // One process of an attached program, and the lines that pass to and from it. It is the leader of a
 // group, so Ctrl-C does not reach it, and whatever it has started ends with it. None of that
 // outlives this process.
-class LaneProcess {
+class ProgramProcess {
  public:
   struct Launch {
     std::vector<std::string> command;
     std::vector<std::string> environment;  // "NAME=VALUE", in place of the variable of that name.
     int memory = -1;                       // The descriptor of the shared file.
     bool is_main = false;
-    bool after_doubt = false;  // An earlier process has failed with a doubt.
+    bool after_warning = false;  // An earlier process has failed with a warning.
     // Where its output and its errors go. Without these, only the end of its errors is kept.
     std::optional<std::array<int, 2>> output;
   };
 
-  static absl::StatusOr<std::unique_ptr<LaneProcess>> Start(const Launch& launch);
+  static absl::StatusOr<std::unique_ptr<ProgramProcess>> Start(const Launch& launch);
   // For a program that has started this process, and not the other way round.
-  explicit LaneProcess(int socket) : socket_(socket) {}
-  LaneProcess(const LaneProcess&) = delete;
-  LaneProcess& operator=(const LaneProcess&) = delete;
+  explicit ProgramProcess(int socket) : socket_(socket) {}
+  ProgramProcess(const ProgramProcess&) = delete;
+  ProgramProcess& operator=(const ProgramProcess&) = delete;
   // Kills it, and returns once it is dead.
-  ~LaneProcess();
+  ~ProgramProcess();
 
   // These fail as Unavailable, saying how, if the process has ended; as DeadlineExceeded; or as
   // Cancelled once `cancelled` is set.
@@ -65,13 +65,13 @@ class LaneProcess {
   bool ended() const;
   void KeepErrors();
   // For a process whose socket has closed.
-  absl::Status Farewell();
+  absl::Status ExitStatus();
 
   const int socket_;
   int errors_ = -1;  // A pipe, unless its errors are shown.
   pid_t pid_ = 0;
-  Lifeline own_group_;
-  Lifeline speakers_group_;  // A wrapper such as `timeout` moves the program to another.
+  GroupKiller own_group_;
+  GroupKiller speakers_group_;  // A wrapper such as `timeout` moves the program to another.
   pid_t speaker_ = 0;
   std::shared_future<int> exit_;  // As waitpid gives it.
   std::string received_;

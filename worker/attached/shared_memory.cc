@@ -48,11 +48,11 @@ void SharedFile::Discard(const Region& region, int64_t floats) const {
 }
 
 absl::StatusOr<std::unique_ptr<SharedVector>> SharedMemory::Take(
-    const std::shared_ptr<Shelf>& shelf) {
+    const std::shared_ptr<FreeList>& free_list) {
   std::unique_ptr<SharedVector::Slot> slot;
-  if (const std::scoped_lock lock(shelf->mutex); !shelf->free.empty()) {
-    slot = std::move(shelf->free.back());
-    shelf->free.pop_back();
+  if (const std::scoped_lock lock(free_list->mutex); !free_list->free.empty()) {
+    slot = std::move(free_list->free.back());
+    free_list->free.pop_back();
   }
   if (!slot) {
     ASSIGN_OR_RETURN(SharedFile::Region region, file_->Allocate(layout_.size()));
@@ -60,9 +60,9 @@ absl::StatusOr<std::unique_ptr<SharedVector>> SharedMemory::Take(
                                                 std::vector<Payload>(layout_.num_chunks()));
   }
   auto vector = std::make_unique<SharedVector>();
-  vector->slot = {slot.release(), [shelf](SharedVector::Slot* freed) {
-                    const std::scoped_lock lock(shelf->mutex);
-                    shelf->free.emplace_back(freed);
+  vector->slot = {slot.release(), [free_list](SharedVector::Slot* freed) {
+                    const std::scoped_lock lock(free_list->mutex);
+                    free_list->free.emplace_back(freed);
                   }};
   return vector;
 }

@@ -71,19 +71,19 @@ class SharedMemory final : public Memory {
   absl::StatusOr<Payload> Read(const Buffer& buffer, ChunkId chunk) override;
 
  private:
-  struct Shelf {
+  struct FreeList {
     std::mutex mutex;
     std::vector<std::unique_ptr<SharedVector::Slot>> free;
   };
 
-  absl::StatusOr<std::unique_ptr<SharedVector>> Take(const std::shared_ptr<Shelf>& shelf);
+  absl::StatusOr<std::unique_ptr<SharedVector>> Take(const std::shared_ptr<FreeList>& free_list);
 
   const std::shared_ptr<SharedFile> file_;
   const Layout layout_;
   const bool rounds_sums_;
   // Apart, so that what no lane writes of a gradient stays zero.
-  const std::shared_ptr<Shelf> weights_ = std::make_shared<Shelf>();
-  const std::shared_ptr<Shelf> gradients_ = std::make_shared<Shelf>();
+  const std::shared_ptr<FreeList> weights_ = std::make_shared<FreeList>();
+  const std::shared_ptr<FreeList> gradients_ = std::make_shared<FreeList>();
 };
 
 }  // namespace tally::attached

@@ -52,7 +52,7 @@ function Job(
     found = leaves(model; frozen, statistics)
     sets = isnothing(evaluate) ? [data] : [data, evaluate[1]]
     all_steps = @something steps epochs * cld(count_examples(data), global_batch)
-    settings = course(optimizer, all_steps)
+    settings = param_group(optimizer, all_steps)
     
     job = (;
         program="julia", seed=SEED[], data=(; shuffle),

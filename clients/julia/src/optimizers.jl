@@ -19,16 +19,16 @@ RMSprop(; lr=0.01, alpha=0.99, eps=1e-8, momentum=0, weight_decay=0) =
 Adagrad(; lr=0.01, eps=1e-10, weight_decay=0) =
     Optimizer("adagrad", lr, (; eps, weight_decay), false)
 
-"As a Course of proto/plan.proto."
-function course(optimizer::Optimizer, steps)
+"As a ParamGroup of proto/plan.proto."
+function param_group(optimizer::Optimizer, steps)
     lr = optimizer.lr isa Real ? [optimizer.lr] : map(optimizer.lr, 1:max(steps, 1))
     (; lr, map(value -> [value], optimizer.settings)..., optimizer.nesterov)
 end
 
 "As an Optimizer of proto/job.proto, for the run's job.yaml."
-function summarize(optimizer::Optimizer, course)
+function summarize(optimizer::Optimizer, group)
     settings = optimizer.settings
     betas = haskey(settings, :beta1) ? [settings.beta1, settings.beta2] : nothing
     others = Base.structdiff(settings, (; beta1=0, beta2=0))
-    (; optimizer.kind, lr=maximum(course.lr), betas, others...)
+    (; optimizer.kind, lr=maximum(group.lr), betas, others...)
 end

@@ -139,7 +139,7 @@ class Job:
         self._loop: Loop | None = None
         self._layout: Layout
         self._tensors: Tensors
-        self._courses: list[_optimizer.Course]
+        self._schedules: list[_optimizer.GroupSchedule]
 
     @property
     def step(self) -> int:
@@ -189,10 +189,10 @@ class Job:
         # Whatever has happened to the model and the optimizer since the job was made counts.
         optimizer = self._optimizer
         kind = _optimizer.kind_of(optimizer)
-        self._courses = _optimizer.tabulate(
+        self._schedules = _optimizer.tabulate(
             optimizer, self._scheduler, self.steps, self._schedule_every
         )
-        self._fields["optimizer"] |= _optimizer.summarize(kind, self._courses)
+        self._fields["optimizer"] |= _optimizer.summarize(kind, self._schedules)
         self._layout = Layout(self._model, optimizer, is_stale=self._fields["staleness"] > 0)
         self._tensors = Tensors(self._model, self._layout)
         self._state = "running"
@@ -200,7 +200,9 @@ class Job:
 
     def _run(self) -> Iterator[Any]:
         variables = Variables(self._layout, self._optimizer, self)
-        settings = Settings(self._optimizer, self._courses, self._scheduler, variables.schedulers())
+        settings = Settings(
+            self._optimizer, self._schedules, self._scheduler, variables.schedulers()
+        )
         with ExitStack() as undo:
             loop = self._begin_loop(undo, variables, settings)
             registration = self._registration()
@@ -258,8 +260,8 @@ class Job:
             for each in {parameter.device for parameter in self._layout.parameters}
         }
         groups = [
-            {**course, "nesterov": group.get("nesterov", False)}
-            for course, group in zip(self._courses, self._optimizer.param_groups, strict=True)
+            {**schedule, "nesterov": group.get("nesterov", False)}
+            for schedule, group in zip(self._schedules, self._optimizer.param_groups, strict=True)
         ]
         return {
             "plan": {

@@ -20,7 +20,7 @@ NUMBERS = ("lr", "weight_decay", "momentum", "eps", "alpha")
 # Settings that the servers lack. Each is off if it is False or 0.
 LACKING = ("amsgrad", "centered", "dampening", "initial_accumulator_value", "lr_decay", "maximize")
 
-Course = dict[str, list[float]]
+GroupSchedule = dict[str, list[float]]
 
 
 def kind_of(optimizer: optim.Optimizer) -> str:
@@ -52,7 +52,7 @@ def kind_of(optimizer: optim.Optimizer) -> str:
 
 def tabulate(
     optimizer: optim.Optimizer, scheduler: LRScheduler | None, steps: int, every: int
-) -> list[Course]:
+) -> list[GroupSchedule]:
     """Each group's settings by step, without the repeats at the end of a list.
 
     The scheduler takes a step every so many, and is left as it was.
@@ -78,29 +78,29 @@ def tabulate(
 
     groups = [copy.deepcopy(group | {"params": None}) for group in optimizer.param_groups]
     state = copy.deepcopy(scheduler.state_dict())
-    courses: list[Course] = [{name: [] for name in settings_of(group)} for group in groups]
+    schedules: list[GroupSchedule] = [{name: [] for name in settings_of(group)} for group in groups]
     try:
         for step in range(0, max(steps, 1), every):
             if step > 0:
                 advance(scheduler, step)
-            for course, group in zip(courses, optimizer.param_groups, strict=True):
+            for schedule, group in zip(schedules, optimizer.param_groups, strict=True):
                 for name, value in settings_of(group).items():
-                    record(course[name], step, value)
+                    record(schedule[name], step, value)
     finally:
         scheduler.load_state_dict(state)
         for group, saved in zip(optimizer.param_groups, groups, strict=True):
             group.update(saved | {"params": group["params"]})
-    return courses
+    return schedules
 
 
-def summarize(kind: str, courses: list[Course]) -> dict[str, Any]:
+def summarize(kind: str, schedules: list[GroupSchedule]) -> dict[str, Any]:
     """For the run's job.yaml: the first group's settings, each at its greatest."""
-    settings: dict[str, Any] = {name: max(values) for name, values in courses[0].items()}
+    settings: dict[str, Any] = {name: max(values) for name, values in schedules[0].items()}
     if "beta1" in settings:
         settings["betas"] = [settings.pop("beta1"), settings.pop("beta2")]
     if "momentum" in settings:
         # This one also tells the servers whether any group needs a velocity.
-        settings["momentum"] = max(max(course["momentum"]) for course in courses)
+        settings["momentum"] = max(max(schedule["momentum"]) for schedule in schedules)
     return {"kind": kind, **settings}
 
 

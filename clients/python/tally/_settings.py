@@ -21,13 +21,18 @@ class Group:
     """One of the optimizer's `param_groups`."""
 
     def __init__(
-        self, optimizer: optim.Optimizer, index: int, course: _optimizer.Course, *, scheduled: bool
+        self,
+        optimizer: optim.Optimizer,
+        index: int,
+        schedule: _optimizer.GroupSchedule,
+        *,
+        scheduled: bool,
     ) -> None:
         self.name = f"param_groups[{index}]"
-        self.values, self._course = optimizer.param_groups[index], course
-        self._names = {setting: f"{self.name}.{setting}" for setting in course}
+        self.values, self._schedule = optimizer.param_groups[index], schedule
+        self._names = {setting: f"{self.name}.{setting}" for setting in schedule}
         self._scheduled = {"lr"} if scheduled else set()
-        self._scheduled |= {setting for setting, values in course.items() if len(values) > 1}
+        self._scheduled |= {setting for setting, values in schedule.items() if len(values) > 1}
         # The servers cannot follow a change in these.
         self._fixed = {
             key: self.values[key]
@@ -47,7 +52,8 @@ class Group:
             return
         self._turned_to = step, state
         self._planned = {
-            setting: values[min(step, len(values) - 1)] for setting, values in self._course.items()
+            setting: values[min(step, len(values) - 1)]
+            for setting, values in self._schedule.items()
         }
         self._by_hand = {name: state[name] for name in self._names.values() if name in state}
         self._set(self._planned)
@@ -117,16 +123,16 @@ class Settings:
     def __init__(
         self,
         optimizer: optim.Optimizer,
-        courses: list[_optimizer.Course],
+        schedules: list[_optimizer.GroupSchedule],
         scheduler: LRScheduler | None,
         own: dict[str, LRScheduler],
     ) -> None:
         self._optimizer, self._scheduler = optimizer, scheduler
         self._groups = [
-            Group(optimizer, index, course, scheduled=scheduler is not None)
-            for index, course in enumerate(courses)
+            Group(optimizer, index, schedule, scheduled=scheduler is not None)
+            for index, schedule in enumerate(schedules)
         ]
-        self._has_velocity = any(any(course.get("momentum", ())) for course in courses)
+        self._has_velocity = any(any(schedule.get("momentum", ())) for schedule in schedules)
         self._slots = dict(slots_of({} if scheduler else own))
         self._no_state = NoState()
 

@@ -24,9 +24,9 @@ struct Trial {
 
 // Runs a job on a cluster drawn from a seed, through faults drawn from it, with an operator who
 // starts again whatever is missing.
-class Storm {
+class FaultRun {
  public:
-  Storm(const Trial& trial, uint64_t seed, int workers);
+  FaultRun(const Trial& trial, uint64_t seed, int workers);
 
   // Fails, saying how, unless the job ends in time with the undisturbed bytes, every export is a
   // whole version, every daemon exits as it should, and no server passes its cap on memory.

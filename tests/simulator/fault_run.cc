@@ -1,4 +1,4 @@
-#include "tests/simulator/storm.h"
+#include "tests/simulator/fault_run.h"
 
 #include <algorithm>
 #include <utility>
@@ -40,7 +40,7 @@ Trial::Trial(const Backend& backend, const std::vector<std::string>& assignments
   }
 }
 
-Storm::Storm(const Trial& trial, uint64_t seed, int workers)
+FaultRun::FaultRun(const Trial& trial, uint64_t seed, int workers)
     : trial_(trial),
       workers_(workers),
       cluster_(trial.job, trial.backend, seed, {}),
@@ -55,7 +55,7 @@ Storm::Storm(const Trial& trial, uint64_t seed, int workers)
   cluster_.on_new_process = [this](Process& process) { Equip(process); };
 }
 
-absl::Status Storm::Run() {
+absl::Status FaultRun::Run() {
   world_.SetRepeats(dice_.Among({0, 0, 10}));
   for (int i = 0; i < workers_; ++i) StartWorker();
   Mend();
@@ -81,7 +81,7 @@ absl::Status Storm::Run() {
   return CheckOutputs();
 }
 
-void Storm::Equip(Process& process) {
+void FaultRun::Equip(Process& process) {
   const bool is_worker = !cluster_.workers().empty() && cluster_.workers().back() == &process;
   process.latency = Milliseconds(dice_.Among({1, 1, 1, 20}));
   process.compute_time = compute_time_ * dice_.Among({1, 1, 1, 5}) / (is_worker ? 1 : 4);
@@ -89,7 +89,7 @@ void Storm::Equip(Process& process) {
   process.after_disk_task = [this] { AfterDiskTask(); };
 }
 
-void Storm::AfterDiskTask() {
+void FaultRun::AfterDiskTask() {
   for (int shard = 0; shard < kMostServers; ++shard) {
     Disk& disk = cluster_.disk(shard);
     if (!disk.powerless()) continue;
@@ -105,7 +105,7 @@ void Storm::AfterDiskTask() {
   done_ = cluster_.Done();
 }
 
-void Storm::Mend() {
+void FaultRun::Mend() {
   for (int shard = 0; shard < (done_ ? 1 : cluster_.options().servers); ++shard) {
     if (!HasServer(shard) && dice_.Below(3) > 0) cluster_.StartServer(shard);
   }
@@ -113,21 +113,21 @@ void Storm::Mend() {
   world_.After(dice_.UpTo(Milliseconds(dice_.Among({20, 1000}))), [this] { Mend(); });
 }
 
-bool Storm::HasServer(int shard) const {
+bool FaultRun::HasServer(int shard) const {
   return std::ranges::any_of(cluster_.servers(), [&](const Cluster::Server& server) {
     return server.shard == shard && server.process->sound();
   });
 }
 
-void Storm::StartWorker() { cluster_.StartWorker(1 + static_cast<int>(dice_.Below(3))); }
+void FaultRun::StartWorker() { cluster_.StartWorker(1 + static_cast<int>(dice_.Below(3))); }
 
-void Storm::Strike() {
-  (this->*dice_.Among({&Storm::StrikeWorker, &Storm::StrikeWorker, &Storm::StrikeServer,
-                       &Storm::StrikeServer, &Storm::StrikeNetwork, &Storm::StrikeNetwork,
-                       &Storm::StrikeDisk, &Storm::Operate}))();
+void FaultRun::Strike() {
+  (this->*dice_.Among({&FaultRun::StrikeWorker, &FaultRun::StrikeWorker, &FaultRun::StrikeServer,
+                       &FaultRun::StrikeServer, &FaultRun::StrikeNetwork, &FaultRun::StrikeNetwork,
+                       &FaultRun::StrikeDisk, &FaultRun::Operate}))();
 }
 
-void Storm::StrikeWorker() {
+void FaultRun::StrikeWorker() {
   Process* worker = AnyWorker();
   if (worker == nullptr) return;
   switch (dice_.Below(6)) {
@@ -152,7 +152,7 @@ void Storm::StrikeWorker() {
   if (dice_.OneIn(2) && !worker->sound()) StartWorker();
 }
 
-void Storm::StrikeServer() {
+void FaultRun::StrikeServer() {
   const std::optional<Cluster::Server> server = AnyServer();
   if (!server) return;
   switch (dice_.Below(6)) {
@@ -173,7 +173,7 @@ void Storm::StrikeServer() {
   }
 }
 
-void Storm::StrikeNetwork() {
+void FaultRun::StrikeNetwork() {
   const std::optional<Cluster::Server> server = AnyServer();
   const std::optional<Cluster::Server> other_server = AnyServer();
   Process* other = dice_.OneIn(3) && other_server ? other_server->process : AnyWorker();
@@ -184,7 +184,7 @@ void Storm::StrikeNetwork() {
   }
 }
 
-void Storm::StrikeDisk() {
+void FaultRun::StrikeDisk() {
   Disk& disk = cluster_.disk(static_cast<int>(dice_.Below(cluster_.options().servers)));
   switch (dice_.Below(4)) {
     case 0:
@@ -198,7 +198,7 @@ void Storm::StrikeDisk() {
   }
 }
 
-void Storm::DamageNewestCheckpoint() {
+void FaultRun::DamageNewestCheckpoint() {
   const CheckpointFiles files(cluster_.disk(0), Cluster::kOut);
   const FoundCheckpoints found = *files.Find();
   // One older checkpoint must stay, and be whole.
@@ -216,7 +216,7 @@ void Storm::DamageNewestCheckpoint() {
   KillAllServers();
 }
 
-void Storm::Operate() {
+void FaultRun::Operate() {
   proto::Header request;
   switch (dice_.Below(5)) {
     case 0:
@@ -236,28 +236,28 @@ void Storm::Operate() {
   }
 }
 
-void Storm::KillAllServers() {
+void FaultRun::KillAllServers() {
   for (const Cluster::Server& server : cluster_.servers()) world_.Kill(*server.process);
 }
 
-Storm::Process* Storm::AnyWorker() {
+FaultRun::Process* FaultRun::AnyWorker() {
   std::vector<Process*> sound = cluster_.workers();
   std::erase_if(sound, [](const Process* worker) { return !worker->sound(); });
   return sound.empty() ? nullptr : sound[dice_.Below(std::ssize(sound))];
 }
 
-std::optional<Cluster::Server> Storm::AnyServer() {
+std::optional<Cluster::Server> FaultRun::AnyServer() {
   std::vector<Cluster::Server> sound = cluster_.servers();
   std::erase_if(sound, [](const Cluster::Server& server) { return !server.process->sound(); });
   if (sound.empty()) return std::nullopt;
   return sound[dice_.Below(std::ssize(sound))];
 }
 
-absl::Duration Storm::AWhile() {
+absl::Duration FaultRun::AWhile() {
   return dice_.UpTo(dice_.Among({Milliseconds(200), Seconds(3), Seconds(8), Seconds(45)}));
 }
 
-absl::Status Storm::CheckExits() const {
+absl::Status FaultRun::CheckExits() const {
   std::vector<Process*> all = cluster_.workers();
   for (const Cluster::Server& server : cluster_.servers()) all.push_back(server.process);
   for (const Process* process : all) {
@@ -273,7 +273,7 @@ absl::Status Storm::CheckExits() const {
   return absl::OkStatus();
 }
 
-absl::Status Storm::CheckMemory() {
+absl::Status FaultRun::CheckMemory() {
   for (const Cluster::Server& server : cluster_.servers()) {
     const PreparedJob& job = trial_.job;
     const int64_t cap = ServerMemoryCap(job.plan, job.layout, job.schedule, server.shard, server.of,
@@ -285,7 +285,7 @@ absl::Status Storm::CheckMemory() {
   return absl::OkStatus();
 }
 
-absl::Status Storm::CheckOutputs() {
+absl::Status FaultRun::CheckOutputs() {
   const Outputs& wanted = trial_.last;
   if (cluster_.Read(RunStore::kModel) != wanted.model) return Violation("the model differs");
   if (cluster_.Read(RunStore::kMetrics) != wanted.metrics) return Violation("the metrics differ");
