@@ -7,6 +7,7 @@
 
 #include "absl/log/check.h"
 #include "absl/status/statusor.h"
+#include "absl/types/span.h"
 #include "gmock/gmock.h"
 #include "gtest/gtest.h"
 
@@ -34,6 +35,10 @@ template <typename... Pieces>
 auto Mentions(const Pieces&... pieces) {
   return ::testing::AllOf(::testing::HasSubstr(pieces)...);
 }
+
+// Matches contiguous floats that have exactly these bits. Unlike ==, it tells -0 from 0, and finds
+// a NaN equal to itself. It keeps a copy of `expected`.
+::testing::Matcher<absl::Span<const float>> SameBitsAs(absl::Span<const float> expected);
 
 // A folder of the running test's own. tally's cache lies in it too.
 std::filesystem::path TestFolder();

@@ -73,11 +73,13 @@ def unit(name, deps = [], test_deps = [], **kwargs):
 
 def gtest(name, deps, size = "medium", **kwargs):
     """A GoogleTest program built from NAME.cc."""
+    deps = deps + ["//tests/support:testing", "//tools/bazel:test_libraries"]
     native.cc_test(
         name = name,
         srcs = [name + ".cc"],
         copts = ["-include", "tools/bazel/test_libraries.h"],
-        deps = deps + ["//tests/support:testing", "//tools/bazel:test_libraries"],
+        # Bazel refuses a label twice, and the test of //tests/support:testing names that too.
+        deps = depset([native.package_relative_label(dep) for dep in deps]).to_list(),
         size = size,
         **kwargs
     )
