@@ -14,6 +14,7 @@ unit(
         "//model:backend",
         "//model:bands",
         "//model:dataflow",
+        "//model:fusion",
     ],
 )
 

@@ -15,6 +15,7 @@
 #include "cpu/own_convs.h"
 #include "model/bands.h"
 #include "model/dataflow.h"
+#include "model/fusion.h"
 
 namespace tally {
 
@@ -28,7 +29,8 @@ absl::StatusOr<CompiledModel> CpuBackend::Compile(const Graph& graph,
                                                   const CompileOptions& options) const {
   RETURN_IF_ERROR(CheckPrecisionOnCpu(options.precision));
   RETURN_IF_ERROR(cpu::HoldToIsa(options.cpu_isa));
-  const Dataflow flow = PlanDataflow(graph);
+  const auto fused = std::make_shared<const Graph>(Fuse(graph, {}));
+  const Dataflow flow = PlanDataflow(*fused);
   const double floats_per_lane =
       std::accumulate(flow.buffer_sizes.begin(), flow.buffer_sizes.end(), 0.0) *
       static_cast<double>(options.LargestBatch());
@@ -37,14 +39,13 @@ absl::StatusOr<CompiledModel> CpuBackend::Compile(const Graph& graph,
                         absl::StrCat("the activations of ", Count(options.lanes, "lane")),
                         "lower 'batch.slice' or --lanes"));
 
-  const auto shared_graph = std::make_shared<const Graph>(graph);
-  const std::vector<Band> bands = CutIntoBands(graph, options.least_band);
+  const std::vector<Band> bands = CutIntoBands(*fused, options.least_band);
   cpu::Packings packings;
   CompiledModel compiled{.description = cpu::DescribeArithmetic(), .folds = !options.rounds_sums};
   try {
     for (int lane = 0; lane < options.lanes; ++lane) {
       compiled.engines.push_back(
-          std::make_unique<cpu::CpuEngine>(shared_graph, flow, bands, options, lane, packings));
+          std::make_unique<cpu::CpuEngine>(fused, flow, bands, options, lane, packings));
     }
   } catch (const dnnl::error& error) {
     return absl::InternalError(absl::StrCat("oneDNN cannot run this model: ", error.what()));

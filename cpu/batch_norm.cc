@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
 #include "cpu/kernels.h"
 
@@ -9,10 +10,15 @@ namespace {
 using Flags = dnnl::normalization_flags;
 using ForwardDesc = dnnl::batch_normalization_forward::primitive_desc;
 
+// oneDNN's fused ReLU turns a NaN into 0. In training, the statistics still show it.
+bool DoesOwnRelu(const Site& site) {
+  return site.then_relu && site.trains && site.in.channels % 8 == 0;
+}
+
 Flags FlagsOf(const Site& site) {
   return Flags::use_scale | Flags::use_shift |
          (site.trains ? Flags::none : Flags::use_global_stats) |
-         (site.rectifies ? Flags::fuse_norm_relu : Flags::none);
+         (DoesOwnRelu(site) ? Flags::fuse_norm_relu : Flags::none);
 }
 
 class BatchNorm final : public Kernel {
@@ -93,24 +99,21 @@ class BatchNorm final : public Kernel {
   Site site_;
   Floats mean_;
   Floats variance_;
-  Floats signs_;  // Of the outputs, if it rectifies.
+  Floats signs_;  // Of the outputs, if it does its own ReLU.
   Primitive forward_;
   std::optional<Primitive> backward_;
 };
 
 }  // namespace
 
-// oneDNN's fused ReLU turns a NaN into 0. In training, the statistics still show it.
-bool FusesRelu(const Op& op, const Site& site) {
-  return std::holds_alternative<op::BatchNorm>(op) && site.trains && site.in.channels % 8 == 0;
-}
-
 std::unique_ptr<Kernel> PlanKernel(const op::BatchNorm& op, const Site& site, Workshop shop) {
   const Desc value = ValueDesc(site.examples, site.in);
 
   const auto kind = site.trains ? ForwardKind(site) : dnnl::prop_kind::forward_inference;
   const ForwardDesc desc(Device(), kind, value, value, op.eps, FlagsOf(site), Attributes());
-  return std::make_unique<BatchNorm>(op, site, desc, shop.lane);
+  auto kernel = std::make_unique<BatchNorm>(op, site, desc, shop.lane);
+  if (DoesOwnRelu(site)) return kernel;
+  return WithRelu(std::move(kernel), ReluLeft::kBoth, site, shop);
 }
 
 }  // namespace tally::cpu

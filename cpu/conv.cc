@@ -125,7 +125,8 @@ class Conv final : public Kernel {
 std::unique_ptr<Kernel> PlanKernel(const op::Conv& op, const Site& site, Workshop shop) {
   if (TakesWinograd(op, site, shop.options)) return PlanWinograd(op, site, shop);
   if (AllowsOwnConv(op, shop.options) && SuitsTaps(site)) return PlanTaps(op, site, shop);
-  return std::make_unique<Conv>(op, site, Problem(op, site), shop);
+  return WithRelu(std::make_unique<Conv>(op, site, Problem(op, site), shop), ReluLeft::kBoth, site,
+                  shop);
 }
 
 }  // namespace tally::cpu

@@ -1,6 +1,8 @@
 // Activations, dropout and addition.
 
 #include <algorithm>
+#include <memory>
+#include <utility>
 #include <vector>
 
 #include "common/numbers/vector_add.h"
@@ -50,6 +52,27 @@ class Activation final : public Kernel {
   bool from_input_;
   Primitive forward_;
   std::optional<Primitive> backward_;
+};
+
+class KernelThenRelu final : public Kernel {
+ public:
+  KernelThenRelu(std::unique_ptr<Kernel> kernel, std::unique_ptr<Kernel> relu, ReluLeft left)
+      : kernel_(std::move(kernel)), relu_(std::move(relu)), left_(left) {}
+
+  void Forward(const Pass& pass) override {
+    kernel_->Forward(pass);
+    if (left_ == ReluLeft::kBoth) relu_->Forward(pass);
+  }
+
+  void Backward(const Pass& pass) override {
+    relu_->Backward(pass);
+    kernel_->Backward(pass);
+  }
+
+ private:
+  std::unique_ptr<Kernel> kernel_;
+  std::unique_ptr<Kernel> relu_;
+  ReluLeft left_;
 };
 
 class Dropout final : public Kernel {
@@ -108,6 +131,22 @@ std::unique_ptr<Kernel> PlanKernel(const op::Activation& op, const Site& site, W
                                                    AlgorithmOf(op.kind), value, value, op.slope,
                                                    0.0F, Attributes());
   return std::make_unique<Activation>(site, desc, shop.lane);
+}
+
+std::unique_ptr<Kernel> WithRelu(std::unique_ptr<Kernel> kernel, ReluLeft left, const Site& site,
+                                 Workshop shop) {
+  if (!site.then_relu) return kernel;
+  const Site in_place{.examples = site.examples,
+                      .training = site.training,
+                      .in = site.out,
+                      .out = site.out,
+                      .x = site.y,
+                      .y = site.y,
+                      .dy = site.dy,
+                      .dx = site.dy};
+  return std::make_unique<KernelThenRelu>(
+      std::move(kernel), PlanKernel(op::Activation{op::Activation::Kind::kRelu}, in_place, shop),
+      left);
 }
 
 std::unique_ptr<Kernel> PlanKernel(const op::Dropout& op, const Site& site, Workshop /*shop*/) {

@@ -20,23 +20,6 @@ void UseThreads(int threads) {
   omp_set_num_threads(threads);
 }
 
-// Stands for an op whose work the kernel before it does.
-class Fused final : public Kernel {
-  void Forward(const Pass& /*pass*/) override {}
-  void Backward(const Pass& /*pass*/) override {}
-};
-
-// The same, for its forward pass only.
-class FusedForward final : public Kernel {
- public:
-  explicit FusedForward(std::unique_ptr<Kernel> whole) : whole_(std::move(whole)) {}
-  void Forward(const Pass& /*pass*/) override {}
-  void Backward(const Pass& pass) override { whole_->Backward(pass); }
-
- private:
-  std::unique_ptr<Kernel> whole_;
-};
-
 }  // namespace
 
 CpuEngine::CpuEngine(std::shared_ptr<const Graph> graph, Dataflow flow, std::vector<Band> bands,
@@ -65,38 +48,23 @@ void CpuEngine::AddPlan(int64_t examples, bool training, Workshop shop) {
     const auto gradient = [&](std::optional<int> buffer) {
       return training && buffer ? buffers_[*buffer].get() : nullptr;
     };
-    Site site{.examples = examples,
-              .training = training,
-              .in = graph_->values[value.inputs[0]].dims,
-              .out = value.dims,
-              .x = ValueOf(value.inputs[0]),
-              .y = ValueOf(i),
-              .dy = gradient(placement.gradient),
-              .dx = gradient(placement.to_inputs[0]),
-              .x2 = ValueOf(value.inputs.back()),
-              .dx2 = gradient(placement.to_inputs[1]),
-              .trains = training && value.trains};
-    site.rectifies = FusesRelu(value.op, site) && IsRectifiedInPlace(i);
+    const Site site{.examples = examples,
+                    .training = training,
+                    .in = graph_->values[value.inputs[0]].dims,
+                    .out = value.dims,
+                    .x = ValueOf(value.inputs[0]),
+                    .y = ValueOf(i),
+                    .dy = gradient(placement.gradient),
+                    .dx = gradient(placement.to_inputs[0]),
+                    .x2 = ValueOf(value.inputs.back()),
+                    .dx2 = gradient(placement.to_inputs[1]),
+                    .trains = training && value.trains,
+                    .then_relu = value.then_relu};
     plan.push_back(
         std::visit(absl::Overload{[](op::Input) { return std::unique_ptr<Kernel>(); },
                                   [&](const auto& op) { return PlanKernel(op, site, shop); }},
                    value.op));
-    if (site.rectifies) {
-      plan.push_back(std::make_unique<Fused>());
-      ++i;
-    } else if (i > 1 && IsRectifiedInPlace(i - 1) && plan[i - 2]->TakeOnRelu()) {
-      plan.back() = std::make_unique<FusedForward>(std::move(plan.back()));
-    }
   }
-}
-
-bool CpuEngine::IsRectifiedInPlace(int value) const {
-  if (value == Output()) return false;
-  const Graph::Value& next = graph_->values[value + 1];
-  const auto* activation = std::get_if<op::Activation>(&next.op);
-  // In place, it is the value's only reader, and the two share a gradient too.
-  return activation != nullptr && activation->kind == op::Activation::Kind::kRelu &&
-         activation->slope == 0 && next.inputs[0] == value && ValueOf(value + 1) == ValueOf(value);
 }
 
 absl::StatusOr<Totals> CpuEngine::Train(const SliceTask& task, const Weights& weights,

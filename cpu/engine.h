@@ -17,7 +17,7 @@ namespace tally::cpu {
 // One lane: a buffer for each value and gradient, and a list of kernels for each batch size.
 class CpuEngine final : public Engine {
  public:
-  // Throws dnnl::error.
+  // `graph` is fused. Throws dnnl::error.
   CpuEngine(std::shared_ptr<const Graph> graph, Dataflow flow, std::vector<Band> bands,
             const CompileOptions& options, int lane, Packings& packings);
 
@@ -31,7 +31,6 @@ class CpuEngine final : public Engine {
 
   void AddPlan(int64_t examples, bool training, Workshop shop);
   absl::StatusOr<Totals> Run(const Batch& batch, const Pass& pass, PartialPass partial);
-  bool IsRectifiedInPlace(int value) const;
   void Forward(const Plan& plan, const Pass& pass, const Batch& batch, int64_t band);
   void Backward(const Plan& plan, const Pass& pass, int64_t examples, const Band& band);
   void FoldTheRest(const Pass& pass, Range floats) const;

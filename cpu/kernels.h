@@ -12,7 +12,7 @@
 
 namespace tally::cpu {
 
-// What a kernel is planned for: one op, at one batch size, on one lane's buffers.
+// What a kernel is planned for: one op of a fused graph, at one batch size, on one lane's buffers.
 struct Site {
   int64_t examples;
   bool training;
@@ -27,8 +27,8 @@ struct Site {
   // The same for a second input.
   const float* x2;
   float* dx2;
-  bool trains;             // Backward is called, and the op's tensors want their gradients.
-  bool rectifies = false;  // It does the work of the ReLU after it too. See FusesRelu.
+  bool trains;     // Backward is called, and the op's tensors want their gradients.
+  bool then_relu;  // y and dy are those of a ReLU after the op; see model/fusion.h.
 };
 
 // What only planning needs.
@@ -67,8 +67,6 @@ class Kernel {
   virtual void Forward(const Pass& pass) = 0;
   // Overwrites dx and, if the op trains, the gradients of its tensors. It may destroy dy.
   virtual void Backward(const Pass& pass) = 0;
-  // Asks Forward to do a ReLU as it writes y. Backward still wants the gradient from before that.
-  virtual bool TakeOnRelu() { return false; }
 };
 
 std::unique_ptr<Kernel> PlanKernel(const op::Linear& op, const Site& site, Workshop shop);
@@ -82,8 +80,11 @@ std::unique_ptr<Kernel> PlanKernel(const op::GroupNorm& op, const Site& site, Wo
 std::unique_ptr<Kernel> PlanKernel(const op::Add& op, const Site& site, Workshop shop);
 std::unique_ptr<Kernel> PlanKernel(const op::Reshape& op, const Site& site, Workshop shop);
 
-// Whether the op's kernel can take `Site::rectifies`.
-bool FusesRelu(const Op& op, const Site& site);
+// Completes a kernel that does not do all of `then_relu` itself: these directions of the ReLU run
+// beside it, in place. Without `then_relu`, it returns the kernel as it is.
+enum class ReluLeft : uint8_t { kBackward, kBoth };
+std::unique_ptr<Kernel> WithRelu(std::unique_ptr<Kernel> kernel, ReluLeft left, const Site& site,
+                                 Workshop shop);
 
 // Writes the gradient of the op's bias, if it has one: the sum of dy over examples and pixels.
 void SumBiasGradient(const Site& site, float* gradient);

@@ -64,7 +64,7 @@ std::unique_ptr<Kernel> PlanKernel(const op::Linear& op, const Site& site, Works
       shop.options.threads_per_slice == 1 && SuitsTaps(site)) {
     return PlanTaps({{{1, 1}, {1, 1}, {0, 0}}, op.weight, op.bias}, site, shop);
   }
-  return std::make_unique<Linear>(op, site, shop.lane);
+  return WithRelu(std::make_unique<Linear>(op, site, shop.lane), ReluLeft::kBoth, site, shop);
 }
 
 }  // namespace tally::cpu

@@ -141,7 +141,6 @@ class Taps final : public Kernel {
       : op_(op),
         site_(site),
         filters_(FiltersOf(op, site, contacts)),
-
         by_tap_(filters_.live.size()),
         staging_(shop.lane.staging) {
     if (filters_.taps == 1 && Unpacked::Suits(site) && contacts.size() == 1) {
@@ -160,11 +159,9 @@ class Taps final : public Kernel {
   }
 
   void Forward(const Pass& pass) override {
-    if (unpacked_) unpacked_->Run(pass.Weight(op_.weight), pass.Weight(op_.bias), rectifies_);
-    if (forward_) forward_->Run(pass, site_.x, pass.Weight(op_.bias), rectifies_, site_.y);
+    if (unpacked_) unpacked_->Run(pass.Weight(op_.weight), pass.Weight(op_.bias), site_.then_relu);
+    if (forward_) forward_->Run(pass, site_.x, pass.Weight(op_.bias), site_.then_relu, site_.y);
   }
-
-  bool TakeOnRelu() override { return rectifies_ = true; }
 
   void Backward(const Pass& pass) override {
     if (backward_) backward_->Run(pass, site_.dy, nullptr, /*rectifies=*/false, site_.dx);
@@ -238,7 +235,6 @@ class Taps final : public Kernel {
   std::optional<Direction> backward_;
   std::vector<Terms> by_tap_;  // For the filters' gradient.
   Scratch& staging_;
-  bool rectifies_ = false;
 };
 
 }  // namespace
@@ -249,7 +245,8 @@ bool SuitsTaps(const Site& site) {
 }
 
 std::unique_ptr<Kernel> PlanTaps(const op::Conv& op, const Site& site, Workshop shop) {
-  return std::make_unique<Taps>(op, site, ContactsOf(op.window, site), shop);
+  return WithRelu(std::make_unique<Taps>(op, site, ContactsOf(op.window, site), shop),
+                  ReluLeft::kBackward, site, shop);
 }
 
 }  // namespace tally::cpu

@@ -111,12 +111,10 @@ class Winograd final : public Kernel {
       InputToPlanes(tiling_, tiles, Input(const_cast<float*>(site_.x)), zeros_.data(),
                     InputPlanes());
       forward_.Multiply(filters, tiling_.planes(), tiles.size(), InputPlanes(), OutputPlanes());
-      PlanesToOutput(tiling_, tiles, OutputPlanes(), bias, rectifies_, Output(site_.y),
+      PlanesToOutput(tiling_, tiles, OutputPlanes(), bias, site_.then_relu, Output(site_.y),
                      waste_.data());
     }
   }
-
-  bool TakeOnRelu() override { return rectifies_ = true; }
 
   // The input is transformed again, which costs less than keeping it four times its size.
   void Backward(const Pass& pass) override {
@@ -201,7 +199,6 @@ class Winograd final : public Kernel {
   std::vector<float> zeros_;
   std::vector<float> waste_;
   Scratch& staging_;
-  bool rectifies_ = false;
 };
 
 }  // namespace
@@ -222,7 +219,7 @@ int64_t WinogradFloats(const op::Conv& op, const Site& site) {
 }
 
 std::unique_ptr<Kernel> PlanWinograd(const op::Conv& op, const Site& site, Workshop shop) {
-  return std::make_unique<Winograd>(op, site, shop);
+  return WithRelu(std::make_unique<Winograd>(op, site, shop), ReluLeft::kBackward, site, shop);
 }
 
 }  // namespace tally::cpu

@@ -14,7 +14,8 @@ bool TakesAddition(const Value& value) {
          !value.then_relu;
 }
 
-bool TakesRelu(const Value& value) {
+bool TakesRelu(const Value& value, FusionOptions options) {
+  if (value.then_relu) return options.repeated_relus;
   return std::holds_alternative<op::BatchNorm>(value.op) ||
          std::holds_alternative<op::Conv>(value.op) || std::holds_alternative<op::Linear>(value.op);
 }
@@ -27,7 +28,7 @@ bool IsPlainRelu(const Value& value) {
 
 }  // namespace
 
-Graph Fuse(Graph graph) {
+Graph Fuse(Graph graph, FusionOptions options) {
   std::vector<Value>& values = graph.values;
   std::vector<int> readers(values.size());
   for (const Value& value : values) {
@@ -38,9 +39,10 @@ Graph Fuse(Graph graph) {
   for (Value& value : values) {
     if (value.inputs.empty() || readers[value.inputs[0]] > 1) continue;
     const int first = value.inputs[0];
-    if (std::holds_alternative<op::Add>(value.op) && TakesAddition(values[first])) {
+    if (options.additions && std::holds_alternative<op::Add>(value.op) &&
+        TakesAddition(values[first])) {
       values[first].inputs.push_back(value.inputs[1]);
-    } else if (IsPlainRelu(value) && TakesRelu(values[first])) {
+    } else if (IsPlainRelu(value) && TakesRelu(values[first], options)) {
       values[first].then_relu = true;
     } else {
       continue;

@@ -16,7 +16,8 @@ using ::testing::ElementsAre;
 
 std::vector<std::string> Fused(const std::string& layers) {
   std::vector<std::string> ops;
-  for (const Graph::Value& value : Fuse(Must(BuildGraph(JobWithModel("[4]", layers)))).values) {
+  for (const Graph::Value& value :
+       Fuse(Must(BuildGraph(JobWithModel("[4]", layers))), {.additions = true}).values) {
     ops.push_back(absl::StrCat(value.kind, "(", absl::StrJoin(value.inputs, ","), ")",
                                value.then_relu ? " relu" : ""));
   }
