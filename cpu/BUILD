@@ -51,8 +51,8 @@ library(
         "linear.cc",
         "spatial.cc",
         "taps.cc",
-        "unpacked.cc",
-        "unpacked.h",
+        "unpacked_linear.cc",
+        "unpacked_linear.h",
         "winograd.cc",
     ],
     hdrs = [

@@ -8,7 +8,7 @@
 #include "absl/types/span.h"
 #include "cpu/own_convs.h"
 #include "cpu/products/product.h"
-#include "cpu/unpacked.h"
+#include "cpu/unpacked_linear.h"
 
 namespace tally::cpu {
 namespace {

@@ -17,7 +17,7 @@ unit(
 )
 
 unit(
-    name = "lane",
+    name = "lane_resources",
     deps = [
         "//cuda:stream",
         "//cuda/products:cublas",
@@ -29,7 +29,7 @@ unit(
 unit(
     name = "lane_tensors",
     deps = [
-        ":lane",
+        ":lane_resources",
         "//common/base:range",
         "//common/numbers:floats",
         "//common/numbers:layout",
@@ -48,7 +48,7 @@ cc_library(
     hdrs = ["operators.h"],
     linkstatic = True,
     deps = [
-        ":lane",
+        ":lane_resources",
         ":lane_tensors",
         "//model:backend",
         "//model:graph",

@@ -6,7 +6,7 @@
 
 #include "common/base/range.h"
 #include "common/numbers/layout.h"
-#include "cuda/slice/lane.h"
+#include "cuda/slice/lane_resources.h"
 
 namespace tally::cuda {
 

@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <memory>
 
-#include "cuda/slice/lane.h"
+#include "cuda/slice/lane_resources.h"
 #include "cuda/slice/lane_tensors.h"
 #include "model/backend.h"
 #include "model/graph.h"

@@ -98,7 +98,7 @@ unit(
 )
 
 unit(
-    name = "learn",
+    name = "fit",
     deps = [
         ":cell",
         ":encoder",
@@ -120,7 +120,7 @@ unit(
     ],
     deps = [
         ":encoder",
-        ":learn",
+        ":fit",
         "//common/base:errors",
         "//common/base:files",
         "//common/base:sha256",

@@ -12,7 +12,7 @@
 #include "data/conversion.h"
 #include "data/files/cache.h"
 #include "data/table/encoder.h"
-#include "data/table/learn.h"
+#include "data/table/fit.h"
 
 namespace tally {
 namespace {

@@ -11,7 +11,7 @@ unit(
         "//data/image:exif",
         "//data/image:image_file",
         "//data/table:encoder",
-        "//data/table:learn",
+        "//data/table:fit",
         "//job:job_rules",
         "//job:yaml_proto",
         "//model:builder",

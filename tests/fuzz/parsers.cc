@@ -13,7 +13,7 @@
 #include "data/image/exif.h"
 #include "data/image/image_file.h"
 #include "data/table/encoder.h"
-#include "data/table/learn.h"
+#include "data/table/fit.h"
 #include "job/job_rules.h"
 #include "job/yaml_proto.h"
 #include "model/builder.h"

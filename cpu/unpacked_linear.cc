@@ -1,4 +1,4 @@
-#include "cpu/unpacked.h"
+#include "cpu/unpacked_linear.h"
 
 #include <algorithm>
 #include <cstdint>

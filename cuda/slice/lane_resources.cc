@@ -1,4 +1,4 @@
-#include "cuda/slice/lane.h"
+#include "cuda/slice/lane_resources.h"
 
 #include <algorithm>
 

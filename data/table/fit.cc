@@ -1,4 +1,4 @@
-#include "data/table/learn.h"
+#include "data/table/fit.h"
 
 #include <algorithm>
 #include <cmath>
