@@ -63,9 +63,9 @@ int64_t PackedOnCpu(const Graph& graph, const CompileOptions& options) {
   int64_t floats = 0;
   for (const Graph::Value& value : graph.values) {
     if (const auto* conv = std::get_if<op::Conv>(&value.op)) {
-      const cpu::Site site{.in = graph.values[value.inputs[0]].dims, .out = value.dims};
-      floats += cpu::TakesWinograd(*conv, site, options)
-                    ? cpu::WinogradFloats(*conv, site)
+      const cpu::OpSpec spec{.in = graph.values[value.inputs[0]].dims, .out = value.dims};
+      floats += cpu::TakesWinograd(*conv, spec, options)
+                    ? cpu::WinogradFloats(*conv, spec)
                     : graph.layout.RangeOf(conv->weight).size();
     } else if (const auto* linear = std::get_if<op::Linear>(&value.op)) {
       const int64_t size = graph.layout.RangeOf(linear->weight).size();

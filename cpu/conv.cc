@@ -4,10 +4,10 @@
 namespace tally::cpu {
 namespace {
 
-Desc FilterDesc(const op::Conv& op, const Site& site) {
+Desc FilterDesc(const op::Conv& op, const OpSpec& spec) {
   const auto [height, width] = op.window.kernel;
-  const int64_t out = site.out.channels / op.groups;
-  const int64_t in = site.in.channels / op.groups;
+  const int64_t out = spec.out.channels / op.groups;
+  const int64_t in = spec.in.channels / op.groups;
   return op.groups == 1 ? FloatDesc({out, in, height, width}, Tag::oihw)
                         : FloatDesc({op.groups, out, in, height, width}, Tag::goihw);
 }
@@ -17,16 +17,16 @@ Desc FilterDesc(const op::Conv& op, const Site& site) {
 // Activations stay NHWC, but each primitive picks its own format for the filter: with a plain one,
 // oneDNN's weight gradient is up to eight times slower on narrow layers.
 struct Problem {
-  Problem(const op::Conv& op, const Site& site)
-      : x(ValueDesc(site.examples, site.in)),
-        y(ValueDesc(site.examples, site.out)),
-        plain_filter(FilterDesc(op, site)),
+  Problem(const op::Conv& op, const OpSpec& spec)
+      : x(ValueDesc(spec.examples, spec.in)),
+        y(ValueDesc(spec.examples, spec.out)),
+        plain_filter(FilterDesc(op, spec)),
         any_filter(FloatDesc(plain_filter.get_dims(), Tag::any)),
-        bias(op.bias ? FloatDesc({site.out.channels}, Tag::a) : Desc()),
+        bias(op.bias ? FloatDesc({spec.out.channels}, Tag::a) : Desc()),
         stride(Pair(op.window.stride)),
         gaps({op.window.dilation[0] - 1, op.window.dilation[1] - 1}),
         padding(Pair(op.window.padding)),
-        forward(Device(), ForwardKind(site), kDirect, x, any_filter, bias, y, stride, gaps, padding,
+        forward(Device(), ForwardKind(spec), kDirect, x, any_filter, bias, y, stride, gaps, padding,
                 padding, Attributes()) {}
 
   dnnl::convolution_backward_data::primitive_desc ToInput() const {
@@ -48,10 +48,10 @@ struct Problem {
 // A filter in one primitive's format, reordered once per version for all lanes.
 class PackedFilter {
  public:
-  PackedFilter(int tensor, const Desc& plain, const Desc& packed, Workshop shop)
+  PackedFilter(int tensor, const Desc& plain, const Desc& packed, PlanContext context)
       : tensor_(tensor),
-        packing_(shop.packings.Request(tensor, packed, FloatsIn(packed))),
-        pack_(Primitive::Reorder(shop.lane, plain, packed)) {}
+        packing_(context.packings.Request(tensor, packed, FloatsIn(packed))),
+        pack_(Primitive::Reorder(context.resources, plain, packed)) {}
 
   const float* Get(const Pass& pass) const {
     return pass.weights.Packed(packing_, 1, [&](int64_t /*piece*/, float* packed) {
@@ -67,38 +67,40 @@ class PackedFilter {
 
 class Conv final : public Kernel {
  public:
-  Conv(const op::Conv& op, const Site& site, const Problem& problem, Workshop shop)
+  Conv(const op::Conv& op, const OpSpec& spec, const Problem& problem, PlanContext context)
       : op_(op),
-        site_(site),
-        staging_(shop.lane.staging),
-        filter_(op.weight, problem.plain_filter, problem.forward.weights_desc(), shop),
-        forward_(shop.lane, problem.forward,
+        spec_(spec),
+        staging_(context.resources.staging),
+        filter_(op.weight, problem.plain_filter, problem.forward.weights_desc(), context),
+        forward_(context.resources, problem.forward,
                  {DNNL_ARG_SRC, DNNL_ARG_WEIGHTS, DNNL_ARG_BIAS, DNNL_ARG_DST}) {
-    if (site.trains) {
+    if (spec.trains) {
       const auto desc = problem.ToFilter();
       staging_.Reserve(desc.diff_weights_desc());
-      to_filter_ = {{shop.lane,
-                     desc,
-                     {DNNL_ARG_SRC, DNNL_ARG_DIFF_DST, DNNL_ARG_DIFF_WEIGHTS, DNNL_ARG_DIFF_BIAS}},
-                    Primitive::Reorder(shop.lane, desc.diff_weights_desc(), problem.plain_filter)};
+      to_filter_ = {
+          {context.resources,
+           desc,
+           {DNNL_ARG_SRC, DNNL_ARG_DIFF_DST, DNNL_ARG_DIFF_WEIGHTS, DNNL_ARG_DIFF_BIAS}},
+          Primitive::Reorder(context.resources, desc.diff_weights_desc(), problem.plain_filter)};
     }
-    if (site.dx != nullptr) {
+    if (spec.dx != nullptr) {
       const auto desc = problem.ToInput();
-      to_input_ = {{op.weight, problem.plain_filter, desc.weights_desc(), shop},
-                   {shop.lane, desc, {DNNL_ARG_DIFF_DST, DNNL_ARG_WEIGHTS, DNNL_ARG_DIFF_SRC}}};
+      to_input_ = {
+          {op.weight, problem.plain_filter, desc.weights_desc(), context},
+          {context.resources, desc, {DNNL_ARG_DIFF_DST, DNNL_ARG_WEIGHTS, DNNL_ARG_DIFF_SRC}}};
     }
   }
 
   void Forward(const Pass& pass) override {
-    forward_({site_.x, filter_.Get(pass), pass.Weight(op_.bias), site_.y});
+    forward_({spec_.x, filter_.Get(pass), pass.Weight(op_.bias), spec_.y});
   }
 
   void Backward(const Pass& pass) override {
     if (to_filter_) {
-      to_filter_->run({site_.x, site_.dy, staging_.data(), pass.Gradient(op_.bias)});
+      to_filter_->run({spec_.x, spec_.dy, staging_.data(), pass.Gradient(op_.bias)});
       to_filter_->unpack({staging_.data(), pass.Gradient(op_.weight)});
     }
-    if (to_input_) to_input_->run({site_.dy, to_input_->filter.Get(pass), site_.dx});
+    if (to_input_) to_input_->run({spec_.dy, to_input_->filter.Get(pass), spec_.dx});
   }
 
  private:
@@ -112,7 +114,7 @@ class Conv final : public Kernel {
   };
 
   op::Conv op_;
-  Site site_;
+  OpSpec spec_;
   Scratch& staging_;
   PackedFilter filter_;
   Primitive forward_;
@@ -122,11 +124,11 @@ class Conv final : public Kernel {
 
 }  // namespace
 
-std::unique_ptr<Kernel> PlanKernel(const op::Conv& op, const Site& site, Workshop shop) {
-  if (TakesWinograd(op, site, shop.options)) return PlanWinograd(op, site, shop);
-  if (AllowsOwnConv(op, shop.options) && SuitsTaps(site)) return PlanTaps(op, site, shop);
-  return WithRelu(std::make_unique<Conv>(op, site, Problem(op, site), shop), ReluLeft::kBoth, site,
-                  shop);
+std::unique_ptr<Kernel> PlanKernel(const op::Conv& op, const OpSpec& spec, PlanContext context) {
+  if (TakesWinograd(op, spec, context.options)) return PlanWinograd(op, spec, context);
+  if (AllowsOwnConv(op, context.options) && SuitsTaps(spec)) return PlanTaps(op, spec, context);
+  return WithRelu(std::make_unique<Conv>(op, spec, Problem(op, spec), context), ReluLeft::kBoth,
+                  spec, context);
 }
 
 }  // namespace tally::cpu

@@ -28,27 +28,28 @@ dnnl::algorithm AlgorithmOf(op::Activation::Kind kind) {
 
 class Activation final : public Kernel {
  public:
-  Activation(const Site& site, const dnnl::eltwise_forward::primitive_desc& desc, Lane& lane)
-      : site_(site),
+  Activation(const OpSpec& spec, const dnnl::eltwise_forward::primitive_desc& desc,
+             LaneResources& resources)
+      : spec_(spec),
         from_input_(desc.get_algorithm() == dnnl::algorithm::eltwise_gelu_erf),
-        forward_(lane, desc, {DNNL_ARG_SRC, DNNL_ARG_DST}) {
-    if (site.dx == nullptr) return;
+        forward_(resources, desc, {DNNL_ARG_SRC, DNNL_ARG_DST}) {
+    if (spec.dx == nullptr) return;
     const Desc value = desc.dst_desc();
     backward_ = Primitive(
-        lane,
+        resources,
         dnnl::eltwise_backward::primitive_desc(Device(), desc.get_algorithm(), value, value, value,
                                                desc.get_alpha(), 0.0F, desc, Attributes()),
         {from_input_ ? DNNL_ARG_SRC : DNNL_ARG_DST, DNNL_ARG_DIFF_DST, DNNL_ARG_DIFF_SRC});
   }
 
-  void Forward(const Pass& /*pass*/) override { forward_({site_.x, site_.y}); }
+  void Forward(const Pass& /*pass*/) override { forward_({spec_.x, spec_.y}); }
 
   void Backward(const Pass& /*pass*/) override {
-    if (backward_) (*backward_)({from_input_ ? site_.x : site_.y, site_.dy, site_.dx});
+    if (backward_) (*backward_)({from_input_ ? spec_.x : spec_.y, spec_.dy, spec_.dx});
   }
 
  private:
-  Site site_;
+  OpSpec spec_;
   bool from_input_;
   Primitive forward_;
   std::optional<Primitive> backward_;
@@ -77,12 +78,12 @@ class KernelThenRelu final : public Kernel {
 
 class Dropout final : public Kernel {
  public:
-  Dropout(const op::Dropout& op, const Site& site)
-      : op_(op), site_(site), mask_(site.training ? size() : 0) {}
+  Dropout(const op::Dropout& op, const OpSpec& spec)
+      : op_(op), spec_(spec), mask_(spec.training ? size() : 0) {}
 
   void Forward(const Pass& pass) override {
-    if (!site_.training) {
-      if (site_.y != site_.x) std::copy_n(site_.x, size(), site_.y);
+    if (!spec_.training) {
+      if (spec_.y != spec_.x) std::copy_n(spec_.x, size(), spec_.y);
       return;
     }
     const Random draws = op_.Draws(pass.step, pass.slice);
@@ -90,71 +91,74 @@ class Dropout final : public Kernel {
     for (size_t i = 0; i < mask_.size(); ++i) {
       // A branch here would be mispredicted as often as it is taken.
       mask_[i] = scale * static_cast<float>(draws.Uniform(i) >= op_.rate);
-      site_.y[i] = site_.x[i] * mask_[i];
+      spec_.y[i] = spec_.x[i] * mask_[i];
     }
   }
 
   void Backward(const Pass& /*pass*/) override {
-    for (size_t i = 0; i < mask_.size(); ++i) site_.dx[i] = site_.dy[i] * mask_[i];
+    for (size_t i = 0; i < mask_.size(); ++i) spec_.dx[i] = spec_.dy[i] * mask_[i];
   }
 
  private:
-  int64_t size() const { return site_.examples * site_.in.size(); }
+  int64_t size() const { return spec_.examples * spec_.in.size(); }
 
   op::Dropout op_;
-  Site site_;
+  OpSpec spec_;
   std::vector<float> mask_;
 };
 
 class Add final : public Kernel {
  public:
-  explicit Add(const Site& site) : site_(site), size_(site.examples * site.in.size()) {}
+  explicit Add(const OpSpec& spec) : spec_(spec), size_(spec.examples * spec.in.size()) {}
 
-  void Forward(const Pass& /*pass*/) override { VectorAdd(site_.x, site_.x2, size_, site_.y); }
+  void Forward(const Pass& /*pass*/) override { VectorAdd(spec_.x, spec_.x2, size_, spec_.y); }
 
   void Backward(const Pass& /*pass*/) override {
-    for (float* dx : {site_.dx, site_.dx2}) {
-      if (dx != nullptr && dx != site_.dy) std::copy_n(site_.dy, size_, dx);
+    for (float* dx : {spec_.dx, spec_.dx2}) {
+      if (dx != nullptr && dx != spec_.dy) std::copy_n(spec_.dy, size_, dx);
     }
   }
 
  private:
-  Site site_;
+  OpSpec spec_;
   int64_t size_;
 };
 
 }  // namespace
 
-std::unique_ptr<Kernel> PlanKernel(const op::Activation& op, const Site& site, Workshop shop) {
-  const Desc value = FloatDesc({site.examples * site.in.size()}, Tag::a);
-  const dnnl::eltwise_forward::primitive_desc desc(Device(), ForwardKind(site),
+std::unique_ptr<Kernel> PlanKernel(const op::Activation& op, const OpSpec& spec,
+                                   PlanContext context) {
+  const Desc value = FloatDesc({spec.examples * spec.in.size()}, Tag::a);
+  const dnnl::eltwise_forward::primitive_desc desc(Device(), ForwardKind(spec),
                                                    AlgorithmOf(op.kind), value, value, op.slope,
                                                    0.0F, Attributes());
-  return std::make_unique<Activation>(site, desc, shop.lane);
+  return std::make_unique<Activation>(spec, desc, context.resources);
 }
 
-std::unique_ptr<Kernel> WithRelu(std::unique_ptr<Kernel> kernel, ReluLeft left, const Site& site,
-                                 Workshop shop) {
-  if (!site.then_relu) return kernel;
-  const Site in_place{.examples = site.examples,
-                      .training = site.training,
-                      .in = site.out,
-                      .out = site.out,
-                      .x = site.y,
-                      .y = site.y,
-                      .dy = site.dy,
-                      .dx = site.dy};
+std::unique_ptr<Kernel> WithRelu(std::unique_ptr<Kernel> kernel, ReluLeft left, const OpSpec& spec,
+                                 PlanContext context) {
+  if (!spec.then_relu) return kernel;
+  const OpSpec in_place{.examples = spec.examples,
+                        .training = spec.training,
+                        .in = spec.out,
+                        .out = spec.out,
+                        .x = spec.y,
+                        .y = spec.y,
+                        .dy = spec.dy,
+                        .dx = spec.dy};
   return std::make_unique<KernelThenRelu>(
-      std::move(kernel), PlanKernel(op::Activation{op::Activation::Kind::kRelu}, in_place, shop),
+      std::move(kernel), PlanKernel(op::Activation{op::Activation::Kind::kRelu}, in_place, context),
       left);
 }
 
-std::unique_ptr<Kernel> PlanKernel(const op::Dropout& op, const Site& site, Workshop /*shop*/) {
-  return std::make_unique<Dropout>(op, site);
+std::unique_ptr<Kernel> PlanKernel(const op::Dropout& op, const OpSpec& spec,
+                                   PlanContext /*context*/) {
+  return std::make_unique<Dropout>(op, spec);
 }
 
-std::unique_ptr<Kernel> PlanKernel(const op::Add& /*op*/, const Site& site, Workshop /*shop*/) {
-  return std::make_unique<Add>(site);
+std::unique_ptr<Kernel> PlanKernel(const op::Add& /*op*/, const OpSpec& spec,
+                                   PlanContext /*context*/) {
+  return std::make_unique<Add>(spec);
 }
 
 }  // namespace tally::cpu

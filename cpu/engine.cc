@@ -34,13 +34,13 @@ CpuEngine::CpuEngine(std::shared_ptr<const Graph> graph, Dataflow flow, std::vec
     buffers_.push_back(
         options.workspace->Get(lane, buffers_.size(), size * options.LargestBatch()));
   }
-  const Workshop shop{lane_, packings, options};
-  for (const int64_t examples : options.training_sizes) AddPlan(examples, true, shop);
-  for (const int64_t examples : options.evaluation_sizes) AddPlan(examples, false, shop);
+  const PlanContext context{resources_, packings, options};
+  for (const int64_t examples : options.training_sizes) AddPlan(examples, true, context);
+  for (const int64_t examples : options.evaluation_sizes) AddPlan(examples, false, context);
   unfolded_ = packings.WrittenRanges(graph_->layout, /*with_folded=*/false);
 }
 
-void CpuEngine::AddPlan(int64_t examples, bool training, Workshop shop) {
+void CpuEngine::AddPlan(int64_t examples, bool training, PlanContext context) {
   Plan& plan = plans_[{examples, training}];
   for (int i = 1; i <= Output(); ++i) {
     const Graph::Value& value = graph_->values[i];
@@ -48,21 +48,21 @@ void CpuEngine::AddPlan(int64_t examples, bool training, Workshop shop) {
     const auto gradient = [&](std::optional<int> buffer) {
       return training && buffer ? buffers_[*buffer].get() : nullptr;
     };
-    const Site site{.examples = examples,
-                    .training = training,
-                    .in = graph_->values[value.inputs[0]].dims,
-                    .out = value.dims,
-                    .x = ValueOf(value.inputs[0]),
-                    .y = ValueOf(i),
-                    .dy = gradient(placement.gradient),
-                    .dx = gradient(placement.to_inputs[0]),
-                    .x2 = ValueOf(value.inputs.back()),
-                    .dx2 = gradient(placement.to_inputs[1]),
-                    .trains = training && value.trains,
-                    .then_relu = value.then_relu};
+    const OpSpec spec{.examples = examples,
+                      .training = training,
+                      .in = graph_->values[value.inputs[0]].dims,
+                      .out = value.dims,
+                      .x = ValueOf(value.inputs[0]),
+                      .y = ValueOf(i),
+                      .dy = gradient(placement.gradient),
+                      .dx = gradient(placement.to_inputs[0]),
+                      .x2 = ValueOf(value.inputs.back()),
+                      .dx2 = gradient(placement.to_inputs[1]),
+                      .trains = training && value.trains,
+                      .then_relu = value.then_relu};
     plan.push_back(
         std::visit(absl::Overload{[](op::Input) { return std::unique_ptr<Kernel>(); },
-                                  [&](const auto& op) { return PlanKernel(op, site, shop); }},
+                                  [&](const auto& op) { return PlanKernel(op, spec, context); }},
                    value.op));
   }
 }

@@ -29,7 +29,7 @@ class CpuEngine final : public Engine {
  private:
   using Plan = std::vector<std::unique_ptr<Kernel>>;  // For each value but the input.
 
-  void AddPlan(int64_t examples, bool training, Workshop shop);
+  void AddPlan(int64_t examples, bool training, PlanContext context);
   absl::StatusOr<Totals> Run(const Batch& batch, const Pass& pass, PartialPass partial);
   void Forward(const Plan& plan, const Pass& pass, const Batch& batch, int64_t band);
   void Backward(const Plan& plan, const Pass& pass, int64_t examples, const Band& band);
@@ -49,7 +49,7 @@ class CpuEngine final : public Engine {
 
   std::vector<Score> scores_;
   std::vector<Range> unfolded_;
-  Lane lane_;
+  LaneResources resources_;
   std::vector<Floats> buffers_;
   std::map<std::pair<int64_t, bool>, Plan> plans_;  // By examples, and whether for training.
 };

@@ -13,21 +13,21 @@ namespace {
 // precision, so that one pass gives a variance.
 class GroupNorm final : public Kernel {
  public:
-  GroupNorm(const op::GroupNorm& op, const Site& site)
+  GroupNorm(const op::GroupNorm& op, const OpSpec& spec)
       : op_(op),
-        site_(site),
-        channels_(site.in.channels),
+        spec_(spec),
+        channels_(spec.in.channels),
         width_(channels_ / op.groups),
-        count_(static_cast<double>(width_ * site.in.pixels())),
-        moments_(site.examples * op.groups),
+        count_(static_cast<double>(width_ * spec.in.pixels())),
+        moments_(spec.examples * op.groups),
         sums_(channels_),
         lines_(channels_) {}
 
   void Forward(const Pass& pass) override {
     const float* bias = pass.Weight(op_.bias);
-    for (int64_t example = 0; example < site_.examples; ++example) {
-      const int64_t start = example * site_.in.size();
-      SumChannels(site_.x + start, site_.x + start);
+    for (int64_t example = 0; example < spec_.examples; ++example) {
+      const int64_t start = example * spec_.in.size();
+      SumChannels(spec_.x + start, spec_.x + start);
       for (int64_t group = 0; group < op_.groups; ++group) {
         Sums total;
         for (int64_t c = group * width_; c < (group + 1) * width_; ++c) {
@@ -44,27 +44,27 @@ class GroupNorm final : public Kernel {
                        .constant = bias == nullptr ? 0 : bias[c]};
         }
       }
-      for (int64_t at = start; at < start + site_.in.size(); at += channels_) {
-        for (int64_t c = 0; c < channels_; ++c) site_.y[at + c] = lines_[c](site_.x[at + c]);
+      for (int64_t at = start; at < start + spec_.in.size(); at += channels_) {
+        for (int64_t c = 0; c < channels_; ++c) spec_.y[at + c] = lines_[c](spec_.x[at + c]);
       }
     }
   }
 
   void Backward(const Pass& pass) override {
-    if (site_.trains) {
+    if (spec_.trains) {
       std::fill_n(pass.Gradient(op_.weight), channels_, 0.0F);
       std::fill_n(pass.Gradient(op_.bias), channels_, 0.0F);
     }
-    for (int64_t example = 0; example < site_.examples; ++example) {
-      const int64_t start = example * site_.in.size();
-      SumChannels(site_.dy + start, site_.x + start);
+    for (int64_t example = 0; example < spec_.examples; ++example) {
+      const int64_t start = example * spec_.in.size();
+      SumChannels(spec_.dy + start, spec_.x + start);
       for (int64_t group = 0; group < op_.groups; ++group) {
         Differentiate(pass, group, moments_[example * op_.groups + group]);
       }
-      if (site_.dx == nullptr) continue;
-      for (int64_t at = start; at < start + site_.in.size(); at += channels_) {
+      if (spec_.dx == nullptr) continue;
+      for (int64_t at = start; at < start + spec_.in.size(); at += channels_) {
         for (int64_t c = 0; c < channels_; ++c) {
-          site_.dx[at + c] = lines_[c].by_dy * site_.dy[at + c] + lines_[c](site_.x[at + c]);
+          spec_.dx[at + c] = lines_[c].by_dy * spec_.dy[at + c] + lines_[c](spec_.x[at + c]);
         }
       }
     }
@@ -97,7 +97,7 @@ class GroupNorm final : public Kernel {
 
   void SumChannels(const float* values, const float* factors) {
     std::ranges::fill(sums_, Sums());
-    for (int64_t at = 0; at < site_.in.size(); at += channels_) {
+    for (int64_t at = 0; at < spec_.in.size(); at += channels_) {
       for (int64_t c = 0; c < channels_; ++c) {
         sums_[c].of_values += values[at + c];
         sums_[c].of_products += double{values[at + c]} * factors[at + c];
@@ -114,7 +114,7 @@ class GroupNorm final : public Kernel {
       const double to_weight = (sums_[c].of_products - mean * sums_[c].of_values) * scale;
       through_mean += WeightOf(pass, c) * sums_[c].of_values / count_;
       through_scale += WeightOf(pass, c) * to_weight / count_;
-      if (!site_.trains) continue;
+      if (!spec_.trains) continue;
       pass.Gradient(op_.weight)[c] += Narrow(to_weight);
       pass.Gradient(op_.bias)[c] += Narrow(sums_[c].of_values);
     }
@@ -127,7 +127,7 @@ class GroupNorm final : public Kernel {
   }
 
   op::GroupNorm op_;
-  Site site_;
+  OpSpec spec_;
   int64_t channels_;
   int64_t width_;                 // Channels in a group.
   double count_;                  // Values in a group.
@@ -138,8 +138,9 @@ class GroupNorm final : public Kernel {
 
 }  // namespace
 
-std::unique_ptr<Kernel> PlanKernel(const op::GroupNorm& op, const Site& site, Workshop /*shop*/) {
-  return std::make_unique<GroupNorm>(op, site);
+std::unique_ptr<Kernel> PlanKernel(const op::GroupNorm& op, const OpSpec& spec,
+                                   PlanContext /*context*/) {
+  return std::make_unique<GroupNorm>(op, spec);
 }
 
 }  // namespace tally::cpu

@@ -13,7 +13,7 @@
 namespace tally::cpu {
 
 // What a kernel is planned for: one op of a fused graph, at one batch size, on one lane's buffers.
-struct Site {
+struct OpSpec {
   int64_t examples;
   bool training;
   Dims in;
@@ -23,7 +23,7 @@ struct Site {
   const float* x;
   float* y;
   float* dy;  // Null if Backward is never called.
-  float* dx;  // Null if nothing is learnt from it.
+  float* dx;  // Null if no trained tensor needs it.
   // The same for a second input.
   const float* x2;
   float* dx2;
@@ -32,8 +32,8 @@ struct Site {
 };
 
 // What only planning needs.
-struct Workshop {
-  Lane& lane;
+struct PlanContext {
+  LaneResources& resources;
   Packings& packings;
   const CompileOptions& options;
 };
@@ -69,28 +69,31 @@ class Kernel {
   virtual void Backward(const Pass& pass) = 0;
 };
 
-std::unique_ptr<Kernel> PlanKernel(const op::Linear& op, const Site& site, Workshop shop);
-std::unique_ptr<Kernel> PlanKernel(const op::Conv& op, const Site& site, Workshop shop);
-std::unique_ptr<Kernel> PlanKernel(const op::BatchNorm& op, const Site& site, Workshop shop);
-std::unique_ptr<Kernel> PlanKernel(const op::Activation& op, const Site& site, Workshop shop);
-std::unique_ptr<Kernel> PlanKernel(const op::Dropout& op, const Site& site, Workshop shop);
-std::unique_ptr<Kernel> PlanKernel(const op::MaxPool& op, const Site& site, Workshop shop);
-std::unique_ptr<Kernel> PlanKernel(const op::AvgPool& op, const Site& site, Workshop shop);
-std::unique_ptr<Kernel> PlanKernel(const op::GroupNorm& op, const Site& site, Workshop shop);
-std::unique_ptr<Kernel> PlanKernel(const op::Add& op, const Site& site, Workshop shop);
-std::unique_ptr<Kernel> PlanKernel(const op::Reshape& op, const Site& site, Workshop shop);
+std::unique_ptr<Kernel> PlanKernel(const op::Linear& op, const OpSpec& spec, PlanContext context);
+std::unique_ptr<Kernel> PlanKernel(const op::Conv& op, const OpSpec& spec, PlanContext context);
+std::unique_ptr<Kernel> PlanKernel(const op::BatchNorm& op, const OpSpec& spec,
+                                   PlanContext context);
+std::unique_ptr<Kernel> PlanKernel(const op::Activation& op, const OpSpec& spec,
+                                   PlanContext context);
+std::unique_ptr<Kernel> PlanKernel(const op::Dropout& op, const OpSpec& spec, PlanContext context);
+std::unique_ptr<Kernel> PlanKernel(const op::MaxPool& op, const OpSpec& spec, PlanContext context);
+std::unique_ptr<Kernel> PlanKernel(const op::AvgPool& op, const OpSpec& spec, PlanContext context);
+std::unique_ptr<Kernel> PlanKernel(const op::GroupNorm& op, const OpSpec& spec,
+                                   PlanContext context);
+std::unique_ptr<Kernel> PlanKernel(const op::Add& op, const OpSpec& spec, PlanContext context);
+std::unique_ptr<Kernel> PlanKernel(const op::Reshape& op, const OpSpec& spec, PlanContext context);
 
 // Completes a kernel that does not do all of `then_relu` itself: these directions of the ReLU run
 // beside it, in place. Without `then_relu`, it returns the kernel as it is.
 enum class ReluLeft : uint8_t { kBackward, kBoth };
-std::unique_ptr<Kernel> WithRelu(std::unique_ptr<Kernel> kernel, ReluLeft left, const Site& site,
-                                 Workshop shop);
+std::unique_ptr<Kernel> WithRelu(std::unique_ptr<Kernel> kernel, ReluLeft left, const OpSpec& spec,
+                                 PlanContext context);
 
 // Writes the gradient of the op's bias, if it has one: the sum of dy over examples and pixels.
-void SumBiasGradient(const Site& site, float* gradient);
+void SumBiasGradient(const OpSpec& spec, float* gradient);
 
-inline dnnl::prop_kind ForwardKind(const Site& site) {
-  return site.training ? dnnl::prop_kind::forward_training : dnnl::prop_kind::forward_inference;
+inline dnnl::prop_kind ForwardKind(const OpSpec& spec) {
+  return spec.training ? dnnl::prop_kind::forward_training : dnnl::prop_kind::forward_inference;
 }
 
 }  // namespace tally::cpu

@@ -10,9 +10,9 @@ Desc Matrix(int64_t rows, int64_t columns) { return FloatDesc({rows, columns}, T
 Desc Transposed(int64_t rows, int64_t columns) { return FloatDesc({rows, columns}, Tag::ba); }
 
 // Takes a, b, bias and the product.
-Primitive Product(Lane& lane, const Desc& a, const Desc& b, const Desc& bias = {}) {
+Primitive Product(LaneResources& resources, const Desc& a, const Desc& b, const Desc& bias = {}) {
   const Desc product = Matrix(a.get_dims()[0], b.get_dims()[1]);
-  return {lane,
+  return {resources,
           dnnl::matmul::primitive_desc(Device(), a, b, bias, product, Attributes()),
           {DNNL_ARG_SRC, DNNL_ARG_WEIGHTS, DNNL_ARG_BIAS, DNNL_ARG_DST}};
 }
@@ -21,36 +21,37 @@ Primitive Product(Lane& lane, const Desc& a, const Desc& b, const Desc& bias = {
 // it saves.
 class Linear final : public Kernel {
  public:
-  Linear(const op::Linear& op, const Site& site, Lane& lane)
+  Linear(const op::Linear& op, const OpSpec& spec, LaneResources& resources)
       : op_(op),
-        site_(site),
-        forward_(Product(lane, Matrix(site.examples, in()), Transposed(in(), out()),
+        spec_(spec),
+        forward_(Product(resources, Matrix(spec.examples, in()), Transposed(in(), out()),
                          op.bias ? Matrix(1, out()) : Desc())) {
-    if (site.trains) {
-      to_weight_ = Product(lane, Transposed(out(), site.examples), Matrix(site.examples, in()));
+    if (spec.trains) {
+      to_weight_ =
+          Product(resources, Transposed(out(), spec.examples), Matrix(spec.examples, in()));
     }
-    if (site.dx != nullptr) {
-      to_input_ = Product(lane, Matrix(site.examples, out()), Matrix(out(), in()));
+    if (spec.dx != nullptr) {
+      to_input_ = Product(resources, Matrix(spec.examples, out()), Matrix(out(), in()));
     }
   }
 
   void Forward(const Pass& pass) override {
-    forward_({site_.x, pass.Weight(op_.weight), pass.Weight(op_.bias), site_.y});
+    forward_({spec_.x, pass.Weight(op_.weight), pass.Weight(op_.bias), spec_.y});
   }
 
   void Backward(const Pass& pass) override {
-    if (to_input_) (*to_input_)({site_.dy, pass.Weight(op_.weight), nullptr, site_.dx});
+    if (to_input_) (*to_input_)({spec_.dy, pass.Weight(op_.weight), nullptr, spec_.dx});
     if (!to_weight_) return;
-    (*to_weight_)({site_.dy, site_.x, nullptr, pass.Gradient(op_.weight)});
-    SumBiasGradient(site_, pass.Gradient(op_.bias));
+    (*to_weight_)({spec_.dy, spec_.x, nullptr, pass.Gradient(op_.weight)});
+    SumBiasGradient(spec_, pass.Gradient(op_.bias));
   }
 
  private:
-  int64_t in() const { return site_.in.channels; }
-  int64_t out() const { return site_.out.channels; }
+  int64_t in() const { return spec_.in.channels; }
+  int64_t out() const { return spec_.out.channels; }
 
   op::Linear op_;
-  Site site_;
+  OpSpec spec_;
   Primitive forward_;
   std::optional<Primitive> to_weight_;
   std::optional<Primitive> to_input_;
@@ -58,13 +59,14 @@ class Linear final : public Kernel {
 
 }  // namespace
 
-std::unique_ptr<Kernel> PlanKernel(const op::Linear& op, const Site& site, Workshop shop) {
+std::unique_ptr<Kernel> PlanKernel(const op::Linear& op, const OpSpec& spec, PlanContext context) {
   // Weights that no cache holds are worth packing, since that is shared by all of a step's slices.
-  if (site.in.channels * site.out.channels >= kUncachedWeights &&
-      shop.options.threads_per_slice == 1 && SuitsTaps(site)) {
-    return PlanTaps({{{1, 1}, {1, 1}, {0, 0}}, op.weight, op.bias}, site, shop);
+  if (spec.in.channels * spec.out.channels >= kUncachedWeights &&
+      context.options.threads_per_slice == 1 && SuitsTaps(spec)) {
+    return PlanTaps({{{1, 1}, {1, 1}, {0, 0}}, op.weight, op.bias}, spec, context);
   }
-  return WithRelu(std::make_unique<Linear>(op, site, shop.lane), ReluLeft::kBoth, site, shop);
+  return WithRelu(std::make_unique<Linear>(op, spec, context.resources), ReluLeft::kBoth, spec,
+                  context);
 }
 
 }  // namespace tally::cpu

@@ -18,13 +18,13 @@ inline bool AllowsOwnConv(const op::Conv& op, const CompileOptions& options) {
 
 // Winograd's method needs a quarter of the multiplications of a 3x3 kernel, and a sixth of a 5x5.
 // The job and the shapes alone decide whether a convolution takes it.
-bool TakesWinograd(const op::Conv& op, const Site& site, const CompileOptions& options);
+bool TakesWinograd(const op::Conv& op, const OpSpec& spec, const CompileOptions& options);
 // The size of its filters' planes, for one direction.
-int64_t WinogradFloats(const op::Conv& op, const Site& site);
-std::unique_ptr<Kernel> PlanWinograd(const op::Conv& op, const Site& site, Workshop shop);
+int64_t WinogradFloats(const op::Conv& op, const OpSpec& spec);
+std::unique_ptr<Kernel> PlanWinograd(const op::Conv& op, const OpSpec& spec, PlanContext context);
 
 // On a small image most of a kernel's taps meet padding. This multiplies only the others.
-bool SuitsTaps(const Site& site);
-std::unique_ptr<Kernel> PlanTaps(const op::Conv& op, const Site& site, Workshop shop);
+bool SuitsTaps(const OpSpec& spec);
+std::unique_ptr<Kernel> PlanTaps(const op::Conv& op, const OpSpec& spec, PlanContext context);
 
 }  // namespace tally::cpu

@@ -30,16 +30,16 @@ void Scratch::Reserve(int64_t floats) {
   if (floats > size_) floats_ = AllocateFloats(size_ = floats);
 }
 
-Primitive::Primitive(Lane& lane, const dnnl::primitive_desc_base& desc,
+Primitive::Primitive(LaneResources& resources, const dnnl::primitive_desc_base& desc,
                      std::initializer_list<int> parameters)
-    : lane_(&lane), primitive_(desc.get()) {
+    : resources_(&resources), primitive_(desc.get()) {
   for (const int parameter : parameters) in_order_.push_back(Bind(desc, parameter));
   scratchpad_ = Bind(desc, DNNL_ARG_SCRATCHPAD);
-  lane.scratchpad.Reserve(desc.scratchpad_desc());
+  resources.scratchpad.Reserve(desc.scratchpad_desc());
 }
 
-Primitive Primitive::Reorder(Lane& lane, const Desc& from, const Desc& to) {
-  return {lane,
+Primitive Primitive::Reorder(LaneResources& resources, const Desc& from, const Desc& to) {
+  return {resources,
           dnnl::reorder::primitive_desc(Device(), from, Device(), to, Attributes()),
           {DNNL_ARG_FROM, DNNL_ARG_TO}};
 }
@@ -57,8 +57,8 @@ void Primitive::operator()(std::initializer_list<const void*> addresses) const {
     if (memory) memory.set_data_handle(const_cast<void*>(*address));
     ++address;
   }
-  if (scratchpad_) scratchpad_.set_data_handle(lane_->scratchpad.data());
-  primitive_.execute(lane_->stream, arguments_);
+  if (scratchpad_) scratchpad_.set_data_handle(resources_->scratchpad.data());
+  primitive_.execute(resources_->stream, arguments_);
 }
 
 }  // namespace tally::cpu

@@ -43,7 +43,7 @@ class Scratch {
 };
 
 // What the kernels of one lane share.
-struct Lane {
+struct LaneResources {
   dnnl::stream stream{Device()};
   Scratch scratchpad;  // oneDNN's own.
   Scratch staging;     // For a kernel's own steps in between.
@@ -54,18 +54,18 @@ class Primitive {
  public:
   // `parameters` are DNNL_ARG_ constants. Calls give their addresses in the same order; one that
   // the primitive does not have, such as a missing bias, is ignored.
-  Primitive(Lane& lane, const dnnl::primitive_desc_base& desc,
+  Primitive(LaneResources& resources, const dnnl::primitive_desc_base& desc,
             std::initializer_list<int> parameters);
 
   // Takes a source and a destination.
-  static Primitive Reorder(Lane& lane, const Desc& from, const Desc& to);
+  static Primitive Reorder(LaneResources& resources, const Desc& from, const Desc& to);
 
   void operator()(std::initializer_list<const void*> addresses) const;
 
  private:
   dnnl::memory Bind(const dnnl::primitive_desc_base& desc, int parameter);
 
-  Lane* lane_;
+  LaneResources* resources_;
   dnnl::primitive primitive_;
   std::unordered_map<int, dnnl::memory> arguments_;
   std::vector<dnnl::memory> in_order_;

@@ -10,11 +10,12 @@ namespace {
 
 class MaxPool final : public Kernel {
  public:
-  MaxPool(const Site& site, const dnnl::pooling_forward::primitive_desc& desc, Lane& lane)
-      : site_(site), forward_(lane, desc, {DNNL_ARG_SRC, DNNL_ARG_WORKSPACE, DNNL_ARG_DST}) {
+  MaxPool(const OpSpec& spec, const dnnl::pooling_forward::primitive_desc& desc,
+          LaneResources& resources)
+      : spec_(spec), forward_(resources, desc, {DNNL_ARG_SRC, DNNL_ARG_WORKSPACE, DNNL_ARG_DST}) {
     winners_.Reserve(desc.workspace_desc());
-    if (site.dx == nullptr) return;
-    backward_ = Primitive(lane,
+    if (spec.dx == nullptr) return;
+    backward_ = Primitive(resources,
                           dnnl::pooling_backward::primitive_desc(
                               Device(), desc.get_algorithm(), desc.src_desc(), desc.dst_desc(),
                               desc.get_strides(), desc.get_kernel(), desc.get_dilations(),
@@ -22,14 +23,14 @@ class MaxPool final : public Kernel {
                           {DNNL_ARG_DIFF_DST, DNNL_ARG_WORKSPACE, DNNL_ARG_DIFF_SRC});
   }
 
-  void Forward(const Pass& /*pass*/) override { forward_({site_.x, winners_.data(), site_.y}); }
+  void Forward(const Pass& /*pass*/) override { forward_({spec_.x, winners_.data(), spec_.y}); }
 
   void Backward(const Pass& /*pass*/) override {
-    if (backward_) (*backward_)({site_.dy, winners_.data(), site_.dx});
+    if (backward_) (*backward_)({spec_.dy, winners_.data(), spec_.dx});
   }
 
  private:
-  Site site_;
+  OpSpec spec_;
   Scratch winners_;
   Primitive forward_;
   std::optional<Primitive> backward_;
@@ -38,24 +39,24 @@ class MaxPool final : public Kernel {
 // oneDNN has no adaptive pooling.
 class AvgPool final : public Kernel {
  public:
-  AvgPool(const op::AvgPool& op, const Site& site)
-      : op_(op), site_(site), channels_(site.in.channels) {}
+  AvgPool(const op::AvgPool& op, const OpSpec& spec)
+      : op_(op), spec_(spec), channels_(spec.in.channels) {}
 
   void Forward(const Pass& /*pass*/) override {
-    std::fill_n(site_.y, site_.examples * site_.out.size(), 0.0F);
+    std::fill_n(spec_.y, spec_.examples * spec_.out.size(), 0.0F);
     ForEachWindow([&](int64_t out, float area, const auto& for_each_input) {
-      float* y = site_.y + out;
-      for_each_input([&](int64_t in) { VectorAdd(y, site_.x + in, channels_, y); });
+      float* y = spec_.y + out;
+      for_each_input([&](int64_t in) { VectorAdd(y, spec_.x + in, channels_, y); });
       for (int64_t c = 0; c < channels_; ++c) y[c] /= area;
     });
   }
 
   void Backward(const Pass& /*pass*/) override {
-    std::fill_n(site_.dx, site_.examples * site_.in.size(), 0.0F);
+    std::fill_n(spec_.dx, spec_.examples * spec_.in.size(), 0.0F);
     ForEachWindow([&](int64_t out, float area, const auto& for_each_input) {
-      float* dy = site_.dy + out;
+      float* dy = spec_.dy + out;
       for (int64_t c = 0; c < channels_; ++c) dy[c] /= area;
-      for_each_input([&](int64_t in) { VectorAdd(site_.dx + in, dy, channels_, site_.dx + in); });
+      for_each_input([&](int64_t in) { VectorAdd(spec_.dx + in, dy, channels_, spec_.dx + in); });
     });
   }
 
@@ -63,17 +64,17 @@ class AvgPool final : public Kernel {
   // Pixels are given by where their channels start.
   template <typename Visit>
   void ForEachWindow(const Visit& visit) const {
-    for (int64_t pixel = 0; pixel < site_.examples * site_.out.pixels(); ++pixel) {
-      const int64_t top = pixel / site_.out.pixels() * site_.in.height;
-      const auto row = static_cast<int>(pixel / site_.out.width % site_.out.height);
-      const auto column = static_cast<int>(pixel % site_.out.width);
+    for (int64_t pixel = 0; pixel < spec_.examples * spec_.out.pixels(); ++pixel) {
+      const int64_t top = pixel / spec_.out.pixels() * spec_.in.height;
+      const auto row = static_cast<int>(pixel / spec_.out.width % spec_.out.height);
+      const auto column = static_cast<int>(pixel % spec_.out.width);
       const Axis::Span down = op_.rows.InputsUnder(row);
       const Axis::Span across = op_.columns.InputsUnder(column);
       visit(pixel * channels_, op_.rows.Length(row) * op_.columns.Length(column),
             [&](const auto& visit_input) {
               for (int64_t y = top + down.lo; y < top + down.hi; ++y) {
                 for (int x = across.lo; x < across.hi; ++x) {
-                  visit_input((y * site_.in.width + x) * channels_);
+                  visit_input((y * spec_.in.width + x) * channels_);
                 }
               }
             });
@@ -81,48 +82,50 @@ class AvgPool final : public Kernel {
   }
 
   op::AvgPool op_;
-  Site site_;
+  OpSpec spec_;
   int64_t channels_;
 };
 
 class Reshape final : public Kernel {
  public:
-  Reshape(const Site& site, const Desc& from, const Desc& to, Lane& lane)
-      : site_(site),
-        forward_(Primitive::Reorder(lane, from, to)),
-        backward_(Primitive::Reorder(lane, to, from)) {}
+  Reshape(const OpSpec& spec, const Desc& from, const Desc& to, LaneResources& resources)
+      : spec_(spec),
+        forward_(Primitive::Reorder(resources, from, to)),
+        backward_(Primitive::Reorder(resources, to, from)) {}
 
-  void Forward(const Pass& /*pass*/) override { forward_({site_.x, site_.y}); }
-  void Backward(const Pass& /*pass*/) override { backward_({site_.dy, site_.dx}); }
+  void Forward(const Pass& /*pass*/) override { forward_({spec_.x, spec_.y}); }
+  void Backward(const Pass& /*pass*/) override { backward_({spec_.dy, spec_.dx}); }
 
  private:
-  Site site_;
+  OpSpec spec_;
   Primitive forward_;
   Primitive backward_;
 };
 
 }  // namespace
 
-std::unique_ptr<Kernel> PlanKernel(const op::MaxPool& op, const Site& site, Workshop shop) {
+std::unique_ptr<Kernel> PlanKernel(const op::MaxPool& op, const OpSpec& spec, PlanContext context) {
   const auto& [rows, columns] = op;
   const dnnl::memory::dims padding{rows.padding, columns.padding};
   const dnnl::pooling_forward::primitive_desc desc(
-      Device(), ForwardKind(site), dnnl::algorithm::pooling_max, ValueDesc(site.examples, site.in),
-      ValueDesc(site.examples, site.out), {rows.stride, columns.stride},
+      Device(), ForwardKind(spec), dnnl::algorithm::pooling_max, ValueDesc(spec.examples, spec.in),
+      ValueDesc(spec.examples, spec.out), {rows.stride, columns.stride},
       {rows.kernel, columns.kernel},
       /*dilation=*/{0, 0}, padding, padding, Attributes());
-  return std::make_unique<MaxPool>(site, desc, shop.lane);
+  return std::make_unique<MaxPool>(spec, desc, context.resources);
 }
 
-std::unique_ptr<Kernel> PlanKernel(const op::Reshape& /*op*/, const Site& site, Workshop shop) {
-  const Desc image = ValueDesc(site.examples, site.out.flat ? site.in : site.out);
+std::unique_ptr<Kernel> PlanKernel(const op::Reshape& /*op*/, const OpSpec& spec,
+                                   PlanContext context) {
+  const Desc image = ValueDesc(spec.examples, spec.out.flat ? spec.in : spec.out);
   const Desc flat = FloatDesc(image.get_dims(), Tag::nchw);
-  return site.out.flat ? std::make_unique<Reshape>(site, image, flat, shop.lane)
-                       : std::make_unique<Reshape>(site, flat, image, shop.lane);
+  return spec.out.flat ? std::make_unique<Reshape>(spec, image, flat, context.resources)
+                       : std::make_unique<Reshape>(spec, flat, image, context.resources);
 }
 
-std::unique_ptr<Kernel> PlanKernel(const op::AvgPool& op, const Site& site, Workshop /*shop*/) {
-  return std::make_unique<AvgPool>(op, site);
+std::unique_ptr<Kernel> PlanKernel(const op::AvgPool& op, const OpSpec& spec,
+                                   PlanContext /*context*/) {
+  return std::make_unique<AvgPool>(op, spec);
 }
 
 }  // namespace tally::cpu

@@ -22,35 +22,34 @@ constexpr int64_t kPanelsAtOnce = 4;
 constexpr int64_t kOutputsAtOnce = 6;
 
 // A tap that lies on real input, when it makes one pixel of the output.
-struct Contact {
+struct TapUse {
   int tap;
   int64_t input;  // Pixels.
   int64_t output;
 };
 
 // In order of tap.
-std::vector<Contact> ContactsOf(const Window& window, const Site& site) {
-  std::vector<Contact> contacts;
+std::vector<TapUse> TapUsesOf(const Window& window, const OpSpec& spec) {
+  std::vector<TapUse> uses;
   for (int tap = 0; tap < window.kernel[0] * window.kernel[1]; ++tap) {
-    for (int64_t pixel = 0; pixel < site.out.pixels(); ++pixel) {
-      const int64_t row = pixel / site.out.width * window.stride[0] +
+    for (int64_t pixel = 0; pixel < spec.out.pixels(); ++pixel) {
+      const int64_t row = pixel / spec.out.width * window.stride[0] +
                           tap / window.kernel[1] * window.dilation[0] - window.padding[0];
-      const int64_t column = pixel % site.out.width * window.stride[1] +
+      const int64_t column = pixel % spec.out.width * window.stride[1] +
                              tap % window.kernel[1] * window.dilation[1] - window.padding[1];
-      if (Range{0, site.in.height}.Contains(row) && Range{0, site.in.width}.Contains(column)) {
-        contacts.push_back({tap, row * site.in.width + column, pixel});
+      if (Range{0, spec.in.height}.Contains(row) && Range{0, spec.in.width}.Contains(column)) {
+        uses.push_back({tap, row * spec.in.width + column, pixel});
       }
     }
   }
-  return contacts;
+  return uses;
 }
 
-Filters FiltersOf(const op::Conv& op, const Site& site, absl::Span<const Contact> contacts) {
-  Filters filters{op.weight, site.out.channels, site.in.channels,
+Filters FiltersOf(const op::Conv& op, const OpSpec& spec, absl::Span<const TapUse> uses) {
+  Filters filters{op.weight, spec.out.channels, spec.in.channels,
                   static_cast<int>(op.window.kernel[0] * op.window.kernel[1])};
-  for (const Contact& contact : contacts) {
-    if (filters.live.empty() || filters.live.back() != contact.tap)
-      filters.live.push_back(contact.tap);
+  for (const TapUse& use : uses) {
+    if (filters.live.empty() || filters.live.back() != use.tap) filters.live.push_back(use.tap);
   }
   return filters;
 }
@@ -63,19 +62,19 @@ size_t PlaceOf(int tap, const Filters& filters) {
 // packed as [panel][live tap][depth][column].
 class Direction {
  public:
-  Direction(const Filters& filters, absl::Span<const Contact> contacts, const Site& site,
-            bool backward, Workshop shop)
+  Direction(const Filters& filters, absl::Span<const TapUse> uses, const OpSpec& spec,
+            bool backward, PlanContext context)
       : filters_(filters),
         backward_(backward),
-        examples_(site.examples),
-        from_(backward ? site.out : site.in),
-        to_(backward ? site.in : site.out),
+        examples_(spec.examples),
+        from_(backward ? spec.out : spec.in),
+        to_(backward ? spec.in : spec.out),
         panel_(std::ssize(filters.live) * from_.channels * kPanel),
         // With room for the last products to look ahead into.
-        packing_(shop.packings.Request(filters.tensor, backward ? "taps back" : "taps",
-                                       (to_.channels / kPanel + kPanelsAtOnce) * panel_)),
+        packing_(context.packings.Request(filters.tensor, backward ? "taps back" : "taps",
+                                          (to_.channels / kPanel + kPanelsAtOnce) * panel_)),
         terms_(to_.pixels()) {
-    for (const auto& [tap, input, output] : contacts) {
+    for (const auto& [tap, input, output] : uses) {
       const auto place = static_cast<int64_t>(PlaceOf(tap, filters));
       terms_[backward ? input : output].push_back(
           {(backward ? output : input) * from_.channels, place * from_.channels * kPanel});
@@ -137,38 +136,38 @@ class Direction {
 
 class Taps final : public Kernel {
  public:
-  Taps(const op::Conv& op, const Site& site, absl::Span<const Contact> contacts, Workshop shop)
+  Taps(const op::Conv& op, const OpSpec& spec, absl::Span<const TapUse> uses, PlanContext context)
       : op_(op),
-        site_(site),
-        filters_(FiltersOf(op, site, contacts)),
+        spec_(spec),
+        filters_(FiltersOf(op, spec, uses)),
         by_tap_(filters_.live.size()),
-        staging_(shop.lane.staging) {
-    if (filters_.taps == 1 && Unpacked::Suits(site) && contacts.size() == 1) {
-      unpacked_.emplace(site, staging_);
+        staging_(context.resources.staging) {
+    if (filters_.taps == 1 && UnpackedLinear::Suits(spec) && uses.size() == 1) {
+      unpacked_.emplace(spec, staging_);
     } else {
-      forward_.emplace(filters_, contacts, site, /*backward=*/false, shop);
+      forward_.emplace(filters_, uses, spec, /*backward=*/false, context);
     }
-    if (site.dx != nullptr) backward_.emplace(filters_, contacts, site, /*backward=*/true, shop);
-    if (!site.trains) return;
-    shop.packings.WritesGradientOf(filters_);
-    shop.packings.FoldsGradientOf(op.weight);
-    staging_.Reserve(StagedInput() * site.in.pixels() + StagedOutput() * site.out.pixels());
-    for (const auto& [tap, input, output] : contacts) {
+    if (spec.dx != nullptr) backward_.emplace(filters_, uses, spec, /*backward=*/true, context);
+    if (!spec.trains) return;
+    context.packings.WritesGradientOf(filters_);
+    context.packings.FoldsGradientOf(op.weight);
+    staging_.Reserve(StagedInput() * spec.in.pixels() + StagedOutput() * spec.out.pixels());
+    for (const auto& [tap, input, output] : uses) {
       by_tap_[PlaceOf(tap, filters_)].push_back({output * StagedOutput(), input * StagedInput()});
     }
   }
 
   void Forward(const Pass& pass) override {
-    if (unpacked_) unpacked_->Run(pass.Weight(op_.weight), pass.Weight(op_.bias), site_.then_relu);
-    if (forward_) forward_->Run(pass, site_.x, pass.Weight(op_.bias), site_.then_relu, site_.y);
+    if (unpacked_) unpacked_->Run(pass.Weight(op_.weight), pass.Weight(op_.bias), spec_.then_relu);
+    if (forward_) forward_->Run(pass, spec_.x, pass.Weight(op_.bias), spec_.then_relu, spec_.y);
   }
 
   void Backward(const Pass& pass) override {
-    if (backward_) backward_->Run(pass, site_.dy, nullptr, /*rectifies=*/false, site_.dx);
-    if (!site_.trains) return;
-    SumBiasGradient(site_, pass.Gradient(op_.bias));
+    if (backward_) backward_->Run(pass, spec_.dy, nullptr, /*rectifies=*/false, spec_.dx);
+    if (!spec_.trains) return;
+    SumBiasGradient(spec_, pass.Gradient(op_.bias));
     float* x = staging_.data();
-    float* dy = x + StagedInput() * site_.in.pixels();
+    float* dy = x + StagedInput() * spec_.in.pixels();
     StageInput(x);
     StageOutputGradient(dy);
     const int64_t row = filters_.taps * filters_.inputs;
@@ -185,13 +184,13 @@ class Taps final : public Kernel {
         const int64_t at = start + first * row + filters_.live[i] * filters_.inputs;
         Multiply({.rows = std::min(kOutputsAtOnce, filters_.outputs - first),
                   .columns = filters_.inputs,
-                  .depth = site_.examples,
+                  .depth = spec_.examples,
                   .a = dy + first,
                   .a_row = 1,
                   .a_step = Pitch(filters_.outputs),
                   .b = x,
                   .b_step = kPanel,
-                  .b_panel = site_.examples * kPanel,
+                  .b_panel = spec_.examples * kPanel,
                   .c = gradients + at,
                   .c_row = row,
                   .terms = by_tap_[i],
@@ -204,14 +203,14 @@ class Taps final : public Kernel {
 
  private:
   // The floats of one pixel of all examples.
-  int64_t StagedInput() const { return site_.examples * site_.in.channels; }
-  int64_t StagedOutput() const { return site_.examples * Pitch(site_.out.channels); }
+  int64_t StagedInput() const { return spec_.examples * spec_.in.channels; }
+  int64_t StagedOutput() const { return spec_.examples * Pitch(spec_.out.channels); }
 
   // As [pixel][panel][example][channel], so that a product reads it from end to end.
   void StageInput(float* to) const {
-    for (int64_t at = 0; at < site_.in.size(); at += kPanel) {
-      for (int64_t example = 0; example < site_.examples; ++example, to += kPanel) {
-        std::memcpy(to, site_.x + example * site_.in.size() + at, kPanel * sizeof(float));
+    for (int64_t at = 0; at < spec_.in.size(); at += kPanel) {
+      for (int64_t example = 0; example < spec_.examples; ++example, to += kPanel) {
+        std::memcpy(to, spec_.x + example * spec_.in.size() + at, kPanel * sizeof(float));
       }
     }
   }
@@ -219,18 +218,18 @@ class Taps final : public Kernel {
   // As [pixel][example][channel]. Where they are, examples lie a power of two apart, and would all
   // fall into one set of the cache.
   void StageOutputGradient(float* to) const {
-    const Dims dims = site_.out;
+    const Dims dims = spec_.out;
     for (int64_t pixel = 0; pixel < dims.pixels(); ++pixel) {
-      for (int64_t example = 0; example < site_.examples; ++example, to += Pitch(dims.channels)) {
-        std::copy_n(site_.dy + example * dims.size() + pixel * dims.channels, dims.channels, to);
+      for (int64_t example = 0; example < spec_.examples; ++example, to += Pitch(dims.channels)) {
+        std::copy_n(spec_.dy + example * dims.size() + pixel * dims.channels, dims.channels, to);
       }
     }
   }
 
   op::Conv op_;
-  Site site_;
+  OpSpec spec_;
   Filters filters_;
-  std::optional<Unpacked> unpacked_;  // In place of `forward_`.
+  std::optional<UnpackedLinear> unpacked_;  // In place of `forward_`.
   std::optional<Direction> forward_;
   std::optional<Direction> backward_;
   std::vector<Terms> by_tap_;  // For the filters' gradient.
@@ -239,14 +238,14 @@ class Taps final : public Kernel {
 
 }  // namespace
 
-bool SuitsTaps(const Site& site) {
-  return site.out.pixels() <= kMostPixels && site.in.pixels() <= 4 * kMostPixels &&
-         site.in.channels % kPanel == 0 && site.out.channels % kPanel == 0;
+bool SuitsTaps(const OpSpec& spec) {
+  return spec.out.pixels() <= kMostPixels && spec.in.pixels() <= 4 * kMostPixels &&
+         spec.in.channels % kPanel == 0 && spec.out.channels % kPanel == 0;
 }
 
-std::unique_ptr<Kernel> PlanTaps(const op::Conv& op, const Site& site, Workshop shop) {
-  return WithRelu(std::make_unique<Taps>(op, site, ContactsOf(op.window, site), shop),
-                  ReluLeft::kBackward, site, shop);
+std::unique_ptr<Kernel> PlanTaps(const op::Conv& op, const OpSpec& spec, PlanContext context) {
+  return WithRelu(std::make_unique<Taps>(op, spec, TapUsesOf(op.window, spec), context),
+                  ReluLeft::kBackward, spec, context);
 }
 
 }  // namespace tally::cpu

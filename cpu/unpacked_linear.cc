@@ -15,25 +15,26 @@ constexpr int64_t kOutputsAtOnce = 6;
 
 }  // namespace
 
-bool Unpacked::Suits(const Site& site) {
-  return site.in.pixels() == 1 && site.out.pixels() == 1 && site.examples % kPanel == 0 &&
-         site.examples * site.in.channels <= kMostInputs;
+bool UnpackedLinear::Suits(const OpSpec& spec) {
+  return spec.in.pixels() == 1 && spec.out.pixels() == 1 && spec.examples % kPanel == 0 &&
+         spec.examples * spec.in.channels <= kMostInputs;
 }
 
-Unpacked::Unpacked(const Site& site, Scratch& staging) : site_(site), staging_(staging) {
-  staging.Reserve(site.examples * (site.in.channels + site.out.channels));
+UnpackedLinear::UnpackedLinear(const OpSpec& spec, Scratch& staging)
+    : spec_(spec), staging_(staging) {
+  staging.Reserve(spec.examples * (spec.in.channels + spec.out.channels));
 }
 
-void Unpacked::Run(const float* weights, const float* bias, bool rectifies) const {
-  const int64_t examples = site_.examples;
-  const int64_t inputs = site_.in.channels;
-  const int64_t outputs = site_.out.channels;
+void UnpackedLinear::Run(const float* weights, const float* bias, bool rectifies) const {
+  const int64_t examples = spec_.examples;
+  const int64_t inputs = spec_.in.channels;
+  const int64_t outputs = spec_.out.channels;
   float* x = staging_.data();        // [panel][input][example]
   float* y = x + examples * inputs;  // [output][example]
   for (int64_t first = 0; first < inputs; first += kPanel) {
     for (int64_t example = 0; example < examples; ++example) {
       float* to = x + (example / kPanel * inputs + first) * kPanel + example % kPanel;
-      for (int64_t i = 0; i < kPanel; ++i) to[i * kPanel] = site_.x[example * inputs + first + i];
+      for (int64_t i = 0; i < kPanel; ++i) to[i * kPanel] = spec_.x[example * inputs + first + i];
     }
   }
   for (int64_t first = 0; first < outputs; first += kOutputsAtOnce) {
@@ -56,7 +57,7 @@ void Unpacked::Run(const float* weights, const float* bias, bool rectifies) cons
   for (int64_t first = 0; first < outputs; first += kPanel) {
     for (int64_t example = 0; example < examples; ++example) {
       for (int64_t i = first; i < first + kPanel; ++i) {
-        site_.y[example * outputs + i] =
+        spec_.y[example * outputs + i] =
             std::max(y[i * examples + example] + (bias == nullptr ? 0 : bias[i]), floor);
       }
     }

@@ -21,9 +21,9 @@ constexpr int64_t kBlockOfWideLayer = 128;
 // The filters' gradient is made for this many outputs at a time.
 constexpr int64_t kOutputsAtOnce = 48;
 
-Filters FiltersOf(const op::Conv& op, const Site& site) {
+Filters FiltersOf(const op::Conv& op, const OpSpec& spec) {
   const auto taps = static_cast<int>(op.window.kernel[0] * op.window.kernel[1]);
-  Filters filters{op.weight, site.out.channels, site.in.channels, taps, std::vector<int>(taps)};
+  Filters filters{op.weight, spec.out.channels, spec.in.channels, taps, std::vector<int>(taps)};
   std::iota(filters.live.begin(), filters.live.end(), 0);
   return filters;
 }
@@ -31,7 +31,7 @@ Filters FiltersOf(const op::Conv& op, const Site& site) {
 // The filters' planes for one direction, as [plane][panel][depth][column].
 class FilterPlanes {
  public:
-  FilterPlanes(const Filters& filters, const Tiling& tiling, bool backward, Workshop shop)
+  FilterPlanes(const Filters& filters, const Tiling& tiling, bool backward, PlanContext context)
       : filters_(filters),
         kernel_(tiling.kernel),
         backward_(backward),
@@ -39,9 +39,9 @@ class FilterPlanes {
         panels_(CeilDiv(filters.Columns(backward), kPanel)),
         plane_(Pitch(panels_ * depth_ * kPanel)),
         // With a panel more, so that the last product too has something to look ahead to.
-        packing_(shop.packings.Request(filters.tensor, backward ? "planes back" : "planes",
-                                       tiling.planes() * plane_ + depth_ * kPanel)),
-        scratch_(shop.lane.scratchpad) {
+        packing_(context.packings.Request(filters.tensor, backward ? "planes back" : "planes",
+                                          tiling.planes() * plane_ + depth_ * kPanel)),
+        scratch_(context.resources.scratchpad) {
     scratch_.Reserve(filters.taps * depth_ * kPanel);
   }
 
@@ -86,20 +86,20 @@ class FilterPlanes {
 
 class Winograd final : public Kernel {
  public:
-  Winograd(const op::Conv& op, const Site& site, Workshop shop)
+  Winograd(const op::Conv& op, const OpSpec& spec, PlanContext context)
       : op_(op),
-        site_(site),
-        filters_(FiltersOf(op, site)),
-        tiling_{static_cast<int>(op.window.kernel[0]), CeilDiv(site.out.height, kTile),
-                CeilDiv(site.out.width, kTile)},
-        tiles_(site.examples * tiling_.rows * tiling_.columns),
+        spec_(spec),
+        filters_(FiltersOf(op, spec)),
+        tiling_{static_cast<int>(op.window.kernel[0]), CeilDiv(spec.out.height, kTile),
+                CeilDiv(spec.out.width, kTile)},
+        tiles_(spec.examples * tiling_.rows * tiling_.columns),
         block_(BlockSize()),
-        forward_(filters_, tiling_, /*backward=*/false, shop),
+        forward_(filters_, tiling_, /*backward=*/false, context),
         zeros_(std::max(filters_.inputs, filters_.outputs)),
         waste_(zeros_.size()),
-        staging_(shop.lane.staging) {
-    if (site.dx != nullptr) backward_.emplace(filters_, tiling_, /*backward=*/true, shop);
-    if (site.trains) shop.packings.WritesGradientOf(filters_);
+        staging_(context.resources.staging) {
+    if (spec.dx != nullptr) backward_.emplace(filters_, tiling_, /*backward=*/true, context);
+    if (spec.trains) context.packings.WritesGradientOf(filters_);
     staging_.Reserve(tiling_.planes() * (InputPlane() + OutputPlane() + FilterPlane()));
   }
 
@@ -108,10 +108,10 @@ class Winograd final : public Kernel {
     const float* bias = op_.bias ? pass.Weight(op_.bias) : zeros_.data();
     for (int64_t first = 0; first < tiles_; first += block_) {
       const Range tiles{first, std::min(first + block_, tiles_)};
-      InputToPlanes(tiling_, tiles, Input(const_cast<float*>(site_.x)), zeros_.data(),
+      InputToPlanes(tiling_, tiles, Input(const_cast<float*>(spec_.x)), zeros_.data(),
                     InputPlanes());
       forward_.Multiply(filters, tiling_.planes(), tiles.size(), InputPlanes(), OutputPlanes());
-      PlanesToOutput(tiling_, tiles, OutputPlanes(), bias, site_.then_relu, Output(site_.y),
+      PlanesToOutput(tiling_, tiles, OutputPlanes(), bias, spec_.then_relu, Output(spec_.y),
                      waste_.data());
     }
   }
@@ -119,16 +119,16 @@ class Winograd final : public Kernel {
   // The input is transformed again, which costs less than keeping it four times its size.
   void Backward(const Pass& pass) override {
     const float* filters = backward_ ? backward_->Get(pass) : nullptr;
-    if (backward_) std::fill_n(site_.dx, site_.examples * site_.in.size(), 0.0F);
+    if (backward_) std::fill_n(spec_.dx, spec_.examples * spec_.in.size(), 0.0F);
     for (int64_t first = 0; first < tiles_; first += block_) {
       const Range tiles{first, std::min(first + block_, tiles_)};
-      OutputGradientToPlanes(tiling_, tiles, Output(site_.dy), zeros_.data(), OutputPlanes());
-      if (site_.trains) AddToFilterGradient(tiles, pass.Gradient(op_.weight));
+      OutputGradientToPlanes(tiling_, tiles, Output(spec_.dy), zeros_.data(), OutputPlanes());
+      if (spec_.trains) AddToFilterGradient(tiles, pass.Gradient(op_.weight));
       if (!backward_) continue;
       backward_->Multiply(filters, tiling_.planes(), tiles.size(), OutputPlanes(), InputPlanes());
-      PlanesToInputGradient(tiling_, tiles, InputPlanes(), Input(site_.dx), waste_.data());
+      PlanesToInputGradient(tiling_, tiles, InputPlanes(), Input(spec_.dx), waste_.data());
     }
-    if (site_.trains) SumBiasGradient(site_, pass.Gradient(op_.bias));
+    if (spec_.trains) SumBiasGradient(spec_, pass.Gradient(op_.bias));
   }
 
  private:
@@ -143,7 +143,7 @@ class Winograd final : public Kernel {
     const Planes x = InputPlanes();
     const Planes dy = OutputPlanes();
     const Planes products{dy.data + tiling_.planes() * dy.plane, x.row, FilterPlane()};
-    InputToPlanes(tiling_, tiles, Input(const_cast<float*>(site_.x)), zeros_.data(), x);
+    InputToPlanes(tiling_, tiles, Input(const_cast<float*>(spec_.x)), zeros_.data(), x);
     for (int64_t first = 0; first < filters_.outputs; first += kOutputsAtOnce) {
       const int64_t outputs = std::min(kOutputsAtOnce, filters_.outputs - first);
       for (int plane = 0; plane < tiling_.planes(); ++plane) {
@@ -170,10 +170,10 @@ class Winograd final : public Kernel {
   }
 
   Images Input(float* data) const {
-    return {data, site_.in.height, site_.in.width, site_.in.channels, op_.window.padding};
+    return {data, spec_.in.height, spec_.in.width, spec_.in.channels, op_.window.padding};
   }
   Images Output(float* data) const {
-    return {data, site_.out.height, site_.out.width, site_.out.channels};
+    return {data, spec_.out.height, spec_.out.width, spec_.out.channels};
   }
 
   // These lie in the staging memory, one after the other.
@@ -189,7 +189,7 @@ class Winograd final : public Kernel {
   }
 
   op::Conv op_;
-  Site site_;
+  OpSpec spec_;
   Filters filters_;
   Tiling tiling_;
   int64_t tiles_;
@@ -203,23 +203,24 @@ class Winograd final : public Kernel {
 
 }  // namespace
 
-bool TakesWinograd(const op::Conv& op, const Site& site, const CompileOptions& options) {
+bool TakesWinograd(const op::Conv& op, const OpSpec& spec, const CompileOptions& options) {
   using Pair = std::array<int64_t, 2>;
   const Window& window = op.window;
   return AllowsOwnConv(op, options) && options.conv_algorithm != proto::Job::DIRECT &&
          (window.kernel == Pair{3, 3} || window.kernel == Pair{5, 5}) &&
          window.stride == Pair{1, 1} && window.dilation == Pair{1, 1} &&
-         std::min(site.out.height, site.out.width) >= kTile &&
-         site.in.channels % kChannelGroup == 0 && site.out.channels % kChannelGroup == 0;
+         std::min(spec.out.height, spec.out.width) >= kTile &&
+         spec.in.channels % kChannelGroup == 0 && spec.out.channels % kChannelGroup == 0;
 }
 
-int64_t WinogradFloats(const op::Conv& op, const Site& site) {
-  return Tiling{static_cast<int>(op.window.kernel[0])}.planes() * site.in.channels *
-         site.out.channels;
+int64_t WinogradFloats(const op::Conv& op, const OpSpec& spec) {
+  return Tiling{static_cast<int>(op.window.kernel[0])}.planes() * spec.in.channels *
+         spec.out.channels;
 }
 
-std::unique_ptr<Kernel> PlanWinograd(const op::Conv& op, const Site& site, Workshop shop) {
-  return WithRelu(std::make_unique<Winograd>(op, site, shop), ReluLeft::kBackward, site, shop);
+std::unique_ptr<Kernel> PlanWinograd(const op::Conv& op, const OpSpec& spec, PlanContext context) {
+  return WithRelu(std::make_unique<Winograd>(op, spec, context), ReluLeft::kBackward, spec,
+                  context);
 }
 
 }  // namespace tally::cpu

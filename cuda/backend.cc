@@ -65,7 +65,7 @@ absl::Status CheckPrecision(const Gpu& gpu, proto::Precision precision) {
 
 // What to say if a GPU runs out of memory, now or later. A sweep's parts are taken to be alike.
 std::string RemedyFor(const cuda::GpuGroup& group, const cuda::Model& model,
-                      cuda::Lane::Need lane) {
+                      cuda::LaneResources::MemoryNeed lane) {
   constexpr double kUsable = 0.9;  // The libraries take some for their kernels.
   const CompileOptions& options = model.options;
   const int64_t slice = options.LargestBatch();
@@ -122,9 +122,9 @@ absl::StatusOr<CompiledModel> CudaBackend::Compile(const Graph& graph,
   for (int lane = 0; lane < options.lanes; ++lane) {
     const int rank = lane % group->size();
     if (std::ranges::count(ranks, rank) == 0) continue;
-    auto plan = std::make_unique<cuda::SlicePlan>(model, group->gpu(rank), marker_);
+    auto plan = std::make_unique<cuda::SlicePlan>(model, group->gpu(rank), profile_hook_);
     if (compiled.engines.empty()) {
-      first.Advise(RemedyFor(*group, *model, plan->need()));
+      first.SetOutOfMemoryRemedy(RemedyFor(*group, *model, plan->need()));
       compiled.warnings = plan->Warnings();
     }
     plan->Allocate();

@@ -18,8 +18,8 @@ namespace tally {
 class CudaBackend final : public Backend {
  public:
   // `api` must outlive all that the back end makes, payloads included.
-  CudaBackend(const cuda::Api& api, std::vector<int> ordinals, cuda::Marker marker = {})
-      : api_(api), ordinals_(std::move(ordinals)), marker_(std::move(marker)) {}
+  CudaBackend(const cuda::Api& api, std::vector<int> ordinals, cuda::ProfileHook profile_hook = {})
+      : api_(api), ordinals_(std::move(ordinals)), profile_hook_(std::move(profile_hook)) {}
 
   absl::StatusOr<CompiledModel> Compile(const Graph& graph,
                                         const CompileOptions& options) const override;
@@ -35,7 +35,7 @@ class CudaBackend final : public Backend {
 
   const cuda::Api& api_;
   const std::vector<int> ordinals_;
-  const cuda::Marker marker_;
+  const cuda::ProfileHook profile_hook_;
   mutable absl::Mutex mutex_;
   mutable std::map<int, std::weak_ptr<cuda::GpuGroup>> groups_ ABSL_GUARDED_BY(mutex_);
 };

@@ -46,7 +46,7 @@ void Gpu::Fail(const absl::Status& error) const {
   error_->happened = true;
 }
 
-void Gpu::Advise(std::string remedy) const {
+void Gpu::SetOutOfMemoryRemedy(std::string remedy) const {
   const absl::MutexLock lock(error_->mutex);
   error_->remedy = std::move(remedy);
 }

@@ -42,7 +42,7 @@ class Gpu {
   absl::Status status() const;
   void Fail(const absl::Status& error) const;
   // The remedy to name if the group runs out of memory.
-  void Advise(std::string remedy) const;
+  void SetOutOfMemoryRemedy(std::string remedy) const;
 
   template <typename Signature, typename... Arguments>
   void Call(Function<Signature> Api::* function, Arguments... arguments) const {

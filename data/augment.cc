@@ -146,7 +146,8 @@ void CutOut(int64_t size, Draws draws, absl::Span<const float> fill, Image& imag
 
 }  // namespace
 
-void Augment(const Augmentation& step, Random random, Palette palette, Image& image, Image& spare) {
+void Augment(const Augmentation& step, Random random, ValueScale scale, Image& image,
+             Image& spare) {
   const Draws draws(random);
   spare.Resize(image.height, image.width, image.channels);
   switch (step.kind_case()) {
@@ -159,9 +160,9 @@ void Augment(const Augmentation& step, Random random, Palette palette, Image& im
     case Augmentation::kRandomRotation:
       return Rotate(step.random_rotation().degrees(), draws, image, spare);
     case Augmentation::kColorJitter:
-      return Jitter(step.color_jitter(), draws, palette.bounded, image);
+      return Jitter(step.color_jitter(), draws, scale.bounded, image);
     case Augmentation::kCutout:
-      return CutOut(step.cutout().size(), draws, palette.mean, image);
+      return CutOut(step.cutout().size(), draws, scale.mean, image);
     case Augmentation::KIND_NOT_SET:
       break;
   }

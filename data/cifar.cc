@@ -118,13 +118,13 @@ absl::StatusOr<Source> OpenCifar(absl::Span<const Path> paths, int classes, bool
   };
   const auto convert = [&](Converter& converter) -> absl::Status {
     converter.SetShape({3, 32, 32});
-    converter.learnt().set_scales_bytes(true);
+    converter.preprocessing().set_scales_bytes(true);
     for (const Path& path : paths) {
       ASSIGN_OR_RETURN(const MappedFile file, MapUnpacked(path, check));
       const absl::StatusOr<CifarBatches> batches = ParseCifar(file.bytes(), classes, training);
       if (!batches.ok()) return Prefixed(path.string(), batches.status());
-      converter.learnt().mutable_classes()->Assign(batches->classes.begin(),
-                                                   batches->classes.end());
+      converter.preprocessing().mutable_classes()->Assign(batches->classes.begin(),
+                                                          batches->classes.end());
       Progress progress("converting " + path.filename().string(), std::ssize(batches->records));
       for (int64_t done = 0; const std::string_view record : batches->records) {
         RETURN_IF_ERROR(converter.Add(record.substr(record.size() - kImageBytes), LabelOf(record)));

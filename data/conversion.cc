@@ -42,7 +42,7 @@ std::optional<Source> Open(const Path& name, const MappedFile& file) {
   }
   return Source{.inputs = Array(name, file, inputs),
                 .targets = Array(name, file, {kFloat, targets, input_bytes}),
-                .learnt = summary.learnt(),
+                .preprocessing = summary.learnt(),
                 .notes = {summary.notes().begin(), summary.notes().end()}};
 }
 

@@ -18,14 +18,14 @@ class Converter {
  public:
   explicit Converter(const PendingFile& file) : file_(file) {}
 
-  // Inputs are bytes if `learnt().scales_bytes()`, and otherwise floats.
+  // Inputs are bytes if `preprocessing().scales_bytes()`, and otherwise floats.
   absl::Status Add(std::string_view inputs, float target);
   // For examples that each have several targets.
   absl::Status Add(std::string_view inputs, absl::Span<const float> targets);
   void SetShape(const Shape& shape) {
     summary_.mutable_shape()->Assign(shape.begin(), shape.end());
   }
-  proto::Preprocessing& learnt() { return *summary_.mutable_learnt(); }
+  proto::Preprocessing& preprocessing() { return *summary_.mutable_learnt(); }
   void Note(std::string_view note);
 
   absl::Status Finish();

@@ -45,7 +45,7 @@ Dataset::Dataset(Examples train, const Source& source, const proto::Job& job)
       guards_{std::make_shared<const SourceGuard>(source)},
       seed_(DataSeed(job)),
       shuffle_(job.data().shuffle()),
-      preprocessing_(source.learnt),
+      preprocessing_(source.preprocessing),
       notes_(source.notes) {
   preprocessing_.set_has_labels(train_.has_labels());
   preprocessing_.set_scales_bytes(source.inputs.holds_bytes());

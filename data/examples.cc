@@ -14,16 +14,17 @@ namespace {
 Shape RowShape(const Array& array) { return {array.shape().begin() + 1, array.shape().end()}; }
 
 // Two classes may also share one output, under binary_cross_entropy.
-absl::Status CheckClasses(const proto::Preprocessing& learnt, proto::Job::Loss loss,
+absl::Status CheckClasses(const proto::Preprocessing& preprocessing, proto::Job::Loss loss,
                           int64_t outputs) {
-  const int64_t count = learnt.classes_size();
+  const int64_t count = preprocessing.classes_size();
   if (count > 0 && loss == proto::Job::MSE)
     return InputError("the targets are classes; write 'loss: cross_entropy'");
   if (count == 0 || count == outputs ||
       (count == 2 && outputs == 1 && loss == proto::Job::BINARY_CROSS_ENTROPY)) {
     return absl::OkStatus();
   }
-  const std::vector<std::string> names(learnt.classes().begin(), learnt.classes().end());
+  const std::vector<std::string> names(preprocessing.classes().begin(),
+                                       preprocessing.classes().end());
   return InputError("there are ", count, " classes (", Some(names), "), but the model has ",
                     Count(outputs, "output"), "; give its last layer ", count,
                     " features, or its preset ", count, " classes");
@@ -84,7 +85,7 @@ absl::StatusOr<bool> VetTargets(const Source& source, proto::Job::Loss loss, int
                       source.inputs.path().string(), " has ",
                       Count(source.inputs.rows(), "example"));
   }
-  RETURN_IF_ERROR(CheckClasses(source.learnt, loss, outputs));
+  RETURN_IF_ERROR(CheckClasses(source.preprocessing, loss, outputs));
   ASSIGN_OR_RETURN(const bool are_labels, AreLabels(y, loss, outputs));
   RETURN_IF_ERROR(CheckTargets(y, are_labels, loss, outputs));
   return are_labels;

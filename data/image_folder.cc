@@ -169,8 +169,9 @@ absl::StatusOr<Source> OpenImageFolder(const Path& folder, const Shape& shape,
 
   const auto convert = [&](Converter& converter) -> absl::Status {
     converter.SetShape({shape[1], shape[2], shape[0]});
-    converter.learnt().set_scales_bytes(true);
-    converter.learnt().mutable_classes()->Assign(listing.classes.begin(), listing.classes.end());
+    converter.preprocessing().set_scales_bytes(true);
+    converter.preprocessing().mutable_classes()->Assign(listing.classes.begin(),
+                                                        listing.classes.end());
     std::vector<int64_t> counts(listing.classes.size());
     const auto add = [&](size_t i, const Picture<uint8_t>& image) {
       ++counts[listing.labels[i]];

@@ -38,13 +38,13 @@ void Pipeline::SizeForInput(Picture<float>& image) const {
   image.Resize(shape_[1], shape_[2], shape_[0]);
 }
 
-void Pipeline::Run(Picture<float>& image, std::optional<Use> use, float* destination) const {
+void Pipeline::Run(Picture<float>& image, std::optional<AugmentKey> key, float* destination) const {
   if (takes_bytes_) {
     for (float& value : image.values) value /= 255;
   }
-  for (int64_t i = 0; use && i < std::ssize(augment_); ++i) {
+  for (int64_t i = 0; key && i < std::ssize(augment_); ++i) {
     thread_local Picture<float> spare;
-    const Random random(seed_, Random::Purpose::kAugment, {use->epoch, use->example, i});
+    const Random random(seed_, Random::Purpose::kAugment, {key->epoch, key->example, i});
     Augment(augment_[i], random, {takes_bytes_, mean_}, image, spare);
   }
   const size_t channels = mean_.size();
@@ -94,7 +94,8 @@ absl::Status Inputs::Load(int64_t example, std::optional<int64_t> epoch, float* 
     return InputError("example ", example, " (counting from 0) of ", array_.path().string(),
                       " holds NaN or infinity; remove or repair it");
   }
-  pipeline_.Run(image, epoch ? std::optional<Pipeline::Use>({*epoch, example}) : std::nullopt,
+  pipeline_.Run(image,
+                epoch ? std::optional<Pipeline::AugmentKey>({*epoch, example}) : std::nullopt,
                 destination);
   return absl::OkStatus();
 }

@@ -18,7 +18,7 @@ namespace tally {
 class Pipeline {
  public:
   // Which example of which epoch. It keys the augmentation.
-  struct Use {
+  struct AugmentKey {
     int64_t epoch;
     int64_t example;
   };
@@ -27,8 +27,8 @@ class Pipeline {
 
   // A flat input is a single pixel.
   void SizeForInput(Picture<float>& image) const;
-  // Spoils `image`. Without `use`, nothing is augmented.
-  void Run(Picture<float>& image, std::optional<Use> use, float* destination) const;
+  // Spoils `image`. Without `key`, nothing is augmented.
+  void Run(Picture<float>& image, std::optional<AugmentKey> key, float* destination) const;
 
  private:
   std::array<int64_t, 3> shape_;

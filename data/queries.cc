@@ -22,16 +22,16 @@ using Notes = std::vector<std::string>;
 
 // The columns that training ignored, such as names, are passed on as keys.
 absl::StatusOr<Notes> ReadRows(std::string_view file, const proto::Data::Split& split,
-                               const proto::Job& job, const proto::Preprocessing& learnt,
+                               const proto::Job& job, const proto::Preprocessing& preprocessing,
                                QuerySink& sink) {
   const proto::Data::Split& training = job.data().train();
-  ASSIGN_OR_RETURN(const Table table, Table::ParseAnother(file, split, training, learnt));
-  ASSIGN_OR_RETURN(Encoder encoder, Encoder::Create(table, learnt, /*with_targets=*/false));
+  ASSIGN_OR_RETURN(const Table table, Table::ParseAnother(file, split, training, preprocessing));
+  ASSIGN_OR_RETURN(Encoder encoder, Encoder::Create(table, preprocessing, /*with_targets=*/false));
   if (encoder.width() != job.model().input(0))
     return InputError("the run's record of its columns does not fit its model");
   std::vector<std::string> names = {"line"};
   std::vector<int> passed_on;
-  for (const auto* ignored : {&training.ignore(), &learnt.ignored()}) {
+  for (const auto* ignored : {&training.ignore(), &preprocessing.ignored()}) {
     for (const std::string& name : *ignored) {
       if (!table.Has(name)) continue;
       if (const absl::StatusOr<int> column = table.Find(name); column.ok()) {
@@ -91,13 +91,13 @@ absl::Status ReadArray(const Array& array, const proto::Job& job, QuerySink& sin
 }  // namespace
 
 absl::StatusOr<Notes> ReadQueries(const QueryFile& file, const proto::Job& job,
-                                  const proto::Preprocessing& learnt, QuerySink& sink) {
+                                  const proto::Preprocessing& preprocessing, QuerySink& sink) {
   MappedFile mapped;
-  if (!IsFolder(file.path) || !learnt.columns().empty()) {
+  if (!IsFolder(file.path) || !preprocessing.columns().empty()) {
     ASSIGN_OR_RETURN(mapped, MapUnpacked(file.path));
   }
-  if (!learnt.columns().empty()) {
-    absl::StatusOr<Notes> notes = ReadRows(mapped.bytes(), file.table, job, learnt, sink);
+  if (!preprocessing.columns().empty()) {
+    absl::StatusOr<Notes> notes = ReadRows(mapped.bytes(), file.table, job, preprocessing, sink);
     if (!notes.ok()) return Prefixed(file.path.string(), notes.status());
     return notes;
   }
@@ -113,7 +113,7 @@ absl::StatusOr<Notes> ReadQueries(const QueryFile& file, const proto::Job& job,
     RETURN_IF_ERROR(ReadArray(array, job, sink));
     has_bytes = array.holds_bytes();
   }
-  if (has_bytes != learnt.scales_bytes()) {
+  if (has_bytes != preprocessing.scales_bytes()) {
     notes.push_back(absl::StrCat(
         "warning: ", has_bytes ? "these" : "the training",
         " inputs are 8-bit, and so scaled to [0, 1]; the others must have that scale as they are"));

@@ -30,7 +30,7 @@ class QuerySink {
 // Prepares examples that have no target, as the job prepared those that it evaluated. Returns
 // notes for people.
 absl::StatusOr<std::vector<std::string>> ReadQueries(const QueryFile& file, const proto::Job& job,
-                                                     const proto::Preprocessing& learnt,
+                                                     const proto::Preprocessing& preprocessing,
                                                      QuerySink& sink);
 
 }  // namespace tally

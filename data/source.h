@@ -15,7 +15,7 @@ struct Source {
   Array targets;
   // Whether the inputs are [height, width, channels]. If not known, their shape tells.
   std::optional<bool> channels_last;
-  proto::Preprocessing learnt;
+  proto::Preprocessing preprocessing;
   std::vector<std::string> notes;  // For people: how it was read.
 };
 

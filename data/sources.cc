@@ -32,23 +32,23 @@ absl::StatusOr<Source> OpenBatches(const Split& split, bool training) {
 }
 
 absl::StatusOr<Source> OpenConverted(const Split& split, const proto::Job& job,
-                                     const proto::Preprocessing* learnt) {
+                                     const proto::Preprocessing* preprocessing) {
   if (!split.table().empty()) {
     ASSIGN_OR_RETURN(const Path path, Fetch(split.table()));
-    return learnt == nullptr ? OpenTrainingTable(path, job)
-                             : OpenEvaluationTable(path, job, *learnt);
+    return preprocessing == nullptr ? OpenTrainingTable(path, job)
+                                    : OpenEvaluationTable(path, job, *preprocessing);
   }
   if (!split.images().empty()) {
     const Shape shape(job.model().input().begin(), job.model().input().end());
-    if (learnt == nullptr) return OpenImageFolder(split.images(), shape);
-    if (learnt->classes().empty()) {
+    if (preprocessing == nullptr) return OpenImageFolder(split.images(), shape);
+    if (preprocessing->classes().empty()) {
       return InputError(
           "the training data has no names for its classes; give both splits in one form");
     }
     return OpenImageFolder(split.images(), shape,
-                           {learnt->classes().begin(), learnt->classes().end()});
+                           {preprocessing->classes().begin(), preprocessing->classes().end()});
   }
-  return OpenBatches(split, /*training=*/learnt == nullptr);
+  return OpenBatches(split, /*training=*/preprocessing == nullptr);
 }
 
 std::string_view KeyOf(const Split& split, std::string_view of_arrays) {
@@ -69,10 +69,10 @@ SplitFields FieldsOf(const proto::Job& job, std::string_view name) {
 }
 
 absl::StatusOr<Source> OpenSource(const Split& split, const proto::Job& job,
-                                  const proto::Preprocessing* learnt) {
-  const SplitFields fields = FieldsOf(job, learnt == nullptr ? "train" : "eval");
+                                  const proto::Preprocessing* preprocessing) {
+  const SplitFields fields = FieldsOf(job, preprocessing == nullptr ? "train" : "eval");
   if (split.inputs().empty()) {
-    absl::StatusOr<Source> source = OpenConverted(split, job, learnt);
+    absl::StatusOr<Source> source = OpenConverted(split, job, preprocessing);
     if (!source.ok()) return Blame(fields.inputs, source.status());
     return source;
   }

@@ -18,9 +18,9 @@ struct SplitFields {
 // `name` is "train" or "eval".
 SplitFields FieldsOf(const proto::Job& job, std::string_view name);
 
-// Opens the files that a split names, fetching and converting them if need be. `learnt` is null
-// for the training data, and otherwise what was learnt from that. Errors blame a field.
+// Opens the files that a split names, fetching and converting them if need be. `preprocessing` is
+// null for the training data, and otherwise what was fitted to that. Errors blame a field.
 absl::StatusOr<Source> OpenSource(const proto::Data::Split& split, const proto::Job& job,
-                                  const proto::Preprocessing* learnt);
+                                  const proto::Preprocessing* preprocessing);
 
 }  // namespace tally

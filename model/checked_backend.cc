@@ -24,12 +24,12 @@ using Fault = std::optional<std::string>;
 
 // No fixed tolerance suits every model: in a deep one, rounding flips ReLUs and pooling ties, and a
 // bias before batch norm has a gradient of nothing but rounding. So the CPU runs the slice again
-// with its weights shaken, by a little more than rounding would, and shows how far results stray.
-constexpr float kShake = 1e-5F;
-constexpr float kShakeWithTf32 = 1e-3F;
-constexpr float kShakeWithBf16 = 4e-3F;
-constexpr double kStrays = 4;   // A result may be off by this many times that distance,
-constexpr double kShakes = 30;  // and by this many shakes of its own size.
+// with its weights perturbed, by a little more than rounding would, to see how far results drift.
+constexpr float kNoise = 1e-5F;
+constexpr float kNoiseWithTf32 = 1e-3F;
+constexpr float kNoiseWithBf16 = 4e-3F;
+constexpr double kDriftFactor = 4;   // A result may be off by this many times that distance,
+constexpr double kNoiseFactor = 30;  // and by this many times its own size times the noise.
 // In a small model one unlucky flip is enough to fail. A real fault fails on every draw.
 constexpr int kDraws = 3;
 // Batch norm over a few values can magnify rounding without bound, and then many draws fail.
@@ -64,20 +64,20 @@ class Trial {
 
   bool training() const { return training_; }
 
-  Trial Shaken(float shake) const {
-    Trial shaken = *this;
+  Trial Perturbed(float noise) const {
+    Trial perturbed = *this;
     const Random random(0, Random::Purpose::kProbe, {1});
     uint64_t position = 0;
-    for (Payload& chunk : shaken.weights_) {
+    for (Payload& chunk : perturbed.weights_) {
       const auto size = static_cast<int64_t>(chunk.size() / sizeof(float));
       const Floats floats = AllocateFloats(size);
       CopyFloats(chunk, floats.get());
       for (int64_t i = 0; i < size; ++i) {
-        floats[i] *= 1 + shake * (2 * random.Uniform(position++) - 1);
+        floats[i] *= 1 + noise * (2 * random.Uniform(position++) - 1);
       }
       chunk = Share(floats, 0, size);
     }
-    return shaken;
+    return perturbed;
   }
 
   // Runs the slice on each of `lanes`, and adds up the gradients.
@@ -117,48 +117,48 @@ class Trial {
 };
 
 // Euclidean lengths, for the loss or for one tensor of the gradient.
-struct Gap {
+struct Norms {
   double size;
   double error;
-  double stray;
+  double drift;
 };
 
-Gap GapOver(Range range, const Result& got, const Result& want, const Result& shaken) {
-  Gap squares{};
+Norms NormsOver(Range range, const Result& got, const Result& want, const Result& perturbed) {
+  Norms squares{};
   for (int64_t i = range.lo; i < range.hi; ++i) {
     const double wanted = want.numbers[i];
     squares.size += std::pow(wanted, 2);
     squares.error += std::pow(got.numbers[i] - wanted, 2);
-    squares.stray += std::pow(shaken.numbers[i] - wanted, 2);
+    squares.drift += std::pow(perturbed.numbers[i] - wanted, 2);
   }
-  return {std::sqrt(squares.size), std::sqrt(squares.error), std::sqrt(squares.stray)};
+  return {std::sqrt(squares.size), std::sqrt(squares.error), std::sqrt(squares.drift)};
 }
 
 Fault Compare(const Layout& layout, bool training, const Result& got, const Result& want,
-              const Result& shaken, float shake) {
-  const auto judge = [&](std::string_view what, const Gap& gap, double floor) -> Fault {
-    const double allowed = kStrays * gap.stray + kShakes * shake * gap.size + floor;
-    if (gap.error <= allowed) return std::nullopt;  // NaN does not pass.
+              const Result& perturbed, float noise) {
+  const auto judge = [&](std::string_view what, const Norms& norms, double floor) -> Fault {
+    const double allowed = kDriftFactor * norms.drift + kNoiseFactor * noise * norms.size + floor;
+    if (norms.error <= allowed) return std::nullopt;  // NaN does not pass.
     return absl::StrFormat("%s is %.3g away from the CPU's, where rounding explains %.3g", what,
-                           gap.error, allowed);
+                           norms.error, allowed);
   };
-  const Gap loss{want.loss, std::abs(got.loss - want.loss), std::abs(shaken.loss - want.loss)};
+  const Norms loss{want.loss, std::abs(got.loss - want.loss), std::abs(perturbed.loss - want.loss)};
   if (Fault fault = judge("the loss", loss, 0)) return fault;
   if (!training)
-    return judge("the output", GapOver({0, std::ssize(want.numbers)}, got, want, shaken), 0);
+    return judge("the output", NormsOver({0, std::ssize(want.numbers)}, got, want, perturbed), 0);
 
-  std::vector<Gap> gaps(layout.num_tensors());
-  double largest = 0;  // One shake of this is too little to matter, in any tensor.
+  std::vector<Norms> by_tensor(layout.num_tensors());
+  double largest = 0;  // This times the noise is too little to matter, in any tensor.
   for (int tensor = 0; tensor < layout.num_tensors(); ++tensor) {
     if (layout.tensor(tensor).frozen()) continue;  // A back end need not write it.
-    gaps[tensor] = GapOver(layout.RangeOf(tensor), got, want, shaken);
+    by_tensor[tensor] = NormsOver(layout.RangeOf(tensor), got, want, perturbed);
     if (layout.tensor(tensor).role() == proto::Tensor::PARAMETER) {
-      largest = std::max(largest, gaps[tensor].size);
+      largest = std::max(largest, by_tensor[tensor].size);
     }
   }
   for (int tensor = layout.num_tensors(); tensor-- > 0;) {
     const std::string what = absl::StrCat("the result for '", layout.tensor(tensor).name(), "'");
-    if (Fault fault = judge(what, gaps[tensor], shake * largest)) return fault;
+    if (Fault fault = judge(what, by_tensor[tensor], noise * largest)) return fault;
   }
   return std::nullopt;
 }
@@ -193,22 +193,22 @@ int DrawsFor(const Graph& graph, SliceKind kind) {
              : kDraws;
 }
 
-float ShakeFor(const CompileOptions& options) {
-  if (options.precision == proto::BF16) return kShakeWithBf16;
-  return options.tf32 ? kShakeWithTf32 : kShake;
+float NoiseFor(const CompileOptions& options) {
+  if (options.precision == proto::BF16) return kNoiseWithBf16;
+  return options.tf32 ? kNoiseWithTf32 : kNoise;
 }
 
 absl::StatusOr<Fault> TrySlice(const Graph& graph, const CompileOptions& options, SliceKind kind,
                                const CompiledModel& compiled, const CompiledModel& reference) {
-  const float shake = ShakeFor(options);
+  const float noise = NoiseFor(options);
   Fault fault;
   const int draws = DrawsFor(graph, kind);
   for (int draw = 0; draw < draws; ++draw) {
     const Trial trial(graph, kind, draw);
     ASSIGN_OR_RETURN(Result got, trial.Run(compiled));
     ASSIGN_OR_RETURN(const Result want, trial.Run(reference));
-    ASSIGN_OR_RETURN(const Result shaken, trial.Shaken(shake).Run(reference));
-    fault = Compare(graph.layout, kind.training, got, want, shaken, shake);
+    ASSIGN_OR_RETURN(const Result perturbed, trial.Perturbed(noise).Run(reference));
+    fault = Compare(graph.layout, kind.training, got, want, perturbed, noise);
     if (!fault) return CheckRepeats(trial, compiled, std::move(got), options.rounds_sums);
   }
   return fault;

@@ -7,8 +7,8 @@
 
 namespace tally {
 
-// A back end that hands over a model only after trying it on made-up slices of every size. Each
-// result must be close to that of the CPU, and then come out again bit for bit on every lane.
+// A back end that hands over a compiled model only after trying it on made-up slices of every size.
+// Each result must be close to that of the CPU, and then come out again bit for bit on every lane.
 // Otherwise the error names the first op at which the graph goes wrong.
 class CheckedBackend final : public Backend {
  public:

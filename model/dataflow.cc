@@ -25,12 +25,12 @@ bool BackwardReadsOutput(const Graph::Value& value) {
 class Planner {
  public:
   explicit Planner(const Graph& graph)
-      : values_(graph.values), readers_(values_.size()), learns_(values_.size()) {
+      : values_(graph.values), readers_(values_.size()), needs_gradient_(values_.size()) {
     for (size_t i = 0; i < values_.size(); ++i) {
-      learns_[i] = values_[i].trains;
+      needs_gradient_[i] = values_[i].trains;
       for (const int input : values_[i].inputs) {
         ++readers_[input];
-        if (learns_[input]) learns_[i] = true;
+        if (needs_gradient_[input]) needs_gradient_[i] = true;
       }
     }
   }
@@ -42,7 +42,7 @@ class Planner {
       flow_.placements.push_back(
           {in_place ? flow_.placements[value.inputs[0]].value : Take(value)});
     }
-    if (learns_.back()) flow_.placements.back().gradient = Take(values_.back());
+    if (needs_gradient_.back()) flow_.placements.back().gradient = Take(values_.back());
     for (size_t i = values_.size(); i-- > 0;) PlaceInputGradients(values_[i], flow_.placements[i]);
     return std::move(flow_);
   }
@@ -56,7 +56,7 @@ class Planner {
     if (!placement.gradient) return;
     for (size_t i = 0; i < value.inputs.size(); ++i) {
       const Graph::Value& input = values_[value.inputs[i]];
-      if (!learns_[value.inputs[i]]) continue;
+      if (!needs_gradient_[value.inputs[i]]) continue;
       const int buffer = i == 0 && OwnsItsInput(value) ? *placement.gradient : Take(input);
       placement.to_inputs[i] = buffer;
       std::optional<int>& gradient = flow_.placements[value.inputs[i]].gradient;
@@ -83,7 +83,7 @@ class Planner {
 
   const std::vector<Graph::Value>& values_;
   std::vector<int> readers_;
-  std::vector<bool> learns_;  // Whether a trained tensor lies behind the value.
+  std::vector<bool> needs_gradient_;  // Whether a trained tensor lies behind the value.
   std::vector<int> free_;
   Dataflow flow_;
 };

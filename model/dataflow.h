@@ -21,7 +21,7 @@ struct Dataflow {
 
   struct Placement {
     int value;                    // A buffer.
-    std::optional<int> gradient;  // A buffer, unless nothing is learnt from this gradient.
+    std::optional<int> gradient;  // A buffer, unless no trained tensor needs this gradient.
     // Where the op's backward pass writes the gradient of each input that has one.
     std::array<std::optional<int>, 2> to_inputs;
     // These follow it, for inputs whose gradient a later op has begun.

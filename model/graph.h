@@ -52,7 +52,7 @@ struct Conv {
   int64_t groups = 1;
 };
 // Over a single value there is no variance to learn from, and the last three tensors are absent.
-// One that does not train is held: it acts as in evaluation.
+// One that does not train is frozen: it acts as in evaluation.
 struct BatchNorm {
   float eps;
   int weight;

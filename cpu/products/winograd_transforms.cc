@@ -42,7 +42,7 @@ struct Terms {
 
 // Multiplies by a PointMatrix.
 template <const auto& kMatrix>
-struct Forth {
+struct ByMatrix {
   static constexpr int kOut = kMatrix.size();
   static constexpr int kIn = kMatrix[0].size();
 
@@ -70,7 +70,7 @@ struct Forth {
 
 // Multiplies by its transpose.
 template <const auto& kMatrix>
-struct Back {
+struct ByTranspose {
   static constexpr int kIn = kMatrix.size();
   static constexpr int kOut = kMatrix[0].size();
 
@@ -173,14 +173,14 @@ HWY_INLINE void WithKernel(int kernel, const Work& work) {
 void Input(const Tiling& tiling, Range tiles, const Images& x, const float* zeros,
            const Planes& planes) {
   WithKernel(tiling.kernel, [&](auto kernel) HWY_ATTR {
-    ToPlanes<Forth<kInputMatrix<kernel>>>(tiling, tiles, x, zeros, planes);
+    ToPlanes<ByMatrix<kInputMatrix<kernel>>>(tiling, tiles, x, zeros, planes);
   });
 }
 
 void OutputGradient(const Tiling& tiling, Range tiles, const Images& dy, const float* zeros,
                     const Planes& planes) {
   WithKernel(tiling.kernel, [&](auto kernel) HWY_ATTR {
-    ToPlanes<Forth<kOutputMatrix<kernel>>>(tiling, tiles, dy, zeros, planes);
+    ToPlanes<ByMatrix<kOutputMatrix<kernel>>>(tiling, tiles, dy, zeros, planes);
   });
 }
 
@@ -192,7 +192,7 @@ void Output(const Tiling& tiling, Range tiles, const Planes& planes, const float
     return hn::IfThenElse(value < floor, floor, value);  // A NaN stays.
   };
   WithKernel(tiling.kernel, [&](auto kernel) HWY_ATTR {
-    FromPlanes<Back<kOutputMatrix<kernel>>>(tiling, tiles, planes, y, waste, finish);
+    FromPlanes<ByTranspose<kOutputMatrix<kernel>>>(tiling, tiles, planes, y, waste, finish);
   });
 }
 
@@ -201,14 +201,14 @@ void InputGradient(const Tiling& tiling, Range tiles, const Planes& planes, cons
   const auto add = [](V value, const float* pixel, int64_t channel)
                        HWY_ATTR { return value + hn::LoadU(D(), pixel + channel); };
   WithKernel(tiling.kernel, [&](auto kernel) HWY_ATTR {
-    FromPlanes<Back<kInputMatrix<kernel>>>(tiling, tiles, planes, dx, waste, add);
+    FromPlanes<ByTranspose<kInputMatrix<kernel>>>(tiling, tiles, planes, dx, waste, add);
   });
 }
 
 void Filters(int kernel_size, const float* taps, int64_t size, const Planes& planes) {
   WithKernel(kernel_size, [=](auto kernel) HWY_ATTR {
     for (int64_t i = 0; i < size; i += kLanes) {
-      Square<Forth<kFilterMatrix<kernel>>>(
+      Square<ByMatrix<kFilterMatrix<kernel>>>(
           [&](int at) HWY_ATTR { return hn::LoadU(D(), taps + at * size + i); },
           [&](int at, V value)
               HWY_ATTR { hn::StoreU(value, D(), planes.data + at * planes.plane + i); });
@@ -219,7 +219,7 @@ void Filters(int kernel_size, const float* taps, int64_t size, const Planes& pla
 void FilterGradients(int kernel_size, const Planes& planes, int64_t size, bool add, float* taps) {
   WithKernel(kernel_size, [=](auto kernel) HWY_ATTR {
     for (int64_t i = 0; i < size; i += kLanes) {
-      Square<Back<kFilterMatrix<kernel>>>(
+      Square<ByTranspose<kFilterMatrix<kernel>>>(
           [&](int at) HWY_ATTR { return hn::LoadU(D(), planes.data + at * planes.plane + i); },
           [&](int at, V value) HWY_ATTR {
             float* to = taps + at * size + i;

@@ -35,7 +35,7 @@ struct Columns {
     int matrix;
     int part;
     int pack;  // In a row. Past its end, the thread is idle.
-    int lane;  // Among the block's threads on that pack.
+    int row;   // In the block's rectangle of threads.
   };
 
   static Columns Of(Type type, int64_t matrices, int64_t rows, int64_t channels) {
@@ -59,9 +59,9 @@ struct Columns {
 
   TALLY_HOST_DEVICE Place PlaceOf(Block block, int thread) const {
     const int strip = block.index() / tiles();
-    const int lane = thread / across();
+    const int row = thread / across();
     const int pack = block.index() % tiles() * across() + thread % across();
-    return {strip / parts, strip % parts, lane < down() ? pack : packs(), lane};
+    return {strip / parts, strip % parts, row < down() ? pack : packs(), row};
   }
   TALLY_HOST_DEVICE int RowsOf(int part) const {
     const int sweep = parts * down();
@@ -74,7 +74,7 @@ struct Columns {
     const int64_t start = int64_t{place.matrix} * rows * packs();
     const int64_t end = start + int64_t{rows} * packs();
     const int stride = parts * down() * packs();
-    for (int64_t i = start + (place.part * down() + place.lane) * packs() + place.pack; i < end;
+    for (int64_t i = start + (place.part * down() + place.row) * packs() + place.pack; i < end;
          i += stride) {
       visit(i);
     }
@@ -119,7 +119,7 @@ struct Columns {
       const int top = thread / P::kWidth;
       const int k = thread % P::kWidth;
       const Place place = PlaceOf(block, top);
-      if (place.lane > 0 || place.pack >= packs()) return;
+      if (place.row > 0 || place.pack >= packs()) return;
       const int channel = place.pack * P::kWidth + k;
       to[int64_t{place.matrix * parts + place.part} * channels + channel] =
           finish(place, channel, Sums{shared[0][top][k], shared[1][top][k]});
@@ -154,7 +154,7 @@ struct ChannelTotals {
     block.ForThreads([&](int thread) {
       if (thread >= kAcross || channel_of(thread) >= columns.channels) return;
       Sums total{};
-      for (int lane = 0; lane < kDown; ++lane) total = total + shared[lane * kAcross + thread];
+      for (int row = 0; row < kDown; ++row) total = total + shared[row * kAcross + thread];
       use(channel_of(thread), total);
     });
   }

@@ -94,37 +94,37 @@ struct SumSquares {
   int blocks() const { return count; }
   TALLY_HOST_DEVICE void Run(Block block) const {
     constexpr int kTile = 8 * kThreads;
-    struct Room {
+    struct SharedSums {
       std::array<double, kTile> squares;
       std::array<double, kSquareParts> parts;
     };
-    Room& room = block.Shared<Room>();
+    SharedSums& shared = block.Shared<SharedSums>();
     const Entry segment = segments[block.index()];
     const auto square = [&](int64_t i) {
       const double value = RootAt(segment.sum, i, rounds);
       return value * value;
     };
     block.Phase([&](int thread) {
-      if (thread < kSquareParts) room.parts[thread] = 0;
+      if (thread < kSquareParts) shared.parts[thread] = 0;
     });
     const int64_t whole = segment.size / kSquareParts * kSquareParts;
     for (int64_t lo = 0; lo < whole; lo += kTile) {
       const auto size = static_cast<int>(std::min(whole - lo, int64_t{kTile}));
       block.Phase([&](int thread) {
-        for (int i = thread; i < size; i += kThreads) room.squares[i] = square(lo + i);
+        for (int i = thread; i < size; i += kThreads) shared.squares[i] = square(lo + i);
       });
       block.Phase([&](int thread) {
         if (thread >= kSquareParts) return;
-        double part = room.parts[thread];
-        for (int i = thread; i < size; i += kSquareParts) part += room.squares[i];
-        room.parts[thread] = part;
+        double part = shared.parts[thread];
+        for (int i = thread; i < size; i += kSquareParts) part += shared.squares[i];
+        shared.parts[thread] = part;
       });
     }
     block.ForThreads([&](int thread) {
       if (thread > 0) return;
-      double total = room.parts[0];
+      double total = shared.parts[0];
       for (int64_t i = whole; i < segment.size; ++i) total += square(i);
-      for (int part = 1; part < kSquareParts; ++part) total += room.parts[part];
+      for (int part = 1; part < kSquareParts; ++part) total += shared.parts[part];
       to[block.index()] = total;
     });
   }

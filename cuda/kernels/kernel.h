@@ -16,17 +16,18 @@ namespace tally::cuda {
 // A kernel is a struct of its arguments, with `blocks()` and a `Run(Block)` for each of those. If
 // it has a `format`, Run is a template on that Pack. No block reads what another writes, so their
 // order changes no bit, and they can run on a GPU or in a loop on the host.
-using Kernel = std::variant<ReadInputs, ReadWeights, WriteGradients, ScoreExamples,             //
-                            Sum, Transpose, AddBiasAndRelu, Drop,                               //
-                            Activate<Relu>, ActivateBackward<Relu>,                             //
-                            Activate<Tanh>, ActivateBackward<Tanh>,                             //
-                            Activate<Sigmoid>, ActivateBackward<Sigmoid>,                       //
-                            Activate<Gelu>, ActivateBackward<Gelu>,                             //
-                            SumValues, MeasureBatch, RecallMoments, MeasureGroups, Normalize,   //
-                            SumGradients, AffineGradients, MeasureFeedback, NormalizeBackward,  //
-                            TakeMax, TakeMaxBackward, Average, AverageBackward,                 //
-                            Convolve, ConvolveToInput, ConvolveToFilter,                        //
-                            SumNodes, UpdateSegments, SumSquares>;
+using Kernel =
+    std::variant<ReadInputs, ReadWeights, WriteGradients, ScoreExamples,                 //
+                 Sum, Transpose, AddBiasAndRelu, Drop,                                   //
+                 Activate<Relu>, ActivateBackward<Relu>,                                 //
+                 Activate<Tanh>, ActivateBackward<Tanh>,                                 //
+                 Activate<Sigmoid>, ActivateBackward<Sigmoid>,                           //
+                 Activate<Gelu>, ActivateBackward<Gelu>,                                 //
+                 SumValues, MeasureBatch, LoadRunningMoments, MeasureGroups, Normalize,  //
+                 SumGradients, AffineGradients, MeasureCorrection, NormalizeBackward,    //
+                 TakeMax, TakeMaxBackward, Average, AverageBackward,                     //
+                 Convolve, ConvolveToInput, ConvolveToFilter,                            //
+                 SumNodes, UpdateSegments, SumSquares>;
 
 // A kernel whose Pack has been chosen.
 template <typename Body, typename P>

@@ -105,12 +105,12 @@ void RunBatchNorm(Bench& bench, const Value& shape) {
   const Norm norm{1, bench.Blank<Moments>(channels), bench.Floats(channels),
                   bench.Floats(channels)};
   Sums* partials = PartialsFor(bench, columns);
-  auto* feedback = bench.Blank<Feedback>(channels);
+  auto* correction = bench.Blank<GradientCorrection>(channels);
   void* x = shape.Drawn(bench);
   void* y = shape.Drawn(bench);
   void* dy = shape.Drawn(bench);
-  bench.Run(RecallMoments{channels, bench.Floats(channels), bench.Floats(channels, 0), 1e-5F,
-                          norm.moments});
+  bench.Run(LoadRunningMoments{channels, bench.Floats(channels), bench.Floats(channels, 0), 1e-5F,
+                               norm.moments});
   bench.Run(SumValues{columns, x, partials});
   bench.Run(MeasureBatch{{columns, partials},
                          1e-5F,
@@ -123,8 +123,8 @@ void RunBatchNorm(Bench& bench, const Value& shape) {
   bench.Run(SumGradients{columns, {}, nullptr, dy, true, y, dy, partials});
   bench.Run(SumGradients{columns, norm, x, dy, true, nullptr, nullptr, partials});
   bench.Run(AffineGradients{
-      {columns, partials}, bench.Blank(channels), bench.Blank(channels), norm.weight, feedback});
-  bench.Run(NormalizeBackward{columns, norm, feedback, x, dy, true, shape.Drawn(bench)});
+      {columns, partials}, bench.Blank(channels), bench.Blank(channels), norm.weight, correction});
+  bench.Run(NormalizeBackward{columns, norm, correction, x, dy, true, shape.Drawn(bench)});
 }
 
 void RunGroupNorm(Bench& bench, const Value& shape, int width) {
@@ -132,7 +132,7 @@ void RunGroupNorm(Bench& bench, const Value& shape, int width) {
   const Columns columns = Columns::Of(shape.type, shape.examples, shape.pixels(), shape.channels);
   const Norm norm{width, bench.Blank<Moments>(groups), bench.Floats(shape.channels)};
   Sums* partials = PartialsFor(bench, columns);
-  auto* feedback = bench.Blank<Feedback>(groups);
+  auto* correction = bench.Blank<GradientCorrection>(groups);
   void* x = shape.Drawn(bench);
   void* dy = shape.Drawn(bench);
   bench.Run(SumValues{columns, x, partials});
@@ -140,8 +140,8 @@ void RunGroupNorm(Bench& bench, const Value& shape, int width) {
   bench.Run(Normalize{columns, norm, x, nullptr, false, shape.Drawn(bench)});
   bench.Run(SumGradients{columns, norm, x, dy, false, nullptr, nullptr, partials});
   bench.Run(AffineGradients{{columns, partials}, bench.Blank(shape.channels)});
-  bench.Run(MeasureFeedback{{columns, norm, partials}, feedback});
-  bench.Run(NormalizeBackward{columns, norm, feedback, x, dy, false, shape.Drawn(bench)});
+  bench.Run(MeasureCorrection{{columns, norm, partials}, correction});
+  bench.Run(NormalizeBackward{columns, norm, correction, x, dy, false, shape.Drawn(bench)});
 }
 
 // A kernel of 0 is adaptive.

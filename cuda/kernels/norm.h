@@ -24,7 +24,7 @@ struct Moments {
 };
 
 // What a group's gradient loses because its moments follow its values.
-struct Feedback {
+struct GradientCorrection {
   float through_mean;
   float through_scale;
 };
@@ -62,8 +62,8 @@ struct Norm {
 };
 
 // Of the values that have these sums, and sums of squares.
-struct Spread {
-  TALLY_HOST_DEVICE Spread(Sums sums, double count)
+struct MeanAndVariance {
+  TALLY_HOST_DEVICE MeanAndVariance(Sums sums, double count)
       : mean(static_cast<float>(sums.first / count)),
         variance(static_cast<float>((sums.second - sums.first * sums.first / count) / count)) {
     if (variance < 0) variance = 0;
@@ -118,17 +118,18 @@ struct MeasureBatch : ChannelTotals {
   TALLY_HOST_DEVICE void Run(Block block) const {
     ForTotals(block, [&](int channel, Sums total) {
       const auto count = static_cast<float>(columns.rows);
-      const Spread spread(total, columns.rows);
-      moments[channel] = Moments::Of(spread.mean, spread.variance, eps);
+      const MeanAndVariance statistics(total, columns.rows);
+      moments[channel] = Moments::Of(statistics.mean, statistics.variance, eps);
       const bool absent = columns.rows == 1;
-      running_mean[channel] = absent ? -0.0F : examples * spread.mean;
-      running_var[channel] = absent ? -0.0F : examples * (count / (count - 1) * spread.variance);
+      running_mean[channel] = absent ? -0.0F : examples * statistics.mean;
+      running_var[channel] =
+          absent ? -0.0F : examples * (count / (count - 1) * statistics.variance);
       if (channel == 0) batches[0] = batches[1] = absent ? -0.0F : 0.0F;
     });
   }
 };
 
-struct RecallMoments {
+struct LoadRunningMoments {
   int channels;
   const float* running_mean;
   const float* running_var;
@@ -177,8 +178,8 @@ struct MeasureGroups : GroupTotals {
     WithTotal(
         block, [](int /*channel*/) { return 1.0; },
         [&](Sums total) {
-          const Spread spread(total, count());
-          norm.moments[block.index()] = Moments::Of(spread.mean, spread.variance, eps);
+          const MeanAndVariance statistics(total, count());
+          norm.moments[block.index()] = Moments::Of(statistics.mean, statistics.variance, eps);
         });
   }
 };
@@ -244,35 +245,36 @@ struct AffineGradients : ChannelTotals {
   float* weight_gradient;
   // For batch norm, whose groups these totals are.
   const float* weight;
-  Feedback* feedback;
+  GradientCorrection* correction;
 
   TALLY_HOST_DEVICE void Run(Block block) const {
     ForTotals(block, [&](int channel, Sums total) {
       bias_gradient[channel] = static_cast<float>(total.first);
       if (weight_gradient != nullptr) weight_gradient[channel] = static_cast<float>(total.second);
-      if (feedback == nullptr) return;
-      feedback[channel] = {static_cast<float>(weight[channel] * total.first / columns.rows),
-                           static_cast<float>(weight[channel] * total.second / columns.rows)};
+      if (correction == nullptr) return;
+      correction[channel] = {static_cast<float>(weight[channel] * total.first / columns.rows),
+                             static_cast<float>(weight[channel] * total.second / columns.rows)};
     });
   }
 };
 
-struct MeasureFeedback : GroupTotals {
-  Feedback* feedback;
+struct MeasureCorrection : GroupTotals {
+  GradientCorrection* correction;
 
   TALLY_HOST_DEVICE void Run(Block block) const {
     WithTotal(
         block, [&](int channel) { return double{norm.WeightOf(channel)}; },
         [&](Sums total) {
-          feedback[block.index()] = {static_cast<float>(total.first / count()),
-                                     static_cast<float>(total.second / count())};
+          correction[block.index()] = {static_cast<float>(total.first / count()),
+                                       static_cast<float>(total.second / count())};
         });
   }
 };
 
 struct NormalizeBackward : Columns {
   Norm norm;
-  const Feedback* feedback;  // Null for a held layer, whose moments do not depend on x.
+  const GradientCorrection*
+      correction;  // Null for a frozen layer, whose moments do not depend on x.
   const void* x;
   const void* dy;
   bool relu;  // If so, its output is computed from x.
@@ -282,10 +284,10 @@ struct NormalizeBackward : Columns {
   TALLY_HOST_DEVICE void Run(Block block) const {
     ForPlaces(block, [&](Place place) {
       const auto own = norm.ChannelsAt<P>(*this, place);
-      std::array<Feedback, P::kWidth> lost{};
+      std::array<GradientCorrection, P::kWidth> lost{};
       for (int k = 0; k < P::kWidth; ++k) {
-        if (feedback != nullptr)
-          lost[k] = feedback[norm.GroupOf(*this, place.matrix, place.pack * P::kWidth + k)];
+        if (correction != nullptr)
+          lost[k] = correction[norm.GroupOf(*this, place.matrix, place.pack * P::kWidth + k)];
       }
       Walk(place, [&](int64_t i) {
         const P in = P::Load(x, i);

@@ -23,19 +23,18 @@ ModelMemory::ModelMemory(const Graph& graph, const CompileOptions& options,
       group_(std::move(group)),
       ranks_(std::move(ranks)),
       bands_(std::move(bands)) {
-  for (int rank = 0; rank < group_->size(); ++rank) stations_.emplace_back(group_->gpu(rank));
+  for (int rank = 0; rank < group_->size(); ++rank) per_gpu_.emplace_back(group_->gpu(rank));
   if (ranks_.size() == 1) return;
   group_->exchange().Connect();
   for (const int rank : ranks_) {
-    stations_[rank].inbox =
-        std::make_unique<DeviceArray>(group_, std::vector{rank}, layout_.size());
+    per_gpu_[rank].inbox = std::make_unique<DeviceArray>(group_, std::vector{rank}, layout_.size());
   }
 }
 
 absl::StatusOr<std::unique_ptr<Buffer>> ModelMemory::Acquire(int lane) {
   const int rank = ranks_[lane % ranks_.size()];
   auto buffer = std::make_unique<DeviceBuffer>();
-  buffer->gradient = stations_[rank].gradients.Acquire(group_, rank, layout_.size(), bands_.size());
+  buffer->gradient = per_gpu_[rank].gradients.Acquire(group_, rank, layout_.size(), bands_.size());
   RETURN_IF_ERROR(group_->status());
   return buffer;
 }
@@ -130,7 +129,7 @@ void ModelMemory::AddAcrossGpus(const Gradient& left, const Gradient& right, siz
   Stream& here = group_->exchange().stream(left.home());
   Stream& there = group_->exchange().stream(right.home());
   const auto [lo, hi] = bands_[band];
-  float* inbox = stations_[left.home()].inbox->on(left.home());
+  float* inbox = per_gpu_[left.home()].inbox->on(left.home());
 
   there.Wait(right.last_uses()[band]);
   Transfers transfers;
@@ -158,17 +157,17 @@ absl::StatusOr<Floats> ModelMemory::Download(const DeviceBuffer& buffer) {
   const absl::MutexLock lock(group_->mutex());
   if (buffer.download != nullptr) return buffer.download;
   const Gradient& gradient = *buffer.gradient;
-  Station& station = stations_[gradient.home()];
+  PerGpu& per_gpu = per_gpu_[gradient.home()];
   const std::shared_ptr<Pinned> pinned =
-      station.pinned.Acquire(station.downloads.gpu(), layout_.size());
+      per_gpu.pinned.Acquire(per_gpu.downloads.gpu(), layout_.size());
   RETURN_IF_ERROR(group_->status());
   buffer.download = Floats(pinned, pinned->floats.get());
 
   for (size_t band = bands_.size(); band-- > 0;) {
     const auto [lo, hi] = bands_[band];
-    station.downloads.Wait(gradient.last_uses()[band]);
-    station.downloads.Copy(gradient.data() + lo, &buffer.download[lo], hi - lo);
-    station.downloads.Record(gradient.last_uses()[band]);
+    per_gpu.downloads.Wait(gradient.last_uses()[band]);
+    per_gpu.downloads.Copy(gradient.data() + lo, &buffer.download[lo], hi - lo);
+    per_gpu.downloads.Record(gradient.last_uses()[band]);
   }
   return buffer.download;
 }

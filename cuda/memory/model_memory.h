@@ -58,9 +58,8 @@ class ModelMemory final : public Memory {
     Pinned(const Gpu& gpu, int64_t size) : floats(gpu.AllocatePinned<float>(size)) {}
     Owned<float*> floats;
   };
-  // What each GPU has.
-  struct Station {
-    explicit Station(const Gpu& gpu) : downloads(gpu) {}
+  struct PerGpu {
+    explicit PerGpu(const Gpu& gpu) : downloads(gpu) {}
 
     Pool<Gradient> gradients;
     Pool<Pinned> pinned;  // Only `downloads` writes these, so an abandoned copy cannot come late.
@@ -93,7 +92,7 @@ class ModelMemory final : public Memory {
   Pool<DeviceArray> versions_;
   Pool<Pinned> uploads_;
   Pool<DeviceBatch> batches_;
-  std::deque<Station> stations_;  // By rank.
+  std::deque<PerGpu> per_gpu_;  // By rank.
 };
 
 }  // namespace tally::cuda

@@ -10,10 +10,10 @@ namespace tally::cuda {
 namespace {
 
 // Unless they are one array.
-void CopyValue(const Site& site, Pass pass, Reserved from, Reserved to) {
+void CopyValue(const OpSpec& spec, Pass pass, Reserved from, Reserved to) {
   if (!to || to.get() == from.get()) return;
-  site.lane.stream().Copy(from.get<std::byte>(), to.get<std::byte>(),
-                          pass.examples * site.out.size() * BytesOf(site.type));
+  spec.resources.stream().Copy(from.get<std::byte>(), to.get<std::byte>(),
+                               pass.examples * spec.out.size() * BytesOf(spec.type));
 }
 
 class Input final : public Operator {
@@ -21,7 +21,7 @@ class Input final : public Operator {
   using Operator::Operator;
 
   void Forward(Pass pass) override {
-    Launch(ReadInputs{OutputExtent(pass), site().x.get<SliceArguments>(), site().y.get()});
+    Launch(ReadInputs{OutputExtent(pass), spec().x.get<SliceArguments>(), spec().y.get()});
   }
   void Backward(Pass /*pass*/) override {}
 };
@@ -29,17 +29,17 @@ class Input final : public Operator {
 template <typename Function>
 class Activation final : public Operator {
  public:
-  explicit Activation(const Site& site, Function function = {})
-      : Operator(site), function_(function) {}
+  explicit Activation(const OpSpec& spec, Function function = {})
+      : Operator(spec), function_(function) {}
 
   void Forward(Pass pass) override {
-    Launch(Activate<Function>{OutputExtent(pass), site().x.get(), site().y.get(), function_});
+    Launch(Activate<Function>{OutputExtent(pass), spec().x.get(), spec().y.get(), function_});
   }
 
   void Backward(Pass pass) override {
-    const Reserved kept = std::is_same_v<Function, Gelu> ? site().x : site().y;
-    Launch(ActivateBackward<Function>{OutputExtent(pass), kept.get(), site().dy.get(),
-                                      site().dx.get(), function_});
+    const Reserved kept = std::is_same_v<Function, Gelu> ? spec().x : spec().y;
+    Launch(ActivateBackward<Function>{OutputExtent(pass), kept.get(), spec().dy.get(),
+                                      spec().dx.get(), function_});
   }
 
  private:
@@ -51,29 +51,29 @@ class Add final : public Operator {
   using Operator::Operator;
 
   void Forward(Pass pass) override {
-    Launch(Sum{OutputExtent(pass), site().x.get(), site().x2.get(), site().y.get()});
+    Launch(Sum{OutputExtent(pass), spec().x.get(), spec().x2.get(), spec().y.get()});
   }
 
   void Backward(Pass pass) override {
-    for (const Reserved dx : {site().dx, site().dx2}) CopyValue(site(), pass, site().dy, dx);
+    for (const Reserved dx : {spec().dx, spec().dx2}) CopyValue(spec(), pass, spec().dy, dx);
   }
 };
 
 class Dropout final : public Operator {
  public:
-  Dropout(const op::Dropout& op, const Site& site)
-      : Operator(site), op_(op), draws_(lane().gpu(), 1) {}
+  Dropout(const op::Dropout& op, const OpSpec& spec)
+      : Operator(spec), op_(op), draws_(resources().gpu(), 1) {}
 
   void Prepare(const SliceTask& task, Totals& /*totals*/) override {
     std::construct_at(draws_.host.get(), op_.Draws(task.step, task.slice));
   }
 
   void Forward(Pass pass) override {
-    if (!pass.training) return CopyValue(site(), pass, site().x, site().y);
-    draws_.Upload(lane().stream(), 1);
-    Mask(pass, site().x, site().y);
+    if (!pass.training) return CopyValue(spec(), pass, spec().x, spec().y);
+    draws_.Upload(resources().stream(), 1);
+    Mask(pass, spec().x, spec().y);
   }
-  void Backward(Pass pass) override { Mask(pass, site().dy, site().dx); }
+  void Backward(Pass pass) override { Mask(pass, spec().dy, spec().dx); }
 
  private:
   void Mask(Pass pass, Reserved from, Reserved to) const {
@@ -86,28 +86,28 @@ class Dropout final : public Operator {
 
 }  // namespace
 
-OperatorPtr Plan(const op::Input& /*op*/, const Site& site) {
-  return std::make_unique<Input>(site);
+OperatorPtr Plan(const op::Input& /*op*/, const OpSpec& spec) {
+  return std::make_unique<Input>(spec);
 }
 
-OperatorPtr Plan(const op::Activation& op, const Site& site) {
+OperatorPtr Plan(const op::Activation& op, const OpSpec& spec) {
   switch (op.kind) {
     case op::Activation::Kind::kRelu:
-      return std::make_unique<Activation<Relu>>(site, Relu{op.slope});
+      return std::make_unique<Activation<Relu>>(spec, Relu{op.slope});
     case op::Activation::Kind::kGelu:
-      return std::make_unique<Activation<Gelu>>(site);
+      return std::make_unique<Activation<Gelu>>(spec);
     case op::Activation::Kind::kTanh:
-      return std::make_unique<Activation<Tanh>>(site);
+      return std::make_unique<Activation<Tanh>>(spec);
     case op::Activation::Kind::kSigmoid:
-      return std::make_unique<Activation<Sigmoid>>(site);
+      return std::make_unique<Activation<Sigmoid>>(spec);
   }
   return nullptr;
 }
 
-OperatorPtr Plan(const op::Dropout& op, const Site& site) {
-  return std::make_unique<Dropout>(op, site);
+OperatorPtr Plan(const op::Dropout& op, const OpSpec& spec) {
+  return std::make_unique<Dropout>(op, spec);
 }
 
-OperatorPtr Plan(const op::Add& /*op*/, const Site& site) { return std::make_unique<Add>(site); }
+OperatorPtr Plan(const op::Add& /*op*/, const OpSpec& spec) { return std::make_unique<Add>(spec); }
 
 }  // namespace tally::cuda

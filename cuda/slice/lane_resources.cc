@@ -7,7 +7,7 @@
 
 namespace tally::cuda {
 
-const ProductPlan* Lane::Plan(Library library, const Product& product) {
+const ProductPlan* LaneResources::Plan(Library library, const Product& product) {
   std::unique_ptr<ProductLibrary>& planner = libraries_[library];
   if (planner == nullptr) planner = library == Library::kCudnn ? Cudnn(stream_) : Cublas(stream_);
   const auto [place, is_new] = plans_.try_emplace({library, product});
@@ -17,14 +17,16 @@ const ProductPlan* Lane::Plan(Library library, const Product& product) {
   return plan.get();
 }
 
-Reserved Lane::Reserve(int64_t bytes, int64_t& account) {
+Reserved LaneResources::Reserve(int64_t bytes, int64_t& account) {
   account += bytes;
   return Reserved(reserved_.emplace_back(bytes, nullptr).second);
 }
 
-void Lane::ReserveScratch(int64_t bytes) { scratch_bytes_ = std::max(scratch_bytes_, bytes); }
+void LaneResources::ReserveScratch(int64_t bytes) {
+  scratch_bytes_ = std::max(scratch_bytes_, bytes);
+}
 
-void Lane::Allocate() {
+void LaneResources::Allocate() {
   for (auto& [bytes, memory] : reserved_) memory = gpu().Allocate<std::byte>(bytes);
   if (scratch_bytes_ > 0) scratch_ = gpu().Allocate<std::byte>(scratch_bytes_);
 }

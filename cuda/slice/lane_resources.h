@@ -12,7 +12,7 @@
 
 namespace tally::cuda {
 
-// Memory that a lane has promised. It is there once the lane has allocated.
+// Memory that is there once LaneResources::Allocate has run.
 class Reserved {
  public:
   Reserved() = default;  // Always null.
@@ -30,17 +30,17 @@ class Reserved {
 
 // What the ops of one lane share: a stream, the libraries on it, and memory. They ask for all of
 // that as they are planned, so the need is known before anything is taken.
-class Lane {
+class LaneResources {
  public:
   enum class Library : uint8_t { kCudnn, kCublas };
   // In bytes.
-  struct Need {
+  struct MemoryNeed {
     int64_t fixed = 0;
     int64_t by_slice = 0;  // What grows with the slice's size.
   };
 
-  explicit Lane(const Gpu& gpu) : stream_(gpu) {}
-  ~Lane() { stream_.Synchronize(); }
+  explicit LaneResources(const Gpu& gpu) : stream_(gpu) {}
+  ~LaneResources() { stream_.Synchronize(); }
 
   const Gpu& gpu() const { return stream_.gpu(); }
   Stream& stream() { return stream_; }
@@ -57,14 +57,14 @@ class Lane {
     return reinterpret_cast<T*>(scratch_.get());
   }
 
-  Need need() const { return {need_.fixed, need_.by_slice + scratch_bytes_}; }
+  MemoryNeed need() const { return {need_.fixed, need_.by_slice + scratch_bytes_}; }
   void Allocate();
 
  private:
   Reserved Reserve(int64_t bytes, int64_t& account);
 
   Stream stream_;
-  Need need_;
+  MemoryNeed need_;
   std::deque<std::pair<int64_t, Owned<std::byte*>>> reserved_;
   int64_t scratch_bytes_ = 0;
   Owned<std::byte*> scratch_;

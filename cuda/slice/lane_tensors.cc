@@ -5,16 +5,16 @@
 
 namespace tally::cuda {
 
-LaneTensors::LaneTensors(const Layout& layout, Lane& lane)
+LaneTensors::LaneTensors(const Layout& layout, LaneResources& resources)
     : layout_(layout),
-      lane_(lane),
-      forms_(layout.num_tensors()),
-      weights_(lane.ReserveFixed(FloatBytes(layout.size()))),
-      gradients_(lane.ReserveFixed(FloatBytes(layout.size()))),
-      copies_(lane.gpu(), 2 * layout.num_tensors()) {}
+      resources_(resources),
+      storage_(layout.num_tensors()),
+      weights_(resources.ReserveFixed(FloatBytes(layout.size()))),
+      gradients_(resources.ReserveFixed(FloatBytes(layout.size()))),
+      copies_(resources.gpu(), 2 * layout.num_tensors()) {}
 
 void LaneTensors::Start(const std::vector<Range>& bands) {
-  if (!lane_.gpu().status().ok()) return;
+  if (!resources_.gpu().status().ok()) return;
   int entries = 0;
   const auto table = [&](Range floats, bool gradients) {
     Table<TensorCopy> made{.entries = copies_.device.get() + entries};
@@ -24,8 +24,8 @@ void LaneTensors::Start(const std::vector<Range>& bands) {
       copies_.host.get()[entries++] = {.first_block = made.blocks,
                                        .offset = range.lo,
                                        .size = range.size(),
-                                       .channels = forms_[tensor].channels,
-                                       .taps = forms_[tensor].taps,
+                                       .channels = storage_[tensor].channels,
+                                       .taps = storage_[tensor].taps,
                                        .stays_exact = StaysExact(layout_.tensor(tensor)),
                                        .numbers = gradients ? Gradient(tensor) : Weight(tensor)};
       ++made.size;
@@ -35,17 +35,18 @@ void LaneTensors::Start(const std::vector<Range>& bands) {
   };
   to_read_ = table({0, layout_.size()}, /*gradients=*/false);
   for (const Range band : bands) to_write_.push_back(table(band, /*gradients=*/true));
-  copies_.Upload(lane_.stream(), entries);
+  copies_.Upload(resources_.stream(), entries);
   // The start-up check runs beginnings of the graph, which leave some tensors out.
-  lane_.stream().Zero(gradients_.get(), FloatBytes(layout_.size()));
+  resources_.stream().Zero(gradients_.get(), FloatBytes(layout_.size()));
 }
 
 void LaneTensors::ReadWeights(const SliceArguments* slice) const {
-  lane_.stream().Launch(cuda::ReadWeights{to_read_, slice});
+  resources_.stream().Launch(cuda::ReadWeights{to_read_, slice});
 }
 
 void LaneTensors::WriteGradients(size_t band, const SliceArguments* slice) const {
-  if (to_write_[band].size > 0) lane_.stream().Launch(cuda::WriteGradients{to_write_[band], slice});
+  if (to_write_[band].size > 0)
+    resources_.stream().Launch(cuda::WriteGradients{to_write_[band], slice});
 }
 
 }  // namespace tally::cuda

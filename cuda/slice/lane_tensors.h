@@ -15,7 +15,7 @@ namespace tally::cuda {
 class LaneTensors {
  public:
   // By default, floats in the flat vector's order.
-  struct Form {
+  struct Storage {
     Type weight = Type::kFloat;
     Type gradient = Type::kFloat;
     int64_t channels = 1;  // Of a filter.
@@ -23,14 +23,14 @@ class LaneTensors {
   };
 
   // Keeps references to both.
-  LaneTensors(const Layout& layout, Lane& lane);
+  LaneTensors(const Layout& layout, LaneResources& resources);
 
-  void SetForm(int tensor, Form form) { forms_[tensor] = form; }
-  // Once the lane has allocated. `bands` are whole tensors.
+  void SetStorage(int tensor, Storage storage) { storage_[tensor] = storage; }
+  // Once the resources are allocated. `bands` are whole tensors.
   void Start(const std::vector<Range>& bands);
 
-  Numbers Weight(int tensor) const { return {At(weights_, tensor), forms_[tensor].weight}; }
-  Numbers Gradient(int tensor) const { return {At(gradients_, tensor), forms_[tensor].gradient}; }
+  Numbers Weight(int tensor) const { return {At(weights_, tensor), storage_[tensor].weight}; }
+  Numbers Gradient(int tensor) const { return {At(gradients_, tensor), storage_[tensor].gradient}; }
   // The same for a tensor of floats. Null for none.
   float* WeightFloats(std::optional<int> tensor) const {
     return tensor ? At(weights_, *tensor) : nullptr;
@@ -49,8 +49,8 @@ class LaneTensors {
   }
 
   const Layout& layout_;
-  Lane& lane_;
-  std::vector<Form> forms_;
+  LaneResources& resources_;
+  std::vector<Storage> storage_;
   Reserved weights_;
   Reserved gradients_;
   Mirrored<TensorCopy> copies_;  // The entries of these tables:

@@ -7,26 +7,27 @@ namespace {
 
 class BatchNorm final : public Operator {
  public:
-  BatchNorm(const op::BatchNorm& op, const Site& site)
-      : Operator(site),
+  BatchNorm(const op::BatchNorm& op, const OpSpec& spec)
+      : Operator(spec),
         op_(op),
-        moments_(lane().ReserveFixed(site.in.channels * int64_t{sizeof(Moments)})),
-        feedback_(lane().ReserveFixed(site.in.channels * int64_t{sizeof(Feedback)})) {
-    for (const int64_t examples : site.options.training_sizes)
-      lane().ReserveScratch(ColumnsFor(examples).partial_bytes());
+        moments_(resources().ReserveFixed(spec.in.channels * int64_t{sizeof(Moments)})),
+        correction_(
+            resources().ReserveFixed(spec.in.channels * int64_t{sizeof(GradientCorrection)})) {
+    for (const int64_t examples : spec.options.training_sizes)
+      resources().ReserveScratch(ColumnsFor(examples).partial_bytes());
   }
 
   void Prepare(const SliceTask& task, Totals& totals) override {
-    if (!site().trains || task.batch.size * site().in.pixels() > 1) return;
+    if (!spec().trains || task.batch.size * spec().in.pixels() > 1) return;
     for (const int tensor : {op_.running_mean, op_.running_var, op_.batches})
       totals.absent[tensor] = task.batch.size;
   }
 
   void Forward(Pass pass) override {
     const Columns columns = ColumnsFor(pass.examples);
-    Sums* partials = lane().scratch<Sums>();
-    if (pass.training && site().trains) {
-      Launch(SumValues{columns, site().x.get(), partials});
+    Sums* partials = resources().scratch<Sums>();
+    if (pass.training && spec().trains) {
+      Launch(SumValues{columns, spec().x.get(), partials});
       Launch(MeasureBatch{{columns, partials},
                           op_.eps,
                           static_cast<float>(pass.examples),
@@ -35,43 +36,44 @@ class BatchNorm final : public Operator {
                           tensors().GradientFloats(op_.running_var),
                           tensors().GradientFloats(op_.batches)});
     } else {
-      Launch(RecallMoments{columns.channels, tensors().WeightFloats(op_.running_mean),
-                           tensors().WeightFloats(op_.running_var), op_.eps,
-                           moments_.get<Moments>()});
+      Launch(LoadRunningMoments{columns.channels, tensors().WeightFloats(op_.running_mean),
+                                tensors().WeightFloats(op_.running_var), op_.eps,
+                                moments_.get<Moments>()});
     }
-    Launch(Normalize{columns, norm(), site().x.get(), site().x2.get(), site().then_relu,
-                     site().y.get()});
+    Launch(Normalize{columns, norm(), spec().x.get(), spec().x2.get(), spec().then_relu,
+                     spec().y.get()});
   }
 
   void Backward(Pass pass) override {
     const Columns columns = ColumnsFor(pass.examples);
-    Sums* partials = lane().scratch<Sums>();
-    void* dy = site().dy.get();
+    Sums* partials = resources().scratch<Sums>();
+    void* dy = spec().dy.get();
     // After an addition, x cannot tell where the ReLU was shut. So the first pass reads y, and
     // stores what comes back through it, which is also the other addend's gradient.
-    const bool reads_y = site().x2 && site().then_relu;
-    void* passed = site().dx2 ? site().dx2.get() : (reads_y ? dy : nullptr);
-    if (site().trains || passed != nullptr) {
-      Launch(SumGradients{columns, norm(), site().x.get(), dy, site().then_relu,
-                          reads_y ? site().y.get() : nullptr, passed, partials});
+    const bool reads_y = spec().x2 && spec().then_relu;
+    void* passed = spec().dx2 ? spec().dx2.get() : (reads_y ? dy : nullptr);
+    if (spec().trains || passed != nullptr) {
+      Launch(SumGradients{columns, norm(), spec().x.get(), dy, spec().then_relu,
+                          reads_y ? spec().y.get() : nullptr, passed, partials});
     }
-    Feedback* feedback = site().trains ? feedback_.get<Feedback>() : nullptr;
-    if (site().trains) {
+    GradientCorrection* correction =
+        spec().trains ? correction_.get<GradientCorrection>() : nullptr;
+    if (spec().trains) {
       Launch(AffineGradients{{columns, partials},
                              tensors().GradientFloats(op_.bias),
                              tensors().GradientFloats(op_.weight),
                              norm().weight,
-                             feedback});
+                             correction});
     }
-    if (!site().dx) return;
-    Launch(NormalizeBackward{columns, norm(), feedback, site().x.get(),
-                             passed != nullptr ? passed : dy, site().then_relu && !reads_y,
-                             site().dx.get()});
+    if (!spec().dx) return;
+    Launch(NormalizeBackward{columns, norm(), correction, spec().x.get(),
+                             passed != nullptr ? passed : dy, spec().then_relu && !reads_y,
+                             spec().dx.get()});
   }
 
  private:
   Columns ColumnsFor(int64_t examples) const {
-    return Columns::Of(site().type, 1, examples * site().in.pixels(), site().in.channels);
+    return Columns::Of(spec().type, 1, examples * spec().in.pixels(), spec().in.channels);
   }
   Norm norm() const {
     return {1, moments_.get<Moments>(), tensors().WeightFloats(op_.weight),
@@ -80,70 +82,70 @@ class BatchNorm final : public Operator {
 
   op::BatchNorm op_;
   Reserved moments_;
-  Reserved feedback_;
+  Reserved correction_;
 };
 
 class GroupNorm final : public Operator {
  public:
-  GroupNorm(const op::GroupNorm& op, const Site& site)
-      : Operator(site),
+  GroupNorm(const op::GroupNorm& op, const OpSpec& spec)
+      : Operator(spec),
         op_(op),
-        moments_(lane().ReserveBySlice(site.options.LargestBatch() * op.groups *
-                                       int64_t{sizeof(Moments)})),
-        feedback_(lane().ReserveBySlice(site.options.LargestBatch() * op.groups *
-                                        int64_t{sizeof(Feedback)})) {
-    for (const auto* sizes : {&site.options.training_sizes, &site.options.evaluation_sizes}) {
+        moments_(resources().ReserveBySlice(spec.options.LargestBatch() * op.groups *
+                                            int64_t{sizeof(Moments)})),
+        correction_(resources().ReserveBySlice(spec.options.LargestBatch() * op.groups *
+                                               int64_t{sizeof(GradientCorrection)})) {
+    for (const auto* sizes : {&spec.options.training_sizes, &spec.options.evaluation_sizes}) {
       for (const int64_t examples : *sizes)
-        lane().ReserveScratch(ColumnsFor(examples).partial_bytes());
+        resources().ReserveScratch(ColumnsFor(examples).partial_bytes());
     }
   }
 
   void Forward(Pass pass) override {
     const Columns columns = ColumnsFor(pass.examples);
-    Sums* partials = lane().scratch<Sums>();
-    Launch(SumValues{columns, site().x.get(), partials});
+    Sums* partials = resources().scratch<Sums>();
+    Launch(SumValues{columns, spec().x.get(), partials});
     Launch(MeasureGroups{{columns, norm(), partials}, op_.eps});
-    Launch(Normalize{columns, norm(), site().x.get(), nullptr, false, site().y.get()});
+    Launch(Normalize{columns, norm(), spec().x.get(), nullptr, false, spec().y.get()});
   }
 
   void Backward(Pass pass) override {
     const Columns columns = ColumnsFor(pass.examples);
-    Sums* partials = lane().scratch<Sums>();
-    Launch(SumGradients{columns, norm(), site().x.get(), site().dy.get(), false, nullptr, nullptr,
+    Sums* partials = resources().scratch<Sums>();
+    Launch(SumGradients{columns, norm(), spec().x.get(), spec().dy.get(), false, nullptr, nullptr,
                         partials});
-    if (site().trains) {
+    if (spec().trains) {
       Launch(AffineGradients{{columns, partials},
                              tensors().GradientFloats(op_.bias),
                              tensors().GradientFloats(op_.weight)});
     }
-    if (!site().dx) return;
-    Launch(MeasureFeedback{{columns, norm(), partials}, feedback_.get<Feedback>()});
-    Launch(NormalizeBackward{columns, norm(), feedback_.get<Feedback>(), site().x.get(),
-                             site().dy.get(), false, site().dx.get()});
+    if (!spec().dx) return;
+    Launch(MeasureCorrection{{columns, norm(), partials}, correction_.get<GradientCorrection>()});
+    Launch(NormalizeBackward{columns, norm(), correction_.get<GradientCorrection>(), spec().x.get(),
+                             spec().dy.get(), false, spec().dx.get()});
   }
 
  private:
   Columns ColumnsFor(int64_t examples) const {
-    return Columns::Of(site().type, examples, site().in.pixels(), site().in.channels);
+    return Columns::Of(spec().type, examples, spec().in.pixels(), spec().in.channels);
   }
   Norm norm() const {
-    return {static_cast<int>(site().in.channels / op_.groups), moments_.get<Moments>(),
+    return {static_cast<int>(spec().in.channels / op_.groups), moments_.get<Moments>(),
             tensors().WeightFloats(op_.weight), tensors().WeightFloats(op_.bias)};
   }
 
   op::GroupNorm op_;
   Reserved moments_;
-  Reserved feedback_;
+  Reserved correction_;
 };
 
 }  // namespace
 
-OperatorPtr Plan(const op::BatchNorm& op, const Site& site) {
-  return std::make_unique<BatchNorm>(op, site);
+OperatorPtr Plan(const op::BatchNorm& op, const OpSpec& spec) {
+  return std::make_unique<BatchNorm>(op, spec);
 }
 
-OperatorPtr Plan(const op::GroupNorm& op, const Site& site) {
-  return std::make_unique<GroupNorm>(op, site);
+OperatorPtr Plan(const op::GroupNorm& op, const OpSpec& spec) {
+  return std::make_unique<GroupNorm>(op, spec);
 }
 
 }  // namespace tally::cuda

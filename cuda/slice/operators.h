@@ -11,8 +11,8 @@
 namespace tally::cuda {
 
 // What an operator is planned for: one op of a fused graph, on one lane's buffers.
-struct Site {
-  Lane& lane;
+struct OpSpec {
+  LaneResources& resources;
   LaneTensors& tensors;
   const CompileOptions& options;
   Dims in;
@@ -24,7 +24,7 @@ struct Site {
   Reserved x;
   Reserved y;
   Reserved dy;  // Null if Backward is never called. That may overwrite it.
-  Reserved dx;  // Null if nothing is learnt from it.
+  Reserved dx;  // Null if no trained tensor needs it.
   // The same for a second input, if there is one.
   Reserved x2;
   Reserved dx2;
@@ -44,7 +44,7 @@ struct Pass {
 // nothing but the pass and the GPU's memory, and it neither allocates nor waits.
 class Operator {
  public:
-  explicit Operator(const Site& site) : site_(site) {}
+  explicit Operator(const OpSpec& spec) : spec_(spec) {}
   virtual ~Operator() = default;
 
   // The host's share of each training slice. The slice before has finished its forward pass.
@@ -57,31 +57,31 @@ class Operator {
   virtual bool is_slow() const { return false; }
 
  protected:
-  const Site& site() const { return site_; }
-  Lane& lane() const { return site_.lane; }
-  LaneTensors& tensors() const { return site_.tensors; }
-  void Launch(const Kernel& kernel) const { lane().stream().Launch(kernel); }
+  const OpSpec& spec() const { return spec_; }
+  LaneResources& resources() const { return spec_.resources; }
+  LaneTensors& tensors() const { return spec_.tensors; }
+  void Launch(const Kernel& kernel) const { resources().stream().Launch(kernel); }
   Extent OutputExtent(Pass pass) const {
-    return Extent::Of(site_.type, pass.examples * site_.out.size());
+    return Extent::Of(spec_.type, pass.examples * spec_.out.size());
   }
 
  private:
-  Site site_;
+  OpSpec spec_;
 };
 
 using OperatorPtr = std::unique_ptr<Operator>;
 
 // The input's x is the slice's SliceArguments.
-OperatorPtr Plan(const op::Input& op, const Site& site);
-OperatorPtr Plan(const op::Linear& op, const Site& site);
-OperatorPtr Plan(const op::Conv& op, const Site& site);
-OperatorPtr Plan(const op::BatchNorm& op, const Site& site);
-OperatorPtr Plan(const op::Activation& op, const Site& site);
-OperatorPtr Plan(const op::Dropout& op, const Site& site);
-OperatorPtr Plan(const op::MaxPool& op, const Site& site);
-OperatorPtr Plan(const op::AvgPool& op, const Site& site);
-OperatorPtr Plan(const op::GroupNorm& op, const Site& site);
-OperatorPtr Plan(const op::Add& op, const Site& site);
-OperatorPtr Plan(const op::Reshape& op, const Site& site);
+OperatorPtr Plan(const op::Input& op, const OpSpec& spec);
+OperatorPtr Plan(const op::Linear& op, const OpSpec& spec);
+OperatorPtr Plan(const op::Conv& op, const OpSpec& spec);
+OperatorPtr Plan(const op::BatchNorm& op, const OpSpec& spec);
+OperatorPtr Plan(const op::Activation& op, const OpSpec& spec);
+OperatorPtr Plan(const op::Dropout& op, const OpSpec& spec);
+OperatorPtr Plan(const op::MaxPool& op, const OpSpec& spec);
+OperatorPtr Plan(const op::AvgPool& op, const OpSpec& spec);
+OperatorPtr Plan(const op::GroupNorm& op, const OpSpec& spec);
+OperatorPtr Plan(const op::Add& op, const OpSpec& spec);
+OperatorPtr Plan(const op::Reshape& op, const OpSpec& spec);
 
 }  // namespace tally::cuda

@@ -18,27 +18,27 @@ Model::Model(const Graph& whole, CompileOptions given)
   for (const Band& band : CutIntoBands(whole, options.least_band)) bands.push_back(band.floats);
 }
 
-SlicePlan::SlicePlan(std::shared_ptr<const Model> model, const Gpu& gpu, Marker marker)
+SlicePlan::SlicePlan(std::shared_ptr<const Model> model, const Gpu& gpu, ProfileHook profile_hook)
     : model_(std::move(model)),
-      marker_(std::move(marker)),
+      profile_hook_(std::move(profile_hook)),
       type_(model_->options.precision == proto::BF16 ? Type::kBfloat16 : Type::kFloat),
-      lane_(gpu),
-      tensors_(graph().layout, lane_),
+      resources_(gpu),
+      tensors_(graph().layout, resources_),
       arguments_on_host_(gpu.AllocatePinned<SliceArguments>(1)),
-      arguments_(lane_.ReserveFixed(sizeof(SliceArguments))),
+      arguments_(resources_.ReserveFixed(sizeof(SliceArguments))),
       class_weights_(gpu, graph().outputs()),
       scores_(gpu, model_->options.LargestBatch()),
       scored_(gpu) {
   const int64_t examples = model_->options.LargestBatch();
   for (const int64_t size : model_->flow.buffer_sizes) {
-    buffers_.push_back(lane_.ReserveBySlice(examples * size * BytesOf(type_)));
+    buffers_.push_back(resources_.ReserveBySlice(examples * size * BytesOf(type_)));
   }
   outputs_ = ValueOf(Last());
   output_gradient_ = GradientOf(Last());
   if (type_ != Type::kFloat) {
-    outputs_ = lane_.ReserveBySlice(FloatBytes(examples * graph().outputs()));
+    outputs_ = resources_.ReserveBySlice(FloatBytes(examples * graph().outputs()));
     if (output_gradient_)
-      output_gradient_ = lane_.ReserveBySlice(FloatBytes(examples * graph().outputs()));
+      output_gradient_ = resources_.ReserveBySlice(FloatBytes(examples * graph().outputs()));
     // bf16 would leave a prediction three digits.
     const Graph::Value& last = graph().values.back();
     ends_in_floats_ = std::holds_alternative<op::Linear>(last.op) && !last.then_relu;
@@ -53,24 +53,24 @@ void SlicePlan::PlanStages() {
     const Dataflow::Placement& placement = model_->flow.placements[i];
     const int input = i == 0 ? 0 : value.inputs[0];
     const bool gives_floats = i == Last() && ends_in_floats_;
-    const Site site{.lane = lane_,
-                    .tensors = tensors_,
-                    .options = model_->options,
-                    .in = graph().values[input].dims,
-                    .out = value.dims,
-                    .type = type_,
-                    .y_type = gives_floats ? Type::kFloat : type_,
-                    .x = i == 0 ? arguments_ : ValueOf(input),
-                    .y = gives_floats ? outputs_ : ValueOf(i),
-                    .dy = GradientOf(i),
-                    .dx = BufferAt(placement.to_inputs[0]),
-                    .x2 = value.inputs.size() == 2 ? ValueOf(value.inputs[1]) : Reserved(),
-                    .dx2 = BufferAt(placement.to_inputs[1]),
-                    .trains = value.trains,
-                    .then_relu = value.then_relu};
+    const OpSpec spec{.resources = resources_,
+                      .tensors = tensors_,
+                      .options = model_->options,
+                      .in = graph().values[input].dims,
+                      .out = value.dims,
+                      .type = type_,
+                      .y_type = gives_floats ? Type::kFloat : type_,
+                      .x = i == 0 ? arguments_ : ValueOf(input),
+                      .y = gives_floats ? outputs_ : ValueOf(i),
+                      .dy = GradientOf(i),
+                      .dx = BufferAt(placement.to_inputs[0]),
+                      .x2 = value.inputs.size() == 2 ? ValueOf(value.inputs[1]) : Reserved(),
+                      .dx2 = BufferAt(placement.to_inputs[1]),
+                      .trains = value.trains,
+                      .then_relu = value.then_relu};
     Stage& stage = stages_.emplace_back(graph().NameOf(i));
     const ErrorPlace place(stage.name);
-    stage.op = std::visit([&](const auto& op) { return Plan(op, site); }, value.op);
+    stage.op = std::visit([&](const auto& op) { return Plan(op, spec); }, value.op);
   }
 }
 
@@ -84,7 +84,7 @@ void SlicePlan::PlanBands() {
     };
     stages_[std::ranges::find_if(graph().values, reaches_band) - graph().values.begin()]
         .finishes.push_back(band);
-    written_.emplace_back(lane_.gpu());
+    written_.emplace_back(resources_.gpu());
   }
 }
 
@@ -100,10 +100,10 @@ std::vector<std::string> SlicePlan::Warnings() const {
 }
 
 void SlicePlan::Allocate() {
-  lane_.Allocate();
+  resources_.Allocate();
   tensors_.Start(model_->bands);
   const std::vector<float>& class_weights = graph().class_weights;
-  if (!lane_.gpu().status().ok() || class_weights.empty()) return;
+  if (!resources_.gpu().status().ok() || class_weights.empty()) return;
   std::ranges::copy(class_weights, class_weights_.host.get());
   class_weights_.Upload(stream(), std::ssize(class_weights));
 }
@@ -114,23 +114,24 @@ Totals SlicePlan::Prepare(const SliceTask& task) const {
   return totals;
 }
 
-void SlicePlan::Piece(const std::string& name, const char* direction,
-                      absl::FunctionRef<void()> queue) {
+void SlicePlan::QueuePiece(const std::string& name, const char* direction,
+                           absl::FunctionRef<void()> queue) {
   const ErrorPlace place(name);
   queue();
-  if (marker_) marker_(stream(), absl::StrCat(name, " ", direction));
+  if (profile_hook_) profile_hook_(stream(), absl::StrCat(name, " ", direction));
   if (!stream().capturing()) stream().Synchronize();
 }
 
 void SlicePlan::Queue(Pass pass) {
   auto* arguments = arguments_.get<SliceArguments>();
-  if (marker_) marker_(stream(), "the start");
-  Piece("the weights", "forward", [&] {
+  if (profile_hook_) profile_hook_(stream(), "the start");
+  QueuePiece("the weights", "forward", [&] {
     stream().Copy(arguments_on_host_.get(), arguments, 1);
     tensors_.ReadWeights(arguments);
   });
-  for (const Stage& stage : stages_) Piece(stage.name, "forward", [&] { stage.op->Forward(pass); });
-  Piece("the loss", "forward", [&] { QueueLoss(pass); });
+  for (const Stage& stage : stages_)
+    QueuePiece(stage.name, "forward", [&] { stage.op->Forward(pass); });
+  QueuePiece("the loss", "forward", [&] { QueueLoss(pass); });
   if (pass.training) QueueBackward(pass);
 }
 
@@ -163,7 +164,7 @@ void SlicePlan::QueueBackward(Pass pass) {
   for (int i = Last(); i >= 0; --i) {
     const Stage& stage = stages_[i];
     if (GradientOf(i)) {
-      Piece(stage.name, "backward", [&] {
+      QueuePiece(stage.name, "backward", [&] {
         stage.op->Backward(pass);
         for (const auto& [from, to, size] : model_->flow.placements[i].merges) {
           stream().Launch(Sum{Extent::Of(type_, pass.examples * size), buffers_[to].get(),
@@ -172,8 +173,8 @@ void SlicePlan::QueueBackward(Pass pass) {
       });
     }
     for (const size_t band : stage.finishes) {
-      Piece("the weights", "backward",
-            [&] { tensors_.WriteGradients(band, arguments_.get<SliceArguments>()); });
+      QueuePiece("the weights", "backward",
+                 [&] { tensors_.WriteGradients(band, arguments_.get<SliceArguments>()); });
       if (band > 0) stream().Record(written_[band]);
     }
   }

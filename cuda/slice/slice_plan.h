@@ -23,20 +23,20 @@ struct Model {
 };
 
 // For a profile: is called as a slice starts, and after each piece has been queued, with its name.
-using Marker = std::function<void(Stream&, const std::string&)>;
+using ProfileHook = std::function<void(Stream&, const std::string&)>;
 
 // All of one lane's work on a slice, from reading the weights to writing the gradient.
 class SlicePlan {
  public:
   // Plans every size of slice, and takes little memory. An error shows in the GPU's status.
-  SlicePlan(std::shared_ptr<const Model> model, const Gpu& gpu, Marker marker);
-  ~SlicePlan() { lane_.stream().Synchronize(); }
+  SlicePlan(std::shared_ptr<const Model> model, const Gpu& gpu, ProfileHook profile_hook);
+  ~SlicePlan() { resources_.stream().Synchronize(); }
 
-  Lane::Need need() const { return lane_.need(); }
+  LaneResources::MemoryNeed need() const { return resources_.need(); }
   std::vector<std::string> Warnings() const;
   void Allocate();
 
-  Stream& stream() { return lane_.stream(); }
+  Stream& stream() { return resources_.stream(); }
 
   // Before each slice. What they set is free again once `scored` has passed.
   void SetArguments(const SliceArguments& arguments) const { *arguments_on_host_ = arguments; }
@@ -63,7 +63,7 @@ class SlicePlan {
 
   void PlanStages();
   void PlanBands();
-  void Piece(const std::string& name, const char* direction, absl::FunctionRef<void()> queue);
+  void QueuePiece(const std::string& name, const char* direction, absl::FunctionRef<void()> queue);
   void QueueLoss(Pass pass);
   void QueueBackward(Pass pass);
 
@@ -76,11 +76,11 @@ class SlicePlan {
   Reserved GradientOf(int value) const { return BufferAt(model_->flow.placements[value].gradient); }
 
   const std::shared_ptr<const Model> model_;
-  const Marker marker_;
+  const ProfileHook profile_hook_;
   const Type type_;
   bool ends_in_floats_ = false;
 
-  Lane lane_;
+  LaneResources resources_;
   LaneTensors tensors_;
   std::vector<Reserved> buffers_;
   std::vector<Stage> stages_;

@@ -6,21 +6,21 @@ namespace tally::cuda {
 namespace {
 
 template <typename Op>
-Pooling PoolingOf(const Op& op, const Site& site, Pass pass) {
-  const Format format = Format::For(site.type, site.in.channels);
+Pooling PoolingOf(const Op& op, const OpSpec& spec, Pass pass) {
+  const Format format = Format::For(spec.type, spec.in.channels);
   return {format, static_cast<int>(pass.examples),
-          static_cast<int>(site.in.channels / format.width), op.rows, op.columns};
+          static_cast<int>(spec.in.channels / format.width), op.rows, op.columns};
 }
 
 class AvgPool final : public Operator {
  public:
-  AvgPool(const op::AvgPool& op, const Site& site) : Operator(site), op_(op) {}
+  AvgPool(const op::AvgPool& op, const OpSpec& spec) : Operator(spec), op_(op) {}
 
   void Forward(Pass pass) override {
-    Launch(Average{PoolingOf(op_, site(), pass), site().x.get(), site().y.get()});
+    Launch(Average{PoolingOf(op_, spec(), pass), spec().x.get(), spec().y.get()});
   }
   void Backward(Pass pass) override {
-    Launch(AverageBackward{PoolingOf(op_, site(), pass), site().dy.get(), site().dx.get()});
+    Launch(AverageBackward{PoolingOf(op_, spec(), pass), spec().dy.get(), spec().dx.get()});
   }
 
  private:
@@ -29,18 +29,18 @@ class AvgPool final : public Operator {
 
 class MaxPool final : public Operator {
  public:
-  MaxPool(const op::MaxPool& op, const Site& site)
-      : Operator(site),
+  MaxPool(const op::MaxPool& op, const OpSpec& spec)
+      : Operator(spec),
         op_(op),
-        winners_(lane().ReserveBySlice(site.options.LargestBatch() * site.out.size() *
-                                       int64_t{sizeof(int32_t)})) {}
+        winners_(resources().ReserveBySlice(spec.options.LargestBatch() * spec.out.size() *
+                                            int64_t{sizeof(int32_t)})) {}
 
   void Forward(Pass pass) override {
-    Launch(TakeMax{PoolingOf(op_, site(), pass), site().x.get(), site().y.get(), winners_.get()});
+    Launch(TakeMax{PoolingOf(op_, spec(), pass), spec().x.get(), spec().y.get(), winners_.get()});
   }
   void Backward(Pass pass) override {
-    Launch(TakeMaxBackward{PoolingOf(op_, site(), pass), winners_.get(), site().dy.get(),
-                           site().dx.get()});
+    Launch(TakeMaxBackward{PoolingOf(op_, spec(), pass), winners_.get(), spec().dy.get(),
+                           spec().dx.get()});
   }
 
  private:
@@ -53,34 +53,34 @@ class Reshape final : public Operator {
  public:
   using Operator::Operator;
 
-  void Forward(Pass pass) override { Move(pass, site().x, site().y, site().out.flat); }
-  void Backward(Pass pass) override { Move(pass, site().dy, site().dx, site().in.flat); }
+  void Forward(Pass pass) override { Move(pass, spec().x, spec().y, spec().out.flat); }
+  void Backward(Pass pass) override { Move(pass, spec().dy, spec().dx, spec().in.flat); }
 
  private:
   void Move(Pass pass, Reserved from, Reserved to, bool flattens) const {
-    const Dims& image = site().in.flat ? site().out : site().in;
+    const Dims& image = spec().in.flat ? spec().out : spec().in;
     const auto channels = static_cast<int>(image.channels);
     const auto pixels = static_cast<int>(image.pixels());
     Launch(Transpose{static_cast<int>(pass.examples * image.size()),
                      flattens ? channels : pixels,
                      flattens ? pixels : channels,
-                     {from.get(), site().type},
-                     {to.get(), site().type}});
+                     {from.get(), spec().type},
+                     {to.get(), spec().type}});
   }
 };
 
 }  // namespace
 
-OperatorPtr Plan(const op::MaxPool& op, const Site& site) {
-  return std::make_unique<MaxPool>(op, site);
+OperatorPtr Plan(const op::MaxPool& op, const OpSpec& spec) {
+  return std::make_unique<MaxPool>(op, spec);
 }
 
-OperatorPtr Plan(const op::AvgPool& op, const Site& site) {
-  return std::make_unique<AvgPool>(op, site);
+OperatorPtr Plan(const op::AvgPool& op, const OpSpec& spec) {
+  return std::make_unique<AvgPool>(op, spec);
 }
 
-OperatorPtr Plan(const op::Reshape& /*op*/, const Site& site) {
-  return std::make_unique<Reshape>(site);
+OperatorPtr Plan(const op::Reshape& /*op*/, const OpSpec& spec) {
+  return std::make_unique<Reshape>(spec);
 }
 
 }  // namespace tally::cuda

@@ -51,10 +51,10 @@ RowFilter HasTargets(std::vector<CellReader> targets) {
   };
 }
 
-Encoder::Column::Column(const proto::Column& learnt, int place)
-    : learnt(&learnt), reader{place, learnt.numeric() || learnt.categories().empty()} {
+Encoder::Column::Column(const proto::Column& fitted, int place)
+    : fitted(&fitted), reader{place, fitted.numeric() || fitted.categories().empty()} {
   std::set<std::string> blank_words;
-  for (const std::string& category : learnt.categories()) {
+  for (const std::string& category : fitted.categories()) {
     categories.emplace(category, static_cast<int>(categories.size()));
     if (IsBlank(category)) blank_words.insert(category);
   }
@@ -63,17 +63,18 @@ Encoder::Column::Column(const proto::Column& learnt, int place)
   };
 }
 
-absl::StatusOr<Encoder> Encoder::Create(const Table& table, const proto::Preprocessing& learnt,
+absl::StatusOr<Encoder> Encoder::Create(const Table& table,
+                                        const proto::Preprocessing& preprocessing,
                                         bool with_targets) {
   Encoder encoder(table);
   std::vector<int> places;
-  for (const proto::Column& column : learnt.columns()) {
+  for (const proto::Column& column : preprocessing.columns()) {
     ASSIGN_OR_RETURN(places.emplace_back(), table.Find(column.name()));
     encoder.columns_.emplace_back(column, places.back());
     encoder.inputs_.resize(encoder.width() + InputsOf(column));
   }
   std::vector<CellReader> targets;
-  for (const proto::Column* target : TargetsOf(learnt)) {
+  for (const proto::Column* target : TargetsOf(preprocessing)) {
     if (!with_targets) break;
     ASSIGN_OR_RETURN(places.emplace_back(), table.Find(target->name()));
     targets.push_back(encoder.targets_.emplace_back(*target, places.back()).reader);
@@ -88,10 +89,10 @@ absl::StatusOr<Encoder> Encoder::Create(const Table& table, const proto::Preproc
 void Encoder::Column::Encode(const Row& row, float* inputs) {
   if (categories.empty()) {
     if (const std::optional<double> number = reader.Number(row)) {
-      inputs[0] = static_cast<float>((*number - learnt->mean()) / learnt->std());
+      inputs[0] = static_cast<float>((*number - fitted->mean()) / fitted->std());
       return;
     }
-    if (learnt->blanks() > 0) {
+    if (fitted->blanks() > 0) {
       inputs[1] = 1;
       return;
     }
@@ -104,8 +105,8 @@ void Encoder::Column::Encode(const Row& row, float* inputs) {
       return;
     }
   }
-  if (strange++ == 0)
-    first_strange = absl::StrCat(Quoted(row.cells[reader.column]), " in line ", row.line);
+  if (unseen++ == 0)
+    first_unseen = absl::StrCat(Quoted(row.cells[reader.column]), " in line ", row.line);
 }
 
 absl::StatusOr<float> Encoder::EncodeTarget(Column& target, const Row& row) const {
@@ -144,7 +145,7 @@ absl::Status Encoder::ForEachRow(Visitor visit) {
         return InputError(table_->Place(row.line, column.reader.column),
                           ": this is far beyond the training data; repair it");
       }
-      next += InputsOf(*column.learnt);
+      next += InputsOf(*column.fitted);
     }
     for (size_t i = 0; i < targets.size(); ++i) {
       ASSIGN_OR_RETURN(targets[i], EncodeTarget(targets_[i], row));
@@ -164,10 +165,10 @@ std::vector<std::string> Encoder::Notes() const {
                     "under 'categorical'");
   }
   for (const Column& column : columns_) {
-    if (column.strange == 0) continue;
+    if (column.unseen == 0) continue;
     notes.push_back(
-        absl::StrCat("column ", Quoted(column.learnt->name()), ": ", Count(column.strange, "cell"),
-                     " unlike any in training, such as ", column.first_strange, "; taken as ",
+        absl::StrCat("column ", Quoted(column.fitted->name()), ": ", Count(column.unseen, "cell"),
+                     " unlike any in training, such as ", column.first_unseen, "; taken as ",
                      column.categories.empty() ? "the mean" : "none of the categories"));
   }
   return notes;

@@ -43,11 +43,13 @@ RowFilter HasTargets(std::vector<CellReader> targets);
 // How many inputs a column gives.
 int64_t InputsOf(const proto::Column& column);
 
-// Turns a table's rows into what a model takes, by what was learnt from the training table.
+// Turns a table's rows into what a model takes, by what was fitted to the training table.
 class Encoder {
  public:
-  // Keeps references to `table` and `learnt`. With `with_targets`, rows that lack one are left out.
-  static absl::StatusOr<Encoder> Create(const Table& table, const proto::Preprocessing& learnt,
+  // Keeps references to `table` and `preprocessing`. With `with_targets`, rows that lack one are
+  // left out.
+  static absl::StatusOr<Encoder> Create(const Table& table,
+                                        const proto::Preprocessing& preprocessing,
                                         bool with_targets);
 
   int64_t width() const { return std::ssize(inputs_); }
@@ -61,13 +63,13 @@ class Encoder {
 
  private:
   struct Column {
-    Column(const proto::Column& learnt, int place);
+    Column(const proto::Column& fitted, int place);
 
-    const proto::Column* learnt;
+    const proto::Column* fitted;
     CellReader reader;
     std::map<std::string, int, std::less<>> categories;
-    int64_t strange = 0;  // Cells.
-    std::string first_strange;
+    int64_t unseen = 0;  // Cells.
+    std::string first_unseen;
 
     // Writes its inputs, which are all 0 before.
     void Encode(const Row& row, float* inputs);

@@ -17,9 +17,9 @@
 namespace tally {
 namespace {
 
-absl::Status WriteRows(const Table& table, const proto::Preprocessing& learnt,
+absl::Status WriteRows(const Table& table, const proto::Preprocessing& preprocessing,
                        Converter& converter) {
-  ASSIGN_OR_RETURN(Encoder encoder, Encoder::Create(table, learnt, /*with_targets=*/true));
+  ASSIGN_OR_RETURN(Encoder encoder, Encoder::Create(table, preprocessing, /*with_targets=*/true));
   converter.SetShape({encoder.width()});
   RETURN_IF_ERROR(encoder.ForEachRow(
       [&](const Row& /*row*/, absl::Span<const float> inputs, absl::Span<const float> targets) {
@@ -51,29 +51,29 @@ absl::StatusOr<Source> OpenTrainingTable(const Path& path, const proto::Job& job
   return ConvertTable(path, settings,
                       [&](std::string_view file, Converter& converter) -> absl::Status {
                         ASSIGN_OR_RETURN(const Table table, Table::Parse(file, split));
-                        ASSIGN_OR_RETURN(const Lessons lessons, LearnColumns(table, job));
-                        converter.learnt() = lessons.learnt;
+                        ASSIGN_OR_RETURN(const FittedTable fitted, FitTable(table, job));
+                        converter.preprocessing() = fitted.preprocessing;
                         converter.Note("the table has " + table.Describe());
-                        for (const std::string& note : lessons.notes) converter.Note(note);
-                        return WriteRows(table, lessons.learnt, converter);
+                        for (const std::string& note : fitted.notes) converter.Note(note);
+                        return WriteRows(table, fitted.preprocessing, converter);
                       });
 }
 
 absl::StatusOr<Source> OpenEvaluationTable(const Path& path, const proto::Job& job,
-                                           const proto::Preprocessing& learnt) {
+                                           const proto::Preprocessing& preprocessing) {
   proto::Data splits;
   *splits.mutable_train() = job.data().train();
   *splits.mutable_eval() = job.data().eval();
   splits.mutable_train()->clear_table();
   splits.mutable_eval()->clear_table();
-  const std::string settings =
-      absl::StrCat(" evaluation ", Sha256(splits.SerializeAsString()), learnt.SerializeAsString());
+  const std::string settings = absl::StrCat(" evaluation ", Sha256(splits.SerializeAsString()),
+                                            preprocessing.SerializeAsString());
   return ConvertTable(
       path, settings, [&](std::string_view file, Converter& converter) -> absl::Status {
         ASSIGN_OR_RETURN(const Table table,
-                         Table::ParseAnother(file, splits.eval(), splits.train(), learnt));
+                         Table::ParseAnother(file, splits.eval(), splits.train(), preprocessing));
         converter.Note("the table has " + table.Describe());
-        return WriteRows(table, learnt, converter);
+        return WriteRows(table, preprocessing, converter);
       });
 }
 

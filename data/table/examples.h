@@ -10,6 +10,6 @@ namespace tally {
 // A job's tables, converted in the cache.
 absl::StatusOr<Source> OpenTrainingTable(const Path& path, const proto::Job& job);
 absl::StatusOr<Source> OpenEvaluationTable(const Path& path, const proto::Job& job,
-                                           const proto::Preprocessing& learnt);
+                                           const proto::Preprocessing& preprocessing);
 
 }  // namespace tally

@@ -65,9 +65,9 @@ TEST(Table, StandardisesNumbersSpreadsTextAndFlagsBlanks) {
 }
 
 TEST(Table, ClassesAreInOrderOfNameOrOfValue) {
-  EXPECT_THAT(Must(Open("a,y\n1,b\n2,None\n3,a\n", {"loss=cross_entropy"})).learnt.classes(),
+  EXPECT_THAT(Must(Open("a,y\n1,b\n2,None\n3,a\n", {"loss=cross_entropy"})).preprocessing.classes(),
               ElementsAre("None", "a", "b"));
-  EXPECT_THAT(Must(Open("a,y\n1,10\n2,2.0\n3,2\n", {"loss=cross_entropy"})).learnt.classes(),
+  EXPECT_THAT(Must(Open("a,y\n1,10\n2,2.0\n3,2\n", {"loss=cross_entropy"})).preprocessing.classes(),
               ElementsAre("2", "10"));
 }
 
@@ -80,19 +80,19 @@ TEST(Table, TheOrderOfColumnsAndTheFormOfAnAccentChangeNothing) {
 
 TEST(Table, NothingIsLearntFromHeldOutRows) {
   const Source source = Must(Open("a,y\n1,1\n3,3\n", {"data.eval={fraction: 0.5}"}));
-  EXPECT_THAT(source.learnt.columns(0).mean(), ::testing::AnyOf(1, 3));
-  EXPECT_EQ(source.learnt.target().mean(), source.learnt.columns(0).mean());
+  EXPECT_THAT(source.preprocessing.columns(0).mean(), ::testing::AnyOf(1, 3));
+  EXPECT_EQ(source.preprocessing.target().mean(), source.preprocessing.columns(0).mean());
 }
 
 TEST(Table, AnotherTableIsReadByNameWithWhatWasLearnt) {
-  const proto::Preprocessing learnt = Must(Open("a,b,y\n1,x,0\n3,z,2\n")).learnt;
+  const proto::Preprocessing preprocessing = Must(Open("a,b,y\n1,x,0\n3,z,2\n")).preprocessing;
   const Source other = Must(OpenEvaluationTable(
-      WriteTestFile("e.csv", "y;B;more;a\n3;z;1;2,5\n1;new;1;\n"), TableJob(), learnt));
+      WriteTestFile("e.csv", "y;B;more;a\n3;z;1;2,5\n1;new;1;\n"), TableJob(), preprocessing));
   EXPECT_EQ(RowsOf(other), (Rows{{0.5, 0, 1, 2}, {0, 0, 0, 0}}));
   EXPECT_THAT(other.notes, Contains(Mentions("'b'", "'new' in line 3")));
-  EXPECT_THAT(
-      InputErrorOf(OpenEvaluationTable(WriteTestFile("e.csv", "a,y\n1,2\n"), TableJob(), learnt)),
-      Mentions("no column 'b'"));
+  EXPECT_THAT(InputErrorOf(OpenEvaluationTable(WriteTestFile("e.csv", "a,y\n1,2\n"), TableJob(),
+                                               preprocessing)),
+              Mentions("no column 'b'"));
 }
 
 TEST(Table, WhatIsWrongOrAmbiguousIsRefusedWithItsLineAndColumn) {
@@ -118,11 +118,12 @@ TEST(Table, WhatIsWrongOrAmbiguousIsRefusedWithItsLineAndColumn) {
 }
 
 TEST(Table, AnAmbiguousNumberIsSettledByTheJobOrByItsNeighbours) {
-  EXPECT_EQ(Must(Open("a;y\n1.234;1\n", {"data.train.decimal=comma"})).learnt.columns(0).mean(),
-            1234);
-  EXPECT_EQ(Must(Open("a;y\n1.234;0,5\n")).learnt.columns(0).mean(), 1234);
-  EXPECT_EQ(Must(Open("a;y\n1.234;0.5\n")).learnt.columns(0).mean(), 1.234);
-  EXPECT_EQ(Must(Open("a,y\n1.234,1\n")).learnt.columns(0).mean(), 1.234);
+  EXPECT_EQ(
+      Must(Open("a;y\n1.234;1\n", {"data.train.decimal=comma"})).preprocessing.columns(0).mean(),
+      1234);
+  EXPECT_EQ(Must(Open("a;y\n1.234;0,5\n")).preprocessing.columns(0).mean(), 1234);
+  EXPECT_EQ(Must(Open("a;y\n1.234;0.5\n")).preprocessing.columns(0).mean(), 1.234);
+  EXPECT_EQ(Must(Open("a,y\n1.234,1\n")).preprocessing.columns(0).mean(), 1.234);
 }
 
 TEST(Table, AColumnOfNamesMustBeIgnoredOrAskedFor) {
@@ -163,7 +164,9 @@ TEST(Table, AFirstRowOfWholeNumbersOrOfWordsIsDataUnlessItStandsOut) {
 
 TEST(Table, ANameWinsOverAPlace) {
   const auto mean = [](std::string_view file, std::string_view target) {
-    return Must(Open(file, {absl::StrCat("data.train.target=", target)})).learnt.target().mean();
+    return Must(Open(file, {absl::StrCat("data.train.target=", target)}))
+        .preprocessing.target()
+        .mean();
   };
   EXPECT_EQ(mean("a,2,c\n10,20,30\n", "2"), 20);
   EXPECT_EQ(mean("a,2,c\n10,20,30\n", "0"), 10);
@@ -183,9 +186,10 @@ TEST(Table, APlaceThatIsWrongIsRefusedWithThoseThatThereAre) {
 
 TEST(Table, AnotherTableFollowsOneWithoutAHeaderByPlace) {
   const proto::Job job = TableJob({"data.train.target=0"});
-  const proto::Preprocessing learnt = Must(Open("0,1,x\n2,3,z\n", {"data.train.target=0"})).learnt;
+  const proto::Preprocessing preprocessing =
+      Must(Open("0,1,x\n2,3,z\n", {"data.train.target=0"})).preprocessing;
   const auto open = [&](std::string_view file) {
-    return OpenEvaluationTable(WriteTestFile("e.csv", file), job, learnt);
+    return OpenEvaluationTable(WriteTestFile("e.csv", file), job, preprocessing);
   };
   EXPECT_EQ(RowsOf(Must(open("3,4,z\n"))), (Rows{{2, 0, 1, 2}}));
   EXPECT_EQ(RowsOf(Must(open("y,a,b\n3,4,z\n"))), (Rows{{2, 0, 1, 2}}));
@@ -213,11 +217,11 @@ TEST(Table, RowNamesAreLeftOut) {
 TEST(Table, AWordForABlankIsAClassInQuotesInAColumnListedAsCategorical) {
   const std::string file = "a,y\n1,\"EU\"\n2,\"NA\"\n3,\"AS\"\n4,NA\n5,\"\"\n";
   const Source listed = Must(Open(file, {"loss=cross_entropy", "data.train.categorical=y"}));
-  EXPECT_THAT(listed.learnt.classes(), ElementsAre("AS", "EU", "NA"));
+  EXPECT_THAT(listed.preprocessing.classes(), ElementsAre("AS", "EU", "NA"));
   EXPECT_EQ(listed.inputs.rows(), 3);
   EXPECT_EQ(RowsOf(listed)[1].back(), 2);
   const Source unlisted = Must(Open(file, {"loss=cross_entropy"}));
-  EXPECT_THAT(unlisted.learnt.classes(), ElementsAre("AS", "EU"));
+  EXPECT_THAT(unlisted.preprocessing.classes(), ElementsAre("AS", "EU"));
   EXPECT_THAT(unlisted.notes, Contains(Mentions("warning: 'NA' in line 3", "'categorical'")));
   EXPECT_EQ(RowsOf(Must(Open("a,y\n\"null\",1\n,1\n2,1\n", {"data.train.categorical=a"}))),
             (Rows{{1, 0, 0, 0}, {0, 1, 0, 0}, {0, 0, 1, 0}}));
@@ -397,7 +401,8 @@ TEST(Table, HoweverItIsSavedItGivesTheSameExamples) {
     const absl::StatusOr<Source> saved = Open(Saver(random).Save(rows));
     ASSERT_EQ(saved.status(), absl::OkStatus()) << trial;
     ASSERT_EQ(RowsOf(*saved), RowsOf(plain)) << trial;
-    ASSERT_EQ(saved->learnt.SerializeAsString(), plain.learnt.SerializeAsString()) << trial;
+    ASSERT_EQ(saved->preprocessing.SerializeAsString(), plain.preprocessing.SerializeAsString())
+        << trial;
   }
 }
 

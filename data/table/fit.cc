@@ -30,16 +30,16 @@ constexpr int64_t kMaxCategoryBytes = int64_t{64} << 20;  // Of all columns toge
 constexpr int64_t kMostNotes = 200;
 
 // What the rows say of one column.
-class Learner {
+class ColumnFitter {
  public:
-  Learner(CellReader reader, bool is_categorical)
+  ColumnFitter(CellReader reader, bool is_categorical)
       : reader_(std::move(reader)), is_categorical_(is_categorical) {}
 
   int column() const { return reader_.column; }
   bool is_categorical() const { return is_categorical_; }
   int64_t categories() const { return std::ssize(seen_); }
 
-  const NumberWatch& watch() const { return watch_; }
+  const IdOrDateDetector& detector() const { return detector_; }
 
   // Returns how many bytes of the row it keeps.
   int64_t See(const Row& row) {
@@ -47,34 +47,34 @@ class Learner {
       // In order of appearance, which does not change if a program spells them otherwise.
       std::string category = reader_.Category(row);
       if (categories() > kMaxCategories || !seen_.insert(category).second) return 0;
-      return std::ssize(*learnt_.add_categories() = std::move(category));
+      return std::ssize(*fitted_.add_categories() = std::move(category));
     }
     if (const std::optional<double> number = reader_.Number(row)) {
-      watch_.See(*number);
+      detector_.See(*number);
       // Welford's method.
-      const double distance = *number - learnt_.mean();
-      learnt_.set_mean(learnt_.mean() + distance / ++numbers_);
-      squares_ += distance * (*number - learnt_.mean());
+      const double distance = *number - fitted_.mean();
+      fitted_.set_mean(fitted_.mean() + distance / ++numbers_);
+      squares_ += distance * (*number - fitted_.mean());
     } else {
-      learnt_.set_blanks(learnt_.blanks() + 1);
+      fitted_.set_blanks(fitted_.blanks() + 1);
     }
     return 0;
   }
 
   proto::Column Finish(const Table& table) const {
-    proto::Column learnt = learnt_;
-    learnt.set_name(table.name(column()));
-    learnt.set_numeric(reader_.numeric);
-    if (!is_categorical_) learnt.set_std(squares_ > 0 ? std::sqrt(squares_ / numbers_) : 1);
-    return learnt;
+    proto::Column fitted = fitted_;
+    fitted.set_name(table.name(column()));
+    fitted.set_numeric(reader_.numeric);
+    if (!is_categorical_) fitted.set_std(squares_ > 0 ? std::sqrt(squares_ / numbers_) : 1);
+    return fitted;
   }
 
  private:
   CellReader reader_;
   bool is_categorical_;
-  proto::Column learnt_;
+  proto::Column fitted_;
   std::set<std::string> seen_;
-  NumberWatch watch_;
+  IdOrDateDetector detector_;
   double numbers_ = 0;
   double squares_ = 0;
 };
@@ -107,9 +107,9 @@ void Abridge(std::vector<std::string>& notes) {
   }
 }
 
-class Lesson {
+class TableFitter {
  public:
-  Lesson(const Table& table, const proto::Job& job)
+  TableFitter(const Table& table, const proto::Job& job)
       : table_(table),
         job_(job),
         split_(job.data().train()),
@@ -117,11 +117,11 @@ class Lesson {
         is_listed_(table.width()),
         notes_(table.width()) {}
 
-  absl::StatusOr<Lessons> Run() && {
+  absl::StatusOr<FittedTable> Run() && {
     RETURN_IF_ERROR(AssignRoles());
     ASSIGN_OR_RETURN(const Survey survey, TakeSurvey());
-    ASSIGN_OR_RETURN(std::vector<Learner> targets, TargetLearners(survey));
-    ASSIGN_OR_RETURN(std::vector<Learner> inputs, InputLearners(survey));
+    ASSIGN_OR_RETURN(std::vector<ColumnFitter> targets, TargetFitters(survey));
+    ASSIGN_OR_RETURN(std::vector<ColumnFitter> inputs, InputFitters(survey));
     ASSIGN_OR_RETURN(const std::vector<bool> held_out, HeldOut(survey.rows()));
     const RowFilter keeps = HasTargets(targets_);
     int64_t example = 0;
@@ -132,12 +132,12 @@ class Lesson {
       return trains ? Show(row, inputs) : absl::OkStatus();
     }));
     const int64_t rows = std::ranges::count(held_out, false);
-    for (const Learner& input : inputs) RETURN_IF_ERROR(AddInput(input, rows));
-    for (const Learner& target : targets) RETURN_IF_ERROR(AddTarget(target));
-    if (!table_.has_header()) learnt_.set_unnamed_columns(table_.used_width());
+    for (const ColumnFitter& input : inputs) RETURN_IF_ERROR(AddInput(input, rows));
+    for (const ColumnFitter& target : targets) RETURN_IF_ERROR(AddTarget(target));
+    if (!table_.has_header()) preprocessing_.set_unnamed_columns(table_.used_width());
     std::erase(notes_, "");
     Abridge(notes_);
-    return Lessons{std::move(learnt_), std::move(notes_)};
+    return FittedTable{std::move(preprocessing_), std::move(notes_)};
   }
 
  private:
@@ -163,7 +163,7 @@ class Lesson {
       is_listed_[column] = false;
       Note(column, "ignored");
       if (!table_.Has(name) && !table_.name(column).empty())
-        learnt_.add_ignored(table_.name(column));
+        preprocessing_.add_ignored(table_.name(column));
     }
     for (const std::string& name : split_.target()) {
       ASSIGN_OR_RETURN(const int column, table_.FindByNameOrPlace(name));
@@ -192,22 +192,22 @@ class Lesson {
     return Survey::Take(table_, columns, HasTargets(targets_));
   }
 
-  absl::StatusOr<std::vector<Learner>> TargetLearners(const Survey& survey) {
+  absl::StatusOr<std::vector<ColumnFitter>> TargetFitters(const Survey& survey) {
     const bool has_classes = job_.loss() != proto::Job::MSE;
-    std::vector<Learner> learners;
+    std::vector<ColumnFitter> fitters;
     for (CellReader& target : targets_) {
       if (!target.numeric && !has_classes) {
         return InputError("the target ", Quoted(table_.name(target.column)),
                           " holds text; write 'loss: cross_entropy' to learn it as classes");
       }
       RETURN_IF_ERROR(target.TakeMark(survey));
-      learners.emplace_back(target, has_classes);
+      fitters.emplace_back(target, has_classes);
     }
-    return learners;
+    return fitters;
   }
 
-  absl::StatusOr<std::vector<Learner>> InputLearners(const Survey& survey) {
-    std::vector<Learner> learners;
+  absl::StatusOr<std::vector<ColumnFitter>> InputFitters(const Survey& survey) {
+    std::vector<ColumnFitter> fitters;
     for (int column = 0; column < table_.width(); ++column) {
       if (roles_[column] != Role::kInput) continue;
       const bool is_empty = survey.numbers(column) + survey.words(column) == 0;
@@ -221,17 +221,17 @@ class Lesson {
             ReaderOf(column, is_listed_[column] ? survey.MarkOf(column).ok()
                                                 : survey.numbers(column) >= survey.words(column));
         RETURN_IF_ERROR(reader.TakeMark(survey));
-        learners.emplace_back(reader, is_listed_[column] || !reader.numeric);
+        fitters.emplace_back(reader, is_listed_[column] || !reader.numeric);
       }
     }
     // So that the order of named columns changes nothing.
     if (table_.has_header()) {
-      std::ranges::sort(learners, {}, [&](const Learner& learner) {
-        const std::string& name = table_.name(learner.column());
+      std::ranges::sort(fitters, {}, [&](const ColumnFitter& fitter) {
+        const std::string& name = table_.name(fitter.column());
         return std::pair(absl::AsciiStrToLower(name), name);
       });
     }
-    if (!learners.empty()) return learners;
+    if (!fitters.empty()) return fitters;
     return InputError("no column but the target is left to learn from (", table_.Describe(), ")");
   }
 
@@ -243,19 +243,19 @@ class Lesson {
     return held_out;
   }
 
-  absl::Status Show(const Row& row, std::vector<Learner>& learners) {
-    for (Learner& learner : learners) {
-      category_bytes_ += learner.See(row);
+  absl::Status Show(const Row& row, std::vector<ColumnFitter>& fitters) {
+    for (ColumnFitter& fitter : fitters) {
+      category_bytes_ += fitter.See(row);
       if (category_bytes_ <= kMaxCategoryBytes) continue;
-      return InputError(table_.Place(row.line, learner.column()),
+      return InputError(table_.Place(row.line, fitter.column()),
                         ": the categories pass the limit of ", Bytes(kMaxCategoryBytes),
                         " in all; list columns of long text under 'ignore'");
     }
     return absl::OkStatus();
   }
 
-  absl::Status AddInput(const Learner& input, int64_t rows) {
-    const proto::Column& column = *learnt_.add_columns() = input.Finish(table_);
+  absl::Status AddInput(const ColumnFitter& input, int64_t rows) {
+    const proto::Column& column = *preprocessing_.add_columns() = input.Finish(table_);
     inputs_ += InputsOf(column);
     if (input.categories() > kMaxCategories || inputs_ > kMaxInputs) {
       return InputError("column ", Quoted(column.name()), " passes the limit of ",
@@ -271,16 +271,17 @@ class Lesson {
     std::string note = Describe(column, "categories");
     if (!is_listed_[input.column()]) {
       note += input.is_categorical() ? WarnOfIdsOrDates(column, rows)
-                                     : input.watch().Warning(column.name());
+                                     : input.detector().Warning(column.name());
     }
     Note(input.column(), note);
     return absl::OkStatus();
   }
 
-  absl::Status AddTarget(const Learner& learner) {
+  absl::Status AddTarget(const ColumnFitter& fitter) {
     const bool is_alone = targets_.size() == 1;
-    proto::Column& target = *(is_alone ? learnt_.mutable_target() : learnt_.add_targets());
-    target = learner.Finish(table_);
+    proto::Column& target =
+        *(is_alone ? preprocessing_.mutable_target() : preprocessing_.add_targets());
+    target = fitter.Finish(table_);
     auto& classes = *target.mutable_categories();
     const auto number = [](const std::string& text) { return ParseNumber(text, '.').value_or(0); };
     const auto is_fraction = [&](const std::string& text) {
@@ -301,8 +302,8 @@ class Lesson {
     std::sort(classes.begin(), classes.end(), [&](const std::string& a, const std::string& b) {
       return target.numeric() ? number(a) < number(b) : a < b;
     });
-    if (is_alone) *learnt_.mutable_classes() = classes;
-    Note(learner.column(), "the target; " + Describe(target, "classes"));
+    if (is_alone) *preprocessing_.mutable_classes() = classes;
+    Note(fitter.column(), "the target; " + Describe(target, "classes"));
     return absl::OkStatus();
   }
 
@@ -315,13 +316,13 @@ class Lesson {
   std::vector<CellReader> targets_;
   int64_t category_bytes_ = 0;
   int64_t inputs_ = 0;
-  proto::Preprocessing learnt_;
+  proto::Preprocessing preprocessing_;
 };
 
 }  // namespace
 
-absl::StatusOr<Lessons> LearnColumns(const Table& table, const proto::Job& job) {
-  return Lesson(table, job).Run();
+absl::StatusOr<FittedTable> FitTable(const Table& table, const proto::Job& job) {
+  return TableFitter(table, job).Run();
 }
 
 }  // namespace tally

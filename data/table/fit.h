@@ -10,13 +10,13 @@
 
 namespace tally {
 
-struct Lessons {
-  proto::Preprocessing learnt;
+struct FittedTable {
+  proto::Preprocessing preprocessing;
   std::vector<std::string> notes;  // For people: how each column is read.
 };
 
 // Decides how to read each column of a job's training table. Means and categories are those of the
 // rows that are not held out.
-absl::StatusOr<Lessons> LearnColumns(const Table& table, const proto::Job& job);
+absl::StatusOr<FittedTable> FitTable(const Table& table, const proto::Job& job);
 
 }  // namespace tally

@@ -70,7 +70,7 @@ bool HasRowNames(const Row& header, CsvReader body) {
   return is_wider;
 }
 
-Start WithHeader(Row header, const CsvReader& body) {
+TableStart WithHeader(Row header, const CsvReader& body) {
   if (HasRowNames(header, body)) header.cells.insert(header.cells.begin(), "");
   const int64_t width = std::ssize(header.cells);
   return {std::move(header), true, body, width};
@@ -90,8 +90,8 @@ bool CountsUp(const Row& row) {
 }
 
 // How a row compares with the rows under it, in any one column.
-struct Contrast {
-  Contrast(const Row& row, absl::Span<const Row> below, size_t width) {
+struct RowComparison {
+  RowComparison(const Row& row, absl::Span<const Row> below, size_t width) {
     const size_t shift = width > row.cells.size() ? 1 : 0;
     for (size_t column = 0; column < row.cells.size(); ++column) {
       const std::string& top = row.cells[column];
@@ -115,10 +115,11 @@ struct Contrast {
 };
 
 bool LooksLikeHeader(const Row& row, absl::Span<const Row> below, size_t width,
-                     const Expectation& expected) {
-  const Contrast contrast(row, below, width);
+                     const HeaderHints& expected) {
+  const RowComparison comparison(row, below, width);
   if (!HasNumber(row))
-    return contrast.word_over_numbers || (!expected.follows_headerless && !contrast.word_recurs);
+    return comparison.word_over_numbers ||
+           (!expected.follows_headerless && !comparison.word_recurs);
   if (expected.follows_headerless) return false;
 
   // Columns may be named by numbers, as years are, or by their places, as pandas does.
@@ -126,11 +127,11 @@ bool LooksLikeHeader(const Row& row, absl::Span<const Row> below, size_t width,
   const auto is_name = [&](const std::string& number) { return names.contains(number); };
   const bool has_name = std::ranges::any_of(expected.numbers, is_name);
   const bool has_fraction = std::ranges::any_of(row.cells, IsFraction);
-  if (contrast.word_over_numbers) return has_name || !has_fraction;
-  if (contrast.word_recurs || has_fraction || std::ssize(names) < row.UsedWidth()) return false;
+  if (comparison.word_over_numbers) return has_name || !has_fraction;
+  if (comparison.word_recurs || has_fraction || std::ssize(names) < row.UsedWidth()) return false;
   const bool counts_up = CountsUp(row) && !below.empty() && !CountsUp(below[0]);
   if (!has_name) return counts_up && names.contains("0") && names.contains("2");
-  return counts_up || contrast.whole_over_fractions ||
+  return counts_up || comparison.whole_over_fractions ||
          std::ranges::any_of(expected.numbers, [&](const std::string& number) {
            return is_name(number) && std::abs(Whole(number).value_or(0)) > std::ssize(row.cells);
          });
@@ -138,7 +139,7 @@ bool LooksLikeHeader(const Row& row, absl::Span<const Row> below, size_t width,
 
 // How well a delimiter splits a sample into rows of one width, and into numbers.
 struct Grid {
-  Grid(const Sample& sample, const Expectation& expected) {
+  Grid(const Sample& sample, const HeaderHints& expected) {
     std::map<size_t, double> merits;
     bool has_numbers = false;
     for (const Row& row : sample.rows) {
@@ -158,7 +159,7 @@ struct Grid {
   double merit = 0;
 };
 
-Start StartOf(const Sample& sample, size_t width, const Expectation& expected) {
+TableStart StartOf(const Sample& sample, size_t width, const HeaderHints& expected) {
   const std::vector<Row>& rows = sample.rows;
   const auto is_full = [&](size_t i) {
     if (rows[i].cells.size() + 1 == width)  // As over row names.
@@ -194,7 +195,7 @@ bool HasNumber(const Row& row) { return std::ranges::any_of(row.cells, IsNumber)
 
 bool IsRemark(const Row& row) { return row.UsedWidth() == 1 && !IsNumber(row.cells[0]); }
 
-absl::StatusOr<Start> FindStartByNames(const Text& text, absl::Span<const std::string> names) {
+absl::StatusOr<TableStart> FindStartByNames(const Text& text, absl::Span<const std::string> names) {
   std::set<std::string> known;
   for (const std::string& name : names) known.insert(Folded(name));
   const auto is_known = [&](const std::string& cell) { return known.contains(Folded(cell)); };
@@ -225,7 +226,7 @@ absl::StatusOr<Start> FindStartByNames(const Text& text, absl::Span<const std::s
   return WithHeader(std::move(best->first), best->second);
 }
 
-absl::StatusOr<Start> FindStartByLook(const Text& text, const Expectation& expected) {
+absl::StatusOr<TableStart> FindStartByLook(const Text& text, const HeaderHints& expected) {
   std::optional<std::pair<Sample, Grid>> best;
   absl::Status limit;
   for (const char delimiter : DelimitersOf(text)) {

@@ -13,7 +13,7 @@
 // Finds a table's delimiter, and where it starts after any titles.
 namespace tally {
 
-struct Start {
+struct TableStart {
   // The header, with an empty name over R's row names. Or if there is none, the first row.
   Row first;
   bool has_header;
@@ -22,9 +22,9 @@ struct Start {
 };
 
 // The header is the row that has the most of the `names`. If none has any, the likeliest.
-absl::StatusOr<Start> FindStartByNames(const Text& text, absl::Span<const std::string> names);
+absl::StatusOr<TableStart> FindStartByNames(const Text& text, absl::Span<const std::string> names);
 
-struct Expectation {
+struct HeaderHints {
   std::optional<bool> header;
   // The table follows one that had no header. It may have a single column, and so few rows that
   // only words over numbers show a header.
@@ -34,7 +34,7 @@ struct Expectation {
 };
 
 // The table starts at the first row that is as wide as most.
-absl::StatusOr<Start> FindStartByLook(const Text& text, const Expectation& expected);
+absl::StatusOr<TableStart> FindStartByLook(const Text& text, const HeaderHints& expected);
 
 // A name, for comparing it with others whatever their case.
 std::string Folded(std::string_view name);

@@ -67,7 +67,7 @@ bool IsDate(std::string_view text) {
 
 }  // namespace
 
-void NumberWatch::See(double number) {
+void IdOrDateDetector::See(double number) {
   least_ = count_ == 0 ? number : std::min(least_, number);
   most_ = count_ == 0 ? number : std::max(most_, number);
   ++count_;
@@ -82,14 +82,14 @@ void NumberWatch::See(double number) {
 }
 
 // They all differ, and they count up, leave few gaps, or are long and of one length.
-bool NumberWatch::AreIds() const {
+bool IdOrDateDetector::AreIds() const {
   if (count_ < kTellingRows || least_ < 0) return false;
   if (std::set(first_.begin(), first_.end()).size() < first_.size()) return false;
   return std::ranges::is_sorted(first_) || most_ - least_ < 1.5 * count_ ||
          (least_ >= 1e6 && std::floor(std::log10(least_)) == std::floor(std::log10(most_)));
 }
 
-std::string NumberWatch::Warning(std::string_view name) const {
+std::string IdOrDateDetector::Warning(std::string_view name) const {
   const auto warn = [](std::string_view kind, std::string_view remedy) {
     return absl::StrCat("; warning: these look like ", kind, ", but are read as numbers; ", remedy);
   };

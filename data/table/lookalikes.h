@@ -12,7 +12,7 @@
 namespace tally {
 
 // Watches an input column of numbers for ids and dates.
-class NumberWatch {
+class IdOrDateDetector {
  public:
   void See(double number);
   std::string Warning(std::string_view name) const;

@@ -25,7 +25,7 @@ void Survey::Column::See(int64_t line, const std::string& cell, bool has_point) 
   if (has_point && has_mark) with_comma.reset();
   ++(with_point || with_comma ? numbers : words);
   if (with_point && with_point == with_comma) return;
-  std::optional<Sighting>& kind =
+  std::optional<Occurrence>& kind =
       with_point ? (with_comma ? either : point) : (with_comma ? comma : word);
   // Of those that can be read either way, one with a comma is the harder to settle.
   const bool is_harder = &kind == &either && kind && !absl::StrContains(kind->text, ',') &&
@@ -60,7 +60,7 @@ absl::StatusOr<Survey> Survey::Take(const Table& table, absl::Span<const int> co
 
 absl::StatusOr<char> Survey::MarkOf(int column) const {
   const Column& own = columns_[column];
-  const auto cell = [&](const Sighting& sighting) {
+  const auto cell = [&](const Occurrence& sighting) {
     return absl::StrCat(table_->Place(sighting.line, column), ": ", Quoted(sighting.text));
   };
   if (own.word) {

@@ -31,7 +31,7 @@ class Survey {
   absl::StatusOr<char> MarkOf(int column) const;
 
  private:
-  struct Sighting {
+  struct Occurrence {
     int64_t line;
     std::string text;
   };
@@ -39,10 +39,10 @@ class Survey {
     int64_t numbers = 0;
     int64_t words = 0;
     // The first of each kind.
-    std::optional<Sighting> word;
-    std::optional<Sighting> point;  // It is a number only if the mark is a point.
-    std::optional<Sighting> comma;
-    std::optional<Sighting> either;  // It is another number with each.
+    std::optional<Occurrence> word;
+    std::optional<Occurrence> point;  // It is a number only if the mark is a point.
+    std::optional<Occurrence> comma;
+    std::optional<Occurrence> either;  // It is another number with each.
 
     // `has_point`: it is known that a mark in the cell is a decimal point.
     void See(int64_t line, const std::string& cell, bool has_point);

@@ -51,12 +51,12 @@ Names KnownNames(const Split& split) {
 
 }  // namespace
 
-std::vector<const proto::Column*> TargetsOf(const proto::Preprocessing& learnt) {
-  if (learnt.targets().empty()) return {&learnt.target()};
-  return {learnt.targets().pointer_begin(), learnt.targets().pointer_end()};
+std::vector<const proto::Column*> TargetsOf(const proto::Preprocessing& preprocessing) {
+  if (preprocessing.targets().empty()) return {&preprocessing.target()};
+  return {preprocessing.targets().pointer_begin(), preprocessing.targets().pointer_end()};
 }
 
-Table::Table(Text text, Start start, proto::Data::Decimal decimal)
+Table::Table(Text text, TableStart start, proto::Data::Decimal decimal)
     : text_(std::move(text)), start_(std::move(start)), decimal_(decimal) {
   if (has_header()) names_ = start_.first;
   names_.cells.resize(start_.width);
@@ -67,11 +67,11 @@ absl::StatusOr<Table> Table::Parse(std::string_view file, const Split& split) {
   ASSIGN_OR_RETURN(Text text, TextOf(file, split, split));
   const Names known = KnownNames(split);
   const Names targets(split.target().begin(), split.target().end());
-  Expectation expected{.numbers = targets};
+  HeaderHints expected{.numbers = targets};
   if (split.has_header()) expected.header = split.header();
-  ASSIGN_OR_RETURN(Start start, known.empty() || expected.header == false
-                                    ? FindStartByLook(text, expected)
-                                    : FindStartByNames(text, known));
+  ASSIGN_OR_RETURN(TableStart start, known.empty() || expected.header == false
+                                         ? FindStartByLook(text, expected)
+                                         : FindStartByNames(text, known));
   Table table(std::move(text), std::move(start), split.decimal());
   if (!known.empty()) RETURN_IF_ERROR(table.Find(known[0]).status());
   RETURN_IF_ERROR(table.CheckRows());
@@ -80,24 +80,24 @@ absl::StatusOr<Table> Table::Parse(std::string_view file, const Split& split) {
 
 absl::StatusOr<Table> Table::ParseAnother(std::string_view file, const Split& split,
                                           const Split& training,
-                                          const proto::Preprocessing& learnt) {
+                                          const proto::Preprocessing& preprocessing) {
   ASSIGN_OR_RETURN(Text text, TextOf(file, split, training));
-  const bool by_place = learnt.unnamed_columns() > 0;
-  Expectation expected{.follows_headerless = true};
+  const bool by_place = preprocessing.unnamed_columns() > 0;
+  HeaderHints expected{.follows_headerless = true};
   if (split.has_header()) expected.header = split.header();
   if (!by_place && expected.header == false) {
     return InputError(
         "the training table had a header, so this one needs the same names; add them");
   }
   Names known;
-  for (const proto::Column& column : learnt.columns()) known.push_back(column.name());
-  ASSIGN_OR_RETURN(Start start,
+  for (const proto::Column& column : preprocessing.columns()) known.push_back(column.name());
+  ASSIGN_OR_RETURN(TableStart start,
                    by_place ? FindStartByLook(text, expected) : FindStartByNames(text, known));
   const bool has_decimal = split.decimal() != proto::Data::DECIMAL_UNSPECIFIED;
   Table table(std::move(text), std::move(start), (has_decimal ? split : training).decimal());
   if (!by_place) RETURN_IF_ERROR(table.Find(known[0]).status());
   RETURN_IF_ERROR(table.CheckRows());
-  if (by_place) RETURN_IF_ERROR(table.NameAsInTraining(learnt));
+  if (by_place) RETURN_IF_ERROR(table.NameAsInTraining(preprocessing));
   return table;
 }
 
@@ -139,10 +139,10 @@ absl::Status Table::CheckRows() {
   return absl::OkStatus();
 }
 
-absl::Status Table::NameAsInTraining(const proto::Preprocessing& learnt) {
+absl::Status Table::NameAsInTraining(const proto::Preprocessing& preprocessing) {
   std::set<std::string> targets;
-  for (const proto::Column* target : TargetsOf(learnt)) targets.insert(target->name());
-  const int64_t all = learnt.unnamed_columns();
+  for (const proto::Column* target : TargetsOf(preprocessing)) targets.insert(target->name());
+  const int64_t all = preprocessing.unnamed_columns();
   const int64_t inputs = all - std::ssize(targets);
   const bool has_targets = width() >= all;
   // Its last cells may be blank inputs, or delimiters after a row that lacks its targets.

@@ -23,10 +23,10 @@ class Table {
  public:
   // A training table. Finds the delimiter and any header, and checks that the rows fit.
   static absl::StatusOr<Table> Parse(std::string_view file, const proto::Data::Split& split);
-  // One that has the columns of `learnt`. What `split` leaves open is as in `training`.
+  // One that has the columns of `preprocessing`. What `split` leaves open is as in `training`.
   static absl::StatusOr<Table> ParseAnother(std::string_view file, const proto::Data::Split& split,
                                             const proto::Data::Split& training,
-                                            const proto::Preprocessing& learnt);
+                                            const proto::Preprocessing& preprocessing);
 
   int64_t width() const { return std::ssize(names_.cells); }
   // Without the columns at the end that are only delimiters.
@@ -55,13 +55,13 @@ class Table {
                           absl::FunctionRef<absl::Status(const Row&)> visit) const;
 
  private:
-  Table(Text text, Start start, proto::Data::Decimal decimal);
+  Table(Text text, TableStart start, proto::Data::Decimal decimal);
   void IndexNames();
   absl::Status CheckRows();
-  absl::Status NameAsInTraining(const proto::Preprocessing& learnt);
+  absl::Status NameAsInTraining(const proto::Preprocessing& preprocessing);
 
   Text text_;
-  Start start_;
+  TableStart start_;
   proto::Data::Decimal decimal_;
   Row names_;
   std::map<std::string, std::vector<int>> by_folded_name_;
@@ -70,6 +70,6 @@ class Table {
 };
 
 // One column, or several.
-std::vector<const proto::Column*> TargetsOf(const proto::Preprocessing& learnt);
+std::vector<const proto::Column*> TargetsOf(const proto::Preprocessing& preprocessing);
 
 }  // namespace tally

@@ -73,11 +73,11 @@ bool RunTableWithTarget(std::string_view file, const std::string& target) {
   split.add_target(target);
   const absl::StatusOr<Table> table = Table::Parse(file, split);
   if (!table.ok()) return false;
-  const absl::StatusOr<Lessons> lessons = LearnColumns(*table, job);
-  if (!lessons.ok()) return false;
-  const absl::StatusOr<Table> again = Table::ParseAnother(file, {}, split, lessons->learnt);
+  const absl::StatusOr<FittedTable> fitted = FitTable(*table, job);
+  if (!fitted.ok()) return false;
+  const absl::StatusOr<Table> again = Table::ParseAnother(file, {}, split, fitted->preprocessing);
   if (!again.ok()) return false;
-  absl::StatusOr<Encoder> encoder = Encoder::Create(*again, lessons->learnt, true);
+  absl::StatusOr<Encoder> encoder = Encoder::Create(*again, fitted->preprocessing, true);
   const auto check = [](const Row& /*row*/, absl::Span<const float> inputs,
                         absl::Span<const float> targets) {
     CHECK(std::isfinite(targets[0]) &&
