@@ -1,4 +1,4 @@
-load("//tools/bazel:rules.bzl", "unit")
+load("//tools/bazel:rules.bzl", "library", "unit")
 
 package(default_visibility = [
     "//:above_model",
@@ -7,7 +7,10 @@ package(default_visibility = [
 
 unit(
     name = "array",
-    test_deps = ["//tests/support:arrays"],
+    test_deps = [
+        ":array_file",
+        "//tests/support:arrays",
+    ],
     deps = [
         ":array_header",
         "//common/base:errors",
@@ -68,14 +71,24 @@ unit(
     deps = ["//common/numbers:random"],
 )
 
-unit(
-    name = "npz",
+library(
+    name = "array_file",
+    srcs = [
+        "array_file.cc",
+        "npz.cc",
+    ],
+    hdrs = [
+        "array_file.h",
+        "array_formats.h",
+    ],
     deps = [
         ":array",
+        ":array_header",
         "//common/base:errors",
         "//common/base:files",
         "//common/base:sha256",
         "//data/files:cache",
+        "//data/files:mapped_file",
         "//data/files:progress",
         "@deps//:zip",
     ],
@@ -174,9 +187,9 @@ unit(
 unit(
     name = "sources",
     deps = [
+        ":array_file",
         ":cifar",
         ":image_folder",
-        ":npz",
         ":source",
         "//common/base:errors",
         "//data/files:download",
@@ -202,9 +215,9 @@ unit(
 unit(
     name = "queries",
     deps = [
+        ":array_file",
         ":image_folder",
         ":inputs",
-        ":npz",
         "//common/base:errors",
         "//common/base:files",
         "//data/files:cache",

@@ -74,11 +74,6 @@ absl::Status WriteRowMajor(std::string_view data, const ArrayHeader& header,
 
 }  // namespace
 
-absl::StatusOr<Array> Array::Open(const Path& path) {
-  ASSIGN_OR_RETURN(MappedFile file, MapUnpacked(path, CheckArrayFormat));
-  return Parse(path, std::move(file));
-}
-
 absl::StatusOr<Array> Array::Parse(Path name, MappedFile file) {
   absl::StatusOr<ArrayHeader> header = ParseArrayHeader(file.bytes());
   if (!header.ok()) return Prefixed(name.string(), header.status());

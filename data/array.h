@@ -12,13 +12,13 @@
 
 namespace tally {
 
-// An IDX or NPY file, gzipped or not, as rows of numbers. It is mapped, never read whole.
+// Rows of numbers in a file. It is mapped, never read whole. See data/array_file.h to open one.
 class Array {
  public:
-  static absl::StatusOr<Array> Open(const Path& path);
-  // Messages call it `name`. One in Fortran order is first turned over, into the cache.
+  // Takes an IDX or NPY file, which messages call `name`. One in Fortran order is first turned
+  // over, into the cache.
   static absl::StatusOr<Array> Parse(Path name, MappedFile file);
-  // For a row-major array that `file` is known to hold.
+  // For a row-major array that `file` is known to hold, with at least one value.
   Array(Path name, MappedFile file, ArrayHeader header);
 
   const Path& path() const { return path_; }

@@ -141,6 +141,8 @@ absl::StatusOr<ArrayHeader> ParseEither(std::string_view file) {
 
 }  // namespace
 
+bool IsIdxOrNpy(std::string_view file) { return file.starts_with(kNpyMagic) || IdxType(file); }
+
 absl::StatusOr<ArrayHeader> ParseArrayHeader(std::string_view file) {
   ASSIGN_OR_RETURN(ArrayHeader header, ParseEither(file));
   const int64_t needed = Elements({Elements(header.shape), header.type.bytes});

@@ -15,7 +15,7 @@ struct ElementType {
   bool big_endian;
 };
 
-// What the start of an IDX or NPY file says of the array after it.
+// Where an array lies in its file, and how.
 struct ArrayHeader {
   ElementType type;
   Shape shape;
@@ -23,7 +23,9 @@ struct ArrayHeader {
   bool column_major = false;
 };
 
-// Takes the whole file, and also checks that it holds just what the header claims.
+bool IsIdxOrNpy(std::string_view file);
+
+// Takes a whole IDX or NPY file, and also checks that it holds just what the header claims.
 absl::StatusOr<ArrayHeader> ParseArrayHeader(std::string_view file);
 
 // A FormatCheck; see data/files/cache.h.

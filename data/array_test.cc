@@ -4,6 +4,7 @@
 #include <random>
 #include <vector>
 
+#include "data/array_file.h"
 #include "tests/support/arrays.h"
 #include "tests/support/testing.h"
 
@@ -14,7 +15,7 @@ using ::testing::ElementsAre;
 using namespace std::string_literals;
 
 absl::StatusOr<Array> Open(std::string_view bytes) {
-  return Array::Open(WriteTestFile("array", bytes));
+  return OpenArrayFile(WriteTestFile("array", bytes));
 }
 
 std::vector<float> LastRow(std::string_view bytes) {
@@ -68,7 +69,7 @@ TEST(Array, SaysWhatItCannotRead) {
   EXPECT_THAT(InputErrorOf(Open(Npy("|u1", "(1,)", "ab"))), Mentions("more than one array"));
   EXPECT_THAT(InputErrorOf(Open(Idx(0x0E, {~0U, ~0U, ~0U}, "a"))), Mentions("truncated"));
   EXPECT_THAT(InputErrorOf(Open("x,y\n1,2\n")), Mentions("not an IDX or NPY"));
-  EXPECT_THAT(InputErrorOf(Array::Open(TestFolder())), Mentions("not a regular file"));
+  EXPECT_THAT(InputErrorOf(OpenArrayFile(TestFolder())), Mentions("not a regular file"));
 }
 
 TEST(Array, AHeaderDamagedAtRandomNeverClaimsMoreThanTheFileHolds) {

@@ -148,9 +148,8 @@ absl::StatusOr<std::vector<std::string>> ForEachImage(
   }
   std::vector<std::string> notes;
   if (!stray.empty()) {
-    notes.push_back(
-        absl::StrCat("skipped ", Count(std::ssize(stray), "file"),
-                     " other than JPEG, PNG, BMP, TIFF, WebP, PPM or PGM: ", Some(stray)));
+    notes.push_back(absl::StrCat("skipped ", Count(std::ssize(stray), "file"), " other than ",
+                                 ImageFormatNames(), ": ", Some(stray)));
   }
   if (!damaged.empty()) {
     notes.push_back(absl::StrCat("warning: skipped ", Count(std::ssize(damaged), "file"),

@@ -1,4 +1,4 @@
-#include "data/npz.h"
+// NumPy's archives. An array is unpacked into the cache.
 
 #include <zip.h>
 
@@ -14,6 +14,7 @@
 #include "absl/strings/strip.h"
 #include "common/base/errors.h"
 #include "common/base/sha256.h"
+#include "data/array_formats.h"
 #include "data/files/cache.h"
 #include "data/files/progress.h"
 
@@ -69,9 +70,10 @@ absl::StatusOr<MappedFile> Extract(const MappedFile& file, std::string_view name
 
 }  // namespace
 
-absl::StatusOr<Array> OpenInNpz(const Path& path, std::string_view name) {
-  ASSIGN_OR_RETURN(const MappedFile archive, MappedFile::Open(path));
-  absl::StatusOr<MappedFile> member = Extract(archive, name);
+bool IsNpz(const Path& /*path*/, std::string_view bytes) { return bytes.starts_with("PK"); }
+
+absl::StatusOr<Array> OpenNpz(const Path& path, const MappedFile& file, std::string_view name) {
+  absl::StatusOr<MappedFile> member = Extract(file, name);
   if (!member.ok()) return Prefixed(path.string(), member.status());
   return Array::Parse(absl::StrCat(path.string(), "[", name, "]"), *std::move(member));
 }

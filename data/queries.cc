@@ -8,11 +8,11 @@
 
 #include "absl/strings/str_cat.h"
 #include "common/base/errors.h"
+#include "data/array_file.h"
 #include "data/files/cache.h"
 #include "data/image/image_file.h"
 #include "data/image_folder.h"
 #include "data/inputs.h"
-#include "data/npz.h"
 #include "data/table/encoder.h"
 
 namespace tally {
@@ -107,9 +107,7 @@ absl::StatusOr<Notes> ReadQueries(const QueryFile& file, const proto::Job& job,
   if (IsFolder(file.path) || IsImageFile(mapped.bytes())) {
     ASSIGN_OR_RETURN(notes, ReadImages(file.path, job, sink));
   } else {
-    ASSIGN_OR_RETURN(const Array array, mapped.bytes().starts_with("PK")
-                                            ? OpenInNpz(file.path, file.array)
-                                            : Array::Parse(file.path, mapped));
+    ASSIGN_OR_RETURN(const Array array, OpenAnyArray(file.path, mapped, file.array));
     RETURN_IF_ERROR(ReadArray(array, job, sink));
     has_bytes = array.holds_bytes();
   }

@@ -15,7 +15,7 @@ namespace tally {
 // Where the examples to predict on are.
 struct QueryFile {
   Path path;                 // A table, an array, an image, or a folder of images.
-  std::string array;         // Its name, in an NPZ file.
+  std::string array;         // Its name, in an archive.
   proto::Data::Split table;  // How a table is saved: `decimal`, `header`, `encoding` and `sheet`.
 };
 

@@ -6,10 +6,10 @@
 
 #include "absl/strings/str_cat.h"
 #include "common/base/errors.h"
+#include "data/array_file.h"
 #include "data/cifar.h"
 #include "data/files/download.h"
 #include "data/image_folder.h"
-#include "data/npz.h"
 #include "data/table/examples.h"
 
 namespace tally {
@@ -19,7 +19,7 @@ using Split = proto::Data::Split;
 
 absl::StatusOr<Array> OpenArray(const Split& split, const std::string& name) {
   ASSIGN_OR_RETURN(const Path path, Fetch(split.npz().empty() ? name : split.npz()));
-  return split.npz().empty() ? Array::Open(path) : OpenInNpz(path, name);
+  return split.npz().empty() ? OpenArrayFile(path) : OpenInArchive(path, name);
 }
 
 absl::StatusOr<Source> OpenBatches(const Split& split, bool training) {

@@ -1,4 +1,4 @@
-load("//tools/bazel:rules.bzl", "unit")
+load("//tools/bazel:rules.bzl", "library", "unit")
 
 package(default_visibility = [
     "//:above_model",
@@ -10,46 +10,29 @@ unit(
     deps = [":picture"],
 )
 
-unit(
-    name = "image_bitmap",
-    deps = [
-        ":stored_image",
-        "//common/base:errors",
-        "@deps//:leptonica",
-    ],
-)
-
-unit(
+library(
     name = "image_file",
+    srcs = [
+        "image_bitmap.cc",
+        "image_file.cc",
+        "image_jpeg_png.cc",
+        "image_tiff.cc",
+        "image_webp.cc",
+    ],
+    hdrs = [
+        "image_file.h",
+        "image_formats.h",
+    ],
     deps = [
         ":exif",
-        ":image_bitmap",
-        ":image_tiff",
-        ":image_webp",
         ":picture",
         ":stored_image",
         "//common/base:errors",
         "//common/numbers:layout",
         "@deps//:jpeg",
+        "@deps//:leptonica",
         "@deps//:png",
-    ],
-)
-
-unit(
-    name = "image_tiff",
-    deps = [
-        ":stored_image",
-        "//common/base:errors",
         "@deps//:tiff",
-    ],
-)
-
-unit(
-    name = "image_webp",
-    deps = [
-        ":exif",
-        ":stored_image",
-        "//common/base:errors",
         "@deps//:webp",
     ],
 )

@@ -1,5 +1,3 @@
-#include "data/image/image_bitmap.h"
-
 #include <leptonica/allheaders.h>
 
 #include <array>
@@ -13,6 +11,7 @@
 #include "absl/base/call_once.h"
 #include "absl/strings/ascii.h"
 #include "common/base/errors.h"
+#include "data/image/image_formats.h"
 
 namespace tally {
 namespace {
@@ -24,13 +23,9 @@ struct PixDestroyer {
 };
 using OwnedPix = std::unique_ptr<PIX, PixDestroyer>;
 
-// The zeros are the upper bytes of its header's length.
-bool IsBmp(std::string_view file) {
-  return file.starts_with("BM") && file.size() >= 18 && file.substr(15, 3) == "\0\0\0"sv;
-}
-
-bool IsPnm(std::string_view file) {
-  return file.size() >= 3 && file[0] == 'P' && file[1] >= '1' && file[1] <= '6' &&
+// `kinds` are the digits that may follow the P.
+bool IsPnm(std::string_view file, std::string_view kinds) {
+  return file.size() >= 3 && file[0] == 'P' && kinds.find(file[1]) != std::string_view::npos &&
          absl::ascii_isspace(file[2]);
 }
 
@@ -95,7 +90,14 @@ OwnedPix ReadPnm(std::string_view file) {
 
 }  // namespace
 
-bool IsBitmap(std::string_view file) { return IsBmp(file) || IsPnm(file); }
+// The zeros are the upper bytes of its header's length.
+bool IsBmp(std::string_view file) {
+  return file.starts_with("BM") && file.size() >= 18 && file.substr(15, 3) == "\0\0\0"sv;
+}
+
+bool IsPpm(std::string_view file) { return IsPnm(file, "36"); }
+
+bool IsPgm(std::string_view file) { return IsPnm(file, "1245"); }
 
 absl::StatusOr<StoredImage> DecodeBitmap(std::string_view file) {
   static absl::once_flag silenced;

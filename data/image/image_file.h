@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <string>
 #include <string_view>
 
 #include "absl/status/statusor.h"
@@ -9,10 +10,13 @@
 
 namespace tally {
 
-// Whether the bytes begin as a JPEG, PNG, BMP, TIFF, WebP, PPM, PGM or PBM file does.
+// Whether the bytes begin as a file of data/image/image_formats.h does.
 bool IsImageFile(std::string_view file);
 
-// Decodes such a file, as it would be shown on white, to fill `shape`: [channels, height,
+// For messages: "JPEG, PNG or BMP".
+std::string ImageFormatNames();
+
+// Decodes an image file, as it would be shown on white, to fill `shape`: [channels, height,
 // width], with 1 channel or 3. It keeps its proportions, and loses what then lies outside.
 absl::StatusOr<Picture<uint8_t>> ReadImage(std::string_view file, const Shape& shape);
 

@@ -1,5 +1,3 @@
-#include "data/image/image_tiff.h"
-
 #include <tiffio.h>
 
 #include <algorithm>
@@ -12,6 +10,7 @@
 
 #include "absl/cleanup/cleanup.h"
 #include "common/base/errors.h"
+#include "data/image/image_formats.h"
 
 namespace tally {
 namespace {

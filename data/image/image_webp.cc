@@ -1,5 +1,3 @@
-#include "data/image/image_webp.h"
-
 #include <webp/decode.h>
 #include <webp/demux.h>
 
@@ -9,6 +7,7 @@
 
 #include "common/base/errors.h"
 #include "data/image/exif.h"
+#include "data/image/image_formats.h"
 
 namespace tally {
 

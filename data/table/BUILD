@@ -1,4 +1,4 @@
-load("//tools/bazel:rules.bzl", "unit")
+load("//tools/bazel:rules.bzl", "library", "unit")
 
 package(default_visibility = [
     "//:above_model",
@@ -63,8 +63,13 @@ unit(
     ],
 )
 
-unit(
+library(
     name = "table",
+    srcs = ["table.cc"],
+    hdrs = [
+        "table.h",
+        "table_formats.h",
+    ],
     deps = [
         ":csv",
         ":header",

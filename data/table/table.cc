@@ -10,7 +10,7 @@
 #include "absl/strings/str_cat.h"
 #include "common/base/errors.h"
 #include "data/files/progress.h"
-#include "data/table/workbook.h"
+#include "data/table/table_formats.h"
 
 namespace tally {
 namespace {
@@ -19,7 +19,9 @@ using Split = proto::Data::Split;
 using Names = std::vector<std::string>;
 
 absl::StatusOr<Text> TextOf(std::string_view file, const Split& split, const Split& training) {
-  if (file.starts_with("PK\x03\x04")) return ReadWorkbook(file, split.sheet(), training.sheet());
+  for (const TableFormat& format : kTableFormats) {
+    if (format.recognizes(file)) return format.read(file, split, training);
+  }
   if (file.starts_with("\xd0\xcf\x11\xe0") || file.starts_with("PAR1\x15")) {
     return InputError(
         "this is an .xls workbook, one with a password, or a Parquet file; save the table as CSV "
