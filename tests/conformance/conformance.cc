@@ -2,7 +2,9 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <cmath>
+#include <cstdint>
 #include <limits>
 #include <memory>
 #include <random>
@@ -270,8 +272,8 @@ class Rig {
   }
   BandedMemory* banded() const { return compiled_.banded; }
   // Weights that forward has yet to reach are NaN. Calls `finished` as backward leaves each band.
-  Totals TrainInLegs(const Batch& batch, reference::Slice slice, Buffer& gradient,
-                     absl::Span<Buffer* const> onto, absl::FunctionRef<void(int)> finished) const {
+  Totals TrainByBands(const Batch& batch, reference::Slice slice, Buffer& gradient,
+                      absl::Span<Buffer* const> onto, absl::FunctionRef<void(int)> finished) const {
     const Floats arriving = AllocateFloats(layout().size());
     std::fill_n(arriving.get(), layout().size(), std::numeric_limits<float>::quiet_NaN());
     const std::unique_ptr<Weights> weights = banded()->View(arriving);
@@ -305,6 +307,8 @@ class Rig {
     for (const ChunkId id : layout().AllChunks()) {
       CopyFloats(Must(memory().Read(buffer, id)), &flat[layout().chunk(id).range.lo]);
     }
+    // Two results that both read unwritten memory would have the same bits.
+    EXPECT_FALSE(std::ranges::any_of(flat, [](float value) { return std::isnan(value); }));
     return flat;
   }
 
@@ -333,7 +337,9 @@ bool IsNegativeZero(float value) { return value == 0 && std::signbit(value); }
 }  // namespace
 
 ::testing::internal::ParamGenerator<ConformanceParam> ConformanceCasesFor(MakeBackend make) {
-  return ::testing::Combine(::testing::Values(make), ::testing::ValuesIn(ConformanceCases()));
+  std::vector<ConformanceCase> cases = ConformanceCases();
+  if (absl::IsNotFound(make().status())) cases.resize(1);
+  return ::testing::Combine(::testing::Values(make), ::testing::ValuesIn(cases));
 }
 
 void Conformance::SetUp() {
@@ -402,18 +408,18 @@ TEST_P(Conformance, AnyLaneGivesTheSameBitsAndAddsThemExactly) {
   rig.Train(1, rig.DrawBatch(32), {Step(0), 0}, *second);
   rig.Train(1, batch, {Step(1), 2}, *second);
   std::vector<float> gradient = rig.Read(*second);
-  EXPECT_EQ(rig.Read(*first), gradient);
+  EXPECT_THAT(rig.Read(*first), SameBitsAs(gradient));
 
   const std::unique_ptr<Buffer> sum = Must(rig.memory().Acquire(0));
   rig.Train(0, batch, {Step(1), 2}, *sum);
   ASSERT_TRUE(rig.memory().Add(*sum, *second).ok());
   for (float& value : gradient) value += value;
-  EXPECT_EQ(rig.Read(*sum), gradient);
+  EXPECT_THAT(rig.Read(*sum), SameBitsAs(gradient));
 }
 
-TEST_P(Conformance, FoldingGivesTheBitsOfAdding) {
-  Rig rig(GetParam());
-  if (!rig.folds()) GTEST_SKIP() << "this back end adds in passes of their own";
+namespace {
+
+void ExpectFoldingToGiveTheBitsOfAdding(Rig& rig) {
   const std::array batches = {rig.DrawBatch(5), rig.DrawBatch(32), rig.DrawBatch(5)};
   const auto train = [&](int slice, absl::Span<Buffer* const> onto = {}) {
     std::unique_ptr<Buffer> gradient = Must(rig.memory().Acquire(0));
@@ -426,12 +432,10 @@ TEST_P(Conformance, FoldingGivesTheBitsOfAdding) {
 
   const std::array folded = {train(0), train(1)};
   train(2, {folded[1].get(), folded[0].get()});
-  EXPECT_EQ(rig.Read(*folded[0]), rig.Read(*added[0]));
+  EXPECT_THAT(rig.Read(*folded[0]), SameBitsAs(rig.Read(*added[0])));
 }
 
-TEST_P(Conformance, LegsGiveTheBitsOfOneGoAndFinishEachBandInItsTurn) {
-  Rig rig(GetParam());
-  if (rig.banded() == nullptr) GTEST_SKIP() << "this program has one band";
+void ExpectPartialPassesToGiveTheBitsOfAWholeOne(Rig& rig) {
   const Batch batch = rig.DrawBatch(5);
   const auto train = [&](int slice) {
     std::unique_ptr<Buffer> gradient = Must(rig.memory().Acquire(0));
@@ -446,7 +450,7 @@ TEST_P(Conformance, LegsGiveTheBitsOfOneGoAndFinishEachBandInItsTurn) {
   const std::array banded = {train(0), train(1), Must(rig.memory().Acquire(1))};
   std::vector<float> early(rig.layout().size());
   const Totals got =
-      rig.TrainInLegs(batch, {Step(1), 2}, *banded[2], {banded[1].get()}, [&](int band) {
+      rig.TrainByBands(batch, {Step(1), 2}, *banded[2], {banded[1].get()}, [&](int band) {
         rig.banded()->AddBand(*banded[0], *banded[1], band);
         for (const ChunkId id : rig.layout().AllChunks()) {
           const int64_t lo = rig.layout().chunk(id).range.lo;
@@ -454,9 +458,35 @@ TEST_P(Conformance, LegsGiveTheBitsOfOneGoAndFinishEachBandInItsTurn) {
             CopyFloats(Must(rig.memory().Read(*banded[0], id)), &early[lo]);
         }
       });
-  EXPECT_EQ(got.loss, want.loss);
+  EXPECT_EQ(std::bit_cast<uint64_t>(got.loss), std::bit_cast<uint64_t>(want.loss));
   EXPECT_EQ(got.absent, want.absent);
-  EXPECT_EQ(early, rig.Read(*whole[0]));
+  EXPECT_THAT(early, SameBitsAs(rig.Read(*whole[0])));
+}
+
+}  // namespace
+
+GTEST_ALLOW_UNINSTANTIATED_PARAMETERIZED_TEST(FoldAndBandConformance);
+
+TEST_P(FoldAndBandConformance, FoldingGivesTheBitsOfAdding) {
+  for (const ConformanceCase& test : ConformanceCases()) {
+    SCOPED_TRACE(test.name);
+    Rig rig({GetParam(), test});
+    ASSERT_TRUE(rig.folds());
+    ExpectFoldingToGiveTheBitsOfAdding(rig);
+  }
+}
+
+TEST_P(FoldAndBandConformance, PartialPassesGiveTheBitsOfAWholeOneAndFinishEachBandInItsTurn) {
+  const std::vector<ConformanceCase> cases = ConformanceCases();
+  size_t with_bands = 0;
+  for (const ConformanceCase& test : cases) {
+    SCOPED_TRACE(test.name);
+    Rig rig({GetParam(), test});
+    if (rig.banded() == nullptr) continue;
+    ++with_bands;
+    ExpectPartialPassesToGiveTheBitsOfAWholeOne(rig);
+  }
+  EXPECT_GT(with_bands, cases.size() / 2);
 }
 
 }  // namespace tally

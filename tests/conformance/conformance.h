@@ -9,9 +9,10 @@
 #include "gtest/gtest.h"
 #include "model/backend.h"
 
-// The suite that every back end passes. To run it:
+// The suite that every back end passes, and one more for those that fold and have bands:
 //
 //   INSTANTIATE_TEST_SUITE_P(Cpu, Conformance, ConformanceCasesFor(make), ConformanceName);
+//   INSTANTIATE_TEST_SUITE_P(Cpu, FoldAndBandConformance, ::testing::Values(make));
 namespace tally {
 
 struct ConformanceCase {
@@ -38,10 +39,14 @@ class Conformance : public ::testing::TestWithParam<ConformanceParam> {
   void SetUp() override;
 };
 
+// Every case; or on a host that lacks the device only the first, whose skip says so.
 ::testing::internal::ParamGenerator<ConformanceParam> ConformanceCasesFor(MakeBackend make);
 
 inline std::string ConformanceName(const ::testing::TestParamInfo<ConformanceParam>& info) {
   return std::get<ConformanceCase>(info.param).name;
 }
+
+// Each of its tests goes through all cases, since only a compiled model tells whether it has bands.
+class FoldAndBandConformance : public ::testing::TestWithParam<MakeBackend> {};
 
 }  // namespace tally

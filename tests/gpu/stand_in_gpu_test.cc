@@ -61,6 +61,14 @@ absl::StatusOr<std::unique_ptr<Backend>> WithoutLibraries() {
 INSTANTIATE_TEST_SUITE_P(WithoutLibraries, Conformance, ConformanceCasesFor(WithoutLibraries),
                          ConformanceName);
 
+// Once it does either, it must pass FoldAndBandConformance.
+TEST(CudaBackend, NeitherFoldsNorTakesPartialPasses) {
+  const CompiledModel compiled = Must(
+      CudaBackend(Table(), {0}).Compile(WideGraph(), {.training_sizes = {4}, .least_band = 1}));
+  EXPECT_FALSE(compiled.folds);
+  EXPECT_EQ(compiled.banded, nullptr);
+}
+
 TEST(CudaBackend, WarnsOfEachLayerThatNoLibraryTakes) {
   const Graph graph = Must(BuildGraph(JobWithModel(
       "[2, 2, 2]", "conv: {channels: 3, kernel: 2}, relu, flatten, linear: {features: 3}")));
@@ -278,8 +286,8 @@ TEST(StartUp, NeedsNcclOnlyForSeveralGpus) {
   api.nccl = absl::NotFoundError("libnccl is missing");
   api.ncclCommInitAll.call = nullptr;
   EXPECT_THAT(StartUp(api), Mentions("libnccl is missing", "one GPU with --gpus"));
-  EXPECT_TRUE(Trainer(CudaBackend(api, {1}), WideGraph(), {.lanes = 2}).Step(0) ==
-              Trainer(CudaBackend(Table(), {0}), WideGraph(), {}).Step(0));
+  EXPECT_THAT(Trainer(CudaBackend(api, {1}), WideGraph(), {.lanes = 2}).Step(0),
+              SameBitsAs(Trainer(CudaBackend(Table(), {0}), WideGraph(), {}).Step(0)));
 }
 
 }  // namespace

@@ -60,22 +60,23 @@ TEST_P(Gpus, NeitherLanesNorGpusChangeABitOfAStep) {
   for (const int lanes : {2, 3, 4}) {
     const Trainer trainer(*Cuda(), graph, {.lanes = lanes});
     for (const int version : {0, 1, 2}) {
-      EXPECT_TRUE(trainer.Step(version) == plain.Step(version)) << lanes << " lanes";
+      EXPECT_THAT(trainer.Step(version), SameBitsAs(plain.Step(version))) << lanes << " lanes";
     }
   }
 }
 
 TEST_P(Gpus, BandsChangeNoBitOfAStep) {
   const Trainer trainer(*Cuda(), graph, {.lanes = 2, .least_band = 1});
-  for (const int version : {0, 1}) EXPECT_TRUE(trainer.Step(version) == Plain().Step(version));
+  for (const int version : {0, 1})
+    EXPECT_THAT(trainer.Step(version), SameBitsAs(Plain().Step(version)));
 }
 
 TEST_P(Gpus, ABatchThatWasStagedGivesTheSameBits) {
   const Trainer trainer(*Cuda(), graph, {.lanes = 2});
   const auto weights = trainer.Load(0);
   for (const int lane : {0, 1}) {
-    EXPECT_TRUE(trainer.Read(*trainer.Train(lane, *weights, 5, /*staged=*/true)) ==
-                trainer.Read(*trainer.Train(0, *weights, 5)));
+    EXPECT_THAT(trainer.Read(*trainer.Train(lane, *weights, 5, /*staged=*/true)),
+                SameBitsAs(trainer.Read(*trainer.Train(0, *weights, 5))));
   }
 }
 
@@ -85,8 +86,8 @@ TEST_P(Gpus, TheNextVersionDoesNotOverwriteWeightsThatALaneStillReads) {
   for (const int lane : {0, 1}) {
     const auto early = trainer.Train(lane, *trainer.Load(0), 0);
     const auto late = trainer.Train(lane + 2, *trainer.Load(1), 0);
-    EXPECT_TRUE(trainer.Read(*late) == plain.Read(*plain.Train(0, *plain.Load(1), 0)));
-    EXPECT_TRUE(trainer.Read(*early) == plain.Read(*plain.Train(0, *plain.Load(0), 0)));
+    EXPECT_THAT(trainer.Read(*late), SameBitsAs(plain.Read(*plain.Train(0, *plain.Load(1), 0))));
+    EXPECT_THAT(trainer.Read(*early), SameBitsAs(plain.Read(*plain.Train(0, *plain.Load(0), 0))));
   }
 }
 
@@ -100,7 +101,7 @@ TEST_P(Gpus, TheNextSliceDoesNotOverwriteAGradientThatIsStillToBeAdded) {
   const auto sum = trainer.Train(0, *weights, 0);
   ASSERT_EQ(trainer.memory().Add(*sum, *trainer.Train(1, *weights, 1)), absl::OkStatus());
   alone(2);  // In the buffer that was just dropped.
-  EXPECT_TRUE(trainer.Read(*sum) == want);
+  EXPECT_THAT(trainer.Read(*sum), SameBitsAs(want));
 }
 
 TEST_P(Gpus, WorkThatWasAbandonedDoesNotSpoilTheNextStep) {
@@ -109,10 +110,10 @@ TEST_P(Gpus, WorkThatWasAbandonedDoesNotSpoilTheNextStep) {
   for (const int lane : {3, 2, 1, 0}) trainer.Train(lane, *trainer.Load(8), 9);
   Must(trainer.memory().Read(*trainer.Train(0, *trainer.Load(9), 9),
                              graph.layout.AllChunks().back()));
-  EXPECT_TRUE(trainer.Step(0) == Plain().Step(0));
+  EXPECT_THAT(trainer.Step(0), SameBitsAs(Plain().Step(0)));
 }
 
-TEST_P(Gpus, APayloadOutlivesItsProgram) {
+TEST_P(Gpus, APayloadOutlivesItsModel) {
   const auto first_chunk = [&](const Trainer& trainer) {
     return Must(trainer.memory().Read(*trainer.Train(0, *trainer.Load(0), 0), ChunkId(0)));
   };
@@ -188,7 +189,7 @@ TEST_P(Gpus, NcclSendsFromTheFirstToTheLast) {
   exchange.stream(last).Copy(to.get(), received.get(), kCount);
   exchange.stream(last).Synchronize();
   ASSERT_EQ(gpus[0].status(), absl::OkStatus());
-  EXPECT_TRUE(std::equal(sent.get(), sent.get() + kCount, received.get()));
+  EXPECT_THAT(absl::MakeSpan(received.get(), kCount), SameBitsAs({sent.get(), kCount}));
 }
 
 }  // namespace

@@ -1,5 +1,7 @@
 #include "tests/gpu/trainer.h"
 
+#include <algorithm>
+#include <cmath>
 #include <utility>
 
 #include "model/builder.h"
@@ -48,6 +50,8 @@ std::vector<float> Trainer::Read(const Buffer& buffer) const {
   for (const ChunkId id : graph_.layout.AllChunks()) {
     CopyFloats(Must(memory().Read(buffer, id)), &flat[graph_.layout.chunk(id).range.lo]);
   }
+  // Two results that both read unwritten memory would have the same bits.
+  EXPECT_FALSE(std::ranges::any_of(flat, [](float value) { return std::isnan(value); }));
   return flat;
 }
 
