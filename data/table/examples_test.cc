@@ -48,6 +48,12 @@ Rows RowsOf(const Source& source) {
   return rows;
 }
 
+auto SameRowsAs(const Source& source) {
+  std::vector<::testing::Matcher<absl::Span<const float>>> rows;
+  for (const std::vector<float>& row : RowsOf(source)) rows.push_back(SameBitsAs(row));
+  return ::testing::ElementsAreArray(rows);
+}
+
 TEST(Table, StandardisesNumbersSpreadsTextAndFlagsBlanks) {
   const Source source = Must(
       Open(",a,town,none,y\n0,1,Rome,,10\n1,5,Oslo,,30\n2,NA,,,10\n3,?,Rome,,30\n4,9,Bern,,\n"));
@@ -72,8 +78,8 @@ TEST(Table, ClassesAreInOrderOfNameOrOfValue) {
 }
 
 TEST(Table, TheOrderOfColumnsAndTheFormOfAnAccentChangeNothing) {
-  EXPECT_EQ(RowsOf(Must(Open("a,b,y\n1,Köln,1\n3,Köln,2\n"))),
-            RowsOf(Must(Open("y,b,a\n1,Köln,1\n2,Ko\u0308ln,3\n"))));
+  EXPECT_THAT(RowsOf(Must(Open("a,b,y\n1,Köln,1\n3,Köln,2\n"))),
+              SameRowsAs(Must(Open("y,b,a\n1,Köln,1\n2,Ko\u0308ln,3\n"))));
   EXPECT_THAT(Must(Open("a,y\nRome,1\nROME,2\n")).notes,
               Contains(Mentions("warning: 'Rome' and 'ROME'")));
 }
@@ -400,7 +406,7 @@ TEST(Table, HoweverItIsSavedItGivesTheSameExamples) {
     ASSERT_EQ(plain.inputs.rows(), rows.size() - 1);
     const absl::StatusOr<Source> saved = Open(Saver(random).Save(rows));
     ASSERT_EQ(saved.status(), absl::OkStatus()) << trial;
-    ASSERT_EQ(RowsOf(*saved), RowsOf(plain)) << trial;
+    ASSERT_THAT(RowsOf(*saved), SameRowsAs(plain)) << trial;
     ASSERT_EQ(saved->preprocessing.SerializeAsString(), plain.preprocessing.SerializeAsString())
         << trial;
   }

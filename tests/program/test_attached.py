@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from bits import bits
 from PIL import Image
 from safetensors.numpy import load
 
@@ -21,7 +22,7 @@ def outputs(tally, out):
     metrics = (tally.folder / out / "metrics.jsonl").read_text()
     assert saved["history"] == [json.loads(line) for line in metrics.splitlines()]
     for name, array in load(tally.model(out)).items():
-        assert saved["state"][name] == array.tolist()
+        assert bits(np.array(saved["state"][name], float)) == bits(array.astype(float))
     return tally.model(out), metrics, saved
 
 

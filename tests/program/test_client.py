@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 import tally as client
 import torch
+from bits import bits
 from safetensors.torch import load_file, load_model, save_model
 from tally import _tensors
 from torch import nn, optim
@@ -133,7 +134,7 @@ def test_fifty_steps_match_a_plain_loop(recipe):
         job.backward(token_loss(model, tokens, labels), weight=(labels >= 0).sum())
 
     torch.testing.assert_close(model.state_dict(), plain.state_dict(), rtol=0, atol=2e-5)
-    assert torch.equal(model.unused.weight, start.unused.weight)
+    assert bits(model.unused.weight) == bits(start.unused.weight)
     assert (model.branch.weight - start.branch.weight).abs().max() > 1e-3
     assert model.head.weight is model.embed.weight
     assert job.is_main
@@ -141,7 +142,7 @@ def test_fifty_steps_match_a_plain_loop(recipe):
 
     # The export has a tied tensor once, and every tensor has memory of its own again.
     load_model(start, "run/model.safetensors")
-    torch.testing.assert_close(start.state_dict(), model.state_dict(), rtol=0, atol=0)
+    assert bits(start.state_dict()) == bits(model.state_dict())
     save_model(model, "saved.safetensors")
     assert model.mix.bias.untyped_storage().nbytes() == 4 * 8
 
@@ -193,9 +194,9 @@ def test_buffers_are_averaged_counted_or_left_exactly_as_they_are():
     torch.testing.assert_close(model.norm.running_mean, 0.1 * x[:6].mean(0))
     assert model.norm.num_batches_tracked == 1
     exported = load_file("run/model.safetensors")
-    torch.testing.assert_close(exported, dict(model.state_dict()), rtol=0, atol=0)
+    assert bits(exported) == bits(model.state_dict())
     for name in ["mask", "flags", "half_weight", "held.running_var", "held.num_batches_tracked"]:
-        assert torch.equal(exported[name], start[name])
+        assert bits(exported[name]) == bits(start[name])
     assert (model.norm.training, model.held.training) == (True, False)
 
 
@@ -253,7 +254,7 @@ def test_weights_lie_in_shared_memory_in_their_own_format():
         assert model[0].weight.is_contiguous(memory_format=torch.channels_last)
         assert not model[0].weight.untyped_storage().resizable()
         job.backward(functional.mse_loss(model(x), y))
-    assert torch.equal(load_file("run/model.safetensors")["0.weight"], model[0].weight)
+    assert bits(load_file("run/model.safetensors")["0.weight"]) == bits(model[0].weight)
 
 
 def test_metrics_are_means_and_patience_ends_with_the_best_weights():
@@ -269,7 +270,7 @@ def test_metrics_are_means_and_patience_ends_with_the_best_weights():
         job.backward(functional.mse_loss(model(x), y), metrics={"step": job.step})
     assert [line["metrics"]["step"] for line in job.history] == [0.5, 2.5, 4.5, 6.5]
     assert job.result["eval"]["metrics"] == {"fit": 3, "size": 2}
-    assert torch.equal(model.bias, seen[1])
+    assert bits(model.bias) == bits(seen[1])
 
 
 def test_a_scheduler_may_follow_the_epochs_and_is_left_as_it_was():

@@ -10,6 +10,7 @@ from types import SimpleNamespace
 import pytest
 import tally as client
 import torch
+from bits import bits
 from tally import _cuda, _tensors
 from tally._device import DeviceVectors
 from tally._layout import Layout, SharedVectors
@@ -75,7 +76,7 @@ def test_sums_on_the_device_give_the_bytes_of_sums_on_the_host(monkeypatch, opti
     wanted = train(on_host, "host", **options)
     move_to_device(monkeypatch)
     assert train(on_device, "device", **options) == wanted
-    torch.testing.assert_close(on_device.state_dict(), on_host.state_dict(), rtol=0, atol=0)
+    assert bits(on_device.state_dict()) == bits(on_host.state_dict())
 
 
 def test_a_stale_step_leaves_the_device_before_the_next_begins(monkeypatch):

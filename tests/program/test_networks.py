@@ -5,6 +5,7 @@ import pytest
 import torch
 import torchvision
 import yaml
+from bits import bits
 from safetensors.torch import load, save_file
 
 from tools import torch_twin
@@ -140,7 +141,7 @@ def test_a_new_head_trains_on_a_frozen_body_alike_on_any_cluster(tally):
     assert "drew a new head: fc.weight, fc.bias" in output
     assert "(11,176,512 frozen)" in output
     ours = load(tally.model("run"))
-    assert [key for key in first if not torch.equal(ours[key], first[key])] == [
+    assert [key for key in first if bits(ours[key]) != bits(first[key])] == [
         "fc.weight",
         "fc.bias",
     ]

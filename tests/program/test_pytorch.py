@@ -5,6 +5,7 @@ import math
 import numpy as np
 import pytest
 import torch
+from bits import bits
 from safetensors.torch import load
 from torch.optim import lr_scheduler
 
@@ -234,7 +235,7 @@ def test_frozen_layers_act_as_pytorchs_do_in_evaluation_mode(tally):
     train_in_pytorch(job, theirs)
     assert_agrees(ours, theirs)
     first = load(tally.model("start"))
-    unchanged = {name.split(".")[0] for name in first if torch.equal(ours[name], first[name])}
+    unchanged = {name.split(".")[0] for name in first if bits(ours[name]) == bits(first[name])}
     assert unchanged == {"1", "3", "7"}
 
 
