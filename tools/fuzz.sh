@@ -10,7 +10,8 @@ fuzz() {
   clang=("$(environment lint)/bin/clang++-22" --target=x86_64-conda-linux-gnu --gcc-toolchain="$prefix"
     --sysroot="$prefix/x86_64-conda-linux-gnu/sysroot" "-fsanitize=address,undefined,fuzzer")
   local compile=("${clang[@]}" -std=c++20 -O1 -gline-tables-only -w -DNDEBUG -DNDEBUG_SANITIZER
-    -fno-sanitize-recover=all -iquote . -isystem bazel-bin -isystem "$prefix/include")
+    -fno-sanitize-recover=all -iquote . -isystem bazel-bin -isystem "$prefix/include"
+    -include tools/bazel/libraries.cc)
   cd "${root:?}" || return
   mkdir -p "$folder/$1"
   bazel build --ui_event_filters=-info --show_result=0 //proto:all
