@@ -1,4 +1,4 @@
-"""Measures tally beside PyTorch DDP on the same two cores. Run it as ./dev bench."""
+"""Measures tally on two cores, beside PyTorch DDP or beside another build of tally."""
 
 import argparse
 import json
@@ -8,7 +8,8 @@ import subprocess
 import sys
 import tempfile
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -28,9 +29,9 @@ OURS = [*SETUPS, ATTACHED]
 Rates = dict[str, list[float]]
 
 
-def train(out: Path, *arguments: object) -> Any:
+def train(out: Path, *arguments: object, program: str = PROGRAM) -> Any:
     """Returns the run's result."""
-    command = [PROGRAM, "train", "--out", str(out), "--device", "cpu", *map(str, arguments)]
+    command = [program, "train", "--out", str(out), "--device", "cpu", *map(str, arguments)]
     subprocess.run(command, check=True, stdout=subprocess.DEVNULL, timeout=TIMEOUT)
     return json.loads((out / "result.json").read_text())
 
@@ -84,6 +85,23 @@ def measure(name: str, rounds: int, folder: Path) -> Rates:
     return rates
 
 
+def measure_builds(name: str, rounds: int, folder: Path, other: Path) -> list[str]:
+    """Returns a row of the table. The builds take turns at going first."""
+    job = WORKLOADS[name].write(folder)
+    ours: Rates = defaultdict(list)
+    theirs: Rates = defaultdict(list)
+    builds = [(PROGRAM, ours), (str(other.resolve()), theirs)]
+    for number in range(1, rounds + 1):
+        print(f"{name}: round {number} of {rounds}", file=sys.stderr)
+        for setup, flags in SETUPS.items():
+            for program, rates in builds:
+                with tempfile.TemporaryDirectory() as scratch:
+                    result = train(Path(scratch, "run"), job, *flags, program=program)
+                rates[setup].append(result["examples_per_second"])
+        builds.reverse()
+    return [name, *(ratio(ours[setup], theirs[setup]) for setup in SETUPS)]
+
+
 def ratio(ours: list[float], theirs: list[float]) -> str:
     """That of the medians, and the range of those by round."""
     by_round = [a / b for a, b in zip(ours, theirs, strict=True)]
@@ -120,25 +138,54 @@ def print_table(heading: list[str], rows: list[list[str]]) -> None:
         print("| " + " | ".join(row) + " |")
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(prog="./dev bench", description=__doc__)
+def parse_workloads(parser: argparse.ArgumentParser) -> argparse.Namespace:
+    """Parses the command line, with `workloads` and `rounds` besides the parser's own arguments."""
     parser.add_argument("workloads", nargs="*", help=f"of {', '.join(WORKLOADS)} (default: all)")
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--chart", type=Path, help="also draw the table into this SVG file")
     arguments = parser.parse_args()
     if not set(arguments.workloads) <= WORKLOADS.keys() or arguments.rounds < 1:
         parser.error(f"choose from {', '.join(WORKLOADS)}, and at least one round")
-    machine = use_two_cores(parser)
+    return arguments
 
+
+def measure_each[T](
+    arguments: argparse.Namespace, measure_one: Callable[[str, int, Path], T]
+) -> dict[str, T]:
+    """Calls `measure_one` with each chosen workload's name, the rounds and an empty folder."""
     measured = {}
     for name in arguments.workloads or WORKLOADS:
         with tempfile.TemporaryDirectory() as folder:
-            measured[name] = measure(name, arguments.rounds, Path(folder))
+            measured[name] = measure_one(name, arguments.rounds, Path(folder))
+    return measured
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="./dev bench", description=__doc__)
+    either = parser.add_mutually_exclusive_group()
+    either.add_argument("--chart", type=Path, help="also draw the table into this SVG file")
+    either.add_argument(
+        "--against",
+        type=Path,
+        metavar="TALLY",
+        help="compare with this build of the program, and leave out DDP and attached programs",
+    )
+    arguments = parse_workloads(parser)
+    other = arguments.against
+    if other and not (other.is_file() and os.access(other, os.X_OK)):
+        parser.error(f"{other} is no program; --against takes the path of a build of tally")
+    machine = use_two_cores(parser)
+    spread = f"median of {arguments.rounds} (range)"
+
+    if other:
+        rows = measure_each(arguments, partial(measure_builds, other=other))
+        print(f"\n{machine}\nExamples per second over those of {other}; {spread}\n")
+        print_table(["workload", *SETUPS], list(rows.values()))
+        return
+    measured = measure_each(arguments, measure)
     if arguments.chart:
         ratios = {name: median_ratios(rates) for name, rates in measured.items()}
         arguments.chart.write_text(bar_chart("Examples per second over PyTorch DDP's", ratios))
-    print(f"\n{machine}")
-    print(f"DDP's examples per second, and ratios to it; median of {arguments.rounds} (range)\n")
+    print(f"\n{machine}\nDDP's examples per second, and ratios to it; {spread}\n")
     print_table(["workload", "DDP", *OURS], [table_row(*each) for each in measured.items()])
 
 

@@ -9,7 +9,7 @@ import tempfile
 from pathlib import Path
 from typing import NamedTuple
 
-from bench.compare import print_table, train, use_two_cores
+from bench.compare import measure_each, parse_workloads, print_table, train, use_two_cores
 from bench.workloads import ROOT, WORKLOADS
 
 CLIENTS = {
@@ -53,16 +53,9 @@ def measure(name: str, rounds: int, folder: Path) -> list[str]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="./dev bench guards", description=__doc__)
-    parser.add_argument("workloads", nargs="*", help=f"of {', '.join(WORKLOADS)} (default: all)")
-    parser.add_argument("--rounds", type=int, default=3)
-    arguments = parser.parse_args()
-    if not set(arguments.workloads) <= WORKLOADS.keys() or arguments.rounds < 1:
-        parser.error(f"choose from {', '.join(WORKLOADS)}, and at least one round")
+    arguments = parse_workloads(parser)
     machine = use_two_cores(parser)
-    rows = []
-    for name in arguments.workloads or WORKLOADS:
-        with tempfile.TemporaryDirectory() as folder:
-            rows.append(measure(name, arguments.rounds, Path(folder)))
+    rows = list(measure_each(arguments, measure).values())
     print(f"\n{machine}")
     print_table(["workload", "the first release's client", "today's", "the difference"], rows)
 
