@@ -1,4 +1,8 @@
-"""Adds up the reports of one `./dev test` in a folder, and prints `N passed, N failed`."""
+"""Counts the tests of one `./dev test`.
+
+list EVENTS    prints the outcome of each test in a file of Bazel's build events, one a line
+total FOLDER   adds up such lists (*.txt) and pytest's reports (*.xml), as `N passed, N failed`
+"""
 
 import json
 import sys
@@ -36,10 +40,10 @@ def bazel_outcomes(events: Path) -> Iterator[str]:
                 yield "failed"
 
 
-def main(folder: Path) -> int:
+def total(folder: Path) -> int:
     counts: Counter[str] = Counter()
-    for events in folder.glob("*.json"):
-        counts.update(bazel_outcomes(events))
+    for outcomes in folder.glob("*.txt"):
+        counts.update(outcomes.read_text().split())
     for report in folder.glob("*.xml"):
         counts.update(junit_outcomes(report))
     skipped = f", {counts['skipped']} skipped" if counts["skipped"] else ""
@@ -48,4 +52,10 @@ def main(folder: Path) -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(main(Path(sys.argv[1])))
+    match sys.argv[1:]:
+        case ["list", events]:
+            print(*bazel_outcomes(Path(events)), sep="\n")
+        case ["total", folder]:
+            sys.exit(total(Path(folder)))
+        case _:
+            sys.exit(__doc__)

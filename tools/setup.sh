@@ -13,6 +13,16 @@ die() {
   exit 2
 }
 
+# Deletes the files under $1 that were modified longest ago, until the rest fit in the size $2, as
+# in 500M. A file counts as at least a block of 4 KiB, so that empty ones have a bound too.
+trim() {
+  local limit
+  limit=$(numfmt --from=iec "$2") || return
+  # Another process may be renaming files, or deleting them too.
+  { find "$1/" -type f -printf '%T@ %s %p\n' 2>/dev/null || true; } | LC_ALL=C sort -rn |
+    awk -v limit="$limit" '(total += $2 < 4096 ? 4096 : $2) > limit' | cut -d' ' -f3- | xargs -rd'\n' rm -f
+}
+
 # Prints the path of a program that installs conda packages, fetching micromamba if there is none.
 installer() {
   command -v micromamba || command -v mamba || command -v conda && return
