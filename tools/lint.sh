@@ -8,15 +8,53 @@ files() {
   done
 }
 
-# Bazel's visibility cannot hide an external library, so this does: only cluster/ knows gRPC,
-# only cpu/ knows oneDNN, and only cuda/ knows CUDA.
-check_layers() {
-  local machines='//server/... + //worker/... + //model/... + //data/... + //job/... + //common/...' leak
-  leak=$(bazel query --noshow_progress \
-    "somepath(kind(cc_library, $machines), @deps//:grpc + @deps//:onednn + @cuda//:headers)" 2>&1 | grep '^[/@]') ||
-    return 0
-  say "this chain of dependencies breaks the layers:"$'\n'"$leak"
+# Fails with the message $1 if the Bazel query $2 finds anything, or cannot be answered.
+refuse_targets() {
+  local found
+  found=$(bazel query --noshow_progress --ui_event_filters=-info "$2") || return
+  [[ -n $found ]] || return 0
+  say "$1"$'\n'"$found"
   return 1
+}
+
+# Takes the rows of folders, top down. Bazel refuses an include that a target's dependencies lack,
+# and a dependency that it cannot see. So no include can point upwards while this passes.
+check_visibility() {
+  local row folder folders build above='set()' query='set()'
+  for row in "$@"; do
+    read -ra folders <<<"$row"
+    while read -r build; do
+      query+=" + visible(//${build%/BUILD}:BUILD, kind(cc_library, $above))"
+    done < <(files "${folders[@]/%//*BUILD}")
+    for folder in "${folders[@]}"; do above+=" + //$folder/..."; done
+  done
+  refuse_targets "a lower layer can see these libraries; narrow their visibility:" "$query"
+}
+
+# Visibility cannot hide an external library, so this does: only cluster/ knows gRPC, only cpu/
+# knows oneDNN, and only cuda/ knows CUDA.
+check_external_libraries() {
+  local machines='//server/... + //worker/... + //model/... + //data/... + //job/... + //common/...'
+  refuse_targets "this chain of dependencies breaks the layers:" \
+    "somepath(kind(cc_library, $machines), @deps//:grpc + @deps//:onednn + @cuda//:headers)"
+}
+
+# No folder may hold more than $1 units of C++. A header with its source and its test is one.
+check_folder_sizes() {
+  local crowded
+  crowded=$(files '*.cc' '*.h' '*.cu' '*.cuh' | sed -E 's/(_test)?\.[a-z]+$//' | sort -u |
+    sed -E 's|/[^/]*$||' | sort | uniq -c | awk -v most="$1" '$1 > most { print $2 "/ has " $1 }')
+  [[ -n $crowded ]] || return 0
+  say "split each folder that has more than $1 units:"$'\n'"$crowded"
+  return 1
+}
+
+check_layers() {
+  local status=0
+  check_visibility cli cluster 'cpu cuda' 'server worker' 'model data' job common proto || status=1
+  check_external_libraries || status=1
+  check_folder_sizes 22 || status=1
+  return "$status"
 }
 
 # Makes every generated file, for clang-tidy to include. Building a library of headers alone would not.
@@ -62,6 +100,7 @@ lint() {
   fi
   python tools/tidy.py --tidy "$bin/clang-tidy" --prefix "$(environment build)" \
     --cache "$cache/tidy" "${cuda[@]}" "${units[@]}" || status=1
+  trim "$cache/tidy" 40M # 10,000 verdicts.
   [[ $status -ne 0 ]] || say "lint is clean"
   return "$status"
 }
