@@ -145,7 +145,7 @@ def lose_a_server(folder: Path) -> Rows:
 def memory_cap(shard: int, slices: int, spare: int) -> int:
     """The formula of docs/clusters.md, for Adam on a lone server."""
     gradients = (math.ceil(math.log2(slices)) + 1) * shard + min(spare, slices * shard)
-    return 8 * shard + 2 * gradients + shard + 64 * MIB
+    return 8 * shard + 2 * gradients + 16 * MIB + 64 * MIB
 
 
 def memory(folder: Path) -> Rows:

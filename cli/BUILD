@@ -22,6 +22,7 @@ library(
         ":console",
         ":output",
         "//cluster/launch:interrupts",
+        "//cluster/launch:launcher",
         "//common/base:errors",
         "//common/base:host_limits",
         "//common/base:release",

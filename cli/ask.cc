@@ -16,7 +16,6 @@
 #include "cli/status_view.h"
 #include "cli/terminal.h"
 #include "cluster/grpc/grpc_client.h"
-#include "cluster/launch/prepare.h"
 #include "cluster/launch/rendezvous.h"
 #include "common/base/errors.h"
 #include "common/base/json.h"
@@ -121,11 +120,11 @@ absl::StatusOr<Version> CopyCheckpoint(const Path& folder, const std::string& va
         absl::StrCat("the job in ", folder.string(), " has no model and no checkpoint; run it"));
   }
   const proto::Manifest& checkpoint = found.manifests.back();
-  ASSIGN_OR_RETURN(const PreparedJob job, PrepareFromPlan(checkpoint.plan(), {}));
-  const RunHistory history(job, &checkpoint);
+  ASSIGN_OR_RETURN(const Plan plan, Plan::Resolve(checkpoint.plan()));
+  const RunHistory history(plan, &checkpoint);
   ASSIGN_OR_RETURN(const int part, history.Choose(variant));
-  ASSIGN_OR_RETURN(const Payload model, files.ReadModel(checkpoint, part));
-  RETURN_IF_ERROR(file.Write(model));
+  RETURN_IF_ERROR(
+      files.ReadModel(checkpoint, part, [&](const Payload& piece) { return file.Write(piece); }));
   return history[part].step();
 }
 

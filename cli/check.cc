@@ -77,27 +77,26 @@ void WorkerMemory::Add(const proto::Job& job, const Graph& graph, const Slicing&
 
 Outcome Check(const Flags& flags) {
   ASSIGN_OR_RETURN(const JobFile file, JobFile::Load(flags.job, flags.assignments));
-  const absl::StatusOr<PreparedJob> prepared = PrepareJob(file.job());
+  const int servers = std::max(flags.servers, 1);
+  const absl::StatusOr<PreparedJob> prepared = PrepareJob(file.job(), servers);
   if (!prepared.ok()) return file.Locate(prepared.status());
   const proto::Job& job = prepared->plan.job();
   const int lanes = Capacity{UsableCores(), flags.device.lanes}.LanesFor(job);
   WorkerMemory worker;
   std::string last_table;
-  for (const proto::Job* each : JobsOf(prepared->plan)) {
-    ASSIGN_OR_RETURN(const Graph graph, BuildGraph(*each));
-    worker.Add(*each, graph, prepared->schedule.full_step(), lanes);
+  for (const Plan::Part& part : prepared->plan.parts) {
+    ASSIGN_OR_RETURN(const Graph graph, BuildGraph(part.job));
+    worker.Add(part.job, graph, prepared->plan.schedule.full_step(), lanes);
     const std::string table = LayerTable(graph).substr(1);
     if (std::exchange(last_table, table) != table) std::cout << table << "\n";
   }
-  for (const proto::Variant& variant : prepared->plan.variants()) {
+  for (const proto::Variant& variant : prepared->plan.message.variants()) {
     std::cout << "variant " << variant.name() << ": " << Printable(variant.settings()) << "\n";
   }
   for (const std::string& line : DescribeJob(*prepared)) std::cout << line << "\n";
 
-  const int servers = std::max(flags.servers, 1);
   const int64_t server =
-      kOverhead + ServerMemoryCap(prepared->plan, prepared->layout, prepared->schedule, 0, servers,
-                                  flags.spare_mib << 20);
+      kOverhead + ServerMemoryCap(prepared->plan, 0, servers, flags.spare_mib << 20);
   std::cout << "\na CPU worker with " << Count(lanes, "lane") << " needs about "
             << Bytes(worker.bytes()) << " of memory\n"
             << (servers == 1 ? "a lone server" : absl::StrCat("each of ", servers, " servers"))

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <ranges>
+#include <utility>
 
 #include "absl/strings/str_cat.h"
 #include "common/base/errors.h"
@@ -21,6 +22,17 @@ Path OutFolder(const Flags& flags) {
   }
   return "runs" /
          (flags.shard > 0 ? Path(absl::StrCat("server-", flags.shard)) : Path(flags.job).stem());
+}
+
+Flags ForDaemon(Flags launcher) {
+  Flags flags = std::move(launcher);
+  flags.out = OutFolder(flags);
+  flags.min_workers = std::max(flags.workers, 1);
+  flags.linger = absl::ZeroDuration();
+  flags.progress_bar = flags.program.empty();  // It would be in the way of a program's own output.
+  flags.inherited.clear();
+  flags.device = {};  // Each worker is given its share.
+  return flags;
 }
 
 absl::StatusOr<Credentials> CredentialsOf(const Flags& flags) {

@@ -15,6 +15,8 @@ namespace tally {
 
 // The command line, as parsed. usage.cc explains each flag.
 struct Flags {
+  std::vector<std::string> command_line;  // As it was given, for the daemons of a local cluster.
+
   std::string job;
   std::vector<std::string> assignments;
   std::string out;
@@ -69,6 +71,9 @@ struct Flags {
 
 // The run's folder, by --out or by default.
 Path OutFolder(const Flags& flags);
+
+// What a daemon of a local cluster takes over from the `tally train` that has started it.
+Flags ForDaemon(Flags launcher);
 
 // Reads the files that the flags name.
 absl::StatusOr<Credentials> CredentialsOf(const Flags& flags);

@@ -20,6 +20,7 @@
 #include "cli/output.h"
 #include "cli/usage.h"
 #include "cluster/launch/interrupts.h"
+#include "cluster/launch/launcher.h"
 #include "common/base/errors.h"
 
 namespace tally {
@@ -68,7 +69,23 @@ void FillInHttp(Words& words) {
   }
 }
 
-Outcome Run(Words words, Flags& flags) {
+// Throws what CLI11 does. A flag that is not given keeps the value that it has in `flags`.
+absl::Status Parse(CLI::App& app, Words words, Flags& flags) {
+  const auto launcher = std::ranges::find(words, kLauncherFlag);
+  if (launcher < std::ranges::find(words, "--") && (words[0] == "server" || words[0] == "worker")) {
+    RETURN_IF_ERROR(Parse(app, {launcher + 1, words.end()}, flags));
+    flags = ForDaemon(std::move(flags));
+    words.erase(launcher, words.end());
+  }
+  flags.command_line = words;
+  TakeProgram(words, flags);
+  RETURN_IF_ERROR(CheckForStrayScript(words));
+  FillInHttp(words);
+  app.parse(Words(words.rbegin(), words.rend()));
+  return absl::OkStatus();
+}
+
+Outcome Run(const Words& words, Flags& flags) {
   CLI::App app("", "tally");
   DescribeCommands(app, flags);
   if (!words.empty() && words[0] == kCompleteCommand) {
@@ -81,11 +98,8 @@ Outcome Run(Words words, Flags& flags) {
       app.get_subcommand_no_throw(words[0]) == nullptr) {
     return InputError("unknown command '", words[0], "'; ", Suggest(words[0], Complete(app, {""})));
   }
-  TakeProgram(words, flags);
-  RETURN_IF_ERROR(CheckForStrayScript(words));
-  FillInHttp(words);
   try {
-    app.parse(Words(words.rbegin(), words.rend()));
+    RETURN_IF_ERROR(Parse(app, words, flags));
   } catch (const CLI::Success& help) {
     return app.exit(help);
   } catch (const CLI::ParseError& error) {

@@ -106,9 +106,9 @@ absl::StatusOr<proto::Job> FinishedJob(const Path& folder) {
 
 absl::StatusOr<std::vector<Payload>> ReadWeights(const Path& folder, const Graph& graph) {
   ASSIGN_OR_RETURN(const MappedFile file, MapStoredModel(folder));
-  absl::StatusOr<Pretrained> model = LoadWeights(graph, file.bytes());
-  if (!model.ok()) return Prefixed(file.path().string(), model.status());
-  return std::move(model->weights);
+  absl::StatusOr<std::vector<Payload>> chunks = LoadWeights(graph, file.bytes());
+  if (!chunks.ok()) return Prefixed(file.path().string(), chunks.status());
+  return chunks;
 }
 
 absl::StatusOr<PendingFile> CreateTable(const Flags& flags, const Path& folder) {
@@ -134,8 +134,8 @@ absl::Status Print(std::string_view text) {
 Outcome Predict(const Flags& flags) {
   ASSIGN_OR_RETURN(const Path folder, ChosenFolder(flags));
   ASSIGN_OR_RETURN(const proto::Job job, FinishedJob(folder));
-  ASSIGN_OR_RETURN(const proto::Preprocessing learnt, ReadStoredPreprocessing(folder));
-  if (!job.data().train().table().empty() && learnt.columns().empty()) {
+  ASSIGN_OR_RETURN(const proto::Preprocessing preprocessing, ReadStoredPreprocessing(folder));
+  if (!job.data().train().table().empty() && preprocessing.columns().empty()) {
     return InputError(folder.string(), " has lost its ", RunStore::kPreprocessing, "; restore it");
   }
   ASSIGN_OR_RETURN(const Graph graph, BuildGraph(job));
@@ -159,7 +159,7 @@ Outcome Predict(const Flags& flags) {
   ASSIGN_OR_RETURN(const auto weights, compiled.memory->Load(std::move(chunks)));
   Predictor predictor(
       graph, slice, *compiled.engines[0], *weights,
-      {job.loss(), learnt, graph.outputs(), flags.logits},
+      {job.loss(), preprocessing, graph.outputs(), flags.logits},
       [&](std::string_view text) { return file ? file->Write(text) : Print(text); });
 
   QueryFile queries{flags.file, flags.array};
@@ -169,7 +169,7 @@ Outcome Predict(const Flags& flags) {
   queries.table.set_encoding(flags.encoding);
   queries.table.set_sheet(flags.sheet);
   ASSIGN_OR_RETURN(const std::vector<std::string> notes,
-                   ReadQueries(queries, job, learnt, predictor));
+                   ReadQueries(queries, job, preprocessing, predictor));
   RETURN_IF_ERROR(predictor.Flush());
   for (const std::string& note : notes) std::cerr << Printable(note) + "\n";
   if (!file) return 0;

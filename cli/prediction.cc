@@ -22,24 +22,25 @@ double Sigmoid(double logit) { return 1 / (1 + portable::Exp(-logit)); }
 
 }  // namespace
 
-Prediction::Prediction(proto::Job::Loss loss, const proto::Preprocessing& learnt, int64_t outputs,
-                       bool logits)
+Prediction::Prediction(proto::Job::Loss loss, const proto::Preprocessing& preprocessing,
+                       int64_t outputs, bool logits)
     : loss_(loss),
-      learnt_(learnt),
+      preprocessing_(preprocessing),
       outputs_(outputs),
       logits_(logits),
-      chooses_class_(loss == proto::Job::CROSS_ENTROPY || learnt.has_labels() ||
-                     !learnt.classes().empty()) {}
+      chooses_class_(loss == proto::Job::CROSS_ENTROPY || preprocessing.has_labels() ||
+                     !preprocessing.classes().empty()) {}
 
 const proto::Column* Prediction::TargetOf(int64_t output) const {
-  if (output < learnt_.targets_size()) return &learnt_.targets(static_cast<int>(output));
-  return learnt_.has_target() ? &learnt_.target() : nullptr;
+  if (output < preprocessing_.targets_size())
+    return &preprocessing_.targets(static_cast<int>(output));
+  return preprocessing_.has_target() ? &preprocessing_.target() : nullptr;
 }
 
 std::string Prediction::OutputName(int64_t number) const {
-  if (number < learnt_.targets_size()) return TargetOf(number)->name();
-  return number < learnt_.classes_size() ? learnt_.classes(static_cast<int>(number))
-                                         : absl::StrCat(number);
+  if (number < preprocessing_.targets_size()) return TargetOf(number)->name();
+  return number < preprocessing_.classes_size() ? preprocessing_.classes(static_cast<int>(number))
+                                                : absl::StrCat(number);
 }
 
 std::vector<std::string> Prediction::Names() const {

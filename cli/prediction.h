@@ -13,8 +13,8 @@ namespace tally {
 // What a model's outputs mean, as cells of a table.
 class Prediction {
  public:
-  // Keeps a reference to `learnt`. With `logits`, the outputs follow as they are.
-  Prediction(proto::Job::Loss loss, const proto::Preprocessing& learnt, int64_t outputs,
+  // Keeps a reference to `preprocessing`. With `logits`, the outputs follow as they are.
+  Prediction(proto::Job::Loss loss, const proto::Preprocessing& preprocessing, int64_t outputs,
              bool logits);
 
   std::vector<std::string> Names() const;
@@ -27,7 +27,7 @@ class Prediction {
   std::string OutputName(int64_t number) const;
 
   proto::Job::Loss loss_;
-  const proto::Preprocessing& learnt_;
+  const proto::Preprocessing& preprocessing_;
   int64_t outputs_;
   bool logits_;
   bool chooses_class_;

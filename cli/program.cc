@@ -38,17 +38,13 @@ absl::Status FinishProgram(attached::AttachedProgram& program, const Flags& flag
 
 void Attach(const Flags& flags, LocalCluster& cluster) {
   cluster.has_program = true;
-  cluster.job_arguments.emplace_back("--no-progress-bar");
   // The workers' own lines go to their logs, and their programs' come here.
   const std::string output = absl::StrCat(dup(STDOUT_FILENO), ",", dup(STDERR_FILENO));
-  std::string shown = flags.show_output;
+  bool is_first = true;
   for (std::vector<std::string>& arguments : cluster.worker_arguments) {
-    arguments.insert(arguments.end(), {"--program-output", output, "--show-output", shown});
-    if (flags.lane_timeout)
-      arguments.push_back("--lane-timeout=" + absl::FormatDuration(*flags.lane_timeout));
-    arguments.emplace_back("--");
-    arguments.insert(arguments.end(), flags.program.begin(), flags.program.end());
-    if (shown == "main") shown = "none";
+    arguments.insert(arguments.end(), {"--program-output", output});
+    if (!std::exchange(is_first, false) && flags.show_output == "main")
+      arguments.emplace_back("--show-output=none");
   }
 }
 

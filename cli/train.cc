@@ -85,26 +85,7 @@ Outcome TakeLeave(Console& console) {
 }
 
 LocalCluster ClusterFor(const Flags& flags, const std::vector<DeviceRequest>& shares) {
-  LocalCluster cluster{
-      .servers = std::max(flags.servers, 1),
-      .out = OutFolder(flags),
-      .job_arguments = {"--keep-checkpoints", absl::StrCat(flags.keep_checkpoints)}};
-  cluster.token_file = flags.token_file;
-  cluster.common_arguments = {"--log-format=" + flags.log_format};
-  if (!flags.trace.empty()) cluster.common_arguments.push_back("--trace=" + flags.trace);
-  if (!flags.tls.empty()) cluster.common_arguments.push_back("--tls=" + flags.tls);
-  if (flags.insecure) cluster.common_arguments.emplace_back("--insecure");
-  for (const std::string& address : flags.http)
-    cluster.job_arguments.push_back("--http=" + address);
-  if (flags.checkpoint_every) {
-    cluster.job_arguments.push_back("--checkpoint-every=" +
-                                    absl::FormatDuration(*flags.checkpoint_every));
-  }
-  for (const std::string& assignment : flags.assignments) {
-    cluster.job_arguments.push_back("--set=" + assignment);
-  }
-  if (!flags.job.empty())
-    cluster.job_arguments.insert(cluster.job_arguments.end(), {"--", flags.job});
+  LocalCluster cluster{std::max(flags.servers, 1), OutFolder(flags), flags.command_line};
   for (const DeviceRequest& share : shares) cluster.worker_arguments.push_back(share.AsFlags());
   return cluster;
 }
@@ -184,7 +165,7 @@ Outcome Train(const Flags& flags) {
   ASSIGN_OR_RETURN(const JobFile job, JobFile::Load(flags.job, flags.assignments));
   const Path out = OutFolder(flags);
   Console console(flags, "train");
-  ASSIGN_OR_RETURN(const bool is_done, HoldsResult(out, job, console));
+  ASSIGN_OR_RETURN(const bool is_done, HoldsResult(out, job, std::max(flags.servers, 1), console));
   if (is_done) {
     console.Log(absl::StrCat(
         out.string(),

@@ -7,6 +7,7 @@ unit(
     deps = [
         ":job_file",
         ":job_rules",
+        ":program_probe",
         "//common/base:errors",
         "//common/base:ids",
         "//common/base:text",
@@ -84,9 +85,7 @@ unit(
     name = "prepared_job",
     deps = [
         "//common/numbers:floats",
-        "//common/numbers:layout",
-        "//common/protocol:schedule",
-        "//proto:plan",
+        "//common/protocol:plan",
         "//proto:preprocessing",
     ],
 )

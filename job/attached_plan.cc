@@ -11,10 +11,10 @@
 #include "common/base/errors.h"
 #include "common/base/text.h"
 #include "common/numbers/layout.h"
-#include "common/protocol/plan.h"
 #include "common/protocol/wire.h"
 #include "job/job_file.h"
 #include "job/job_rules.h"
+#include "job/program_probe.h"
 
 namespace tally {
 namespace {
@@ -150,6 +150,27 @@ std::optional<std::string> FirstDifference(const proto::Plan& plan, const proto:
            "first)";
   }
   return std::nullopt;
+}
+
+absl::Status CheckWorkerFits(const proto::Plan* registered, const Plan& plan) {
+  if ((registered != nullptr) != plan.workers_bring_model) {
+    return InputError(
+        registered != nullptr
+            ? "this job is from a job file, and its workers take no program; remove '-- PROGRAM'"
+            : "this job is an attached program's; add '-- PROGRAM', as the other workers have it");
+  }
+  if (registered == nullptr) return absl::OkStatus();
+  auto other = FirstDifference(*registered, plan.message, plan.schedule.end());
+  if (!other) other = ProbeDifference(registered->probe(), plan.message.probe());
+  if (other) {
+    return InputError("beside the job, this worker's program has ", Printable(*other),
+                      "; run the same program on every host");
+  }
+  const absl::StatusOr<Schedule> schedule = MakeSchedule(*registered);
+  if (schedule.ok() && schedule->end() == plan.schedule.end()) return absl::OkStatus();
+  return InputError("this worker's program does not have the job's ",
+                    Count(plan.schedule.end().value(), "step"),
+                    "; run the same program on every host");
 }
 
 }  // namespace tally

@@ -8,6 +8,7 @@
 
 #include "absl/status/status.h"
 #include "common/base/ids.h"
+#include "common/protocol/plan.h"
 #include "proto/plan.pb.h"
 
 namespace tally {
@@ -15,7 +16,7 @@ namespace tally {
 // Refuses a value that the optimizer cannot take for "lr", "beta1" or another of a ParamGroup.
 absl::Status CheckSetting(std::string_view name, double value);
 
-// A warning that both a worker and the coordinator may come to have.
+// A determinism warning that both a worker and the coordinator may come to have.
 inline constexpr std::string_view kOtherFirstWeights =
     "the lanes start from different weights (call tally.seed before making the model)";
 
@@ -27,5 +28,9 @@ absl::Status ResolveProgram(proto::Plan& plan);
 // and first weights are not compared.
 std::optional<std::string> FirstDifference(const proto::Plan& plan, const proto::Plan& other,
                                            Step end);
+
+// Refuses a worker that is not for this job: `registered` is the plan of its program, or null if it
+// has none. First weights are not compared.
+absl::Status CheckWorkerFits(const proto::Plan* registered, const Plan& plan);
 
 }  // namespace tally

@@ -12,10 +12,6 @@
 
 namespace tally {
 
-// A lane computes the first slice again in this step of those that it sees, counted from 1. A
-// loop that resets something every N steps does not do so in this one, whatever N.
-inline constexpr int64_t kFirstAuditStep = 2;
-
 // Of a flat vector's parameters, and then of its statistics. It leaves out what is not finite.
 std::vector<double> Sketch(const Layout& layout, const float* floats);
 

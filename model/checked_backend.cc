@@ -1,6 +1,7 @@
 #include "model/checked_backend.h"
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 #include <cstring>
 #include <optional>
@@ -41,7 +42,7 @@ struct Result {
   std::vector<float> numbers;  // The gradient; or in evaluation, the outputs.
 
   bool SameBits(const Result& other) const {
-    return loss == other.loss &&
+    return std::bit_cast<uint64_t>(loss) == std::bit_cast<uint64_t>(other.loss) &&
            std::memcmp(numbers.data(), other.numbers.data(), FloatBytes(numbers.size())) == 0;
   }
 };

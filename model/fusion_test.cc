@@ -14,10 +14,11 @@ namespace {
 
 using ::testing::ElementsAre;
 
-std::vector<std::string> Fused(const std::string& layers) {
+std::vector<std::string> Fused(const std::string& layers,
+                               FusionOptions options = {.additions = true}) {
   std::vector<std::string> ops;
   for (const Graph::Value& value :
-       Fuse(Must(BuildGraph(JobWithModel("[4]", layers))), {.additions = true}).values) {
+       Fuse(Must(BuildGraph(JobWithModel("[4]", layers))), options).values) {
     ops.push_back(absl::StrCat(value.kind, "(", absl::StrJoin(value.inputs, ","), ")",
                                value.then_relu ? " relu" : ""));
   }
@@ -29,6 +30,15 @@ TEST(Fuse, ABlocksLastNormTakesInTheShortcutAndTheRelu) {
                     "shortcut: [linear: {features: 3}, batch_norm]}, relu"),
               ElementsAre("input()", "linear(0) relu", "linear(0)", "batch_norm(2)",
                           "batch_norm(1,3) relu"));
+}
+
+TEST(Fuse, TakesInAnAdditionOrASecondReluOnlyIfAsked) {
+  EXPECT_THAT(Fused("residual: {layers: [batch_norm]}, relu", {}),
+              ElementsAre("input()", "batch_norm(0)", "residual(1,0)", "relu(2)"));
+  EXPECT_THAT(Fused("batch_norm, relu, relu", {}),
+              ElementsAre("input()", "batch_norm(0) relu", "relu(1)"));
+  EXPECT_THAT(Fused("batch_norm, relu, relu", {.repeated_relus = true}),
+              ElementsAre("input()", "batch_norm(0) relu"));
 }
 
 TEST(Fuse, LeavesAValueThatSomethingElseReads) {

@@ -17,12 +17,11 @@ float Normal(const Random& random, int64_t i) {
 
 }  // namespace
 
-void DrawTensor(const Graph& graph, int tensor, uint64_t seed, float* weights) {
+void DrawTensor(const Graph& graph, int tensor, uint64_t seed, Range elements, float* values) {
   const auto [center, spread, normal] = graph.initializers[tensor];
   const Random random(seed, Random::Purpose::kInit, {tensor});
-  const Range range = graph.layout.RangeOf(tensor);
-  for (int64_t i = 0; i < range.size(); ++i) {
-    weights[range.lo + i] =
+  for (int64_t i = elements.lo; i < elements.hi; ++i) {
+    values[i - elements.lo] =
         center + spread * (normal ? Normal(random, i) : 2 * random.Uniform(i) - 1);
   }
 }
@@ -39,7 +38,8 @@ std::vector<Payload> CutIntoChunks(const Layout& layout, const Floats& weights) 
 std::vector<Payload> InitialWeights(const Graph& graph, uint64_t seed) {
   const Floats weights = AllocateFloats(graph.layout.size());
   for (int tensor = 0; tensor < graph.layout.num_tensors(); ++tensor) {
-    DrawTensor(graph, tensor, seed, weights.get());
+    const Range range = graph.layout.RangeOf(tensor);
+    DrawTensor(graph, tensor, seed, {0, range.size()}, &weights[range.lo]);
   }
   return CutIntoChunks(graph.layout, weights);
 }

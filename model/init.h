@@ -11,8 +11,10 @@ namespace tally {
 // Version 0 of the weights, chunk by chunk.
 std::vector<Payload> InitialWeights(const Graph& graph, uint64_t seed);
 
-// Its two steps. `weights` is the whole flat vector.
-void DrawTensor(const Graph& graph, int tensor, uint64_t seed, float* weights);
+// Draws some elements of one tensor. Each follows from the seed and its place alone.
+void DrawTensor(const Graph& graph, int tensor, uint64_t seed, Range elements, float* values);
+
+// The chunks of a whole flat vector, which they share.
 std::vector<Payload> CutIntoChunks(const Layout& layout, const Floats& weights);
 
 }  // namespace tally

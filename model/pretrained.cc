@@ -9,7 +9,6 @@
 #include "absl/strings/str_replace.h"
 #include "common/base/errors.h"
 #include "common/base/text.h"
-#include "common/numbers/safetensors.h"
 #include "model/init.h"
 
 namespace tally {
@@ -36,16 +35,14 @@ bool Fits(const Shape& stored, const Shape& wanted) {
   return stored == wanted || is_linear_as_conv;
 }
 
-absl::Status Copy(const StoredTensor& from, const proto::Tensor& to, bool is_head, float* weights) {
-  if (to.role() == proto::Tensor::COUNTER) {
-    if (from.type == "I64" && from.bytes.size() == sizeof(int64_t)) {
-      std::memcpy(weights + to.offset(), from.bytes.data(), from.bytes.size());
-    }
+absl::Status InTensor(const proto::Tensor& tensor, const absl::Status& error) {
+  return Prefixed(absl::StrCat("tensor '", tensor.name(), "'"), error);
+}
+
+absl::Status CheckShape(const StoredTensor& from, const proto::Tensor& to, bool is_head) {
+  if (to.role() == proto::Tensor::COUNTER ||
+      Fits(from.shape, {to.shape().begin(), to.shape().end()}))
     return absl::OkStatus();
-  }
-  if (Fits(from.shape, {to.shape().begin(), to.shape().end()})) {
-    return from.ReadFloats(weights + to.offset());
-  }
   return InputError("it has shape ", ShapeText(from.shape), " in the file, and ",
                     ShapeText(to.shape()), " in the model; ",
                     is_head ? "to train a new last layer, add 'new_head: true' to 'model'"
@@ -62,11 +59,11 @@ Range HeadOf(const Graph& graph) {
 
 }  // namespace
 
-absl::StatusOr<Pretrained> LoadWeights(const Graph& graph, std::string_view file, bool new_head,
-                                       uint64_t seed) {
+absl::StatusOr<Pretrained> FindPretrained(const Graph& graph, std::string_view file,
+                                          bool new_head) {
   ASSIGN_OR_RETURN(StoredTensors stored, ParseSafetensors(file));
   const Layout& layout = graph.layout;
-  const Floats weights = AllocateFloats(layout.size());
+  Pretrained loaded;
   const Range head = HeadOf(graph);
   std::vector<std::string> taken;
   std::vector<std::string> drawn;
@@ -74,11 +71,10 @@ absl::StatusOr<Pretrained> LoadWeights(const Graph& graph, std::string_view file
     const proto::Tensor& tensor = layout.tensor(i);
     const std::optional<StoredTensor> found = Take(tensor.name(), stored);
     if (new_head && head.Contains(i)) {
-      DrawTensor(graph, i, seed, weights.get());
       drawn.push_back(tensor.name());
     } else if (found) {
-      const absl::Status copied = Copy(*found, tensor, head.Contains(i), weights.get());
-      if (!copied.ok()) return Prefixed(absl::StrCat("tensor '", tensor.name(), "'"), copied);
+      RETURN_IF_ERROR(InTensor(tensor, CheckShape(*found, tensor, head.Contains(i))));
+      loaded.tensors[i] = *found;
       taken.push_back(tensor.name());
     } else if (tensor.role() != proto::Tensor::COUNTER) {
       return InputError("the file has no tensor '", tensor.name(), "'",
@@ -88,7 +84,6 @@ absl::StatusOr<Pretrained> LoadWeights(const Graph& graph, std::string_view file
     }
   }
 
-  Pretrained loaded{CutIntoChunks(layout, weights)};
   loaded.notes.push_back(
       absl::StrCat("took ", Count(std::ssize(taken), "tensor"), ": ", Some(taken)));
   if (!drawn.empty()) loaded.notes.push_back("drew a new head: " + Some(drawn));
@@ -99,6 +94,36 @@ absl::StatusOr<Pretrained> LoadWeights(const Graph& graph, std::string_view file
                                         Count(std::ssize(unused), "tensor"), ": ", Some(unused)));
   }
   return loaded;
+}
+
+absl::StatusOr<Payload> MakeChunk(const Graph& graph, const Pretrained& pretrained, uint64_t seed,
+                                  ChunkId chunk) {
+  const Range floats = graph.layout.chunk(chunk).range;
+  const Floats weights = AllocateFloats(floats.size());
+  for (const auto& [index, range] : graph.layout.chunk(chunk).segments) {
+    const proto::Tensor& tensor = graph.layout.tensor(index);
+    const int64_t first = floats.lo + range.lo - tensor.offset();
+    const Range elements{first, first + range.size()};
+    const auto found = pretrained.tensors.find(index);
+    if (found == pretrained.tensors.end()) {
+      DrawTensor(graph, index, seed, elements, &weights[range.lo]);
+    } else if (const StoredTensor& stored = found->second;
+               tensor.role() != proto::Tensor::COUNTER) {
+      RETURN_IF_ERROR(InTensor(tensor, stored.ReadFloats(elements, &weights[range.lo])));
+    } else if (stored.type == "I64" && stored.bytes.size() == sizeof(int64_t)) {
+      std::memcpy(&weights[range.lo], stored.bytes.data(), stored.bytes.size());
+    }
+  }
+  return Share(weights, 0, floats.size());
+}
+
+absl::StatusOr<std::vector<Payload>> LoadWeights(const Graph& graph, std::string_view file) {
+  ASSIGN_OR_RETURN(const Pretrained pretrained, FindPretrained(graph, file));
+  std::vector<Payload> chunks;
+  for (const ChunkId id : graph.layout.AllChunks()) {
+    ASSIGN_OR_RETURN(chunks.emplace_back(), MakeChunk(graph, pretrained, /*seed=*/0, id));
+  }
+  return chunks;
 }
 
 }  // namespace tally

@@ -6,26 +6,28 @@ package(default_visibility = [
 ])
 
 unit(
-    name = "lane_pool",
-    deps = ["//model:backend"],
+    name = "evaluation_work",
+    deps = [
+        ":part_queue",
+        "//common/base:ids",
+        "//common/base:range",
+    ],
 )
 
 unit(
-    name = "lanes",
+    name = "gradient_pusher",
     deps = [
-        ":held_versions",
-        ":lane_pool",
-        ":loader",
-        ":part_queue",
+        ":open_steps",
         ":shard_links",
-        ":slice_work",
-        ":step_sum",
-        ":stopwatch",
-        ":sum_work",
         ":workload",
+        "//common/base:errors",
         "//common/protocol:machine",
-        "//common/protocol:wire",
     ],
+)
+
+unit(
+    name = "lane_pool",
+    deps = ["//model:backend"],
 )
 
 unit(
@@ -33,6 +35,33 @@ unit(
     deps = [
         ":workload",
         "//common/protocol:machine",
+    ],
+)
+
+unit(
+    name = "open_steps",
+    deps = [
+        ":part_queue",
+        ":shard_links",
+        ":step_sum",
+        ":workload",
+    ],
+)
+
+unit(
+    name = "scheduler",
+    deps = [
+        ":evaluation_work",
+        ":gradient_pusher",
+        ":held_versions",
+        ":loader",
+        ":open_steps",
+        ":shard_links",
+        ":slice_runner",
+        ":stopwatch",
+        ":workload",
+        "//common/protocol:machine",
+        "//common/protocol:wire",
     ],
 )
 
@@ -51,6 +80,19 @@ unit(
 )
 
 unit(
+    name = "slice_runner",
+    deps = [
+        ":held_versions",
+        ":lane_pool",
+        ":open_steps",
+        ":slice_work",
+        ":workload",
+        "//common/protocol:machine",
+        "//common/protocol:wire",
+    ],
+)
+
+unit(
     name = "step_sum",
     deps = [
         "//common/numbers:sum_tree",
@@ -62,7 +104,7 @@ unit(
 unit(
     name = "worker",
     deps = [
-        ":lanes",
+        ":scheduler",
         ":shard_links",
         ":workload",
         "//common/base:errors",
@@ -83,7 +125,6 @@ unit(
         "//common/numbers:nonfinite",
         "//common/protocol:narrow",
         "//common/protocol:plan",
-        "//common/protocol:schedule",
         "//common/protocol:wire",
         "//data:dataset",
         "//job:job_rules",
@@ -119,15 +160,5 @@ unit(
         ":workload",
         "//common/protocol:machine",
         "//common/protocol:narrow",
-    ],
-)
-
-unit(
-    name = "sum_work",
-    deps = [
-        ":shard_links",
-        ":step_sum",
-        ":workload",
-        "//common/base:errors",
     ],
 )

@@ -12,24 +12,27 @@ void HeldVersions::OnChunk(Version version, ChunkId chunk, Payload data) {
   std::shared_ptr<Held>& held = held_[version];
   if (held == nullptr) {
     held = std::make_shared<Held>();
-    held->parts.resize(workload_.parts.size());
-    held->chunks.resize(workload_.layout.num_chunks());
+    for (const Workload::Part& part : workload_.parts)
+      held->parts.push_back({.chunks = std::vector<Payload>(part.layout.num_chunks())});
   }
-  if (workload_.in_bands()) return Copy(held, chunk, std::move(data));
-  held->chunks[chunk.value()] = std::move(data);
+  const Layout& layout = workload_.plan.layout;
+  const int part = layout.chunk(chunk).part;
+  const ChunkId own = chunk - layout.parts()[part].chunks.lo;
+  if (data.empty()) {
+    held->parts[part].stopped = true;
+  } else if (workload_.narrow || workload_.parts[part].pauses()) {
+    Unpack(held, part, own, std::move(data));
+  } else {
+    held->parts[part].chunks[own.value()] = std::move(data);
+  }
 }
 
 void HeldVersions::OnWhole(Version version) {
   const std::shared_ptr<Held>& held = held_.at(version);
   held->whole = true;
-  if (workload_.in_bands()) return;
-  std::vector<Payload> chunks = std::exchange(held->chunks, {});
   for (int part = 0; part < std::ssize(workload_.parts); ++part) {
-    const Range range = workload_.layout.parts()[part].chunks;
-    std::vector<Payload> own(std::make_move_iterator(chunks.begin() + range.lo),
-                             std::make_move_iterator(chunks.begin() + range.hi));
-    if (std::ranges::any_of(own, &Payload::empty)) stopped_.insert(part);
-    if (!stopped_.contains(part)) Load(held, part, std::move(own));
+    if (held->parts[part].stopped) stopped_.insert(part);
+    LoadIfComplete(held, part);
   }
 }
 
@@ -49,9 +52,9 @@ bool HeldVersions::IsWhole(Version version) const {
   return found != held_.end() && found->second->whole;
 }
 
-int HeldVersions::LoadedBands(int part, Version version) const {
+int HeldVersions::LoadedPasses(int part, Version version) const {
   const auto found = held_.find(version);
-  return found == held_.end() ? 0 : found->second->parts[part].bands;
+  return found == held_.end() ? 0 : found->second->parts[part].passes;
 }
 
 std::shared_ptr<const Weights> HeldVersions::Use(int part, Version version) {
@@ -61,7 +64,7 @@ std::shared_ptr<const Weights> HeldVersions::Use(int part, Version version) {
   for (const auto& [other, older] : held_) {
     if (other < version) older->parts[part].weights.reset();
   }
-  return weights = workload_.parts[part].compiled.banded->View(held->flat);
+  return weights = workload_.parts[part].compiled.banded->View(held->parts[part].flat);
 }
 
 bool HeldVersions::IsFilling(Version version, const Weights& weights) const {
@@ -69,40 +72,50 @@ bool HeldVersions::IsFilling(Version version, const Weights& weights) const {
   return found != held_.end() && found->second->parts[0].weights.get() == &weights;
 }
 
-void HeldVersions::Copy(const std::shared_ptr<Held>& held, ChunkId chunk, Payload data) {
-  const Workload::Part& part = workload_.parts[0];
-  if (held->flat == nullptr) {
-    held->flat = part.vectors.Acquire();
-    held->copied.resize(part.layout.num_chunks());
-  }
+void HeldVersions::Unpack(const std::shared_ptr<Held>& held, int part, ChunkId chunk,
+                          Payload data) {
+  const Workload::Part& model = workload_.parts[part];
+  HeldPart& own = held->parts[part];
+  if (own.flat == nullptr) own.flat = model.vectors.Acquire();
+  ++own.unpacking;
   ++loading_;
   out_.Start(
       {TaskKind::kCompute, "load weights"},
-      [&part, narrow = workload_.narrow, flat = held->flat, chunk, data = std::move(data)] {
-        float* place = &flat[part.layout.chunk(chunk).range.lo];
-        narrow ? WidenWeights(part.layout, chunk, data, place) : CopyFloats(data, place);
-        return chunk;
+      [&layout = model.layout, narrow = workload_.narrow, flat = own.flat, chunk,
+       data = std::move(data)] {
+        const Range range = layout.chunk(chunk).range;
+        narrow ? WidenWeights(layout, chunk, data, &flat[range.lo])
+               : CopyFloats(data, &flat[range.lo]);
+        return Share(flat, range.lo, range.size());
       },
-      [this, &part, held](ChunkId copied) {
+      [this, &model, &own, held, part, chunk](Payload unpacked) {
         --loading_;
-        held->copied[copied.value()] = true;
-        held->parts[0].bands =
-            part.BandsWithin(std::ranges::find(held->copied, false) - held->copied.begin());
+        --own.unpacking;
+        own.chunks[chunk.value()] = std::move(unpacked);
+        if (!model.pauses()) return LoadIfComplete(held, part);
+        own.passes = model.BandsWithin(std::ranges::find_if(own.chunks, &Payload::empty) -
+                                       own.chunks.begin());
       });
 }
 
-void HeldVersions::Load(const std::shared_ptr<Held>& held, int part, std::vector<Payload> chunks) {
+void HeldVersions::LoadIfComplete(const std::shared_ptr<Held>& held, int part) {
+  const Workload::Part& model = workload_.parts[part];
+  HeldPart& own = held->parts[part];
+  if (model.pauses() || !held->whole || own.unpacking > 0) return;
+  std::vector<Payload> chunks = std::exchange(own.chunks, {});
+  own.flat.reset();
+  if (own.stopped || stopped_.contains(part)) return;
   ++loading_;
   out_.Start(
       {TaskKind::kCompute, "load weights"},
-      [&own = workload_.parts[part], narrow = workload_.narrow,
-       chunks = std::move(chunks)]() mutable {
-        return own.compiled.memory->Load(narrow ? own.Widened(chunks) : std::move(chunks));
+      [&memory = *model.compiled.memory, chunks = std::move(chunks)]() mutable {
+        return memory.Load(std::move(chunks));
       },
-      [this, held, part](absl::StatusOr<std::unique_ptr<Weights>> weights) {
+      [this, &own, held](absl::StatusOr<std::unique_ptr<Weights>> weights) {
         --loading_;
         if (!weights.ok()) return on_error_(weights.status());
-        held->parts[part] = {*std::move(weights), 1};
+        own.weights = *std::move(weights);
+        own.passes = 1;
       });
 }
 

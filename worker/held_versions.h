@@ -14,8 +14,8 @@
 
 namespace tally {
 
-// The versions of the weights that a worker holds, or is getting. A model in bands is loaded chunk
-// by chunk, as they come; any other once the version is whole.
+// The versions of the weights that a worker holds, or is getting. A model that pauses between bands
+// can be used as soon as its first has come; any other is loaded once the version is whole.
 class HeldVersions {
  public:
   // Keeps a reference to `workload`.
@@ -34,10 +34,10 @@ class HeldVersions {
   void RollBack();
 
   bool IsWhole(Version version) const;
-  // How many of a part's bands are loaded, from the first.
-  int LoadedBands(int part, Version version) const;
-  // For a slice that starts now; some band must be loaded. Older versions in bands give up what
-  // lanes have packed of them, so that one packing takes the place of the last.
+  // For how many of a part's passes the weights are loaded, from the first.
+  int LoadedPasses(int part, Version version) const;
+  // For a slice that starts now; some pass must be loaded. Older versions of a model that pauses
+  // give up what lanes have packed of them, so that one packing takes the place of the last.
   std::shared_ptr<const Weights> Use(int part, Version version);
   // Whether these are still the weights that the version's chunks go to.
   bool IsFilling(Version version, const Weights& weights) const;
@@ -46,22 +46,24 @@ class HeldVersions {
   bool busy() const { return loading_ > 0; }
 
  private:
-  struct Loaded {
+  struct HeldPart {
     std::shared_ptr<const Weights> weights;
-    int bands = 0;
+    int passes = 0;               // That have their weights.
+    std::vector<Payload> chunks;  // That have come and been unpacked, until they are loaded.
+    int unpacking = 0;            // Tasks.
+    Floats flat;                  // That those write.
+    bool stopped = false;
   };
   // Tasks share it, so one that ends after it is dropped does no harm.
   struct Held {
-    std::vector<Loaded> parts;
+    std::vector<HeldPart> parts;
     bool whole = false;
-    std::vector<Payload> chunks;  // Until they are loaded.
-    // In bands:
-    Floats flat;
-    std::vector<bool> copied;  // By chunk.
   };
 
-  void Copy(const std::shared_ptr<Held>& held, ChunkId chunk, Payload data);
-  void Load(const std::shared_ptr<Held>& held, int part, std::vector<Payload> chunks);
+  // Copies a chunk, counted from its part's first, into a flat vector; and widens it if it is
+  // narrow.
+  void Unpack(const std::shared_ptr<Held>& held, int part, ChunkId chunk, Payload data);
+  void LoadIfComplete(const std::shared_ptr<Held>& held, int part);
 
   Outbox& out_;
   const Workload& workload_;

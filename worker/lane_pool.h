@@ -26,18 +26,19 @@ class LanePool {
   // An idle lane on which the model has an engine: the one that ran last, unless `only` is given.
   std::optional<Place> Take(const CompiledModel& compiled, std::optional<int> only) {
     for (const int lane : std::views::reverse(idle_)) {
-      const auto seat = std::ranges::find(compiled.engine_lanes, lane);
-      const bool is_seated = compiled.engine_lanes.empty() || seat != compiled.engine_lanes.end();
-      if (only.value_or(lane) != lane || !is_seated) continue;
+      const auto engine = std::ranges::find(compiled.engine_lanes, lane);
+      const bool has_engine =
+          compiled.engine_lanes.empty() || engine != compiled.engine_lanes.end();
+      if (only.value_or(lane) != lane || !has_engine) continue;
       std::erase(idle_, lane);
       return Place{lane, compiled.engine_lanes.empty()
                              ? lane
-                             : static_cast<int>(seat - compiled.engine_lanes.begin())};
+                             : static_cast<int>(engine - compiled.engine_lanes.begin())};
     }
     return std::nullopt;
   }
 
-  void Leave(Place place) { idle_.push_back(place.lane); }
+  void Release(Place place) { idle_.push_back(place.lane); }
 
  private:
   std::vector<int> idle_;

@@ -15,7 +15,7 @@
 namespace tally {
 
 // One slice of one part, with all that it runs on.
-struct Turn {
+struct Assignment {
   SliceKey key;
   int part;
   LanePool::Place place;
@@ -23,21 +23,24 @@ struct Turn {
   std::shared_ptr<const Weights> weights;
 };
 
-// Trains one slice, in legs. Each is a task's work, and one runs at a time. A model of one band
-// takes a single leg.
+// Trains one slice, in passes. Each is a task's work, and one runs at a time. An engine that cannot
+// pause between bands takes a single pass.
 class SliceWork {
  public:
   // When `examining`, a NaN in the gradient is an error. Keeps a reference to `part`.
-  SliceWork(const Workload::Part& part, Turn turn, bool examining)
-      : part_(part), turn_(std::move(turn)), examining_(examining), unfinished_(part.bands()) {}
+  SliceWork(const Workload::Part& part, Assignment assignment, bool examining)
+      : part_(part),
+        assignment_(std::move(assignment)),
+        examining_(examining),
+        unfinished_(part.passes()) {}
 
-  const Turn& turn() const { return turn_; }
+  const Assignment& assignment() const { return assignment_; }
   // How many bands forward has passed.
   int passed() const { return passed_; }
-  bool is_going_forward() const { return passed_ < part_.bands(); }
+  bool is_going_forward() const { return passed_ < part_.passes(); }
   bool is_done() const { return unfinished_ == 0; }
 
-  // From StepSum::TakeAddends, before the leg that ends the forward pass.
+  // From StepSum::TakeAddends, before the pass that ends the forward pass.
   void FoldOnto(std::vector<StepSum::Partial> addends) { addends_ = std::move(addends); }
 
   // Goes forward until it has passed `bands`. If that is all, it also goes backward through one,
@@ -45,12 +48,12 @@ class SliceWork {
   absl::StatusOr<std::optional<StepSum::Partial>> RunPass(int bands);
 
  private:
-  absl::StatusOr<Totals> Train(std::optional<PartialPass> leg,
+  absl::StatusOr<Totals> Train(std::optional<PartialPass> pass,
                                absl::Span<const StepSum::Partial> addends);
   absl::Status Examine(double loss);
 
   const Workload::Part& part_;
-  const Turn turn_;
+  const Assignment assignment_;
   const bool examining_;
   std::shared_ptr<Buffer> gradient_;
   std::vector<StepSum::Partial> addends_;

@@ -27,12 +27,12 @@ std::vector<StepSum::Partial> StepSum::TakeAddends(int64_t slice) {
   return addends;
 }
 
-StepSum::Turn StepSum::TurnOf(int64_t slice) const {
+StepSum::Folding StepSum::FoldingOf(int64_t slice) const {
   const Node leaf = SumTree::Leaf(slice);
-  if (!AwaitsSibling(leaf)) return Turn::kAny;
+  if (!AwaitsSibling(leaf)) return Folding::kAny;
   const Node sibling = tree_.Sibling(leaf);
-  if (HoldsAllOf(sibling)) return Turn::kSiblingIsFinished;
-  return claimed_[sibling.hi - 1] ? Turn::kSiblingIsRunning : Turn::kAny;
+  if (HoldsAllOf(sibling)) return Folding::kSiblingIsFinished;
+  return claimed_[sibling.hi - 1] ? Folding::kSiblingIsRunning : Folding::kAny;
 }
 
 void StepSum::Insert(Partial partial) {

@@ -48,8 +48,8 @@ class StepSum {
   // to, in that order.
   std::vector<Partial> TakeAddends(int64_t slice);
   // Whether a slice would have addends if it started now, from the best to the worst.
-  enum class Turn : uint8_t { kSiblingIsFinished, kAny, kSiblingIsRunning };
-  Turn TurnOf(int64_t slice) const;
+  enum class Folding : uint8_t { kSiblingIsFinished, kAny, kSiblingIsRunning };
+  Folding FoldingOf(int64_t slice) const;
 
   // Takes a claimed slice's result, or an addition's.
   void Insert(Partial partial);

@@ -27,15 +27,15 @@ std::vector<Node> Compute(StepSum& sum, size_t slices = 100) {
 }
 
 TEST(StepSum, ASliceTakesTheFinishedSumsAboveItAsAddends) {
-  using enum StepSum::Turn;
+  using enum StepSum::Folding;
   StepSum sum(8, /*leave_root=*/true);
   sum.Lease({0, 8});
   EXPECT_THAT(Compute(sum, 2), IsEmpty());
-  EXPECT_EQ(sum.TurnOf(3), kAny);
+  EXPECT_EQ(sum.FoldingOf(3), kAny);
   sum.Claim(2);
-  EXPECT_EQ(sum.TurnOf(3), kSiblingIsRunning);
+  EXPECT_EQ(sum.FoldingOf(3), kSiblingIsRunning);
   sum.Insert({SumTree::Leaf(2)});
-  EXPECT_EQ(sum.TurnOf(3), kSiblingIsFinished);
+  EXPECT_EQ(sum.FoldingOf(3), kSiblingIsFinished);
 
   sum.Claim(3);
   std::vector<Node> addends;

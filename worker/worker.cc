@@ -31,7 +31,7 @@ void Worker::OnLinkUp(LinkId link) {
   coordinator_->OnUp();
   proto::Hello& hello = *coordinator_->Send().mutable_hello() = hello_;
   if (attachment_) *hello.mutable_worker()->mutable_plan() = attachment_->plan;
-  model_.clear();
+  model_.Clear();
 }
 
 void Worker::OnLinkDown(LinkId link, const std::string& reason) {
@@ -39,7 +39,7 @@ void Worker::OnLinkDown(LinkId link, const std::string& reason) {
   if (!coordinator_->Owns(link)) return;
   coordinator_->OnDown(reason);
   welcomed_ = false;
-  if (lanes_) lanes_->ForgetEvaluation();
+  if (scheduler_) scheduler_->ForgetEvaluation();
 }
 
 absl::Status Worker::OnMessage(LinkId link, Message message) {
@@ -49,7 +49,7 @@ absl::Status Worker::OnMessage(LinkId link, Message message) {
   coordinator_->OnHeard();
   const proto::Header& header = message.header;
   if (header.has_welcome()) return OnWelcome(header.welcome());
-  if (header.has_lease() && lanes_) return lanes_->OnLease(header.lease());
+  if (header.has_lease() && scheduler_) return scheduler_->OnLease(header.lease());
   if (header.has_ping()) {
     OnPing(header.ping());
   } else if (header.has_end()) {
@@ -62,18 +62,18 @@ absl::Status Worker::OnMessage(LinkId link, Message message) {
 
 absl::Status Worker::ForAttachment(Message message) {
   const proto::Header& header = message.header;
-  const ChunkId next(std::ssize(model_));
   if (header.has_first_weights_request()) {
-    ChunkId id;
-    for (const Payload& chunk : attachment_->first_weights) {
-      Encode(Version(0), std::exchange(id, id + 1), *coordinator_->Send(chunk).mutable_chunk());
-    }
-  } else if (header.has_chunk() && workload_) {
-    if (ChunkId(header.chunk().chunk()) != next) return absl::OkStatus();  // A repeat.
-    if (!workload_->layout.Fits(next, message.data.size()))
-      return Malformed("a chunk does not fit the layout");
-    model_.push_back(std::move(message.data));
-  } else if (header.has_result() && workload_ && next.value() == workload_->layout.num_chunks()) {
+    const std::vector<Payload>& weights = attachment_->first_weights;
+    const Range chunks = Decode(header.first_weights_request().chunks());
+    if (!Range{0, std::ssize(weights)}.Contains(chunks)) return Malformed("there is no such chunk");
+    for (int64_t id = chunks.lo; id < chunks.hi; ++id)
+      Encode(Version(0), ChunkId(id), *coordinator_->Send(weights[id]).mutable_chunk());
+  } else if (header.has_export_piece() && workload_) {
+    const bool is_repeat = std::cmp_not_equal(header.export_piece().offset(), model_.size());
+    if (!is_repeat) model_.Append(std::move(message.data));
+    model_bytes_ = header.export_piece().file_bytes();
+  } else if (header.has_result() && !model_.empty() &&
+             std::cmp_equal(model_.size(), model_bytes_)) {
     attachment_->on_result(header.result(), model_);
   } else {
     return Unexpected(header);
@@ -86,9 +86,9 @@ void Worker::OnBadMessage(LinkId /*link*/, const absl::Status& error) {
 }
 
 void Worker::Advance() {
-  if (!lanes_ || !failure_.ok()) return;
+  if (!scheduler_ || !failure_.ok()) return;
   ReportNewWarnings();
-  lanes_->Advance(*shards_);
+  scheduler_->Advance(*shards_);
 }
 
 void Worker::OnEvaluated(Version version, int part, int64_t slice, const Totals& totals) {
@@ -115,14 +115,14 @@ absl::Status Worker::OnWelcome(const proto::Welcome& welcome) {
   if (!is_first && welcome.plan().SerializeAsString() != welcome_.plan().SerializeAsString()) {
     return absl::FailedPreconditionError("the job has changed; start this worker again");
   }
-  const bool is_rollback = welcome.generation() != hello_.generation() && lanes_;
+  const bool is_rollback = welcome.generation() != hello_.generation() && scheduler_;
   welcome_ = welcome;
   hello_.set_generation(welcome.generation());
   hello_.set_run(welcome.run());
   hello_.mutable_worker()->set_id(welcome.worker());
   if (is_rollback) {
     out().Log("the servers have gone back to a checkpoint");
-    lanes_->RollBack();
+    scheduler_->RollBack();
     shards_->Close();
     DialShards();
   }
@@ -156,8 +156,8 @@ void Worker::OnOpened(absl::StatusOr<std::unique_ptr<Workload>> workload) {
     for (const std::string& warning : part.compiled.warnings) out().Log("warning: " + warning);
   }
   const bool is_remote = options_.shards == ShardPlace::kRemote;
-  Lanes::Observer& observer = *this;
-  lanes_ = std::make_unique<Lanes>(out(), *workload_, !is_remote, observer);
+  SliceRunner::Observer& observer = *this;
+  scheduler_ = std::make_unique<Scheduler>(out(), *workload_, !is_remote, observer);
   DialShards();
   if (is_remote) {
     out().Log(absl::StrCat("joined ", coordinator_->description(), " as worker ", welcome_.worker(),
@@ -169,15 +169,15 @@ void Worker::OnOpened(absl::StatusOr<std::unique_ptr<Workload>> workload) {
 void Worker::DialShards() {
   std::vector<std::string> addresses(welcome_.servers().begin(), welcome_.servers().end());
   addresses[0] = options_.coordinator;
-  shards_ = std::make_unique<ShardLinks>(out(), workload_->layout, workload_->narrow, addresses,
-                                         hello_, options_.patience, *lanes_);
+  shards_ = std::make_unique<ShardLinks>(out(), workload_->plan.layout, workload_->narrow,
+                                         addresses, hello_, options_.patience, *scheduler_);
 }
 
 void Worker::OnPing(const proto::Ping& ping) {
   proto::Pong& pong = *coordinator_->Send().mutable_pong();
   pong.set_number(ping.number());
-  if (!lanes_) return;
-  lanes_->Report(*pong.mutable_worker());
+  if (!scheduler_) return;
+  scheduler_->Report(*pong.mutable_worker());
   pong.mutable_worker()->set_cut_off(!shards_->all_up());
 }
 
@@ -187,7 +187,8 @@ void Worker::Report() {
   if (!workload_) return;
   proto::Ready& ready = *coordinator_->Send().mutable_ready();
   ready.set_lanes(workload_->lanes);
-  ready.mutable_determinism_warnings()->Add(workload_->warnings.begin(), workload_->warnings.end());
+  ready.mutable_determinism_warnings()->Add(workload_->determinism_warnings.begin(),
+                                            workload_->determinism_warnings.end());
   ready.set_shows_output(attachment_ && attachment_->shows_output);
   ready.set_seconds(absl::ToDoubleSeconds(opening_));
   *ready.mutable_arithmetic() = workload_->arithmetic;
@@ -196,7 +197,7 @@ void Worker::Report() {
 void Worker::ReportNewWarnings() {
   if (!workload_->take_warnings) return;
   for (std::string& warning : workload_->take_warnings()) {
-    workload_->warnings.push_back(std::move(warning));
+    workload_->determinism_warnings.push_back(std::move(warning));
     Report();
   }
 }

@@ -10,7 +10,7 @@
 #include "common/protocol/machine.h"
 #include "common/protocol/uplink.h"
 #include "model/backend.h"
-#include "worker/lanes.h"
+#include "worker/scheduler.h"
 #include "worker/shard_links.h"
 #include "worker/workload.h"
 
@@ -18,7 +18,7 @@ namespace tally {
 
 // A worker, as a machine. It gets the job from the coordinator and the weights from the shards,
 // and holds nothing that another worker could not compute again.
-class Worker final : public Machine, private Lanes::Observer {
+class Worker final : public Machine, private SliceRunner::Observer {
  public:
   struct Options {
     std::string coordinator;  // Its address.
@@ -35,8 +35,8 @@ class Worker final : public Machine, private Lanes::Observer {
     std::vector<Payload> first_weights;
     bool shows_output = false;
     std::function<absl::StatusOr<std::unique_ptr<Workload>>()> open;  // From a task.
-    // Takes all chunks of the model, once the job is done. It must not block.
-    std::function<void(const proto::Result&, std::vector<Payload>)> on_result;
+    // Takes the model's safetensors file, once the job is done. It must not block.
+    std::function<void(const proto::Result&, Payload)> on_result;
   };
 
   // Computes a job file's model. Keeps a reference to `backend`.
@@ -71,7 +71,8 @@ class Worker final : public Machine, private Lanes::Observer {
   // It has one of these.
   const Backend* backend_ = nullptr;
   std::optional<Attachment> attachment_;
-  std::vector<Payload> model_;  // As far as it has come.
+  Payload model_;  // As far as it has come.
+  int64_t model_bytes_ = 0;
 
   proto::Hello hello_;
   proto::Welcome welcome_;  // The latest.
@@ -82,7 +83,7 @@ class Worker final : public Machine, private Lanes::Observer {
   // These exist once the job is open.
   absl::Duration opening_;
   std::unique_ptr<Workload> workload_;
-  std::unique_ptr<Lanes> lanes_;
+  std::unique_ptr<Scheduler> scheduler_;
   std::unique_ptr<ShardLinks> shards_;
 };
 

@@ -4,7 +4,6 @@
 #include <bit>
 #include <cmath>
 #include <optional>
-#include <ranges>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
@@ -13,7 +12,6 @@
 #include "common/base/sha256.h"
 #include "common/numbers/nonfinite.h"
 #include "common/protocol/narrow.h"
-#include "common/protocol/plan.h"
 #include "common/protocol/wire.h"
 #include "data/dataset.h"
 #include "job/job_rules.h"
@@ -26,6 +24,7 @@ namespace {
 
 // Floats. A smaller band would not save the time that its tasks take.
 constexpr int64_t kLeastBand = 1 << 16;
+constexpr int64_t kChunksPerEvenBand = 4;
 
 // Libraries choose their blocking by instruction set and cache size, so only a result can tell
 // whether two hosts compute alike. Returns its hash.
@@ -81,14 +80,47 @@ int LoadsForEachLane(const Graph& graph, const CompileOptions& options, int core
 
 // That a lane's device holds at once.
 int MostFlatVectors(const Workload& workload) {
-  const auto slices = static_cast<uint64_t>(workload.schedule.full_step().count());
-  const int steps = workload.staleness + 1;
+  const auto slices = static_cast<uint64_t>(workload.plan.schedule.full_step().count());
+  const int steps = workload.plan.job().staleness() + 1;
   const int gradients = steps * (std::bit_width(slices) + workload.lanes);
   // The shard's: the best version, one that is being saved, two moments, and their saved copies.
   return gradients + (steps + 1) + (workload.lends ? 6 : 0);
 }
 
+// A chunk belongs to the band in which it begins, since backward finishes that one last.
+std::vector<Range> ChunksOfBands(const Layout& layout, absl::Span<const Range> floats) {
+  std::vector<Range> bands;
+  int64_t next = 0;
+  for (const Range band : floats) {
+    const int64_t first = next;
+    while (next < layout.num_chunks() && layout.chunk(ChunkId(next)).range.lo < band.hi) ++next;
+    bands.push_back({first, next});
+  }
+  return bands;
+}
+
+// For a back end that has cut none.
+std::vector<Range> EvenBands(int64_t chunks, int64_t size) {
+  std::vector<Range> bands;
+  for (int64_t end = chunks; end > 0; end -= size)
+    bands.push_back({std::max<int64_t>(end - size, 0), end});
+  std::ranges::reverse(bands);
+  return bands;
+}
+
 }  // namespace
+
+void Workload::AddPart(CompiledModel compiled) {
+  const auto part = static_cast<int>(parts.size());
+  Layout layout = plan.layout.PartAlone(part);
+  const int64_t chunks = layout.num_chunks();
+  // To lend chunks takes no time.
+  std::vector<Range> bands = compiled.banded != nullptr
+                                 ? ChunksOfBands(layout, compiled.banded->bands())
+                                 : EvenBands(chunks, lends ? chunks : kChunksPerEvenBand);
+  parts.push_back(
+      {std::move(layout), std::move(compiled), plan.parts[part].marks_nonfinite, std::move(bands)});
+}
 
 absl::StatusOr<std::vector<Payload>> Workload::Part::Read(const Buffer& buffer, Range range,
                                                           bool lend) const {
@@ -101,22 +133,8 @@ absl::StatusOr<std::vector<Payload>> Workload::Part::Read(const Buffer& buffer, 
   return chunks;
 }
 
-Range Workload::Part::ChunksFrom(int band) const {
-  const auto ids = std::views::iota(int64_t{0}, layout.num_chunks());
-  const auto first_from = [&](int64_t offset) {
-    return std::ranges::lower_bound(
-               ids, offset, {}, [&](int64_t id) { return layout.chunk(ChunkId(id)).range.lo; }) -
-           ids.begin();
-  };
-  const Range floats =
-      compiled.banded == nullptr ? Range{0, layout.size()} : compiled.banded->bands()[band];
-  return {static_cast<int64_t>(first_from(floats.lo)), static_cast<int64_t>(first_from(floats.hi))};
-}
-
 int Workload::Part::BandsWithin(int64_t chunks) const {
-  int band = 0;
-  while (band < bands() && ChunksFrom(band).hi <= chunks) ++band;
-  return band;
+  return static_cast<int>(std::ranges::upper_bound(bands, chunks, {}, &Range::hi) - bands.begin());
 }
 
 std::vector<Payload> Workload::Part::Narrowed(std::vector<Payload> gradient) const {
@@ -126,14 +144,6 @@ std::vector<Payload> Workload::Part::Narrowed(std::vector<Payload> gradient) con
     if (size > 0) chunk = NarrowGradient(ReadFloats(chunk, scratch), size, narrow_chunks.Acquire());
   }
   return gradient;
-}
-
-std::vector<Payload> Workload::Part::Widened(const std::vector<Payload>& weights) const {
-  const Floats vector = vectors.Acquire();
-  for (const ChunkId id : layout.AllChunks()) {
-    WidenWeights(layout, id, weights[id.value()], &vector[layout.chunk(id).range.lo]);
-  }
-  return CutIntoChunks(layout, vector);
 }
 
 absl::Status Workload::Part::Examine(SliceKey key, double loss, const Buffer& gradient) const {
@@ -149,16 +159,10 @@ absl::Status Workload::Part::Examine(SliceKey key, double loss, const Buffer& gr
 }
 
 absl::StatusOr<std::unique_ptr<Workload>> EmptyWorkload(const proto::Plan& plan) {
-  ASSIGN_OR_RETURN(const Schedule schedule, MakeSchedule(plan));
-  ASSIGN_OR_RETURN(Layout layout, Layout::Parse(plan.layout()));
-  if (layout.num_parts() != std::ssize(JobsOf(plan))) return Malformed("a part has no job");
-  const proto::Job& job = plan.job();
-  if (!Range{0, Schedule::kMaxStaleness + 1}.Contains(job.staleness()))
-    return Malformed("the staleness is impossible");
-  auto workload = std::make_unique<Workload>(std::move(layout), schedule,
-                                             Slicing(plan.eval_examples(), job.batch().slice()));
-  workload->staleness = job.staleness();
-  workload->narrow = job.wire() == proto::Job::BF16;
+  ASSIGN_OR_RETURN(Plan resolved, Plan::Resolve(plan));
+  auto workload = std::make_unique<Workload>(
+      std::move(resolved), Slicing(plan.eval_examples(), plan.job().batch().slice()));
+  workload->narrow = plan.job().wire() == proto::Job::BF16;
   return workload;
 }
 
@@ -169,26 +173,26 @@ absl::StatusOr<std::unique_ptr<Workload>> OpenWorkload(const proto::Plan& plan,
     return Malformed("a worker runs only the program on its own command line");
   }
   ASSIGN_OR_RETURN(std::unique_ptr<Workload> workload, EmptyWorkload(plan));
-  const Schedule schedule = workload->schedule;
+  const Schedule schedule = workload->plan.schedule;
   const Slicing evaluation = workload->evaluation;
   CompileOptions options{
       .training_sizes = schedule.full_step().Sizes(),
       .evaluation_sizes = evaluation.Sizes(),
       .rounds_sums = workload->narrow,
       .least_band =
-          shards == ShardPlace::kRemote && workload->layout.num_parts() == 1 ? kLeastBand : 0,
-      .parts = workload->layout.num_parts()};
+          shards == ShardPlace::kRemote && !workload->plan.parts_end_alone ? kLeastBand : 0,
+      .parts = workload->plan.layout.num_parts()};
   options.training_sizes.merge(schedule.short_step().Sizes());
   workload->lends = shards == ShardPlace::kThisDevice;
   if (workload->lends) workload->narrow = false;
   std::vector<std::string> hashes;
-  for (const proto::Job* planned : JobsOf(plan)) {
-    proto::Job job = *planned;
-    ASSIGN_OR_RETURN(Graph graph, GraphOf(job, workload->layout.PartAlone(options.part)));
+  for (const Plan::Part& part : workload->plan.parts) {
+    proto::Job job = part.job;
+    ASSIGN_OR_RETURN(Graph graph, GraphOf(job, workload->plan.layout.PartAlone(options.part)));
     if (options.part == 0) {
       ASSIGN_OR_RETURN(Dataset data, OpenData(plan, job, graph));
       workload->load = [data = std::move(data), &opened = *workload](SliceKey key, Batch& batch) {
-        const Schedule& steps = opened.schedule;
+        const Schedule& steps = opened.plan.schedule;
         RETURN_IF_ERROR(key.purpose == SliceKey::Purpose::kEvaluate
                             ? data.LoadEvaluation(opened.evaluation.Slice(key.slice), batch)
                             : data.LoadTraining(steps.EpochOf(key.step),
@@ -210,8 +214,7 @@ absl::StatusOr<std::unique_ptr<Workload>> OpenWorkload(const proto::Plan& plan,
     ASSIGN_OR_RETURN(hashes.emplace_back(),
                      Probe(graph, schedule.full_step().Slice(0).size(), compiled));
     workload->arithmetic.set_description(compiled.description);
-    workload->parts.push_back({std::move(graph.layout), std::move(compiled),
-                               job.on_nonfinite() == proto::Job::SKIP || options.parts > 1});
+    workload->AddPart(std::move(compiled));
     ++options.part;
   }
   workload->arithmetic.set_hash(hashes.size() == 1 ? hashes[0] : Sha256(absl::StrJoin(hashes, "")));

@@ -11,7 +11,7 @@
 #include "absl/status/statusor.h"
 #include "common/numbers/batch.h"
 #include "common/numbers/layout.h"
-#include "common/protocol/schedule.h"
+#include "common/protocol/plan.h"
 #include "model/backend.h"
 #include "proto/checkpoint.pb.h"
 #include "proto/plan.pb.h"
@@ -36,6 +36,9 @@ struct Workload {
     CompiledModel compiled;
     // Whether a slice whose loss is not finite is only marked so, and does not end the job.
     bool marks_nonfinite;
+    // The chunks of each band. A gradient is read and pushed band by band, from the last, so that
+    // its first chunks travel while the rest is still being computed or read.
+    std::vector<Range> bands;
 
     // Aborted, naming the slice and a tensor, unless all that a slice has given is finite.
     absl::Status Examine(SliceKey key, double loss, const Buffer& gradient) const;
@@ -47,28 +50,29 @@ struct Workload {
     absl::StatusOr<std::vector<Payload>> Read(const Buffer& buffer, Range range,
                                               bool lend = false) const;
 
-    int bands() const {
-      return compiled.banded == nullptr ? 1 : static_cast<int>(compiled.banded->bands().size());
+    // An engine that can pause between bands takes a pass for each, and any other just one.
+    bool pauses() const { return compiled.banded != nullptr; }
+    int passes() const { return pauses() ? static_cast<int>(bands.size()) : 1; }
+    Range BandsFinishedBy(int pass) const {
+      return pauses() ? Range{pass, pass + 1} : Range{0, std::ssize(bands)};
     }
-    // The chunks that begin in a band. Backward has finished them when it has finished that.
-    Range ChunksFrom(int band) const;
     // How many bands lie wholly within so many of the first chunks.
     int BandsWithin(int64_t chunks) const;
 
-    // For `wire: bf16`. These take chunks, and return them in the other form. The weights are all,
-    // in order.
+    // For `wire: bf16`: chunks of a gradient, as they travel.
     std::vector<Payload> Narrowed(std::vector<Payload> gradient) const;
-    std::vector<Payload> Widened(const std::vector<Payload>& weights) const;
+
     FloatPool narrow_chunks{std::min(Layout::kMaxChunk, layout.size()) / 2};
     FloatPool vectors{layout.size()};
   };
 
-  Layout layout;
-  Schedule schedule;
+  // Adds the next of the plan's parts.
+  void AddPart(CompiledModel compiled);
+
+  Plan plan;
   Slicing evaluation;
   std::vector<Part> parts;
   int lanes = 0;
-  int staleness = 0;
   bool narrow = false;  // Chunks travel in the forms of `wire: bf16`.
   bool lends = false;   // Chunks do not travel, since the shard is on the same device.
   std::function<absl::Status(SliceKey, Batch&)> load;  // From any thread.
@@ -81,17 +85,19 @@ struct Workload {
   bool adds_root = false;  // The last addition is cheaper here than even in a local shard.
 
   proto::ArithmeticClass arithmetic;
-  std::vector<std::string> warnings;  // See Ready in proto/link.proto.
+  std::vector<std::string> determinism_warnings;  // See Ready in proto/link.proto.
   // If set, returns the warnings that slices have raised since its last call.
   std::function<std::vector<std::string>()> take_warnings;
 
   // How many slices are loaded ahead of the lanes.
   int LoadDepth() const { return lanes * std::max(4, 2 * loads_ahead); }
-  bool in_bands() const { return parts[0].bands() > 1; }
+  // Whether a slice can begin on a version that is still coming.
+  bool starts_early() const { return parts[0].pauses(); }
   // The version that a slice is computed on.
   Version BasisOf(SliceKey key) const {
-    return key.purpose == SliceKey::Purpose::kTrain ? std::max(key.step - staleness, Version(0))
-                                                    : key.step;
+    return key.purpose == SliceKey::Purpose::kTrain
+               ? std::max(key.step - plan.job().staleness(), Version(0))
+               : key.step;
   }
 };
 
@@ -115,8 +121,8 @@ struct Capacity {
 
 enum class ShardPlace : uint8_t { kRemote, kThisProcess, kThisDevice };
 
-// Opens a job file's data and compiles its models. Slow. For remote shards, a lone model is cut
-// into bands, if its back end can. A sweep's models overlap each other's transfers as it is.
+// Opens a job file's data and compiles its models. Slow. For remote shards, a lone model pauses
+// between bands, if its back end can. A sweep's models overlap each other's transfers as it is.
 absl::StatusOr<std::unique_ptr<Workload>> OpenWorkload(const proto::Plan& plan,
                                                        const Backend& backend, Capacity capacity,
                                                        ShardPlace shards);

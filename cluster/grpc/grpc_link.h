@@ -1,9 +1,11 @@
 #pragma once
 
+#include <functional>
 #include <iterator>
 #include <list>
 #include <mutex>
 #include <utility>
+#include <vector>
 
 #include "cluster/host/host.h"
 #include "common/protocol/wire.h"
@@ -37,6 +39,13 @@ class FrameWriter : public Reactor, public Connection {
     if (queue_.size() == 1) Continue(std::move(lock));
   }
 
+  void WhenSent(const std::function<void()>& sent) override {
+    std::unique_lock lock(mutex_);
+    if (!queue_.empty()) return when_sent_.push_back(sent);
+    lock.unlock();
+    sent();
+  }
+
   void Close() override {
     std::unique_lock lock(mutex_);
     if (!std::exchange(closed_, true) && queue_.empty()) Continue(std::move(lock));
@@ -49,7 +58,10 @@ class FrameWriter : public Reactor, public Connection {
       closed_ = true;
       queue_.clear();
     }
+    std::vector<std::function<void()>> due;
+    if (queue_.empty()) due.swap(when_sent_);
     Continue(std::move(lock));
+    for (const auto& sent : due) sent();
   }
 
  protected:
@@ -83,6 +95,7 @@ class FrameWriter : public Reactor, public Connection {
 
   std::mutex mutex_;
   std::list<proto::Frame> queue_;  // The first is being written.
+  std::vector<std::function<void()>> when_sent_;
   bool closed_ = false;
   int pins_ = 0;
 };

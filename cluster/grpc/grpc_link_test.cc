@@ -55,6 +55,26 @@ TEST(FrameWriter, NothingOvertakesAnotherStepOrKindOfMessage) {
   EXPECT_THAT(writer.Drain(), ElementsAre("1.5", "1.6", "2.4", "other", "2.0"));
 }
 
+TEST(FrameWriter, SaysWhenAllThatWasSentHasLeftOrIsLost) {
+  Writer writer;
+  int calls = 0;
+  const auto count = [&] { ++calls; };
+  writer.WhenSent(count);
+  EXPECT_EQ(calls, 1);
+
+  for (const int64_t chunk : {0, 1}) writer.Push(1, chunk);
+  writer.WhenSent(count);
+  writer.OnWriteDone(true);
+  EXPECT_EQ(calls, 1);
+  writer.OnWriteDone(true);
+  EXPECT_EQ(calls, 2);
+
+  for (const int64_t chunk : {2, 3}) writer.Push(1, chunk);
+  writer.WhenSent(count);
+  writer.OnWriteDone(false);
+  EXPECT_EQ(calls, 3);
+}
+
 class Counter final : public Machine {
  public:
   explicit Counter(size_t& messages) : messages_(messages) {}

@@ -12,6 +12,7 @@ class LocalConnection final : public Connection {
  public:
   explicit LocalConnection(Port peer) : peer_(peer) {}
   void Send(Message message) override { peer_.Deliver(std::move(message)); }
+  void WhenSent(const std::function<void()>& sent) override { peer_.WhenThereIsRoom(sent); }
   void Close() override { peer_.Down("closed"); }
 
  private:
@@ -94,6 +95,13 @@ void Runner::Perform(Action action) {
                    if (const auto connection = Find(send.link)) {
                      connection->Send(std::move(send.message));
                    }
+                 },
+                 [&](WhenSent& when) {
+                   const auto sent = [this, then = std::move(when.continuation)] {
+                     Post(TaskDone{then});
+                   };
+                   const auto connection = Find(when.link);
+                   connection ? connection->WhenSent(sent) : sent();
                  },
                  [&](Close close) {
                    if (const auto connection = Remove(close.link)) connection->Close();

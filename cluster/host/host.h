@@ -23,6 +23,9 @@ class Connection {
  public:
   virtual ~Connection() = default;
   virtual void Send(Message message) = 0;
+  // Calls `sent` once all that was sent has left, or has been dropped: at once, or later on another
+  // thread.
+  virtual void WhenSent(const std::function<void()>& sent) { sent(); }
   // Delivers what was sent, and then ends the link. Nothing is called afterwards.
   virtual void Close() = 0;
 };

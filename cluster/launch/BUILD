@@ -51,6 +51,18 @@ unit(
     ],
 )
 
+unit(
+    name = "first_weights",
+    deps = [
+        "//common/base:errors",
+        "//data/files:download",
+        "//data/files:mapped_file",
+        "//model:graph",
+        "//model:pretrained",
+        "//proto:job",
+    ],
+)
+
 unit(name = "interrupts")
 
 unit(
@@ -69,19 +81,16 @@ unit(
 unit(
     name = "prepare",
     deps = [
+        ":first_weights",
         "//common/base:errors",
         "//common/base:host_limits",
-        "//common/base:sha256",
         "//common/protocol:plan",
         "//common/protocol:wire",
         "//data:dataset",
-        "//data/files:download",
         "//job:prepared_job",
         "//job:sweep",
         "//model:builder",
         "//model:graph",
-        "//model:init",
-        "//model:pretrained",
         "//proto:job",
     ],
 )

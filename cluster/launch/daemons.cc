@@ -74,8 +74,8 @@ absl::Status RunWith(const WorkerSetup& worker, Worker::Options options, Process
   return process.Run();
 }
 
-absl::StatusOr<PreparedJob> Prepare(const JobFile& file) {
-  absl::StatusOr<PreparedJob> job = PrepareJob(file.job());
+absl::StatusOr<PreparedJob> Prepare(const JobFile& file, int servers = 1) {
+  absl::StatusOr<PreparedJob> job = PrepareJob(file.job(), servers);
   if (!job.ok()) return file.Locate(job.status());
   return job;
 }
@@ -83,7 +83,7 @@ absl::StatusOr<PreparedJob> Prepare(const JobFile& file) {
 absl::StatusOr<OpenJob> BeginJob(PreparedJob job, RunFolder& folder, Reporter& reporter) {
   ASSIGN_OR_RETURN(FoundCheckpoints checkpoints, folder.Begin(job));
   for (const std::string& line : DescribeJob(job)) reporter.Log(line);
-  if (!job.plan.has_program() && !checkpoints.manifests.empty() &&
+  if (!job.plan.workers_bring_model && !checkpoints.manifests.empty() &&
       checkpoints.manifests.back().plan().data_digest().empty()) {
     reporter.Log(std::string(kOnlySampled));
   }
@@ -215,14 +215,15 @@ absl::Status Join(const WorkerOptions& options, const WorkerSetup& worker, Repor
 
 }  // namespace
 
-absl::StatusOr<bool> HoldsResult(const Path& out, const JobFile& job, Reporter& reporter) {
+absl::StatusOr<bool> HoldsResult(const Path& out, const JobFile& job, int servers,
+                                 Reporter& reporter) {
   const absl::StatusOr<bool> is_finished = HoldsFinished(out, job.job());
   if (!is_finished.ok()) {
     const std::string_view damage = is_finished.status().message();
     reporter.Log(absl::StrCat("warning: ", damage.substr(0, damage.rfind("; "))));
   }
   if (!is_finished.value_or(false)) return false;
-  ASSIGN_OR_RETURN(const PreparedJob prepared, Prepare(job));
+  ASSIGN_OR_RETURN(const PreparedJob prepared, Prepare(job, servers));
   ASSIGN_OR_RETURN(const std::vector<std::string> warnings, CheckFinished(out, prepared));
   for (const std::string& warning : warnings) reporter.Log("warning: " + warning);
   return true;
@@ -258,7 +259,8 @@ absl::StatusOr<Path> RunFirstServer(const std::optional<JobFile>& job, const Ser
   ASSIGN_OR_RETURN(Listener listener,
                    Listen(options, options.credentials, Peer::kThisProcess, reporter));
   ASSIGN_OR_RETURN(const bool is_done,
-                   job ? HoldsResult(options.out, *job, reporter) : absl::StatusOr<bool>(false));
+                   job ? HoldsResult(options.out, *job, listener.shard.servers, reporter)
+                       : absl::StatusOr<bool>(false));
   if (is_done) {
     reporter.Log(absl::StrCat(options.out.string(), " already holds this job's result"));
     ASSIGN_OR_RETURN(proto::JobStatus status, RunFolder::ReadOutcome(options.out));
@@ -269,7 +271,7 @@ absl::StatusOr<Path> RunFirstServer(const std::optional<JobFile>& job, const Ser
   }
   std::optional<PreparedJob> prepared;
   if (job) {
-    ASSIGN_OR_RETURN(prepared, Prepare(*job));
+    ASSIGN_OR_RETURN(prepared, Prepare(*job, listener.shard.servers));
   }
   ASSIGN_OR_RETURN(const std::unique_ptr<RunFolder> folder, RunFolder::Open(options.out));
   RunStore& store = folder->store();
@@ -285,10 +287,8 @@ absl::StatusOr<Path> RunFirstServer(const std::optional<JobFile>& job, const Ser
                                                 settings, store);
   } else {
     reporter.Log("without a JOB file, this server waits for a worker's program to register one");
-    const auto open = [&](proto::Plan plan,
-                          std::vector<Payload> weights) -> absl::StatusOr<OpenJob> {
-      ASSIGN_OR_RETURN(PreparedJob registered,
-                       PrepareFromPlan(std::move(plan), std::move(weights)));
+    const auto open = [&](proto::Plan plan) -> absl::StatusOr<OpenJob> {
+      ASSIGN_OR_RETURN(PreparedJob registered, PrepareFromPlan(std::move(plan)));
       return BeginJob(std::move(registered), *folder, reporter);
     };
     coordinator = std::make_unique<Coordinator>(open, settings, store);

@@ -51,7 +51,8 @@ struct TrainOptions {
 };
 
 // Whether `job` was done in `out`. Reads its data, and refuses the job if that has changed since.
-absl::StatusOr<bool> HoldsResult(const Path& out, const JobFile& job, Reporter& reporter);
+absl::StatusOr<bool> HoldsResult(const Path& out, const JobFile& job, int servers,
+                                 Reporter& reporter);
 
 // Coordinator, shard and worker, calling each other directly. It answers Status and Export on
 // loopback. Returns the run's folder, which may have been moved meanwhile.

@@ -56,9 +56,8 @@ class Launcher {
     std::array<int, 2> pipe{};
     if (pipe2(pipe.data(), O_NONBLOCK) != 0) return FileError("open", "a pipe");
     const absl::Cleanup close_pipe = [&] { std::ranges::for_each(pipe, close); };
-    Arguments at_first = {"--address-pipe", absl::StrCat(pipe[1])};
-    if (!cluster_.token_file.empty()) at_first.push_back("--token-file=" + cluster_.token_file);
-    daemons_[kFirstServer] = {FirstServerArguments("127.0.0.1:0", at_first)};
+    daemons_[kFirstServer] = {
+        ServerArguments(0, "127.0.0.1:0", absl::StrCat("--address-pipe=", pipe[1]))};
 
     for (; !exit_code_; absl::SleepFor(kPollEvery)) {
       if (CaughtInterrupt()) Stop(absl::OkStatus());
@@ -104,36 +103,20 @@ class Launcher {
 
   Path LogOf(const std::string& name) const { return cluster_.out / "logs" / (name + ".log"); }
 
-  Arguments ServerArguments(int shard, const std::string& first_address) const {
+  Arguments ServerArguments(int shard, const std::string& first_address,
+                            const std::string& more) const {
     Arguments addresses(cluster_.servers, "127.0.0.1:0");
     addresses[0] = first_address;
-    return {"server",
-            "--shard",
-            absl::StrCat(shard),
-            "--cluster",
-            absl::StrJoin(addresses, ","),
-            "--out",
-            cluster_.out.string()};
-  }
-
-  Arguments FirstServerArguments(const std::string& address, const Arguments& more) const {
-    Arguments all = ServerArguments(0, address);
-    all.insert(all.end(),
-               {"--linger", "0", "--min-workers", absl::StrCat(cluster_.worker_arguments.size())});
-    all.insert(all.end(), more.begin(), more.end());
-    all.insert(all.end(), cluster_.job_arguments.begin(), cluster_.job_arguments.end());
-    return all;
+    return {"server", "--shard", absl::StrCat(shard), "--cluster", absl::StrJoin(addresses, ","),
+            more};
   }
 
   void PlanDaemons(const std::string& address) {
     has_folder_ = folder_.MakeFolder(cluster_.out).ok();
     const std::string token = "--token-file=" + RunFolder::TokenPath(cluster_.out).string();
-    daemons_[kFirstServer].arguments = FirstServerArguments(address, {token});
-    for (int shard = 1; shard < cluster_.servers; ++shard) {
-      Arguments server = ServerArguments(shard, address);
-      server.push_back(token);
-      daemons_[absl::StrCat("server-", shard)] = {std::move(server)};
-    }
+    daemons_[kFirstServer].arguments = ServerArguments(0, address, token);
+    for (int shard = 1; shard < cluster_.servers; ++shard)
+      daemons_[absl::StrCat("server-", shard)] = {ServerArguments(shard, address, token)};
     int number = 0;
     for (Arguments worker : cluster_.worker_arguments) {
       worker.insert(worker.begin(), {"worker", "--join", address, token});
@@ -166,8 +149,8 @@ class Launcher {
     const bool is_first = daemon.last_death.ok();
     if (!is_first) reporter_.Log(absl::StrCat(daemon.last_death.message(), "; starting it again"));
     Arguments arguments = daemon.arguments;
-    arguments.insert(arguments.begin() + 1, cluster_.common_arguments.begin(),
-                     cluster_.common_arguments.end());
+    arguments.emplace_back(kLauncherFlag);
+    arguments.insert(arguments.end(), cluster_.command_line.begin(), cluster_.command_line.end());
     if (name == kFirstServer) return children_.Spawn(name, arguments, nullptr);
     RETURN_IF_ERROR(MakeFolder(cluster_.out / "logs"));
     ASSIGN_OR_RETURN(const File log,

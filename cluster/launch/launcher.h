@@ -9,13 +9,15 @@
 
 namespace tally {
 
+inline constexpr const char* kLauncherFlag = "--launched-by";
+
 struct LocalCluster {
   int servers = 1;
   Path out;
-  std::vector<std::string> job_arguments;                  // For server 0: its own flags, and JOB.
+  // This process's command line. Every daemon gets it as it is, after kLauncherFlag, and reads the
+  // user's flags from there. Its own come before, and name only what sets it apart from the others.
+  std::vector<std::string> command_line;
   std::vector<std::vector<std::string>> worker_arguments;  // By worker.
-  std::vector<std::string> common_arguments;               // For every daemon.
-  std::string token_file;                                  // If empty, server 0 draws a token.
   // The workers have an attached program, which goes on after the job, and is waited for.
   bool has_program = false;
 };

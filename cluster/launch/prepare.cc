@@ -2,50 +2,23 @@
 
 #include <algorithm>
 #include <iterator>
+#include <memory>
 #include <set>
 #include <utility>
 
+#include "cluster/launch/first_weights.h"
 #include "common/base/errors.h"
 #include "common/base/host_limits.h"
-#include "common/base/sha256.h"
 #include "common/protocol/plan.h"
 #include "common/protocol/wire.h"
 #include "data/dataset.h"
-#include "data/files/download.h"
 #include "job/sweep.h"
 #include "model/builder.h"
 #include "model/graph.h"
-#include "model/init.h"
-#include "model/pretrained.h"
 
 namespace tally {
 
 namespace {
-
-// Adds the first weights of one of the job's models. Returns the hash of their file, if any.
-absl::StatusOr<std::string> AddFirstWeights(const proto::Job& job, const Graph& graph,
-                                            PreparedJob& prepared) {
-  const auto add = [&](std::vector<Payload> chunks) {
-    std::ranges::move(chunks, std::back_inserter(prepared.first_weights));
-  };
-  if (job.model().init_from().empty()) {
-    add(InitialWeights(graph, job.seed()));
-    return "";
-  }
-  ASSIGN_OR_RETURN(const Path path, Fetch(job.model().init_from()));
-  ASSIGN_OR_RETURN(const MappedFile file, MappedFile::Open(path));
-  absl::StatusOr<Pretrained> loaded =
-      LoadWeights(graph, file.bytes(), job.model().new_head(), job.seed());
-  if (!loaded.ok()) return Prefixed(path.string(), loaded.status());
-  add(std::move(loaded->weights));
-  for (std::string& note : loaded->notes) {
-    if (std::ranges::count(prepared.notes, note.insert(0, "init_from: ")) == 0)
-      prepared.notes.push_back(note);
-  }
-  std::string sha256 = Sha256(file.bytes());
-  RETURN_IF_ERROR(file.CheckUnchanged());
-  return sha256;
-}
 
 // With its variants, and with the input that a table has.
 absl::StatusOr<proto::Plan> BeginPlan(proto::Job job) {
@@ -68,7 +41,7 @@ std::string NameOf(const proto::Plan& plan, int part) {
   return plan.variants().empty() ? "" : plan.variants(part).name();
 }
 
-absl::StatusOr<Layout> JoinLayouts(absl::Span<const Graph> graphs) {
+absl::StatusOr<Layout> JoinLayouts(absl::Span<const Graph> graphs, int servers) {
   proto::Layout tensors;
   for (int part = 0; part < std::ssize(graphs); ++part) {
     for (const proto::Tensor& tensor : graphs[part].layout.proto().tensors()) {
@@ -76,10 +49,11 @@ absl::StatusOr<Layout> JoinLayouts(absl::Span<const Graph> graphs) {
     }
   }
   ASSIGN_OR_RETURN(Layout layout, Layout::Pack(std::move(tensors)));
-  // Server 0 holds the whole model at the start, beside the versions of its own shard.
-  const auto bytes = static_cast<double>(FloatBytes(layout.size()));
+  const auto bytes =
+      static_cast<double>(FloatBytes(layout.SizeOfChunks(layout.ChunksOf(0, servers))));
   const absl::Status fits = CheckFitsInMemory(
-      2 * bytes, "two copies of the weights",
+      2 * bytes,
+      servers == 1 ? "two copies of the weights" : "two copies of a server's share of the weights",
       graphs.size() == 1 ? "make the model smaller" : "sweep fewer variants at a time");
   if (!fits.ok()) return Blame(graphs.size() == 1 ? "model.layers" : "sweep", fits);
   return layout;
@@ -104,7 +78,7 @@ absl::StatusOr<Dataset> OpenData(const proto::Plan& plan, absl::Span<const Graph
 
 }  // namespace
 
-absl::StatusOr<PreparedJob> PrepareJob(proto::Job job) {
+absl::StatusOr<PreparedJob> PrepareJob(proto::Job job, int servers) {
   ASSIGN_OR_RETURN(proto::Plan plan, BeginPlan(std::move(job)));
   std::vector<Graph> graphs;
   for (const proto::Job* each : JobsOf(plan)) {
@@ -113,30 +87,36 @@ absl::StatusOr<PreparedJob> PrepareJob(proto::Job job) {
       return InVariant(NameOf(plan, static_cast<int>(graphs.size())), graph.status());
     graphs.push_back(*std::move(graph));
   }
-  ASSIGN_OR_RETURN(Layout layout, JoinLayouts(graphs));
+  ASSIGN_OR_RETURN(const Layout layout, JoinLayouts(graphs, servers));
   ASSIGN_OR_RETURN(const Dataset data, OpenData(plan, graphs));
   *plan.mutable_layout() = layout.proto();
   plan.set_train_examples(data.train_size());
   plan.set_eval_examples(data.eval_size());
   plan.set_data_fingerprint(data.Fingerprint());
   plan.set_data_digest(data.Digest());
-  ASSIGN_OR_RETURN(const Schedule schedule, MakeSchedule(plan));
 
-  PreparedJob prepared{plan, std::move(layout), schedule, {}, data.preprocessing(), data.notes()};
+  const auto weights = std::make_shared<FirstWeightsSource>();
   const std::vector<const proto::Job*> jobs = JobsOf(plan);
   for (int part = 0; part < std::ssize(graphs); ++part) {
-    const absl::StatusOr<std::string> hash = AddFirstWeights(*jobs[part], graphs[part], prepared);
+    const absl::StatusOr<std::string> hash = weights->Add(*jobs[part], std::move(graphs[part]));
     if (!hash.ok()) return InVariant(NameOf(plan, part), Blame("model.init_from", hash.status()));
-    plan.variants().empty() ? prepared.plan.set_init_sha256(*hash)
-                            : prepared.plan.mutable_variants(part)->set_init_sha256(*hash);
+    plan.variants().empty() ? plan.set_init_sha256(*hash)
+                            : plan.mutable_variants(part)->set_init_sha256(*hash);
   }
-  return prepared;
+  std::vector<std::string> notes = data.notes();
+  notes.insert(notes.end(), weights->notes().begin(), weights->notes().end());
+  ASSIGN_OR_RETURN(Plan resolved, Plan::Resolve(std::move(plan)));
+  return PreparedJob{std::move(resolved), [weights](ChunkId chunk) { return weights->Make(chunk); },
+                     data.preprocessing(), std::move(notes)};
 }
 
 absl::StatusOr<PreparedJob> PrepareFromPlan(proto::Plan plan, std::vector<Payload> first_weights) {
-  ASSIGN_OR_RETURN(Layout layout, Layout::Parse(plan.layout()));
-  ASSIGN_OR_RETURN(const Schedule schedule, MakeSchedule(plan));
-  return PreparedJob{std::move(plan), std::move(layout), schedule, std::move(first_weights)};
+  ASSIGN_OR_RETURN(Plan resolved, Plan::Resolve(std::move(plan)));
+  PreparedJob job{std::move(resolved)};
+  if (first_weights.empty()) return job;
+  job.first_weights = [chunks = std::make_shared<std::vector<Payload>>(std::move(first_weights))](
+                          ChunkId chunk) { return (*chunks)[chunk.value()]; };
+  return job;
 }
 
 std::vector<std::string> DescribeJob(const PreparedJob& job) {
@@ -146,16 +126,15 @@ std::vector<std::string> DescribeJob(const PreparedJob& job) {
     lines.push_back(absl::StrCat(classes.size(),
                                  " classes: ", Some(std::vector(classes.begin(), classes.end()))));
   }
-  const int64_t frozen = job.layout.FrozenParameters();
-  const int64_t evaluated = job.plan.eval_examples();
-  lines.push_back(absl::StrCat(job.plan.variants().empty()
-                                   ? ""
-                                   : Count(job.plan.variants_size(), "variant") + " with, in all, ",
-                               Count(job.layout.Parameters(), "parameter"),
-                               frozen == 0 ? "" : absl::StrCat(" (", Grouped(frozen), " frozen)"),
-                               "; ", Grouped(job.plan.train_examples()), " training and ",
-                               evaluated == 0 ? "no" : Grouped(evaluated), " evaluation examples; ",
-                               Count(job.schedule.end().value(), "step")));
+  const int64_t frozen = job.plan.layout.FrozenParameters();
+  const int64_t evaluated = job.plan.message.eval_examples();
+  lines.push_back(absl::StrCat(
+      job.plan.has_variants ? Count(job.plan.num_parts(), "variant") + " with, in all, " : "",
+      Count(job.plan.layout.Parameters(), "parameter"),
+      frozen == 0 ? "" : absl::StrCat(" (", Grouped(frozen), " frozen)"), "; ",
+      Grouped(job.plan.message.train_examples()), " training and ",
+      evaluated == 0 ? "no" : Grouped(evaluated), " evaluation examples; ",
+      Count(job.plan.schedule.end().value(), "step")));
   for (std::string& line : lines) line = Printable(line);
   return lines;
 }

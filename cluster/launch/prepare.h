@@ -9,10 +9,14 @@
 
 namespace tally {
 
-// Checks a resolved job's model and data against each other, and makes its first weights.
-absl::StatusOr<PreparedJob> PrepareJob(proto::Job job);
-// The same from a plan that an attached program has registered, or that a checkpoint holds.
-absl::StatusOr<PreparedJob> PrepareFromPlan(proto::Plan plan, std::vector<Payload> first_weights);
+// Checks a resolved job's model and data against each other, and the model against this host's
+// memory, as that of one of so many servers.
+absl::StatusOr<PreparedJob> PrepareJob(proto::Job job, int servers = 1);
+
+// The same from a plan that an attached program has registered, with all chunks of its first
+// weights if they are at hand.
+absl::StatusOr<PreparedJob> PrepareFromPlan(proto::Plan plan,
+                                            std::vector<Payload> first_weights = {});
 
 // Lines on how its files were read, and then one like "55,050 parameters; 60,000 training and
 // 10,000 evaluation examples; 938 steps".

@@ -64,12 +64,12 @@ absl::StatusOr<PreparedJob> JobUpTo(const proto::Manifest& checkpoint, const Pat
   if (rates.has_steps()) job.mutable_optimizer()->mutable_schedule()->set_steps(rates.steps());
   absl::StatusOr<PreparedJob> prepared = PrepareJob(job);
   if (!prepared.ok()) return file.Locate(prepared.status());
-  const std::optional<std::string> other = WhyCannotResume(checkpoint, *prepared);
+  const std::optional<std::string> other = WhyCannotResume(checkpoint, prepared->plan);
   if (!other) return prepared;
   // If only a few examples differ, the replay shows whether these steps have used them.
   proto::Manifest sampled = checkpoint;
   sampled.mutable_plan()->clear_data_digest();
-  if (WhyCannotResume(sampled, *prepared))
+  if (WhyCannotResume(sampled, prepared->plan))
     return InputError(folder.string(), " holds ", *other, "; --set may only say where its data is");
   reporter.Log(absl::StrCat("warning: ", folder.string(), " holds ", *other));
   return prepared;
@@ -92,6 +92,17 @@ bool SameState(const proto::StoredChunk& a, const proto::StoredChunk& b) {
   return a.crc32c() == b.crc32c() && std::ranges::equal(a.updates(), b.updates());
 }
 
+// Of a checkpoint's weights, as a safetensors file. It checks every chunk.
+absl::StatusOr<std::string> DigestOf(const CheckpointFiles& files,
+                                     const proto::Manifest& manifest) {
+  Sha256Stream hash;
+  RETURN_IF_ERROR(files.ReadModel(manifest, 0, [&](const Payload& piece) {
+    hash.Add(piece);
+    return absl::OkStatus();
+  }));
+  return hash.Finish();
+}
+
 // `digest` is that of the model which a job that ends at version `end` has.
 absl::Status CheckModelFile(const Path& folder, Version end, const std::string& digest) {
   const absl::StatusOr<proto::JobStatus> outcome = RunFolder::ReadOutcome(folder);
@@ -100,7 +111,7 @@ absl::Status CheckModelFile(const Path& folder, Version end, const std::string& 
   const Path path = RunFolder::ModelPath(folder);
   if (Version(outcome->step()) != end || !Exists(path)) return absl::OkStatus();
   ASSIGN_OR_RETURN(const MappedFile model, MappedFile::Open(path));
-  if (Sha256(model.bytes()) == digest) return absl::OkStatus();
+  if (model.Sha256() == digest) return absl::OkStatus();
   return absl::DataLossError(absl::StrCat("the checkpoints agree, but ", path.string(),
                                           " is not the model that they hold"));
 }
@@ -128,10 +139,10 @@ absl::StatusOr<Verified> VerifyRun(const Path& folder, absl::Span<const std::str
   }
   const proto::Manifest& from = found.manifests[found.manifests.size() - 2];
   ASSIGN_OR_RETURN(PreparedJob job, JobUpTo(to, folder, assignments, reporter));
-  RETURN_IF_ERROR(CheckClass(to, job.plan, device));
-  RETURN_IF_ERROR(files.ReadModel(from).status());
-  ASSIGN_OR_RETURN(const Payload stored, files.ReadModel(to));
-  Verified verified{Version(from.id().version()), Version(to.id().version()), Sha256(stored)};
+  RETURN_IF_ERROR(CheckClass(to, job.plan.message, device));
+  RETURN_IF_ERROR(DigestOf(files, from).status());
+  ASSIGN_OR_RETURN(const std::string stored, DigestOf(files, to));
+  Verified verified{Version(from.id().version()), Version(to.id().version()), stored};
 
   std::string scratch_path = std::filesystem::temp_directory_path() / "tally-verify-XXXXXX";
   if (mkdtemp(scratch_path.data()) == nullptr) return FileError("create", scratch_path);
@@ -145,8 +156,8 @@ absl::StatusOr<Verified> VerifyRun(const Path& folder, absl::Span<const std::str
   ASSIGN_OR_RETURN(const proto::JobStatus outcome, scratch.ReadOutcome());
 
   const std::string steps = absl::StrCat("steps ", verified.from, " to ", verified.to);
-  ASSIGN_OR_RETURN(const Payload weights, scratch.checkpoints().ReadModel(replayed));
-  if (const std::string digest = Sha256(weights); digest != verified.digest) {
+  ASSIGN_OR_RETURN(const std::string digest, DigestOf(scratch.checkpoints(), replayed));
+  if (digest != verified.digest) {
     return absl::DataLossError(absl::StrCat(steps, " give sha256 ", digest,
                                             " here, but the checkpoint has ", verified.digest));
   }

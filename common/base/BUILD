@@ -38,7 +38,12 @@ unit(name = "ids")
 
 unit(
     name = "json",
+    test_deps = [
+        "//proto:lane",
+        "//proto:status",
+    ],
     deps = [
+        ":errors",
         "@deps//:json",
         "@deps//:protobuf",
     ],

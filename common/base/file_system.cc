@@ -16,6 +16,8 @@
 namespace tally {
 namespace {
 
+Path DraftOf(const Path& file) { return file.string() + ".part"; }
+
 class RealFileSystem final : public FileSystem {
  public:
   absl::Status MakeFolder(const Path& folder) override {
@@ -94,13 +96,24 @@ absl::StatusOr<std::string> FileSystem::ReadAll(const Path& file) {
 }
 
 absl::Status FileSystem::Publish(const Path& file, const absl::Cord& bytes) {
-  const Path draft = file.string() + ".part";
-  Remove(draft);
-  absl::Status status = Append(draft, bytes);
-  if (status.ok()) status = Sync(draft);
-  if (status.ok()) status = Rename(draft, file);
+  DiscardDraft(file);
+  RETURN_IF_ERROR(AppendToDraft(file, bytes));
+  return PublishDraft(file);
+}
+
+void FileSystem::DiscardDraft(const Path& file) { Remove(DraftOf(file)); }
+
+absl::Status FileSystem::AppendToDraft(const Path& file, const absl::Cord& bytes) {
+  absl::Status status = Append(DraftOf(file), bytes);
+  if (!status.ok()) DiscardDraft(file);
+  return status;
+}
+
+absl::Status FileSystem::PublishDraft(const Path& file) {
+  absl::Status status = Sync(DraftOf(file));
+  if (status.ok()) status = Rename(DraftOf(file), file);
   if (status.ok()) return Sync(file.parent_path());
-  Remove(draft);
+  DiscardDraft(file);
   return status;
 }
 

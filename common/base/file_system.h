@@ -39,6 +39,11 @@ class FileSystem {
   // Replaces a file that has one writer. Whenever the power fails, it is the old one or the new
   // one; after success, the new one.
   absl::Status Publish(const Path& file, const absl::Cord& bytes);
+  // Publish in steps, for a file that comes in pieces. Begin with DiscardDraft, since a crash may
+  // have left one. A step that fails discards the draft.
+  void DiscardDraft(const Path& file);
+  absl::Status AppendToDraft(const Path& file, const absl::Cord& bytes);
+  absl::Status PublishDraft(const Path& file);
 };
 
 }  // namespace tally

@@ -3,8 +3,9 @@
 #include <map>
 #include <vector>
 
-#include "absl/log/log.h"
+#include "absl/log/check.h"
 #include "absl/strings/ascii.h"
+#include "common/base/errors.h"
 #include "google/protobuf/descriptor.pb.h"
 #include "google/protobuf/json/json.h"
 #include "google/protobuf/reflection.h"
@@ -13,68 +14,98 @@
 namespace tally {
 namespace {
 
+using ::google::protobuf::Descriptor;
 using ::google::protobuf::FieldDescriptor;
 using ::google::protobuf::Message;
 
-Json FieldToJson(const Message& message, const FieldDescriptor& field) {
-  const auto& reflection = *message.GetReflection();
-  if (field.is_map()) {
-    std::map<std::string, Json> sorted;
-    for (const Message& entry : reflection.GetRepeatedFieldRef<Message>(message, &field)) {
-      const Json pair = ToJson(entry);
-      sorted[pair["key"]] = pair["value"];
-    }
-    return sorted;
-  }
-  if (field.is_repeated()) {
-    if (field.cpp_type() == FieldDescriptor::CPPTYPE_STRING) {
-      const auto strings = reflection.GetRepeatedFieldRef<std::string>(message, &field);
-      return std::vector<std::string>(strings.begin(), strings.end());
-    }
-    Json list = Json::array();
-    for (const Message& element : reflection.GetRepeatedFieldRef<Message>(message, &field)) {
-      list.push_back(ToJson(element));
-    }
-    return list;
-  }
-  if (field.has_presence() && !message.GetDescriptor()->options().map_entry() &&
-      !reflection.HasField(message, &field))
-    return nullptr;
+Json ForScripts(const Json& printed, const Descriptor& type);
+
+// One value of a field.
+Json ForScripts(const Json& printed, const FieldDescriptor& field) {
   switch (field.cpp_type()) {
-    case FieldDescriptor::CPPTYPE_INT32:
-      return reflection.GetInt32(message, &field);
-    case FieldDescriptor::CPPTYPE_INT64:
-      return reflection.GetInt64(message, &field);
-    case FieldDescriptor::CPPTYPE_DOUBLE:
-      return reflection.GetDouble(message, &field);
-    case FieldDescriptor::CPPTYPE_BOOL:
-      return reflection.GetBool(message, &field);
-    case FieldDescriptor::CPPTYPE_STRING:
-      return reflection.GetString(message, &field);
-    case FieldDescriptor::CPPTYPE_ENUM:
-      return absl::AsciiStrToLower(reflection.GetEnum(message, &field)->name());
     case FieldDescriptor::CPPTYPE_MESSAGE:
-      return ToJson(reflection.GetMessage(message, &field));
+      return ForScripts(printed, *field.message_type());
+    case FieldDescriptor::CPPTYPE_ENUM:
+      return printed.is_string() ? Json(absl::AsciiStrToLower(printed.get<std::string>()))
+                                 : printed;
+    case FieldDescriptor::CPPTYPE_DOUBLE:
+      return printed.is_number() ? Json(printed.get<double>()) : Json();
     default:
-      LOG(FATAL) << "no JSON form for the type of " << field.full_name();
+      return printed;
+  }
+}
+
+// Also puts fields in the schema's order, and a map's keys in that of the alphabet.
+Json ForScripts(const Json& printed, const Descriptor& type) {
+  Json object = Json::object();
+  for (int i = 0; i < type.field_count(); ++i) {
+    const FieldDescriptor& field = *type.field(i);
+    const std::string name(field.name());
+    const auto value = printed.find(name);
+    if (value == printed.end()) {
+      object[name] = nullptr;
+    } else if (field.is_map()) {
+      std::map<std::string, Json> sorted;
+      for (const auto& [key, each] : value->items())
+        sorted[key] = ForScripts(each, *field.message_type()->map_value());
+      if (!sorted.empty()) object[name] = sorted;
+    } else if (field.is_repeated()) {
+      Json& list = object[name] = Json::array();
+      for (const Json& each : *value) list.push_back(ForScripts(each, field));
+    } else {
+      object[name] = ForScripts(*value, field);
+    }
+  }
+  return object;
+}
+
+void FindUnknownFields(const Json& object, const Descriptor& type, const std::string& path,
+                       std::set<std::string>& unknown) {
+  if (!object.is_object()) return;
+  for (const auto& [key, value] : object.items()) {
+    const FieldDescriptor* field = type.FindFieldByName(key);
+    if (field == nullptr) field = type.FindFieldByCamelcaseName(key);
+    if (field == nullptr) {
+      unknown.insert(path + key);
+      continue;
+    }
+    const Descriptor* inner =
+        (field->is_map() ? field->message_type()->map_value() : field)->message_type();
+    if (inner == nullptr) continue;
+    const std::string within = path + key + ".";
+    if (field->is_repeated()) {
+      for (const Json& each : value) FindUnknownFields(each, *inner, within, unknown);
+    } else {
+      FindUnknownFields(value, *inner, within, unknown);
+    }
   }
 }
 
 }  // namespace
 
 Json ToJson(const Message& message) {
-  Json object = Json::object();
-  for (int i = 0; i < message.GetDescriptor()->field_count(); ++i) {
-    const FieldDescriptor& field = *message.GetDescriptor()->field(i);
-    if (field.is_map() && message.GetReflection()->FieldSize(message, &field) == 0) continue;
-    object[std::string(field.name())] = FieldToJson(message, field);
-  }
-  return object;
+  std::string printed;
+  CHECK_OK(
+      google::protobuf::json::MessageToJsonString(message, &printed,
+                                                  {.always_print_fields_with_no_presence = true,
+                                                   .preserve_proto_field_names = true,
+                                                   .unquote_int64_if_possible = true}));
+  return ForScripts(Json::parse(printed), *message.GetDescriptor());
 }
 
-absl::Status FromJson(const std::string& text, Message& message) {
-  return google::protobuf::json::JsonStringToMessage(
-      text, &message, {.ignore_unknown_fields = true, .case_insensitive_enum_parsing = true});
+absl::Status FromJson(const std::string& text, Message& message, std::set<std::string>* unknown) {
+  const auto parse = [&](bool ignore_unknown) {
+    message.Clear();
+    return google::protobuf::json::JsonStringToMessage(
+        text, &message,
+        {.ignore_unknown_fields = ignore_unknown, .case_insensitive_enum_parsing = true});
+  };
+  if (unknown == nullptr) return parse(true);
+  if (parse(false).ok()) return absl::OkStatus();
+  RETURN_IF_ERROR(parse(true));
+  FindUnknownFields(Json::parse(text, nullptr, /*allow_exceptions=*/false),
+                    *message.GetDescriptor(), "", *unknown);
+  return absl::OkStatus();
 }
 
 std::string JsonLine(const Json& json) {

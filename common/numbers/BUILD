@@ -50,6 +50,19 @@ unit(
 )
 
 unit(
+    name = "safetensors_encoder",
+    test_deps = [
+        ":safetensors",
+        "@deps//:protobuf",
+    ],
+    deps = [
+        ":floats",
+        ":layout",
+        "@deps//:json",
+    ],
+)
+
+unit(
     name = "sum_tree",
     deps = ["//common/base:range"],
 )

@@ -12,4 +12,7 @@ namespace tally {
 // chunks, in order, and passes over frozen tensors and counters.
 std::optional<int> NonfiniteTensor(const Layout& layout, absl::Span<const Payload> chunks);
 
+// The same within one chunk.
+std::optional<int> NonfiniteTensor(const Layout& layout, ChunkId chunk, const Payload& data);
+
 }  // namespace tally

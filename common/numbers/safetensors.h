@@ -11,10 +11,6 @@
 
 namespace tally {
 
-// The safetensors file of one version, given all its chunks in order. It shares their memory, and
-// holds nothing but the tensors: no time, host or cluster.
-Payload EncodeSafetensors(const Layout& layout, absl::Span<const Payload> chunks);
-
 // A tensor of a safetensors file. It points into the file.
 struct StoredTensor {
   std::string type;  // "F32".
@@ -22,7 +18,7 @@ struct StoredTensor {
   std::string_view bytes;
 
   // Converts F64, F32, F16 and BF16. Fails on other types, and on a value that is not finite.
-  absl::Status ReadFloats(float* values) const;
+  absl::Status ReadFloats(Range elements, float* values) const;
 };
 
 using StoredTensors = std::map<std::string, StoredTensor, std::less<>>;

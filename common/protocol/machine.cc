@@ -21,6 +21,10 @@ void Outbox::SendEnd(LinkId link, const absl::Status& status) {
   end.set_message(status.message());
 }
 
+void Outbox::WhenSent(LinkId link, std::function<void()> then) {
+  actions_.emplace_back(tally::WhenSent{link, std::move(then)});
+}
+
 void Outbox::Close(LinkId link) { actions_.emplace_back(tally::Close{link}); }
 
 void Outbox::WakeAt(absl::Time time) { actions_.emplace_back(tally::WakeAt{time}); }

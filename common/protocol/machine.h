@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <string>
 #include <utility>
 #include <variant>
@@ -77,6 +78,10 @@ struct Send {
   LinkId link;
   Message message;
 };
+struct WhenSent {
+  LinkId link;
+  std::function<void()> continuation;  // Comes back as TaskDone.
+};
 struct Close {
   LinkId link;
 };
@@ -94,7 +99,7 @@ struct Log {
 struct Finish {
   absl::Status status;
 };
-using Action = std::variant<Dial, Send, Close, StartTask, WakeAt, Log, Finish>;
+using Action = std::variant<Dial, Send, WhenSent, Close, StartTask, WakeAt, Log, Finish>;
 
 // Collects the actions with which a machine, and its parts, answer one event.
 class Outbox {
@@ -106,6 +111,9 @@ class Outbox {
   proto::Header& Send(LinkId link, Payload data = {});
   // Sends End with `status`.
   void SendEnd(LinkId link, const absl::Status& status);
+  // Calls `then`, in the machine's own turn, once all that was sent on the link has left, or has
+  // been dropped. A machine that sends much waits for this, so that nothing piles up.
+  void WhenSent(LinkId link, std::function<void()> then);
   void Close(LinkId link);
   void WakeAt(absl::Time time);
   void Log(std::string line);

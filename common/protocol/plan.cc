@@ -1,5 +1,7 @@
 #include "common/protocol/plan.h"
 
+#include <utility>
+
 #include "common/base/errors.h"
 #include "common/numbers/layout.h"
 #include "common/protocol/wire.h"
@@ -12,6 +14,32 @@ int64_t LengthOf(const proto::Job& job, int64_t steps_per_epoch) {
 }
 
 }  // namespace
+
+absl::StatusOr<Plan> Plan::Resolve(proto::Plan message) {
+  ASSIGN_OR_RETURN(const Schedule schedule, MakeSchedule(message));
+  ASSIGN_OR_RETURN(Layout layout, Layout::Parse(message.layout()));
+  if (layout.num_parts() != std::ssize(JobsOf(message))) return Malformed("a part has no job");
+  if (!Range{0, Schedule::kMaxStaleness + 1}.Contains(message.job().staleness()))
+    return Malformed("the staleness is impossible");
+
+  Plan plan{std::move(message), std::move(layout), schedule};
+  const bool is_attached = !plan.job().program().empty();
+  plan.has_variants = !plan.message.variants().empty();
+  plan.parts_end_alone = plan.layout.num_parts() > 1;
+  plan.workers_bring_model = is_attached;
+  plan.uses_own_back_end = !is_attached;
+  // The first audit and the last. A job of one step has no other to time.
+  if (is_attached && schedule.end() > Step(1))
+    plan.untimed_steps = {Step(kFirstAuditStep - 1), schedule.end() - 1};
+  for (const proto::Job* job : JobsOf(plan.message)) {
+    plan.parts.push_back(
+        {.name = plan.has_variants ? plan.message.variants(plan.num_parts()).name() : "",
+         .job = *job,
+         .counts_correct = !is_attached && job->loss() != proto::Job::MSE,
+         .marks_nonfinite = plan.parts_end_alone || job->on_nonfinite() == proto::Job::SKIP});
+  }
+  return plan;
+}
 
 absl::StatusOr<Schedule> MakeSchedule(const proto::Plan& plan) {
   const proto::Job& job = plan.job();

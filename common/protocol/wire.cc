@@ -15,10 +15,10 @@ constexpr int64_t kMaxCount = int64_t{1} << 40;
 }  // namespace
 
 absl::Status CheckProtocol(const proto::Hello& hello) {
-  // That of the first release. Its workers report no changes of a loop, and its servers, which
-  // would ignore those, turn away the workers that do.
+  // That of the first release. What a job file's workers say and hear is still the same.
   static constexpr int kOldestProtocol = 4;
-  if (hello.protocol() < kOldestProtocol || hello.protocol() > kProtocol) {
+  const int oldest = hello.has_shard() || hello.worker().has_plan() ? kProtocol : kOldestProtocol;
+  if (hello.protocol() < oldest || hello.protocol() > kProtocol) {
     return absl::FailedPreconditionError(
         absl::StrCat("the server speaks protocol ", kProtocol, " and its peer ", hello.protocol(),
                      "; run the same release of tally on every host"));

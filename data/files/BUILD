@@ -47,6 +47,7 @@ unit(
     deps = [
         "//common/base:errors",
         "//common/base:files",
+        "//common/base:sha256",
     ],
 )
 

@@ -13,28 +13,29 @@
 
 #include "absl/base/no_destructor.h"
 #include "common/base/errors.h"
+#include "common/base/sha256.h"
 
 namespace tally {
 namespace {
 
 // What to say if a page of a mapping is gone, by the mapping's end.
-struct LastWords {
+struct BusErrorMessages {
   std::mutex mutex;
   std::map<const char*, std::string> messages;
 };
 
-LastWords& TheLastWords() {
-  static absl::NoDestructor<LastWords> words;
-  return *words;
+BusErrorMessages& Messages() {
+  static absl::NoDestructor<BusErrorMessages> all;
+  return *all;
 }
 
 // The kernel has no other way to say so. The signal goes to the thread that has read the page,
 // which therefore does not hold the mutex.
 void ReportLostPage(int /*signal*/, siginfo_t* fault, void* /*context*/) {
-  LastWords& words = TheLastWords();
-  words.mutex.lock();
-  const auto found = words.messages.upper_bound(static_cast<const char*>(fault->si_addr));
-  const std::string_view message = found == words.messages.end()
+  BusErrorMessages& all = Messages();
+  all.mutex.lock();
+  const auto found = all.messages.upper_bound(static_cast<const char*>(fault->si_addr));
+  const std::string_view message = found == all.messages.end()
                                        ? std::string_view("\ntally: bus error\n")
                                        : std::string_view(found->second);
   [[maybe_unused]] const ssize_t ignored = write(STDERR_FILENO, message.data(), message.size());
@@ -58,8 +59,8 @@ class MappedFile::Mapping {
   Mapping(File file, Stamp stamp, char* start)
       : file_(std::move(file)), stamp_(stamp), start_(start) {
     if (start_ == nullptr) return;
-    const std::scoped_lock lock(TheLastWords().mutex);
-    TheLastWords().messages[start_ + stamp_.size] = absl::StrCat(
+    const std::scoped_lock lock(Messages().mutex);
+    Messages().messages[start_ + stamp_.size] = absl::StrCat(
         "\ntally: ", Printable(file_.path().string()),
         " was truncated or became unreadable while in use; restore it and run again\n");
     struct sigaction action{};
@@ -72,8 +73,8 @@ class MappedFile::Mapping {
   ~Mapping() {
     if (start_ == nullptr) return;
     {
-      const std::scoped_lock lock(TheLastWords().mutex);
-      TheLastWords().messages.erase(start_ + stamp_.size);
+      const std::scoped_lock lock(Messages().mutex);
+      Messages().messages.erase(start_ + stamp_.size);
     }
     munmap(start_, stamp_.size);
   }
@@ -120,6 +121,20 @@ absl::Status MappedFile::CheckUnchanged() const {
   return present.size == first_stamp().size && present.modified == first_stamp().modified
              ? absl::OkStatus()
              : ChangedInUse(path());
+}
+
+void MappedFile::Evict() const {
+  if (!bytes_.empty()) madvise(const_cast<char*>(bytes_.data()), bytes_.size(), MADV_DONTNEED);
+}
+
+std::string MappedFile::Sha256() const {
+  static constexpr size_t kBetweenEvictions = 16 << 20;
+  Sha256Stream hash;
+  for (size_t at = 0; at < bytes_.size(); at += kBetweenEvictions) {
+    hash.Add(bytes_.substr(at, kBetweenEvictions));
+    Evict();
+  }
+  return hash.Finish();
 }
 
 absl::Status ChangedInUse(const Path& path) {

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <string>
 #include <string_view>
 
 #include "absl/status/statusor.h"
@@ -38,6 +39,10 @@ class MappedFile {
   Stamp PresentStamp() const;
   // Fails if it has been written to since it was opened.
   absl::Status CheckUnchanged() const;
+  // Takes the pages that have been read out of this process's memory. They come back if read again.
+  void Evict() const;
+  // Of its bytes. It holds only a few pages at a time.
+  std::string Sha256() const;
 
  private:
   class Mapping;

@@ -36,16 +36,53 @@ unit(
 unit(
     name = "exports",
     deps = [
-        "//common/numbers:layout",
-        "//common/numbers:safetensors",
+        ":snapshot_reader",
+        "//common/numbers:safetensors_encoder",
         "//common/protocol:machine",
-        "//common/protocol:wire",
+        "//common/protocol:plan",
+        "//server/store:run_store",
+    ],
+)
+
+unit(
+    name = "final_models",
+    deps = [
+        ":snapshot_reader",
+        ":training",
+        "//common/base:errors",
+        "//common/base:sha256",
+        "//common/numbers:nonfinite",
+        "//common/numbers:safetensors_encoder",
+        "//common/protocol:machine",
+        "//job:prepared_job",
+        "//server/store:outputs",
+        "//server/store:run_store",
     ],
 )
 
 unit(
     name = "finished_job",
     deps = ["//common/protocol:machine"],
+)
+
+unit(
+    name = "first_weights_feed",
+    deps = [
+        ":shard_set",
+        "//common/base:errors",
+        "//common/protocol:machine",
+        "//job:prepared_job",
+    ],
+)
+
+unit(
+    name = "halt",
+    deps = [
+        ":checkpoints",
+        ":shard_set",
+        "//common/base:text",
+        "//common/protocol:machine",
+    ],
 )
 
 unit(
@@ -62,34 +99,31 @@ unit(
     deps = ["//common/protocol:machine"],
 )
 
-unit(
-    name = "outputs",
-    deps = [
-        ":exports",
-        "//common/base:errors",
-        "//common/base:sha256",
-        "//common/base:text",
-        "//common/numbers:nonfinite",
-        "//common/protocol:plan",
-        "//server/results:curves",
-        "//server/results:ranking",
-        "//server/results:run_history",
-        "//server/store:run_store",
-    ],
-)
-
 unit(name = "recent_times")
 
 unit(
     name = "registrar",
     deps = [
+        ":checkpoints",
         "//common/base:errors",
         "//common/protocol:machine",
-        "//common/protocol:plan",
         "//common/protocol:wire",
         "//job:attached_plan",
         "//job:prepared_job",
         "//server/store:checkpoint_files",
+        "//server/store:first_weights_file",
+    ],
+)
+
+unit(
+    name = "reproducibility",
+    deps = [
+        "//common/base:errors",
+        "//common/base:text",
+        "//common/protocol:plan",
+        "//common/protocol:wire",
+        "//proto:link",
+        "//server/results:event_log",
     ],
 )
 
@@ -98,18 +132,19 @@ unit(
     deps = [
         ":checkpoints",
         ":exports",
-        ":outputs",
+        ":final_models",
+        ":first_weights_feed",
+        ":halt",
         ":shard_set",
+        ":snapshot_reader",
+        ":snapshots",
         ":training",
         ":worker_set",
         "//common/base:errors",
-        "//common/base:text",
         "//common/protocol:machine",
-        "//common/protocol:plan",
         "//common/protocol:wire",
         "//job:attached_plan",
         "//job:prepared_job",
-        "//job:program_probe",
         "//server/optimizer:gradient_clipper",
         "//server/results:event_log",
         "//server/results:step_time",
@@ -133,17 +168,39 @@ unit(
 )
 
 unit(
+    name = "snapshot_reader",
+    deps = [
+        ":shard_set",
+        "//common/numbers:layout",
+        "//common/protocol:wire",
+    ],
+)
+
+unit(
+    name = "snapshots",
+    deps = [
+        ":checkpoints",
+        ":exports",
+        ":final_models",
+        ":halt",
+        ":shard_set",
+        ":training",
+        "//common/protocol:plan",
+    ],
+)
+
+unit(
     name = "training",
     deps = [
         ":deadline",
+        ":reproducibility",
         ":shard_set",
         ":worker_set",
         "//common/base:errors",
         "//common/base:text",
         "//common/protocol:machine",
+        "//common/protocol:plan",
         "//common/protocol:wire",
-        "//job:prepared_job",
-        "//job:program_probe",
         "//server/results:evaluation",
         "//server/results:event_log",
         "//server/results:run_history",

@@ -140,4 +140,9 @@ void Checkpoints::ScheduleNext() {
   due_at_ = out_.now() + options_.every.value_or(std::max(kUsualInterval, affordable));
 }
 
+absl::Status CannotWriteFirstCheckpoint(const absl::Status& cause) {
+  return absl::UnavailableError(absl::StrCat("cannot write the first checkpoint (", cause.message(),
+                                             "); make room, or choose another --out"));
+}
+
 }  // namespace tally

@@ -89,4 +89,7 @@ class Checkpoints {
   std::optional<Outcome> outcome_;
 };
 
+// The error that ends a job before it has begun.
+absl::Status CannotWriteFirstCheckpoint(const absl::Status& cause);
+
 }  // namespace tally

@@ -1,5 +1,6 @@
 #include "server/coordinator/coordinator.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "common/base/errors.h"
@@ -9,7 +10,7 @@
 namespace tally {
 namespace {
 
-// How long peers get to take their leave.
+// How long peers get to close their links, and clients to take the next piece of an export.
 constexpr absl::Duration kGoodbyeTime = absl::Seconds(5);
 
 }  // namespace
@@ -18,7 +19,7 @@ void Coordinator::OnStarted() {
   if (job_) {
     Begin(*std::exchange(job_, std::nullopt));
   } else {
-    registrar_ = std::make_unique<Registrar>(out(), open_);
+    registrar_ = std::make_unique<Registrar>(out(), open_, store_.first_weights());
   }
   heartbeat_at_ = now();
   give_up_at_ = now() + options_.patience;
@@ -31,6 +32,7 @@ void Coordinator::Begin(OpenJob job) {
 }
 
 void Coordinator::OnTick() {
+  if (leave_at_ && ExitTime() > now()) out().WakeAt(ExitTime());
   if (leave_at_ || now() < heartbeat_at_) return;
   heartbeat_at_ = now() + kHeartbeat;
   out().WakeAt(heartbeat_at_);
@@ -51,7 +53,7 @@ std::string Coordinator::WaitingFor() const {
 }
 
 void Coordinator::Stop(bool force) {
-  run_ ? run_->Stop(force)
+  run_ ? run_->halt().Stop(force)
        : Fail(absl::CancelledError("stopped before a program had registered the job"));
 }
 
@@ -141,7 +143,7 @@ void Coordinator::AdvanceRegistrar() {
   if (!job->ok()) return Fail(job->status());
   Begin(**std::move(job));
   const std::unique_ptr<Registrar> registrar = std::move(registrar_);
-  for (const auto& [link, hello] : registrar->guests()) {
+  for (const auto& [link, hello] : registrar->peers()) {
     if (const absl::Status admitted = run_->OnHello(link, hello); !admitted.ok())
       OnBadMessage(link, admitted);
   }
@@ -150,12 +152,17 @@ void Coordinator::AdvanceRegistrar() {
 void Coordinator::Advance() {
   if (!run_ && !outcome_) AdvanceRegistrar();
   if (run_) run_->Advance();
-  if (const auto refusal = run_ ? run_->TakeRefusalToStop() : std::nullopt) RefuseToStop(*refusal);
+  if (const auto refusal = run_ ? run_->halt().TakeRefusal() : std::nullopt) RefuseToStop(*refusal);
   if (run_ && run_->outcome() && !outcome_) SaveOutcome();
   if (!leave_at_) return;
-  AnswerClients();
-  const absl::Time leave_at = interrupted_ ? now() : *leave_at_;
-  if (now() >= (peers_.empty() ? leave_at : *leave_at_ + kGoodbyeTime)) out().Finish(*outcome_);
+  if (now() < *leave_at_ + kGoodbyeTime) AnswerClients();
+  if (now() >= ExitTime()) out().Finish(*outcome_);
+}
+
+absl::Time Coordinator::ExitTime() const {
+  if (peers_.empty() && !(run_ && run_->exports().sending()))
+    return interrupted_ ? now() : *leave_at_;
+  return std::max(*leave_at_, run_ ? run_->exports().last_sent_at() : *leave_at_) + kGoodbyeTime;
 }
 
 void Coordinator::SaveOutcome() {
@@ -178,12 +185,13 @@ void Coordinator::Announce() {
   // An interruption is meant for this process alone. The others wait for it to come back.
   if (is_stopped && !told_to_stop_) return out().Finish(*outcome_);
   AnswerClients();
-  if (outcome_->ok()) run_->Deliver();
-  for (const LinkId peer : peers_) out().SendEnd(peer, *outcome_);
+  const std::set<LinkId> told = outcome_->ok() ? run_->DeliverModel() : std::set<LinkId>();
+  for (const LinkId peer : peers_) {
+    if (!told.contains(peer)) out().SendEnd(peer, *outcome_);
+  }
   // A stopped job makes way at once for the one that resumes it.
   leave_at_ = now() + (is_stopped ? absl::ZeroDuration() : options_.linger);
   out().WakeAt(*leave_at_);
-  out().WakeAt(*leave_at_ + kGoodbyeTime);
 }
 
 void Coordinator::AnswerClients() {
@@ -192,7 +200,7 @@ void Coordinator::AnswerClients() {
     out().Close(client);
   }
   if (outcome_->ok()) {
-    run_->ExportFinalModel();
+    run_->ExportFinalModels();
   } else if (run_) {
     run_->exports().Refuse(Prefixed("the job has ended", *outcome_));
   }

@@ -54,6 +54,7 @@ class Coordinator final : public Machine {
   void SaveOutcome();
   void Announce();
   void AnswerClients();
+  absl::Time ExitTime() const;
   proto::JobStatus Status(bool with_curves = false) const;
 
   // It starts with one of these.

@@ -2,65 +2,128 @@
 
 #include <utility>
 
-#include "common/numbers/safetensors.h"
-#include "common/protocol/wire.h"
-
 namespace tally {
 namespace {
 
-constexpr size_t kPiece = size_t{1} << 20;
+constexpr size_t kBytesPerMessage = size_t{1} << 20;
+constexpr absl::Duration kLongestStall = absl::Seconds(10);
 
 }  // namespace
 
-absl::Span<const Payload> Exports::Model::ChunksOf(const Layout& layout, int part) const {
-  const Range own = layout.parts()[part].chunks;
-  return absl::MakeSpan(chunks).subspan(own.lo, own.size());
+void Exports::Forget(LinkId client) {
+  waiting_.erase(client);
+  transfers_.erase(client);
+  if (snapshot_ && transfers_.empty()) reader_.Unpin(*std::exchange(snapshot_, std::nullopt));
 }
 
-Payload Exports::Model::FileOf(const Layout& layout, int part) const {
-  return EncodeSafetensors(layout.PartAlone(part), ChunksOf(layout, part));
-}
-
-void Exports::Gather(Version label, std::vector<Version> versions) {
-  label_ = label;
-  missing_ = layout_.num_chunks();
-  model_ = {std::move(versions), std::vector<Payload>(missing_)};
-}
-
-absl::Status Exports::OnChunk(const proto::Chunk& label, const Payload& data) {
-  if (!layout_.Fits(ChunkId(label.chunk()), data.size())) {
-    return Malformed("a chunk does not fit the layout");
-  }
-  if (gathering() && label_ == Version(label.version()) && model_.chunks[label.chunk()].empty()) {
-    model_.chunks[label.chunk()] = data;
-    --missing_;
-  }
-  return absl::OkStatus();
-}
-
-std::optional<Exports::Model> Exports::TakeModel() {
-  if (!gathering() || missing_ > 0) return std::nullopt;
-  return std::exchange(model_, {});
-}
-
-void Exports::Send(const Model& model) {
-  for (const auto& [client, part] : std::exchange(clients_, {})) {
-    const Payload file = model.FileOf(layout_, part);
-    for (size_t at = 0; at < file.size(); at += kPiece) {
-      proto::ExportPiece& piece =
-          *out_.Send(client, file.Subcord(at, kPiece)).mutable_export_piece();
-      piece.set_version(model.versions[part].value());
-      piece.set_file_bytes(static_cast<int64_t>(file.size()));
-    }
-    out_.Close(client);
-  }
+void Exports::End(LinkId link, const absl::Status& error) {
+  out_.SendEnd(link, error);
+  out_.Close(link);
+  Forget(link);
 }
 
 void Exports::Refuse(const absl::Status& error) {
-  for (const auto& [client, part] : std::exchange(clients_, {})) {
-    out_.SendEnd(client, error);
-    out_.Close(client);
+  while (!waiting_.empty()) End(waiting_.begin()->first, error);
+  while (!transfers_.empty()) End(transfers_.begin()->first, error);
+}
+
+void Exports::SendSnapshot(const PinnedModel& model) {
+  snapshot_ = model.snapshot;
+  for (const auto& [client, part] : std::exchange(waiting_, {})) {
+    Start({client, part, model.versions[part],
+           std::make_shared<SafetensorsEncoder>(plan_.layout.PartAlone(part))});
   }
+}
+
+void Exports::Abandon() {
+  for (const auto& [client, transfer] : std::map(transfers_)) {
+    if (transfer->pieces > 0) {
+      End(client, absl::UnavailableError("a server was lost during the export; try again"));
+    } else {
+      Forget(client);
+      Add(client, transfer->part);
+    }
+  }
+}
+
+void Exports::DropStalled(bool job_waits) {
+  if (!snapshot_ || (!job_waits && waiting_.empty())) return;
+  for (const auto& [client, transfer] : std::map(transfers_)) {
+    if (out_.now() - transfer->blocked_since < kLongestStall) continue;
+    End(client, absl::UnavailableError(absl::StrCat("the export stood still for ",
+                                                    absl::FormatDuration(kLongestStall),
+                                                    " while others waited for it; try again")));
+  }
+}
+
+void Exports::SendSaved(absl::Span<const Version> versions) {
+  for (const auto& [client, part] : std::exchange(waiting_, {}))
+    Start({client, part, versions[part]});
+}
+
+void Exports::Deliver(LinkId worker, Version version, std::function<void()> at_end) {
+  Start({.link = worker, .part = 0, .version = version, .at_end = std::move(at_end)});
+}
+
+void Exports::Start(Transfer transfer) {
+  const auto handle = std::make_shared<Transfer>(std::move(transfer));
+  transfers_[handle->link] = handle;
+  handle->encoder ? ReadSnapshot(handle) : ReadSaved(handle);
+}
+
+bool Exports::IsWanted(const Handle& transfer) const {
+  const auto found = transfers_.find(transfer->link);
+  return found != transfers_.end() && found->second == transfer;
+}
+
+void Exports::ReadSnapshot(const Handle& transfer) {
+  const auto encode = [this, transfer](std::vector<Payload> chunks) {
+    out_.Start(
+        {TaskKind::kCompute, "export"},
+        [encoder = transfer->encoder, piece = transfer->pieces, chunks = std::move(chunks)] {
+          return encoder->Encode(piece, chunks);
+        },
+        [this, transfer](const Payload& piece) {
+          if (IsWanted(transfer)) Send(transfer, piece, transfer->encoder->file_bytes());
+        });
+  };
+  reader_.Read(*snapshot_, transfer->part, transfer->encoder->ChunksOf(transfer->pieces), encode);
+}
+
+void Exports::ReadSaved(const Handle& transfer) {
+  out_.Start(
+      {TaskKind::kDisk, "export"},
+      [&store = store_, name = plan_.parts[transfer->part].name, offset = transfer->bytes] {
+        return store.Variant(name).ReadModel(offset);
+      },
+      [this, transfer](const absl::StatusOr<RunStore::ModelPiece>& piece) {
+        if (!IsWanted(transfer)) return;
+        piece.ok() ? Send(transfer, piece->data, piece->file_bytes)
+                   : End(transfer->link, piece.status());
+      });
+}
+
+void Exports::Send(const Handle& transfer, const Payload& piece, int64_t file_bytes) {
+  const LinkId link = transfer->link;
+  for (size_t at = 0; at < piece.size(); at += kBytesPerMessage) {
+    proto::ExportPiece& label =
+        *out_.Send(link, piece.Subcord(at, kBytesPerMessage)).mutable_export_piece();
+    label.set_version(transfer->version.value());
+    label.set_file_bytes(file_bytes);
+    label.set_offset(transfer->bytes + static_cast<int64_t>(at));
+  }
+  ++transfer->pieces;
+  transfer->bytes += static_cast<int64_t>(piece.size());
+  transfer->blocked_since = last_sent_at_ = out_.now();
+  if (transfer->bytes >= file_bytes) {
+    transfer->at_end ? transfer->at_end() : out_.Close(link);
+    return Forget(link);
+  }
+  out_.WhenSent(link, [this, transfer] {
+    if (!IsWanted(transfer)) return;
+    transfer->blocked_since = absl::InfiniteFuture();
+    transfer->encoder ? ReadSnapshot(transfer) : ReadSaved(transfer);
+  });
 }
 
 }  // namespace tally

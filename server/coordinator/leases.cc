@@ -17,10 +17,10 @@ int64_t Roundest(int64_t least, int64_t most) {
   return roundest;
 }
 
-// How many slices each speed can finish in the shortest time that suffices for all.
+// How many slices each worker can finish in the shortest time that suffices for all.
 std::vector<int64_t> Capacities(int64_t slices, absl::Span<const WorkerSpeed> speeds) {
   std::vector<int64_t> capacities(speeds.size());
-  std::multimap<double, size_t> rounds;  // When each speed would end its next.
+  std::multimap<double, size_t> rounds;  // When each worker would end its next.
   for (size_t i = 0; i < speeds.size(); ++i) rounds.emplace(speeds[i].seconds, i);
   for (double time = 0; slices > 0 || rounds.begin()->first == time;) {
     const auto round = rounds.extract(rounds.begin());

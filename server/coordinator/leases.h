@@ -10,7 +10,7 @@
 
 namespace tally {
 
-// What a worker can do.
+// How fast a worker computes slices.
 struct WorkerSpeed {
   int lanes;
   double seconds = 1;  // For one slice on one lane. Above 0.

@@ -1,13 +1,17 @@
 #include "server/coordinator/registrar.h"
 
+#include <algorithm>
+#include <memory>
+
 #include "common/base/errors.h"
-#include "common/protocol/plan.h"
 #include "common/protocol/wire.h"
 #include "job/attached_plan.h"
+#include "server/coordinator/checkpoints.h"
 
 namespace tally {
 namespace {
 
+constexpr int64_t kChunksAtOnce = 8;
 // A worker that sends no chunk for this many heartbeats makes way for the next.
 constexpr int kMostSilentBeats = 20;
 
@@ -22,7 +26,7 @@ absl::Status Registrar::OnHello(LinkId link, const proto::Hello& hello) {
     }
     RETURN_IF_ERROR(ResolveProgram(*checked.mutable_worker()->mutable_plan()));
   }
-  guests_[link] = std::move(checked);
+  peers_[link] = std::move(checked);
   return absl::OkStatus();
 }
 
@@ -30,51 +34,89 @@ absl::Status Registrar::OnMessage(LinkId link, Message message) {
   const proto::Header& header = message.header;
   if (header.has_leave()) out_.Close(link);
   // What else a shard says is of a generation that is over.
-  if (header.has_pong() || guests_[link].has_shard()) return absl::OkStatus();
+  if (header.has_pong() || peers_[link].has_shard()) return absl::OkStatus();
   if (!header.has_chunk()) return Unexpected(header);
-  if (!enrolment_ || enrolment_->link != link) return absl::OkStatus();
-  auto& [unused, layout, weights, silent_beats] = *enrolment_;
-  const ChunkId next(std::ssize(weights));
-  if (ChunkId(header.chunk().chunk()) != next) return absl::OkStatus();  // A repeat.
-  if (!layout.Fits(next, message.data.size())) {
+  if (!upload_ || upload_->link != link) return absl::OkStatus();
+
+  Range& missing = upload_->missing;
+  if (missing.empty() || header.chunk().chunk() != missing.lo)
+    return absl::OkStatus();  // A repeat.
+  if (!upload_->open.job.plan.layout.Fits(ChunkId(missing.lo), message.data.size()))
     return Malformed("a chunk does not fit the layout");
-  }
-  silent_beats = 0;
-  weights.push_back(std::move(message.data));
-  if (std::ssize(weights) == layout.num_chunks())
-    Open(guests_[link].worker().plan(), std::move(weights));
+  upload_->silent_beats = 0;
+  upload_->unwritten.Append(std::move(message.data));
+  if (++missing.lo == missing.hi) Write();
   return absl::OkStatus();
 }
 
 void Registrar::OnLinkDown(LinkId link) {
-  guests_.erase(link);
-  if (enrolment_ && enrolment_->link == link) enrolment_.reset();
+  peers_.erase(link);
+  if (upload_ && upload_->link == link) upload_.reset();
 }
 
 void Registrar::Heartbeat() {
-  for (const auto& [link, unused] : guests_) out_.Send(link).mutable_ping();
-  if (enrolment_ && ++enrolment_->silent_beats == kMostSilentBeats) out_.Close(enrolment_->link);
+  for (const auto& [link, unused] : peers_) out_.Send(link).mutable_ping();
+  if (upload_ && !busy_ && ++upload_->silent_beats == kMostSilentBeats) out_.Close(upload_->link);
 }
 
 void Registrar::Advance() {
-  for (const auto& [link, hello] : guests_) {
-    if (opening_ || enrolment_) return;
-    if (!hello.has_worker()) continue;
-    if (hello.run() != 0) return Open(hello.worker().plan(), {});
-    enrolment_ = {link, *Layout::Parse(hello.worker().plan().layout())};
-    out_.Send(link).mutable_first_weights_request();
-  }
+  if (busy_ || upload_ || job_) return;
+  const auto worker =
+      std::ranges::find_if(peers_, [](const auto& peer) { return peer.second.has_worker(); });
+  if (worker != peers_.end()) Open(worker->first, worker->second);
 }
 
-void Registrar::Open(proto::Plan plan, std::vector<Payload> weights) {
-  opening_ = true;
-  enrolment_.reset();
+void Registrar::Open(LinkId link, const proto::Hello& hello) {
+  busy_ = true;
   out_.Start(
       {TaskKind::kDisk, "open job"},
-      [open = open_, plan = std::move(plan), weights = std::move(weights)]() mutable {
-        return open(std::move(plan), std::move(weights));
+      [open = open_, file = file_, plan = hello.worker().plan()]() mutable {
+        file.Remove();
+        return open(std::move(plan));
       },
-      [this](absl::StatusOr<OpenJob> job) { job_ = std::move(job); });
+      // A worker that is part way through a run has no first weights any more.
+      [this, link, has_weights = hello.run() == 0](absl::StatusOr<OpenJob> open) {
+        busy_ = false;
+        if (!open.ok() || !open->checkpoints.manifests.empty() || !has_weights) {
+          job_ = std::move(open);
+        } else if (peers_.contains(link)) {
+          upload_ = {link, *std::move(open)};
+          AskFrom(0);
+        }
+      });
+}
+
+void Registrar::AskFrom(int64_t chunk) {
+  PreparedJob& job = upload_->open.job;
+  const Layout& layout = job.plan.layout;
+  if (chunk < layout.num_chunks()) {
+    upload_->missing = {chunk, std::min(chunk + kChunksAtOnce, layout.num_chunks())};
+    return Encode(upload_->missing,
+                  *out_.Send(upload_->link).mutable_first_weights_request()->mutable_chunks());
+  }
+  job.first_weights = [file = file_, layout = std::make_shared<Layout>(layout)](ChunkId id) {
+    return file.Read(layout->chunk(id).range);
+  };
+  job_ = std::move(std::exchange(upload_, std::nullopt)->open);
+}
+
+void Registrar::Write() {
+  busy_ = true;
+  out_.Start(
+      {TaskKind::kDisk, "first weights"},
+      [file = file_, floats = std::exchange(upload_->unwritten, {})] {
+        absl::Status status = file.Append(floats);
+        if (!status.ok()) file.Remove();
+        return status;
+      },
+      [this](const absl::Status& status) {
+        busy_ = false;
+        if (!status.ok()) {
+          job_ = CannotWriteFirstCheckpoint(status);
+        } else if (upload_) {
+          AskFrom(upload_->missing.hi);
+        }
+      });
 }
 
 }  // namespace tally

@@ -4,13 +4,12 @@
 #include <map>
 #include <optional>
 #include <utility>
-#include <vector>
 
-#include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "common/protocol/machine.h"
 #include "job/prepared_job.h"
 #include "server/store/checkpoint_files.h"
+#include "server/store/first_weights_file.h"
 
 namespace tally {
 
@@ -20,15 +19,15 @@ struct OpenJob {
   FoundCheckpoints checkpoints;
 };
 
-// Keeps the peers of a coordinator that has no job yet, until the first worker with an attached
-// program has registered one.
+// Gets a coordinator its job from the first worker that has an attached program: the plan, and
+// unless there is a checkpoint, the first weights. Meanwhile it keeps all other peers waiting.
 class Registrar {
  public:
-  // Takes a plan and its first weights. There are none if the worker is part way through the run
-  // already. It is called in a disk task.
-  using Opener = std::function<absl::StatusOr<OpenJob>(proto::Plan, std::vector<Payload>)>;
+  // It is called in a disk task, and again if a worker is lost before its first weights are in.
+  using Opener = std::function<absl::StatusOr<OpenJob>(proto::Plan)>;
 
-  Registrar(Outbox& out, Opener open) : out_(out), open_(std::move(open)) {}
+  Registrar(Outbox& out, Opener open, FirstWeightsFile file)
+      : out_(out), open_(std::move(open)), file_(std::move(file)) {}
 
   // After an error, the peer is to be refused.
   absl::Status OnHello(LinkId link, const proto::Hello& hello);
@@ -40,23 +39,27 @@ class Registrar {
   // Once it is open, or has failed to.
   std::optional<absl::StatusOr<OpenJob>> TakeJob() { return std::exchange(job_, std::nullopt); }
   // All who wait, with what they have said.
-  const std::map<LinkId, proto::Hello>& guests() const { return guests_; }
+  const std::map<LinkId, proto::Hello>& peers() const { return peers_; }
 
  private:
-  struct Enrolment {
+  struct Upload {
     LinkId link;
-    Layout layout;
-    std::vector<Payload> weights;
+    OpenJob open;
+    Range missing;  // Of the chunks that have been asked for.
+    Payload unwritten;
     int silent_beats = 0;
   };
 
-  void Open(proto::Plan plan, std::vector<Payload> weights);
+  void Open(LinkId link, const proto::Hello& hello);
+  void AskFrom(int64_t chunk);
+  void Write();
 
   Outbox& out_;
   const Opener open_;
-  std::map<LinkId, proto::Hello> guests_;
-  std::optional<Enrolment> enrolment_;
-  bool opening_ = false;
+  const FirstWeightsFile file_;
+  std::map<LinkId, proto::Hello> peers_;
+  std::optional<Upload> upload_;
+  bool busy_ = false;  // A disk task runs.
   std::optional<absl::StatusOr<OpenJob>> job_;
 };
 

@@ -1,25 +1,15 @@
 #include "server/coordinator/run.h"
 
-#include <algorithm>
+#include <functional>
 #include <utility>
 
 #include "common/base/errors.h"
-#include "common/base/text.h"
-#include "common/protocol/plan.h"
 #include "common/protocol/wire.h"
 #include "job/attached_plan.h"
-#include "job/program_probe.h"
-#include "server/coordinator/outputs.h"
 #include "server/results/step_time.h"
 #include "server/store/resume_check.h"
 
 namespace tally {
-namespace {
-
-// How long a process that is told to exit waits for a checkpoint that is not being written yet.
-constexpr absl::Duration kHaltPatience = absl::Seconds(5);
-
-}  // namespace
 
 Run::Run(Outbox& out, PreparedJob job, FoundCheckpoints found, Options options, RunStore& store)
     : out_(out),
@@ -27,39 +17,34 @@ Run::Run(Outbox& out, PreparedJob job, FoundCheckpoints found, Options options, 
       options_(options),
       store_(store),
       events_(out),
-      shards_(out, events_, job_.layout, options.servers),
-      workers_(out, events_, job_.schedule, job_.layout.num_parts()),
-      checkpoints_(out, events_, shards_, job_.layout, store.checkpoints(), options.checkpoints,
+      shards_(out, events_, plan_.layout, options.servers),
+      workers_(out, events_, plan_.schedule, plan_.num_parts()),
+      checkpoints_(out, events_, shards_, plan_.layout, store.checkpoints(), options.checkpoints,
                    std::move(found)),
-      training_({out, events_, job_, shards_, workers_, store}, options.min_workers,
-                checkpoints_.newest()),
-      exports_(out, job_.layout),
       is_new_(checkpoints_.newest() == nullptr),
-      id_(is_new_ ? options.entropy : checkpoints_.newest()->id().run()) {
+      id_(is_new_ ? options.entropy : checkpoints_.newest()->id().run()),
+      first_weights_(out, shards_, job_.first_weights, plan_.layout.num_chunks(),
+                     std::bind_front(&Run::Fail, this)),
+      training_({out, events_, plan_, shards_, workers_, store}, options.min_workers,
+                checkpoints_.newest()),
+      halt_(out, shards_, checkpoints_),
+      reader_(shards_, plan_.layout),
+      exports_(out, plan_, reader_, store),
+      final_models_({out, job_, reader_, training_, store}, std::bind_front(&Run::End, this)),
+      snapshots_({plan_, shards_, training_, halt_, checkpoints_, exports_, final_models_}, id_) {
+  const bool has_first_weights = std::exchange(job_.first_weights, nullptr) != nullptr;
   if (is_new_) {
     // The worker that has registered the job is part way through a run.
-    if (job_.first_weights.empty()) Fail(LostRun());
-    return;
-  }
-  job_.first_weights.clear();
-  // Programs that register now are compared with the one that began the run.
-  const proto::Plan& began = checkpoints_.newest()->plan();
-  job_.plan.set_init_sha256(began.init_sha256());
-  if (!began.has_program()) return;
-  if (const auto reason = WhyEditsMayNotShow(began.probe(), job_.plan.probe()))
+    if (!has_first_weights) Fail(LostRun());
+  } else if (const auto reason = AdoptStart(*checkpoints_.newest(), job_.plan.message)) {
     events_.Note("cannot tell whether the program has been edited, since ", *reason);
-  if (!began.probe().processor().empty()) *job_.plan.mutable_probe() = began.probe();
+  }
 }
 
 absl::Status Run::OnHello(LinkId link, const proto::Hello& hello) {
   RETURN_IF_ERROR(CheckRun(hello));
   if (hello.has_shard()) return shards_.OnHello(link, hello);
-  if (!hello.has_worker()) return Malformed("a Hello names no sender");
-  RETURN_IF_ERROR(CheckProgram(hello.worker()));
-  // An id from the process before this one may be another worker's by now.
-  const bool is_known = hello.generation() - options_.entropy < generations_;
-  workers_.OnHello(link, WorkerId(is_known ? hello.worker().id() : 0), hello.worker().name());
-  return absl::OkStatus();
+  return hello.has_worker() ? OnWorkerHello(link, hello) : Malformed("a Hello names no sender");
 }
 
 absl::Status Run::LostRun() const {
@@ -76,28 +61,15 @@ absl::Status Run::CheckRun(const proto::Hello& hello) {
       "this process belongs to another run than server 0 does; start it again to join that one");
 }
 
-absl::Status Run::CheckProgram(const proto::Hello::Worker& worker) {
-  if (worker.has_plan() != job_.plan.has_program()) {
-    return InputError(
-        worker.has_plan()
-            ? "this job is from a job file, and its workers take no program; remove '-- PROGRAM'"
-            : "this job is an attached program's; add '-- PROGRAM', as the other workers have it");
-  }
-  if (!worker.has_plan()) return absl::OkStatus();
-  auto other = FirstDifference(worker.plan(), job_.plan, job_.schedule.end());
-  if (!other) other = ProbeDifference(worker.plan().probe(), job_.plan.probe());
-  if (other) {
-    return InputError("beside the job, this worker's program has ", Printable(*other),
-                      "; run the same program on every host");
-  }
-  if (const auto schedule = MakeSchedule(worker.plan());
-      !schedule.ok() || schedule->end() != job_.schedule.end()) {
-    return InputError("this worker's program does not have the job's ",
-                      Count(job_.schedule.end().value(), "step"),
-                      "; run the same program on every host");
-  }
-  if (worker.plan().init_sha256() == job_.plan.init_sha256()) return absl::OkStatus();
-  return training_.Warn(std::string(kOtherFirstWeights));
+absl::Status Run::OnWorkerHello(LinkId link, const proto::Hello& hello) {
+  const proto::Hello::Worker& worker = hello.worker();
+  RETURN_IF_ERROR(CheckWorkerFits(worker.has_plan() ? &worker.plan() : nullptr, plan_));
+  if (worker.has_plan() && worker.plan().init_sha256() != plan_.message.init_sha256())
+    RETURN_IF_ERROR(training_.reproducibility().Warn(std::string(kOtherFirstWeights)));
+  // An id from the process before this one may be another worker's by now.
+  const bool is_known = hello.generation() - options_.entropy < generations_;
+  workers_.OnHello(link, WorkerId(is_known ? worker.id() : 0), worker.name());
+  return absl::OkStatus();
 }
 
 // One worker that cannot even start does not end a job on which others are at work.
@@ -129,7 +101,7 @@ absl::Status Run::FromWorker(LinkId link, const proto::Header& header) {
   switch (header.kind_case()) {
     case proto::Header::kReady:
       RETURN_IF_ERROR(workers_.CheckReady(link, header.ready()));
-      RETURN_IF_ERROR(training_.Vet(workers_.Title(link), header.ready()));
+      RETURN_IF_ERROR(training_.reproducibility().Check(workers_.Title(link), header.ready()));
       workers_.OnReady(link, header.ready());
       return absl::OkStatus();
     case proto::Header::kPong:
@@ -138,7 +110,7 @@ absl::Status Run::FromWorker(LinkId link, const proto::Header& header) {
     case proto::Header::kSliceEvaluated:
       return training_.OnSliceEvaluated(header.slice_evaluated());
     case proto::Header::kChunk:  // A repeat of its first weights.
-      return job_.plan.has_program() ? absl::OkStatus() : Unexpected(header);
+      return plan_.workers_bring_model ? absl::OkStatus() : Unexpected(header);
     default:
       return Unexpected(header);
   }
@@ -170,8 +142,8 @@ absl::Status Run::FromShard(int shard, const Message& message) {
     case proto::Header::kHeld:
       shards_.OnHeld(shard, header.held());
       return absl::OkStatus();
-    case proto::Header::kChunk:
-      return is_current ? exports_.OnChunk(header.chunk(), message.data) : absl::OkStatus();
+    case proto::Header::kFetched:
+      return is_current ? reader_.OnFetched(header.fetched(), message.data) : absl::OkStatus();
     case proto::Header::kSaved:
       return is_current ? checkpoints_.OnSaved(shard, header.saved()) : absl::OkStatus();
     default:
@@ -202,55 +174,61 @@ void Run::OnLinkDown(LinkId link, const std::string& reason) {
 
 void Run::Heartbeat() {
   if (!over() && training()) training_.Heartbeat();
-  const bool is_writing = checkpoints_.under_way() && shards_.serving() &&
-                          shards_.version() >= checkpoints_.version() && !shards_.AnyoneSilent();
-  if (halt_ && is_writing) halt_->since = out_.now();
+  halt_.Heartbeat();
+  exports_.DropStalled(/*job_waits=*/ending());
   shards_.Heartbeat();
   workers_.Heartbeat();
 }
 
 void Run::Fail(const absl::Status& error) {
-  if (!over()) outcome_ = error;
+  if (!over()) End(error);
+}
+
+void Run::End(const absl::Status& outcome) {
+  outcome_ = outcome;
+  final_models_.Abandon();
 }
 
 void Run::Advance() {
-  if (over() || training_.TakeLull()) return;
-  if (shards_.TakeDisruption()) {
-    shards_.Release({});
-    exports_.Abandon();
-    checkpoints_.Abandon();
-  }
-  if (const std::optional<Checkpoints::Outcome> ended = checkpoints_.TakeOutcome()) {
-    OnCheckpointEnded(*ended);
-  }
+  if (over() || training_.TakeNothingNew()) return;
+  if (shards_.TakeDisruption()) snapshots_.Abandon();
+  if (const auto ended = checkpoints_.TakeOutcome()) OnCheckpointEnded(*ended);
   // What is being committed would be pruning what the shards are told to load.
-  if (shards_.NeedsSetup() && !checkpoints_.committing() && !stopping_) SetUpShards();
-  if (shards_.serving() && !training() && checkpoints_.newest() != nullptr && !stopping_) {
+  if (shards_.NeedsSetup() && !checkpoints_.committing() && !halt_.stopping()) SetUpShards();
+  if (shards_.serving() && !training() && checkpoints_.newest() != nullptr && !halt_.stopping())
     BeginTraining();
-  }
   if (training()) {
     workers_.Welcome(welcome_);
     training_.Advance();
   }
-  AdvanceHalt();
-  if (!over() && shards_.serving()) AdvanceSnapshots();
+  const absl::Status stopped =
+      halt_.Advance({training(), training_.finished(), training_.version()});
+  if (!stopped.ok()) Fail(stopped);
+  if (over() || !shards_.serving()) return;
+
+  snapshots_.Advance(training(), ending());
+  // Shards exit once the job is done, so an export that reads from them must be over first.
+  if (ending() && final_models_.drafted() && !exports_.has_snapshot())
+    final_models_.Publish(*checkpoints_.newest(),
+                          [this](proto::JobStatus& status) { Describe(status); });
 }
 
 void Run::SetUpShards() {
   proto::Setup setup;
   setup.set_generation(options_.entropy + generations_++);
-  *setup.mutable_layout() = job_.layout.proto();
-  for (const proto::Job* job : JobsOf(job_.plan))
-    *setup.add_optimizers() = PinnedOptimizer(*job, job_.schedule);
-  *setup.mutable_param_groups() = job_.plan.program().groups();
-  *setup.mutable_batch() = job_.plan.job().batch();
-  setup.set_wire(job_.plan.job().wire());
-  setup.set_staleness(job_.plan.job().staleness());
-  setup.set_train_examples(job_.plan.train_examples());
-  setup.set_steps(job_.schedule.end().value());
-  setup.set_awaits_verdicts(clipper_.emplace(job_.plan, job_.layout).needed());
-  shards_.SetUp(std::move(setup), checkpoints_.newest(), job_.first_weights);
-  halt_.reset();
+  *setup.mutable_layout() = plan_.layout.proto();
+  for (const Plan::Part& part : plan_.parts)
+    *setup.add_optimizers() = PinnedOptimizer(part.job, plan_.schedule);
+  *setup.mutable_param_groups() = plan_.message.program().groups();
+  *setup.mutable_batch() = plan_.job().batch();
+  setup.set_wire(plan_.job().wire());
+  setup.set_staleness(plan_.job().staleness());
+  setup.set_train_examples(plan_.message.train_examples());
+  setup.set_steps(plan_.schedule.end().value());
+  setup.set_awaits_verdicts(clipper_.emplace(plan_).needed());
+  shards_.SetUp(std::move(setup), checkpoints_.newest());
+  if (checkpoints_.newest() == nullptr) first_weights_.Start();
+  halt_.OnNewGeneration();
 }
 
 void Run::BeginTraining() {
@@ -262,27 +240,27 @@ void Run::BeginTraining() {
                  checkpoint.id().version());
   }
   training_.ReturnTo(checkpoint);
-  job_.first_weights.clear();
+  first_weights_.Close();
+  out_.Start(
+      {TaskKind::kDisk, "first weights"},
+      [file = store_.first_weights()] {
+        file.Remove();
+        return true;
+      },
+      [](bool /*done*/) {});
 
   welcome_.set_generation(shards_.generation());
   welcome_.set_run(id_);
-  *welcome_.mutable_plan() = job_.plan;
+  *welcome_.mutable_plan() = plan_.message;
   welcome_.mutable_plan()->clear_probe();  // A server that starts again may have another worker's.
   welcome_.clear_servers();
   for (int i = 0; i < options_.servers; ++i) welcome_.add_servers(i == 0 ? "" : shards_.address(i));
 }
 
 void Run::OnCheckpointEnded(const Checkpoints::Outcome& outcome) {
-  if (halt_ && halt_->version && outcome.at_rest) {
-    halt_->settled = true;
-    halt_->written = outcome.status;
-  }
+  halt_.OnCheckpointEnded(outcome);
   if (outcome.status.ok()) return;
-  if (checkpoints_.newest() == nullptr) {
-    return Fail(absl::UnavailableError(absl::StrCat("cannot write the first checkpoint (",
-                                                    outcome.status.message(),
-                                                    "); make room, or choose another --out")));
-  }
+  if (checkpoints_.newest() == nullptr) return Fail(CannotWriteFirstCheckpoint(outcome.status));
   events_.Note("warning: cannot write a checkpoint (", outcome.status.message(), "); that of step ",
                checkpoints_.newest()->id().version(), " still stands");
   // A disk may have room again later, but a folder that is deleted does not come back.
@@ -293,159 +271,25 @@ void Run::OnCheckpointEnded(const Checkpoints::Outcome& outcome) {
       });
 }
 
-void Run::AdvanceHalt() {
-  const bool is_urgent = stopping_ || shards_.anyone_leaving();
-  if (!is_urgent && !(training() && training_.finished())) return halt_.reset();
-  if (!halt_) halt_ = {out_.now()};
-  const bool is_hopeless =
-      !training() || shards_.LongestAbsence() || out_.now() > halt_->since + kHaltPatience;
-  if (!is_urgent || checkpoints_.committing() || !(halt_->settled || is_hopeless)) return;
-
-  if (!stopping_) return shards_.DismissLeavers();
-  EndHalt();
-}
-
-void Run::EndHalt() {
-  const proto::Manifest* newest = checkpoints_.newest();
-  const Version kept(newest == nullptr ? 0 : newest->id().version());
-  const int64_t lost = training_.version().value() - kept.value();
-  const absl::Status written = halt_->written;
-  if (lost > 0 && !written.ok() && !forced_) {
-    refusal_ = absl::AbortedError(absl::StrCat(
-        "the job trains on, since it cannot write a checkpoint (", written.message(),
-        "); make room and stop it again, or add --force to lose all steps after step ", kept));
-    stopping_ = false;
-    return halt_.reset();
-  }
-  const std::string loss =
-      lost <= 0 ? ""
-                : absl::StrCat(" without a checkpoint (",
-                               written.ok() ? "none could begin in time" : written.message(),
-                               "), which loses ", Count(lost, "step"));
-  Fail(absl::CancelledError(
-      absl::StrCat("stopped", loss, "; run the same command to resume from step ", kept)));
-}
-
-void Run::AdvanceSnapshots() {
-  // An attached program must be there to take its model.
-  const bool needs_model = halt_ && halt_->settled && training_.finished() &&
-                           (!job_.plan.has_program() || workers_.ready() > 0);
-  const bool wants_weights = !exports_.gathering() && (needs_model || exports_.anyone_waiting());
-  const bool wants_checkpoint =
-      !checkpoints_.under_way() && (halt_ ? !halt_->settled : checkpoints_.due());
-
-  proto::Release release;
-  const std::optional<ShardSet::Held> held = shards_.held();
-  if (held && wants_weights) Fetch(held->to_fetch, needs_model, release);
-  if (held && wants_checkpoint) *release.mutable_save() = BeginCheckpoint(held->to_save);
-  if (training()) {
-    proto::Limit limit = training_.history().Limit();
-    if (halt_ && halt_->version) limit.set_version(halt_->version->value());
-    shards_.Limit(std::move(limit));
-  }
-  if (held) {
-    shards_.Release(std::move(release));
-  } else if ((wants_weights || wants_checkpoint) && !shards_.holding() &&
-             !shards_.LongestAbsence()) {
-    shards_.Hold();
-  }
-
-  if (proto::Manifest* blank = checkpoints_.TakeBlank(training_.version())) {
-    training_.Complete(*blank);
-  }
-  if (std::optional<Exports::Model> model = exports_.TakeModel()) {
-    exports_.Send(*model);
-    if (needs_model && fetching_final_) return Conclude(*std::move(model));
-    AdvanceSnapshots();
-  }
-}
-
-void Run::Fetch(Version version, bool is_final, proto::Release& release) {
-  const RunHistory& all = training_.history();
-  fetching_final_ = is_final && version >= all.step();
-  std::vector<Version> versions;
-  for (int part = 0; part < all.size(); ++part) {
-    const History& history = all[part];
-    versions.push_back(history.finished() ? std::min(version, history.step()) : version);
-    const std::optional<Version> best = history.best();
-    if (fetching_final_ && best && *best < history.step()) {
-      versions.back() = *best;
-      release.add_from_best(part);
-    }
-  }
-  exports_.Gather(version, std::move(versions));
-  release.set_pin(version.value());
-}
-
-proto::CheckpointId Run::BeginCheckpoint(Version version) {
-  if (halt_) halt_->version = version;
-  proto::Manifest manifest;
-  manifest.mutable_id()->set_run(id_);
-  manifest.mutable_id()->set_generation(shards_.generation());
-  manifest.mutable_id()->set_version(version.value());
-  *manifest.mutable_plan() = job_.plan;
-  manifest.set_at_rest(halt_ || !training());
-  return checkpoints_.Begin(std::move(manifest));
-}
-
-void Run::Conclude(Exports::Model model) {
-  final_model_ = std::move(model);
-  if (job_.layout.num_parts() == 1) return SaveOutputs();
-  out_.Start(
-      {TaskKind::kDisk, "check weights"},
-      [&layout = job_.layout, chunks = final_model_.chunks] {
-        return NonfiniteParts(layout, chunks);
-      },
-      [this](const std::vector<int>& parts) {
-        for (const int part : parts) {
-          if (training_.history()[part].state() != proto::VariantStatus::DIVERGED)
-            training_.Disqualify(part);
-        }
-        SaveOutputs();
-      });
-}
-
-void Run::SaveOutputs() {
-  Outputs outputs{job_, training_.history(), final_model_, {}, *checkpoints_.newest()};
-  Describe(outputs.status);
-  out_.Start(
-      {TaskKind::kDisk, "save model"},
-      [&store = store_, outputs = std::move(outputs)] { return outputs.Save(store); },
-      [this](absl::StatusOr<std::vector<std::string>> digests) {
-        if (!digests.ok()) {
-          const absl::Status& error = digests.status();
-          outcome_ = absl::IsNotFound(error)
-                         ? error
-                         : absl::UnavailableError(absl::StrCat(
-                               error.message(), "; make room, and run the same command to resume"));
-          return;
-        }
-        digests_ = *std::move(digests);
-        outcome_ = std::ranges::all_of(digests_, &std::string::empty)
-                       ? absl::AbortedError(
-                             "every variant has diverged; lower 'optimizer.lr', or scale the data "
-                             "with 'data.normalize'")
-                       : absl::OkStatus();
-      });
-}
-
-void Run::Deliver() {
-  if (!job_.plan.has_program()) return;
+std::set<LinkId> Run::DeliverModel() {
+  if (!plan_.workers_bring_model) return {};
   proto::JobStatus status;
   Describe(status);
-  const std::string json = ResultAndHistory(status, training_.history()[0].Lines());
-  const LoopState& state = training_.history()[0].loop_state();
-  bool is_main = true;
+  proto::Result result;
+  result.set_main(true);
+  result.set_json(ResultAndHistory(status, history()[0].Lines()));
+  result.mutable_state()->insert(history()[0].loop_state().begin(),
+                                 history()[0].loop_state().end());
+  std::set<LinkId> links;
   for (const LinkId link : workers_.ReadyLinks()) {
-    for (const ChunkId id : job_.layout.AllChunks()) {
-      Encode(final_model_.versions[0], id,
-             *out_.Send(link, final_model_.chunks[id.value()]).mutable_chunk());
-    }
-    proto::Result& result = *out_.Send(link).mutable_result();
-    result.set_main(std::exchange(is_main, false));
-    result.set_json(json);
-    result.mutable_state()->insert(state.begin(), state.end());
+    exports_.Deliver(link, final_models_.versions()[0], [&out = out_, link, result] {
+      *out.Send(link).mutable_result() = result;
+      out.SendEnd(link, absl::OkStatus());
+    });
+    result.set_main(false);
+    links.insert(link);
   }
+  return links;
 }
 
 absl::Time Run::lacks_a_server_since() const {
@@ -457,7 +301,7 @@ std::string Run::WaitingFor() const {
   if (std::string server = shards_.WaitingFor(); !server.empty()) return server;
   if (!training()) return "the first checkpoint";
   if (std::string worker = training_.WaitingFor(); !worker.empty()) return worker;
-  return halt_ && !halt_->settled ? "the last checkpoint" : "";
+  return halt_.under_way() && !halt_.settled() ? "the last checkpoint" : "";
 }
 
 void Run::Describe(proto::JobStatus& status) const {
@@ -471,12 +315,7 @@ void Run::Describe(proto::JobStatus& status) const {
     status.set_checkpoint(newest->id().version());
   }
   status.set_rollbacks(checkpoints_.rollbacks());
-  if (digests_.empty()) return;
-  const std::vector<int> ranking = training_.history().Ranking();
-  status.set_digest(digests_[ranking[0]]);
-  for (int place = 0; place < status.variants_size(); ++place) {
-    status.mutable_variants(place)->set_digest(digests_[ranking[place]]);
-  }
+  final_models_.Describe(status);
 }
 
 }  // namespace tally

@@ -2,16 +2,20 @@
 
 #include <cstdint>
 #include <optional>
+#include <set>
 #include <string>
-#include <utility>
-#include <vector>
 
 #include "absl/status/status.h"
 #include "common/protocol/machine.h"
 #include "job/prepared_job.h"
 #include "server/coordinator/checkpoints.h"
 #include "server/coordinator/exports.h"
+#include "server/coordinator/final_models.h"
+#include "server/coordinator/first_weights_feed.h"
+#include "server/coordinator/halt.h"
 #include "server/coordinator/shard_set.h"
+#include "server/coordinator/snapshot_reader.h"
+#include "server/coordinator/snapshots.h"
 #include "server/coordinator/training.h"
 #include "server/coordinator/worker_set.h"
 #include "server/optimizer/gradient_clipper.h"
@@ -25,6 +29,8 @@ namespace tally {
 //   set up all shards -> train, with snapshots -> halt at a checkpoint -> save the model
 //          ^                        |
 //          +--- a shard is lost ----+
+//
+// It decides which of these the job is in, and hands each message to the class that does that work.
 class Run {
  public:
   struct Options {
@@ -43,29 +49,23 @@ class Run {
   absl::Status OnHello(LinkId link, const proto::Hello& hello);
   absl::Status OnMessage(LinkId link, const Message& message);
   void OnLinkDown(LinkId link, const std::string& reason);
+  // Takes a client's request. After an error, the client is to be refused.
+  absl::Status Export(LinkId client, const proto::ExportRequest& request);
 
   void Heartbeat();
   void Advance();
 
-  // Takes a checkpoint if it can within seconds, and then ends as Cancelled. If that cannot be
-  // written, it trains on instead, unless a stop has been forced.
-  void Stop(bool force) {
-    stopping_ = true;
-    forced_ |= force;
-  }
-  // Why it has not stopped, once.
-  std::optional<absl::Status> TakeRefusalToStop() { return std::exchange(refusal_, std::nullopt); }
   void Fail(const absl::Status& error);
-  // Once it has ended.
+  // Once it has ended: as Cancelled, if it was stopped.
   const std::optional<absl::Status>& outcome() const { return outcome_; }
-  // Gives an attached program's lanes the model and the result of a job that is done.
-  void Deliver();
-  // Sends those who wait for an export the model of a job that is done.
-  void ExportFinalModel() { exports_.Send(final_model_); }
-  // Takes a client's request. After an error, the client is to be refused.
-  absl::Status Export(LinkId client, const proto::ExportRequest& request);
+
+  // These two are for a job that is done.
+  void ExportFinalModels() { exports_.SendSaved(final_models_.versions()); }
+  // Sends an attached program's workers the model, the result and End. Returns their links.
+  std::set<LinkId> DeliverModel();
 
   EventLog& events() { return events_; }
+  Halt& halt() { return halt_; }
   Exports& exports() { return exports_; }
   const RunHistory& history() const { return training_.history(); }
   absl::Time lacks_a_server_since() const;
@@ -74,39 +74,28 @@ class Run {
   void Describe(proto::JobStatus& status) const;
 
  private:
-  // Training comes to rest at a checkpoint: at its end, to stop, or to let a server go.
-  struct Halt {
-    absl::Time since;                // Of the last sign that the checkpoint is coming.
-    std::optional<Version> version;  // Once it is chosen.
-    bool settled = false;            // It is committed, or given up.
-    absl::Status written;            // Why it was given up.
-  };
-
   absl::Status LostRun() const;
   absl::Status CheckRun(const proto::Hello& hello);
-  absl::Status CheckProgram(const proto::Hello::Worker& worker);
+  absl::Status OnWorkerHello(LinkId link, const proto::Hello& hello);
   absl::Status OnFailure(LinkId link, const absl::Status& error);
   absl::Status FromWorker(LinkId link, const proto::Header& header);
   absl::Status FromShard(int shard, const Message& message);
   void OnUnloadable(const absl::Status& error);
 
-  bool over() const { return outcome_ || !final_model_.chunks.empty(); }
+  // Nothing can change its outcome any more.
+  bool over() const { return outcome_ || final_models_.publishing(); }
   bool training() const {
     return shards_.serving() && welcome_.generation() == shards_.generation();
   }
+  bool ending() const { return halt_.settled() && training_.finished() && training_.can_end(); }
   void SetUpShards();
   void BeginTraining();
   void OnCheckpointEnded(const Checkpoints::Outcome& outcome);
-  void AdvanceHalt();
-  void EndHalt();
-  void AdvanceSnapshots();
-  proto::CheckpointId BeginCheckpoint(Version version);
-  void Fetch(Version version, bool is_final, proto::Release& release);
-  void Conclude(Exports::Model model);
-  void SaveOutputs();
+  void End(const absl::Status& outcome);
 
   Outbox& out_;
   PreparedJob job_;
+  const Plan& plan_ = job_.plan;
   const Options options_;
   RunStore& store_;
 
@@ -114,22 +103,19 @@ class Run {
   ShardSet shards_;
   WorkerSet workers_;
   Checkpoints checkpoints_;
-  Training training_;
-  Exports exports_;
-  std::optional<GradientClipper> clipper_;  // Of the present generation.
-
   const bool is_new_;
   const uint32_t id_;
+  FirstWeightsFeed first_weights_;
+  Training training_;
+  Halt halt_;
+  SnapshotReader reader_;
+  Exports exports_;
+  FinalModels final_models_;
+  Snapshots snapshots_;
+  std::optional<GradientClipper> clipper_;  // Of the present generation.
+
   uint32_t generations_ = 0;
   proto::Welcome welcome_;
-
-  bool stopping_ = false;
-  bool forced_ = false;
-  std::optional<absl::Status> refusal_;
-  std::optional<Halt> halt_;
-  Exports::Model final_model_;
-  bool fetching_final_ = false;
-  std::vector<std::string> digests_;  // By part.
   std::optional<absl::Status> outcome_;
 };
 

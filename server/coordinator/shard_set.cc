@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <cmath>
+#include <map>
+#include <memory>
 #include <utility>
 
 #include "common/base/errors.h"
@@ -143,8 +145,7 @@ std::string ShardSet::WaitingFor() const {
   return "";
 }
 
-void ShardSet::SetUp(proto::Setup setup, const proto::Manifest* checkpoint,
-                     absl::Span<const Payload> first_weights) {
+void ShardSet::SetUp(proto::Setup setup, const proto::Manifest* checkpoint) {
   if (checkpoint != nullptr) {
     *setup.mutable_checkpoint() = checkpoint->id();
     *setup.mutable_state() = checkpoint->history().state();
@@ -157,14 +158,26 @@ void ShardSet::SetUp(proto::Setup setup, const proto::Manifest* checkpoint,
   for (Member& member : owners()) {
     member.version.reset();
     proto::Setup& own = *out_.Send(*member.link).mutable_setup() = setup;
-    for (const ChunkId chunk : member.chunks) {
-      if (checkpoint != nullptr) {
-        *own.add_chunks() = checkpoint->chunks(static_cast<int>(chunk.value()));
-      } else {
-        Encode(Version(0), chunk,
-               *out_.Send(*member.link, first_weights[chunk.value()]).mutable_chunk());
-      }
-    }
+    if (checkpoint == nullptr) continue;
+    for (const ChunkId chunk : member.chunks)
+      *own.add_chunks() = checkpoint->chunks(static_cast<int>(chunk.value()));
+  }
+}
+
+void ShardSet::SendFirstWeights(ChunkId chunk, Payload data) {
+  // A shard that has lost its link before it has all will come back for another Setup.
+  if (const std::optional<LinkId> link = shards_[OwnerOf(chunk)].link)
+    Encode(Version(0), chunk, *out_.Send(*link, std::move(data)).mutable_chunk());
+}
+
+void ShardSet::WhenSent(const std::function<void()>& then) {
+  const auto waiting = std::make_shared<int>();
+  for (const Member& member : owners()) {
+    if (!member.link) continue;
+    ++*waiting;
+    out_.WhenSent(*member.link, [waiting, then] {
+      if (--*waiting == 0) then();
+    });
   }
 }
 
@@ -247,7 +260,7 @@ std::optional<ShardSet::Held> ShardSet::held() const {
     if (!member.newest) return std::nullopt;
     newest = std::max(newest, *member.newest);
   }
-  return Held{.to_fetch = std::max(version(), newest - 1), .to_save = newest};
+  return Held{.snapshot = snapshots_, .to_pin = std::max(version(), newest - 1), .to_save = newest};
 }
 
 void ShardSet::Release(proto::Release release) {
@@ -255,6 +268,22 @@ void ShardSet::Release(proto::Release release) {
   release.set_snapshot(snapshots_);
   proto::Header header;
   *header.mutable_release() = std::move(release);
+  Broadcast(header);
+}
+
+void ShardSet::Fetch(int64_t snapshot, int64_t request, absl::Span<const ChunkId> chunks) {
+  std::map<int, proto::Fetch> by_shard;
+  for (const ChunkId chunk : chunks) by_shard[OwnerOf(chunk)].add_chunks(chunk.value());
+  for (auto& [shard, fetch] : by_shard) {
+    fetch.set_snapshot(snapshot);
+    fetch.set_request(request);
+    if (const auto link = shards_[shard].link) *out_.Send(*link).mutable_fetch() = std::move(fetch);
+  }
+}
+
+void ShardSet::Unpin(int64_t snapshot) {
+  proto::Header header;
+  header.mutable_unpin()->set_snapshot(snapshot);
   Broadcast(header);
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <optional>
 #include <string>
 #include <utility>
@@ -26,7 +27,8 @@ class ShardSet {
   };
   // What a hold has found. See Held in proto/link.proto.
   struct Held {
-    Version to_fetch;
+    int64_t snapshot;
+    Version to_pin;
     Version to_save;
   };
 
@@ -62,9 +64,13 @@ class ShardSet {
   // Some shard has lost the generation's state, or could not load it, and all are there for a
   // Setup.
   bool NeedsSetup() const { return broken_ && !LongestAbsence(); }
-  // Each shard gets its part of the checkpoint's chunks, or else of the weights.
-  void SetUp(proto::Setup setup, const proto::Manifest* checkpoint,
-             absl::Span<const Payload> first_weights);
+  // Each shard is told which chunks of the checkpoint to load. Without one, first weights follow.
+  void SetUp(proto::Setup setup, const proto::Manifest* checkpoint);
+  // Whether that generation may still come to serve, or does.
+  bool IsCurrent(uint32_t generation) const { return !broken_ && generation == generation_; }
+  void SendFirstWeights(ChunkId chunk, Payload data);
+  // Outbox::WhenSent, for all shards.
+  void WhenSent(const std::function<void()>& then);
   // DataLoss if the shard could not load the checkpoint.
   absl::Status OnLoaded(int shard, const proto::Loaded& loaded);
   // Until then, what the shard says is of an earlier generation.
@@ -93,6 +99,9 @@ class ShardSet {
   // Once all have answered.
   std::optional<Held> held() const;
   void Release(proto::Release release);
+  // Asks each chunk's owner.
+  void Fetch(int64_t snapshot, int64_t request, absl::Span<const ChunkId> chunks);
+  void Unpin(int64_t snapshot);
   void Prune(const proto::Prune& prune);
 
   // Of the busiest shard, in a step.
@@ -124,6 +133,9 @@ class ShardSet {
   // Those that own chunks. A server beyond the last chunk has nothing to do.
   absl::Span<Member> owners() { return absl::MakeSpan(shards_).first(owners_); }
   absl::Span<const Member> owners() const { return absl::MakeSpan(shards_).first(owners_); }
+  int OwnerOf(ChunkId chunk) const {
+    return layout_.OwnerOf(chunk, static_cast<int>(shards_.size()));
+  }
   void Broadcast(const proto::Header& header);
 
   Outbox& out_;

@@ -1,5 +1,6 @@
 #include "server/coordinator/training.h"
 
+#include <algorithm>
 #include <bit>
 #include <map>
 #include <utility>
@@ -9,14 +10,12 @@
 #include "common/base/errors.h"
 #include "common/base/text.h"
 #include "common/protocol/wire.h"
-#include "job/program_probe.h"
 
 namespace tally {
 namespace {
 
 // At most this many epochs get a line of their own; metrics.jsonl has them all.
 constexpr int64_t kLoggedEpochs = 50;
-constexpr size_t kMaxWarning = 400;
 
 std::string EpochLine(const History::Record& record, double loss, int64_t epochs,
                       const std::string& leader) {
@@ -31,24 +30,21 @@ std::string EpochLine(const History::Record& record, double loss, int64_t epochs
 Training::Training(Context context, int min_workers, const proto::Manifest* checkpoint)
     : out_(context.out),
       events_(context.events),
-      job_(context.job),
+      plan_(context.plan),
       shards_(context.shards),
       workers_(context.workers),
       store_(context.store),
       min_workers_(min_workers),
-      history_(job_, checkpoint),
-      throughput_(job_.schedule.end()) {
-  if (checkpoint == nullptr) return;
-  arithmetic_ = checkpoint->arithmetic();
-  mixed_ = checkpoint->mixed();
-}
+      history_(plan_, checkpoint),
+      throughput_(plan_.schedule.end()),
+      reproducibility_(events_, plan_, checkpoint) {}
 
 void Training::ReturnTo(const proto::Manifest& checkpoint) {
-  history_ = RunHistory(job_, &checkpoint);
+  history_ = RunHistory(plan_, &checkpoint);
   evaluation_.reset();
   LinesByVariant all;
   // A sweep's own file is empty until there is a winner.
-  if (!job_.plan.variants().empty()) all.emplace_back();
+  if (plan_.has_variants) all.emplace_back();
   for (int part = 0; part < history_.size(); ++part)
     all.emplace_back(history_.NameOf(part), history_[part].earlier_lines());
   SaveMetrics(std::move(all), /*replace=*/true);
@@ -56,37 +52,7 @@ void Training::ReturnTo(const proto::Manifest& checkpoint) {
 
 void Training::Complete(proto::Manifest& manifest) const {
   history_.Save(manifest);
-  *manifest.mutable_arithmetic() = arithmetic_;
-  manifest.set_mixed(mixed_);
-}
-
-absl::Status Training::Vet(const std::string& worker, const proto::Ready& ready) {
-  for (const std::string& warning : ready.determinism_warnings()) {
-    RETURN_IF_ERROR(Warn(Printable(warning.substr(0, kMaxWarning))));
-  }
-  const proto::ArithmeticClass& arithmetic = ready.arithmetic();
-  if (arithmetic_.hash().empty()) arithmetic_ = arithmetic;
-  // A program that does not repeat itself has no class to compare.
-  if (arithmetic.hash() == arithmetic_.hash() || (job_.plan.has_program() && mixed_))
-    return absl::OkStatus();
-  return Warn(absl::StrCat(worker, " rounds differently: its class is ", DescribeClass(arithmetic),
-                           ", and the job's is ", DescribeClass(arithmetic_)),
-              job_.plan.has_program()
-                  ? "use one kind of processor, and the same program and libraries"
-                  : "use one kind of processor, or start the job with 'cpu_isa'");
-}
-
-absl::Status Training::Warn(const std::string& reason, std::string_view remedy) {
-  if (job_.plan.job().reproducible() == proto::Job::REQUIRE) {
-    return absl::FailedPreconditionError(absl::StrCat(
-        reason, "; the job has 'reproducible: require'", remedy.empty() ? "" : ", so ", remedy));
-  }
-  mixed_ = true;
-  if (warnings_.insert(reason).second) {
-    events_.Note("warning: ", reason, "; this run will not repeat byte for byte",
-                 remedy.empty() ? "" : "; ", remedy);
-  }
-  return absl::OkStatus();
+  reproducibility_.Save(manifest);
 }
 
 absl::Status Training::OnProgress(const proto::Progress& progress) {
@@ -98,9 +64,7 @@ absl::Status Training::OnProgress(const proto::Progress& progress) {
   for (const proto::Totals& each : progress.totals()) {
     ASSIGN_OR_RETURN(totals.emplace_back(), Decode(each));
   }
-  // Like its start, these two audits are what a program pays once, however long it runs.
-  const bool has_audit = step + 1 == Step(kFirstAuditStep) || step + 1 == job_.schedule.end();
-  if (job_.plan.has_program() && has_audit && step > Step(0)) throughput_.Disturb();
+  if (std::ranges::count(plan_.untimed_steps, step) > 0) throughput_.Disturb();
   throughput_.OnStep(step, totals[0].examples, out_.now());
   deadline_.OnStep(out_.now());
   const std::vector<int> live = history_.Live();
@@ -121,12 +85,13 @@ absl::Status Training::OnProgress(const proto::Progress& progress) {
 }
 
 void Training::Disqualify(int part) {
+  if (history_[part].state() == proto::VariantStatus::DIVERGED) return;
   history_[part].End(proto::VariantStatus::DIVERGED);
   NoteStops({part});
 }
 
 void Training::NoteStops(absl::Span<const int> parts) {
-  if (job_.plan.variants().empty()) return;
+  if (!plan_.has_variants) return;
   std::map<proto::VariantStatus::State, std::vector<std::string>> names;
   for (const int part : parts) names[history_[part].state()].push_back(history_.NameOf(part));
   for (const auto& [state, which] : names) {
@@ -145,7 +110,7 @@ absl::Status Training::OnSliceEvaluated(const proto::SliceEvaluated& result) {
   if (!evaluation_) return absl::OkStatus();
   deadline_.OnEvaluatedSlice(out_.now());
   RETURN_IF_ERROR(evaluation_->Add(result));
-  lull_ = evaluation_->HasPartOf(result.slice());
+  nothing_new_ = evaluation_->HasPartOf(result.slice());
   return absl::OkStatus();
 }
 
@@ -173,14 +138,14 @@ void Training::AdvanceEvaluation() {
   }
   if (!evaluation_ && history_.awaits_evaluation() && shards_.version() == history_.step()) {
     evaluation_.emplace(history_.step(),
-                        Slicing(job_.plan.eval_examples(), job_.plan.job().batch().slice()),
+                        Slicing(plan_.message.eval_examples(), plan_.job().batch().slice()),
                         history_.Live());
     throughput_.Disturb();
   }
 }
 
 void Training::WriteRecords() {
-  const int64_t epochs = job_.schedule.epochs();
+  const int64_t epochs = plan_.schedule.epochs();
   LinesByVariant all;
   int leader = 0;
   for (int part = 0; part < history_.size(); ++part) {
@@ -220,7 +185,7 @@ std::optional<WorkerSet::Owed> Training::Owed() const {
   if (evaluation_) return WorkerSet::Owed{std::nullopt, evaluation_->missing().lo};
   const Step step = shards_.version();
   const std::optional<int64_t> slice = shards_.FirstMissing();
-  if (step == job_.schedule.end() || !slice || *slice >= job_.schedule.SlicesOf(step).count()) {
+  if (step == plan_.schedule.end() || !slice || *slice >= plan_.schedule.SlicesOf(step).count()) {
     return std::nullopt;
   }
   return WorkerSet::Owed{step, *slice};
@@ -245,8 +210,7 @@ void Training::Heartbeat() {
 }
 
 std::string Training::WaitingFor() const {
-  // An attached program must be there to take its model.
-  if (finished() && (!job_.plan.has_program() || workers_.ready() > 0)) return "";
+  if (finished() && can_end()) return "";
   const int wanted = started_ ? 1 : min_workers_;
   if (const int ready = workers_.ready(); ready < wanted) {
     return wanted == 1 ? "a worker" : absl::StrCat(wanted - ready, " of ", wanted, " workers");
@@ -259,7 +223,7 @@ std::string Training::WaitingFor() const {
 void Training::Describe(proto::JobStatus& status) const {
   history_.Describe(status);
   throughput_.Describe(status);
-  status.set_reproducible(!mixed_);
+  reproducibility_.Describe(status);
 }
 
 }  // namespace tally

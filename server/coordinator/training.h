@@ -1,7 +1,6 @@
 #pragma once
 
 #include <optional>
-#include <set>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -9,8 +8,9 @@
 
 #include "absl/status/status.h"
 #include "common/protocol/machine.h"
-#include "job/prepared_job.h"
+#include "common/protocol/plan.h"
 #include "server/coordinator/deadline.h"
+#include "server/coordinator/reproducibility.h"
 #include "server/coordinator/shard_set.h"
 #include "server/coordinator/worker_set.h"
 #include "server/results/evaluation.h"
@@ -29,13 +29,13 @@ class Training {
   struct Context {
     Outbox& out;
     EventLog& events;
-    const PreparedJob& job;
+    const Plan& plan;
     const ShardSet& shards;
     WorkerSet& workers;
     RunStore& store;
   };
 
-  // The first step waits for `min_workers`. A job that has a checkpoint keeps that one's class.
+  // The first step waits for `min_workers`.
   Training(Context context, int min_workers, const proto::Manifest* checkpoint);
 
   // Forgets all that came after the checkpoint.
@@ -43,16 +43,14 @@ class Training {
   // Adds the history and the class, as of the present version.
   void Complete(proto::Manifest& manifest) const;
 
-  // Refuses a worker whose results may differ if the job requires that, and otherwise warns of it.
-  absl::Status Vet(const std::string& worker, const proto::Ready& ready);
-  // The same for any other reason. `remedy` starts with a verb.
-  absl::Status Warn(const std::string& reason, std::string_view remedy = "");
+  Reproducibility& reproducibility() { return reproducibility_; }
+
   // From shard 0, which reports every step.
   absl::Status OnProgress(const proto::Progress& progress);
   absl::Status OnSliceEvaluated(const proto::SliceEvaluated& result);
   // True once, after a result that leaves its slice lacking other parts. Nothing follows from
   // that, and to find so by going through a sweep's parts would take time in their square.
-  bool TakeLull() { return std::exchange(lull_, false); }
+  bool TakeNothingNew() { return std::exchange(nothing_new_, false); }
 
   // These three need the shards to be serving.
   void Advance();
@@ -64,8 +62,10 @@ class Training {
   bool started() const { return started_; }
   Version version() const { return history_.step(); }
   bool finished() const { return history_.finished(); }
+  // Whether the workers that the end of the job needs are there.
+  bool can_end() const { return !plan_.workers_bring_model || workers_.ready() > 0; }
   const RunHistory& history() const { return history_; }
-  // The part's final weights are NaN or infinite, though no loss has shown it.
+  // The part's final weights are NaN or infinite, whether or not a loss has shown it.
   void Disqualify(int part);
   void Describe(proto::JobStatus& status) const;
 
@@ -83,7 +83,7 @@ class Training {
 
   Outbox& out_;
   EventLog& events_;
-  const PreparedJob& job_;
+  const Plan& plan_;
   const ShardSet& shards_;
   WorkerSet& workers_;
   RunStore& store_;
@@ -96,11 +96,9 @@ class Training {
   Deadline deadline_;
   absl::Time last_heartbeat_;
   bool metrics_fail_ = false;
-  bool lull_ = false;
+  bool nothing_new_ = false;
 
-  proto::ArithmeticClass arithmetic_;
-  bool mixed_ = false;
-  std::set<std::string> warnings_;  // That have been noted.
+  Reproducibility reproducibility_;
 };
 
 }  // namespace tally

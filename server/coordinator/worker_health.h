@@ -8,7 +8,8 @@
 
 namespace tally {
 
-// A worker's recent form: how fast it computes, and whether it is benched for holding a step up.
+// How fast a worker has lately computed, and whether it is benched: given no slices, for having
+// held a step up.
 class WorkerHealth {
  public:
   void OnPong(const proto::Pong::Worker& pong, absl::Time now);

@@ -38,7 +38,7 @@ class WorkerSet {
   // "worker 2 (host pid 77)".
   std::string Title(LinkId link) const { return Title(ids_.at(link)); }
 
-  // A worker keeps its `id` if this workers has given it out, and otherwise gets a new one.
+  // A worker keeps its `id` if this process has given it out, and otherwise gets a new one.
   void OnHello(LinkId link, WorkerId id, const std::string& name);
   absl::Status CheckReady(LinkId link, const proto::Ready& ready) const;
   void OnReady(LinkId link, const proto::Ready& ready);
@@ -99,7 +99,7 @@ class WorkerSet {
   std::optional<WorkerId> HolderOf(Owed owed) const;
   void ForgetOldestDeparted();
   void EnsureOneIsActive();
-  // Of those who play, in order.
+  // Of the active workers, in order.
   std::vector<WorkerSpeed> Speeds() const;
 
   bool WouldGainByDealing() const;

@@ -35,7 +35,10 @@ unit(
 cc_library(
     name = "update_rules",
     hdrs = ["update_rules.h"],
-    deps = ["//common/base:host_device"],
+    deps = [
+        "//common/base:host_device",
+        "//common/numbers:portable_math",
+    ],
 )
 
 unit(
@@ -70,13 +73,25 @@ unit(
     deps = [
         ":host_update",
         ":loop_changes",
+        ":optimizer_settings",
         ":update_rules",
         "//common/numbers:floats",
         "//common/numbers:layout",
-        "//common/numbers:portable_math",
+        "//common/numbers:totals",
+        "//proto:job",
+        "//proto:plan",
+    ],
+)
+
+unit(
+    name = "optimizer_settings",
+    deps = [
+        ":loop_changes",
+        ":update_rules",
+        "//common/base:ids",
         "//common/numbers:totals",
         "//common/protocol:plan",
-        "//proto:job",
+        "//common/protocol:wire",
         "//proto:plan",
     ],
 )

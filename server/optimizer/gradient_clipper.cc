@@ -4,17 +4,13 @@
 #include <cmath>
 #include <utility>
 
-#include "common/protocol/plan.h"
 #include "common/protocol/wire.h"
 
 namespace tally {
 
-GradientClipper::GradientClipper(const proto::Plan& plan, const Layout& layout)
-    : jobs_(JobsOf(plan)), layout_(layout), squares_(layout.num_chunks()) {}
-
 bool GradientClipper::needed() const {
-  return std::ranges::any_of(jobs_, [](const proto::Job* job) {
-    return job->optimizer().has_clip_grad_norm() || job->on_nonfinite() == proto::Job::SKIP;
+  return std::ranges::any_of(plan_.parts, [](const Plan::Part& part) {
+    return part.job.optimizer().has_clip_grad_norm() || part.job.on_nonfinite() == proto::Job::SKIP;
   });
 }
 
@@ -29,15 +25,15 @@ absl::StatusOr<std::optional<proto::Verdict>> GradientClipper::Add(
 
   proto::Verdict verdict;
   verdict.set_step(step.value());
-  for (int part = 0; part < layout_.num_parts(); ++part) {
-    const Range own = layout_.parts()[part].chunks;
+  for (int part = 0; part < plan_.layout.num_parts(); ++part) {
+    const Range own = plan_.layout.parts()[part].chunks;
     double sum = 0;
     for (const std::optional<double> squares :
          absl::MakeSpan(squares_).subspan(own.lo, own.size())) {
       if (!squares) return std::nullopt;
       sum += *squares;
     }
-    const proto::Job& job = *jobs_[part];
+    const proto::Job& job = plan_.parts[part].job;
     proto::Verdict::Part& ruling = *verdict.add_parts();
     ruling.set_scale(1);
     if (!std::isfinite(sum)) {

@@ -6,17 +6,18 @@
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
 #include "common/numbers/layout.h"
+#include "common/protocol/plan.h"
 #include "proto/link.pb.h"
 
 namespace tally {
 
-// Judges each step's whole gradient, of which a shard sees only a piece: whether to clip it, or to
-// skip the step. The chunks' figures add up in the chunks' order, whoever holds them. Each part is
-// judged alone.
+// Decides, from the length of each step's whole gradient, how to scale it and whether to skip the
+// step. A shard sees only a piece of that. The chunks' figures add up in the chunks' order, whoever
+// holds them, and for each part alone.
 class GradientClipper {
  public:
-  // For one generation. Keeps references to `plan` and `layout`.
-  GradientClipper(const proto::Plan& plan, const Layout& layout);
+  // For one generation. Keeps a reference to `plan`.
+  explicit GradientClipper(const Plan& plan) : plan_(plan), squares_(plan.layout.num_chunks()) {}
 
   bool needed() const;
 
@@ -26,8 +27,7 @@ class GradientClipper {
                                                     absl::Span<const ChunkId> chunks);
 
  private:
-  const std::vector<const proto::Job*> jobs_;  // By part.
-  const Layout& layout_;
+  const Plan& plan_;
   // No shard can measure a step before all have applied the one before, so one is enough.
   Step step_;
   std::vector<std::optional<double>> squares_;  // By chunk.

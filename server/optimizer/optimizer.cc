@@ -5,10 +5,7 @@
 #include <limits>
 #include <utility>
 
-#include "absl/log/log.h"
 #include "absl/strings/str_cat.h"
-#include "common/numbers/portable_math.h"
-#include "common/protocol/plan.h"
 #include "server/optimizer/host_update.h"
 #include "server/optimizer/loop_changes.h"
 
@@ -19,81 +16,10 @@ using Kind = SegmentUpdate::Kind;
 
 float Narrow(double value) { return static_cast<float>(value); }
 
-// The optimizer's settings for one tensor in one step.
-struct Numbers {
-  double lr, decay, momentum, beta1, beta2, eps, alpha;
-  bool nesterov;
-};
-
-Numbers NumbersFor(const proto::Tensor& tensor, const proto::Optimizer& settings,
-                   const StepFactors& factors, const Totals& totals) {
-  const int group = tensor.group() - 1;
-  if (factors.param_groups != nullptr) {
-    const proto::ParamGroup& course = (*factors.param_groups)[group];
-    const auto now = [&](std::string_view name, const auto& list) {
-      return SettingByHand(totals, group, name).value_or(ValueAt(list, factors.step));
-    };
-    return {now("lr", course.lr()),
-            now("weight_decay", course.weight_decay()),
-            now("momentum", course.momentum()),
-            now("beta1", course.beta1()),
-            now("beta2", course.beta2()),
-            now("eps", course.eps()),
-            now("alpha", course.alpha()),
-            course.nesterov()};
-  }
-  const auto beta = [&](int i) { return i < settings.betas_size() ? settings.betas(i) : 0; };
-  return {factors.rate * (group < 0 ? settings.lr() : settings.groups(group).lr()),
-          group < 0 ? settings.weight_decay() : settings.groups(group).weight_decay(),
-          settings.momentum(),
-          beta(0),
-          beta(1),
-          settings.eps(),
-          settings.alpha(),
-          settings.nesterov()};
-}
-
-// Momentum spreads a gradient's work over many steps. This does that of the first `steps` at once,
-// and keeps the total. Nesterov's method is the case of one step. Each gradient enters the momentum
-// times `share`.
-rule::Blend Ahead(int64_t steps, double momentum, double share) {
-  double of_momentum = 1;
-  double of_gradient = 0;
-  for (int64_t step = 0; step < steps; ++step, of_momentum *= momentum)
-    of_gradient += share * of_momentum;
-  return {Narrow(of_momentum), Narrow(of_gradient)};
-}
-
-rule::Adam AdamAt(const Numbers& numbers, bool decoupled, int64_t update, int64_t ahead) {
-  const auto [lr, decay, momentum, beta1, beta2, eps, alpha, nesterov] = numbers;
-  return {.weight_decay = Narrow(decoupled ? 0 : decay),
-          .shrink = Narrow(decoupled ? 1 - lr * decay : 1),
-          .one_minus_beta1 = Narrow(1 - beta1),
-          .beta2 = Narrow(beta2),
-          .one_minus_beta2 = Narrow(1 - beta2),
-          .step_size = Narrow(lr / (1 - portable::Pow(beta1, update + ahead))),
-          .unbias_root = Narrow(1 / std::sqrt(1 - portable::Pow(beta2, update))),
-          .eps = Narrow(eps),
-          .blend = Ahead(ahead, beta1, 1 - beta1)};
-}
-
 }  // namespace
 
-size_t CountMoments(const proto::Optimizer& settings) {
-  const size_t velocity = settings.momentum() != 0 ? 1 : 0;
-  if (settings.kind() == proto::Optimizer::SGD) return velocity;
-  if (settings.kind() == proto::Optimizer::RMSPROP) return 1 + velocity;
-  return settings.kind() == proto::Optimizer::ADAGRAD ? 1 : 2;
-}
-
-bool HasRule(const proto::Optimizer& settings) {
-  static_assert(proto::Optimizer::Kind_MAX == proto::Optimizer::ADAGRAD,
-                "a new kind of optimizer needs its moments above, and its rule in ChooseRule");
-  return settings.kind() >= proto::Optimizer::SGD && settings.kind() <= proto::Optimizer::ADAGRAD;
-}
-
 ChunkOptimizer::ChunkOptimizer(const Layout& layout, ChunkId chunk,
-                               const proto::Optimizer& settings)
+                               const OptimizerSettings& settings)
     : layout_(&layout),
       chunk_(&layout.chunk(chunk)),
       settings_(&settings),
@@ -106,7 +32,7 @@ OptimizerState ChunkOptimizer::Snapshot() {
 
 absl::Status ChunkOptimizer::Restore(OptimizerState state) {
   if (state.updates.size() != chunk_->segments.size() ||
-      (!state.moments.empty() && state.moments.size() != CountMoments(*settings_))) {
+      (!state.moments.empty() && state.moments.size() != settings_->moments())) {
     return absl::DataLossError("its optimizer state does not fit the job");
   }
   state_ = std::move(state);
@@ -161,7 +87,7 @@ std::vector<SegmentUpdate> ChunkOptimizer::Plan(
     const RootSum& sum, const float* weights, float* new_weights, const StepFactors& factors,
     absl::FunctionRef<Floats(const Floats&)> new_moment) {
   if (std::exchange(in_snapshot_, false) || state_.moments.empty()) {
-    state_.moments.resize(CountMoments(*settings_));
+    state_.moments.resize(settings_->moments());
     for (Floats& moment : state_.moments) moment = new_moment(moment);
   }
   std::vector<SegmentUpdate> updates;
@@ -183,7 +109,7 @@ std::vector<SegmentUpdate> ChunkOptimizer::Plan(
         update.to_mean = Narrow(1 / static_cast<double>(present));
         update.average = {Narrow(1 - tensor.momentum()), Narrow(tensor.momentum())};
       } else if (tensor.role() == proto::Tensor::PARAMETER) {
-        ChooseRule(updates.size(), factors, sum.totals, update);
+        PlanParameter(updates.size(), factors, sum.totals, update);
       }
     }
     updates.push_back(update);
@@ -191,44 +117,16 @@ std::vector<SegmentUpdate> ChunkOptimizer::Plan(
   return updates;
 }
 
-void ChunkOptimizer::ChooseRule(size_t segment, const StepFactors& factors, const Totals& totals,
-                                SegmentUpdate& update) {
-  const Layout::Segment& piece = chunk_->segments[segment];
-  const Numbers numbers = NumbersFor(layout_->tensor(piece.tensor), *settings_, factors, totals);
-  const int64_t count = ++state_.updates[segment];
-  const auto moment = [&](size_t i) {
-    return i < state_.moments.size() ? state_.moments[i].get() + piece.range.lo : nullptr;
-  };
-  const auto velocity = [&](size_t i) { return numbers.momentum == 0 ? nullptr : moment(i); };
-  const float lr = Narrow(numbers.lr);
-  const float decay = Narrow(numbers.decay);
-  const float momentum = Narrow(numbers.momentum);
-  const int64_t ahead = settings_->catch_up() ? factors.lateness : 0;
-  const rule::Blend blend = Ahead(ahead + (numbers.nesterov ? 1 : 0), numbers.momentum, 1);
-  const auto rms = [&](double keep, double add) {
-    update.kind = Kind::kRms;
-    update.moments = {moment(0), velocity(1)};
-    update.rms = {lr, decay, Narrow(keep), Narrow(add), Narrow(numbers.eps), momentum, blend};
-  };
-  switch (settings_->kind()) {
-    case proto::Optimizer::SGD:
-      update.kind = Kind::kSgd;
-      update.moments = {velocity(0), nullptr};
-      update.sgd = {lr, decay, momentum, blend};
-      return;
-    case proto::Optimizer::RMSPROP:
-      return rms(numbers.alpha, 1 - numbers.alpha);
-    case proto::Optimizer::ADAGRAD:
-      return rms(1, 1);
-    case proto::Optimizer::ADAM:
-    case proto::Optimizer::ADAMW:
-      update.kind = Kind::kAdam;
-      update.moments = {moment(0), moment(1)};
-      update.adam = AdamAt(numbers, settings_->kind() == proto::Optimizer::ADAMW, count, ahead);
-      return;
-    default:
-      LOG(FATAL) << "there is no rule for an optimizer of kind " << settings_->kind();
-  }
+void ChunkOptimizer::PlanParameter(size_t segment, const StepFactors& factors, const Totals& totals,
+                                   SegmentUpdate& update) {
+  const auto& [tensor, range] = chunk_->segments[segment];
+  Hyperparameters now =
+      settings_->At(layout_->tensor(tensor).group(), factors.step, factors.rate, totals);
+  now.update = ++state_.updates[segment];
+  now.catch_up = settings_->options().catch_up() ? factors.lateness : 0;
+  for (size_t i = 0; i < state_.moments.size(); ++i)
+    update.moments[i] = &state_.moments[i][range.lo];
+  ChooseRule(settings_->options(), now, update);
 }
 
 }  // namespace tally

@@ -10,6 +10,7 @@
 #include "common/numbers/totals.h"
 #include "proto/job.pb.h"
 #include "proto/plan.pb.h"
+#include "server/optimizer/optimizer_settings.h"
 #include "server/optimizer/update_rules.h"
 
 namespace tally {
@@ -23,22 +24,13 @@ struct RootSum {
   RootFloats From(int64_t offset) const { return RootFloats{left, right}.From(offset); }
 };
 
-using ParamGroups = google::protobuf::RepeatedPtrField<proto::ParamGroup>;
-
 // What changes from step to step, for all of a part's chunks alike.
 struct StepFactors {
   double rate = 1;      // On the learning rates.
   double gradient = 1;  // From clipping.
-  // An attached program's settings, by group, and the step at which to read them.
-  const ParamGroups* param_groups = nullptr;
   Step step;
   int64_t lateness = 0;  // How many versions old the gradient is, from staleness.
 };
-
-// False for a kind of optimizer that this release does not know. The rest of this file needs one.
-bool HasRule(const proto::Optimizer& settings);
-// How many values the optimizer keeps for each weight.
-size_t CountMoments(const proto::Optimizer& settings);
 
 struct OptimizerState {
   std::vector<int64_t> updates;  // By segment. Like PyTorch, each tensor counts its own steps.
@@ -49,7 +41,7 @@ struct OptimizerState {
 class ChunkOptimizer {
  public:
   // Keeps references to `layout` and `settings`.
-  ChunkOptimizer(const Layout& layout, ChunkId chunk, const proto::Optimizer& settings);
+  ChunkOptimizer(const Layout& layout, ChunkId chunk, const OptimizerSettings& settings);
 
   // Makes the next version. A tensor that is frozen, or absent from every slice, keeps its values
   // and its state; in a step that is marked as non-finite, all do. Fails, naming the tensor, if a
@@ -75,12 +67,12 @@ class ChunkOptimizer {
   absl::Status Restore(OptimizerState state);
 
  private:
-  void ChooseRule(size_t segment, const StepFactors& factors, const Totals& totals,
-                  SegmentUpdate& update);
+  void PlanParameter(size_t segment, const StepFactors& factors, const Totals& totals,
+                     SegmentUpdate& update);
 
   const Layout* layout_;
   const Layout::Chunk* chunk_;
-  const proto::Optimizer* settings_;
+  const OptimizerSettings* settings_;
   OptimizerState state_;
   bool in_snapshot_ = false;
 };

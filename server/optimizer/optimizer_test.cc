@@ -27,9 +27,9 @@ Layout LayoutOf(proto::Tensor::Role role) {
   return Must(Layout::Pack(tensors));
 }
 
-proto::Optimizer Settings(proto::Optimizer::Kind kind) {
+proto::Optimizer Settings(int kind) {
   proto::Optimizer settings;
-  settings.set_kind(kind);
+  settings.set_kind(static_cast<proto::Optimizer::Kind>(kind));
   settings.set_lr(0.1);
   settings.set_weight_decay(0.01);
   settings.set_momentum(0.9);
@@ -45,9 +45,9 @@ proto::Optimizer Settings(proto::Optimizer::Kind kind) {
 // One tensor through its steps. That the formulas are PyTorch's is tested against PyTorch.
 class Trainee {
  public:
-  explicit Trainee(proto::Optimizer::Kind kind, proto::Tensor::Role role = proto::Tensor::PARAMETER)
+  explicit Trainee(int kind, proto::Tensor::Role role = proto::Tensor::PARAMETER)
       : layout_(LayoutOf(role)),
-        settings_(Settings(kind)),
+        settings_(Must(OptimizerSettings::Resolve(Settings(kind)))),
         optimizer_(layout_, ChunkId(0), settings_),
         weights_(layout_.RangeOf(0).size()) {}
 
@@ -63,7 +63,7 @@ class Trainee {
 
  private:
   Layout layout_;
-  proto::Optimizer settings_;
+  OptimizerSettings settings_;
   ChunkOptimizer optimizer_;
   Vector weights_;
 };
@@ -78,11 +78,9 @@ Vector Gradient(int64_t key) {
   return gradient;
 }
 
-class EachOptimizer : public ::testing::TestWithParam<proto::Optimizer::Kind> {};
-INSTANTIATE_TEST_SUITE_P(, EachOptimizer,
-                         ::testing::Values(proto::Optimizer::SGD, proto::Optimizer::ADAM,
-                                           proto::Optimizer::ADAMW, proto::Optimizer::RMSPROP,
-                                           proto::Optimizer::ADAGRAD));
+class EachOptimizer : public ::testing::TestWithParam<int> {};
+// Every kind that the schema has.
+INSTANTIATE_TEST_SUITE_P(, EachOptimizer, ::testing::Range<int>(1, proto::Optimizer::Kind_MAX + 1));
 
 TEST_P(EachOptimizer, GivesTheSameBitsOnEveryInstructionSet) {
   const std::vector<int64_t> targets = hwy::SupportedAndGeneratedTargets();
@@ -98,7 +96,7 @@ TEST_P(EachOptimizer, GivesTheSameBitsOnEveryInstructionSet) {
     results.push_back(trainee.weights());
   }
   hwy::SetSupportedTargetsForTest(0);
-  EXPECT_THAT(results, Each(results[0]));
+  EXPECT_THAT(results, Each(SameBitsAs(results[0])));
 }
 
 TEST_P(EachOptimizer, FusingTheLastSumChangesNoBit) {
@@ -111,7 +109,7 @@ TEST_P(EachOptimizer, FusingTheLastSumChangesNoBit) {
     for (int64_t i = 0; i < kSize; ++i) sum[i] += right[i];
     ASSERT_TRUE(apart.Step(sum).ok());
   }
-  EXPECT_EQ(fused.weights(), apart.weights());
+  EXPECT_THAT(fused.weights(), SameBitsAs(apart.weights()));
 }
 
 TEST_P(EachOptimizer, AnAbsentTensorKeepsItsWeightsAndItsState) {
@@ -122,7 +120,7 @@ TEST_P(EachOptimizer, AnAbsentTensorKeepsItsWeightsAndItsState) {
     ASSERT_TRUE(skipping.Step(Gradient(step)).ok());
     ASSERT_TRUE(skipping.Step(Vector(kSize, -0.0F), {}, /*absent=*/4).ok());
   }
-  EXPECT_EQ(steady.weights(), skipping.weights());
+  EXPECT_THAT(steady.weights(), SameBitsAs(skipping.weights()));
 }
 
 TEST_P(EachOptimizer, AGradientThatIsNotFiniteNamesItsTensor) {

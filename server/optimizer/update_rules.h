@@ -3,15 +3,19 @@
 #include <array>
 #include <cmath>
 #include <cstdint>
+#include <cstdlib>
 #include <cstring>
 
 #include "common/base/host_device.h"
+#include "common/numbers/portable_math.h"
 
-// What a step does to one weight, written once for the host and for GPUs. Every operation is a
-// correctly rounded one, with no contraction and with denormals kept, so any processor gives the
-// same bits.
+// Every optimizer: what its step does to one weight, written once for the host and for GPUs. Every
+// operation is a correctly rounded one, with no contraction and with denormals kept, so any
+// processor gives the same bits.
 //
-// A rule's Next<kMoments> returns the new weight, and updates that weight's moments.
+// A rule's Next<kMoments> returns the new weight, and updates that weight's moments. A new
+// optimizer needs a case in CountMoments and in ChooseRule; and a new rule, its place in
+// SegmentUpdate.
 namespace tally::rule {
 
 using Moments = std::array<float, 2>;
@@ -200,6 +204,93 @@ struct SegmentUpdate {
     std::array<float*, 2> moments;
   };
 };
+
+// The optimizer's numbers for one tensor in one step.
+struct Hyperparameters {
+  double lr, weight_decay, momentum, beta1, beta2, eps, alpha;
+  bool nesterov;
+  int64_t update;    // The tensor's own count, from 1.
+  int64_t catch_up;  // The steps that a late gradient is to make up for.
+};
+
+// Momentum spreads a gradient's work over many steps. This does that of the first `steps` at once,
+// and keeps the total. Nesterov's method is the case of one step. Each gradient enters the momentum
+// times `share`.
+inline rule::Blend Ahead(int64_t steps, double momentum, double share) {
+  double of_momentum = 1;
+  double of_gradient = 0;
+  for (int64_t step = 0; step < steps; ++step, of_momentum *= momentum)
+    of_gradient += share * of_momentum;
+  return {static_cast<float>(of_momentum), static_cast<float>(of_gradient)};
+}
+
+// In these two, `Optimizer` is proto::Optimizer, which nvcc cannot read.
+
+// How many values it keeps for each weight. Negative for a kind that this release does not know.
+template <typename Optimizer>
+int CountMoments(const Optimizer& optimizer) {
+  const int velocity = optimizer.momentum() != 0 ? 1 : 0;
+  switch (optimizer.kind()) {
+    case Optimizer::SGD:
+      return velocity;
+    case Optimizer::ADAM:
+    case Optimizer::ADAMW:
+      return 2;
+    case Optimizer::RMSPROP:
+      return 1 + velocity;
+    case Optimizer::ADAGRAD:
+      return 1;
+    default:
+      return -1;
+  }
+}
+
+// Gives `update`, which has all of its moments, its rule. Numbers that change from step to step are
+// in `now`; any other option can be read from `optimizer`.
+template <typename Optimizer>
+void ChooseRule(const Optimizer& optimizer, const Hyperparameters& now, SegmentUpdate& update) {
+  const auto f32 = [](double value) { return static_cast<float>(value); };
+  const rule::Blend blend = Ahead(now.catch_up + (now.nesterov ? 1 : 0), now.momentum, 1);
+  switch (optimizer.kind()) {
+    case Optimizer::SGD:
+      update.kind = SegmentUpdate::Kind::kSgd;
+      update.sgd = {f32(now.lr), f32(now.weight_decay), f32(now.momentum), blend};
+      if (now.momentum == 0) update.moments[0] = nullptr;
+      return;
+    case Optimizer::ADAM:
+    case Optimizer::ADAMW: {
+      const bool decoupled = optimizer.kind() == Optimizer::ADAMW;
+      update.kind = SegmentUpdate::Kind::kAdam;
+      update.adam = {
+          .weight_decay = f32(decoupled ? 0 : now.weight_decay),
+          .shrink = f32(decoupled ? 1 - now.lr * now.weight_decay : 1),
+          .one_minus_beta1 = f32(1 - now.beta1),
+          .beta2 = f32(now.beta2),
+          .one_minus_beta2 = f32(1 - now.beta2),
+          .step_size = f32(now.lr / (1 - portable::Pow(now.beta1, now.update + now.catch_up))),
+          .unbias_root = f32(1 / std::sqrt(1 - portable::Pow(now.beta2, now.update))),
+          .eps = f32(now.eps),
+          .blend = Ahead(now.catch_up, now.beta1, 1 - now.beta1)};
+      return;
+    }
+    case Optimizer::RMSPROP:
+    case Optimizer::ADAGRAD: {
+      const bool forgets = optimizer.kind() == Optimizer::RMSPROP;
+      update.kind = SegmentUpdate::Kind::kRms;
+      update.rms = {.lr = f32(now.lr),
+                    .weight_decay = f32(now.weight_decay),
+                    .keep = f32(forgets ? now.alpha : 1),
+                    .add = f32(forgets ? 1 - now.alpha : 1),
+                    .eps = f32(now.eps),
+                    .momentum = f32(now.momentum),
+                    .blend = blend};
+      if (now.momentum == 0) update.moments[1] = nullptr;
+      return;
+    }
+    default:
+      std::abort();  // CountMoments has refused it.
+  }
+}
 
 // A segment's squared length is summed in doubles: in this many interleaved parts, and whatever is
 // left over in the first. The parts are then added in order.

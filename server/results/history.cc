@@ -4,7 +4,6 @@
 #include <utility>
 
 #include "common/base/json.h"
-#include "common/protocol/plan.h"
 #include "common/protocol/wire.h"
 #include "nlohmann/json.hpp"
 
@@ -25,19 +24,17 @@ std::string History::Record::JsonLine() const {
   return line.dump() + "\n";
 }
 
-History::History(const proto::Plan& plan, int part, Schedule schedule, Step step,
-                 const proto::History& saved)
-    : schedule_(schedule),
-      evaluates_(plan.eval_examples() > 0),
-      counts_correct_(plan.job().program().empty() &&
-                      JobsOf(plan)[part]->loss() != proto::Job::MSE),
-      skips_nonfinite_(JobsOf(plan)[part]->on_nonfinite() == proto::Job::SKIP),
+History::History(const Plan& plan, int part, Step step, const proto::History& saved)
+    : schedule_(plan.schedule),
+      evaluates_(plan.message.eval_examples() > 0),
+      counts_correct_(plan.parts[part].counts_correct),
+      skips_nonfinite_(plan.parts[part].job.on_nonfinite() == proto::Job::SKIP),
       step_(saved.has_ending() ? Step(saved.ending().step()) : step),
       // Before the first step there are no totals.
       epoch_(Decode(saved.epoch()).value_or(Totals())),
       since_line_(Decode(saved.since_line()).value_or(Totals())),
       lines_(saved.metrics()),
-      earlier_best_(plan, saved),
+      earlier_best_(plan.message, saved),
       skipped_steps_(saved.skipped_steps()),
       loop_state_(saved.state().begin(), saved.state().end()),
       best_(earlier_best_) {

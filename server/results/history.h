@@ -7,7 +7,7 @@
 #include "common/base/ids.h"
 #include "common/numbers/floats.h"
 #include "common/numbers/totals.h"
-#include "common/protocol/schedule.h"
+#include "common/protocol/plan.h"
 #include "proto/checkpoint.pb.h"
 #include "server/results/best.h"
 
@@ -30,8 +30,7 @@ class History {
   };
 
   // Takes up what Save gave when the job was at `step`.
-  History(const proto::Plan& plan, int part, Schedule schedule, Step step,
-          const proto::History& saved);
+  History(const Plan& plan, int part, Step step, const proto::History& saved);
   proto::History Save(Step step) const;
 
   // The next step to be recorded, and so the present version.

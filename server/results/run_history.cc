@@ -13,13 +13,13 @@
 
 namespace tally {
 
-RunHistory::RunHistory(const PreparedJob& job, const proto::Manifest* checkpoint) : job_(&job) {
+RunHistory::RunHistory(const Plan& plan, const proto::Manifest* checkpoint) : plan_(&plan) {
   const proto::Manifest& saved =
       checkpoint == nullptr ? proto::Manifest::default_instance() : *checkpoint;
   step_ = Step(saved.id().version());
-  for (int part = 0; part < job.layout.num_parts(); ++part) {
+  for (int part = 0; part < plan.num_parts(); ++part) {
     const bool is_later = part > 0 && part <= saved.more_histories_size();
-    parts_.emplace_back(job.plan, part, job.schedule, step_,
+    parts_.emplace_back(plan, part, step_,
                         is_later ? saved.more_histories(part - 1) : saved.history());
   }
 }
@@ -28,10 +28,6 @@ void RunHistory::Save(proto::Manifest& manifest) const {
   *manifest.mutable_history() = parts_[0].Save(step_);
   for (int part = 1; part < size(); ++part)
     *manifest.add_more_histories() = parts_[part].Save(step_);
-}
-
-std::string RunHistory::NameOf(int part) const {
-  return job_->plan.variants().empty() ? "" : job_->plan.variants(part).name();
 }
 
 std::vector<int> RunHistory::Live() const {
@@ -58,7 +54,7 @@ std::vector<int> RunHistory::Ranking() const {
     const auto& ranked_eval = history.ranked_eval();
     return std::tuple(state != proto::VariantStatus::DIVERGED, !dropped_out,
                       dropped_out ? history.step() : Step(),
-                      ranked_eval ? ScoreOf(*ranked_eval, job_->plan.job().sweep().rank_by())
+                      ranked_eval ? ScoreOf(*ranked_eval, plan_->job().sweep().rank_by())
                                   : -history.train_loss().value_or(HUGE_VAL));
   };
   std::vector<int> ranking(size());
@@ -69,7 +65,7 @@ std::vector<int> RunHistory::Ranking() const {
 
 absl::StatusOr<int> RunHistory::Choose(const std::string& name) const {
   std::vector<std::string> names;
-  for (const proto::Variant& variant : job_->plan.variants()) names.push_back(variant.name());
+  for (const proto::Variant& variant : plan_->message.variants()) names.push_back(variant.name());
   absl::StatusOr<int> part = name.empty() ? Ranking()[0] : FindVariant(name, names);
   if (!part.ok() || parts_[*part].state() != proto::VariantStatus::DIVERGED) return part;
   return InputError("variant ", NameOf(*part), " has diverged, and has no model; choose another");
@@ -82,15 +78,14 @@ void RunHistory::RecordStep(absl::Span<const Totals> totals) {
 
 void RunHistory::RecordEvaluation(const Evaluation& evaluation) {
   for (const int part : Live()) parts_[part].RecordEvaluation(evaluation.Sum(part));
-  const proto::Sweep& sweep = job_->plan.job().sweep();
-  if (sweep.has_halving() && job_->schedule.EpochOf(step_) % sweep.halving().every_epochs() == 0)
+  const proto::Sweep& sweep = plan_->job().sweep();
+  if (sweep.has_halving() && plan_->schedule.EpochOf(step_) % sweep.halving().every_epochs() == 0)
     Halve();
 }
 
 void RunHistory::Halve() {
   // 0.1 * 30 is a little above 3.
-  const double share =
-      job_->plan.job().sweep().halving().keep() * static_cast<double>(Live().size());
+  const double share = plan_->job().sweep().halving().keep() * static_cast<double>(Live().size());
   auto places = std::max<int64_t>(1, static_cast<int64_t>(std::ceil(share - 1e-9)));
   for (const int part : Ranking()) {
     if (!parts_[part].finished() && places-- <= 0) parts_[part].End(proto::VariantStatus::HALVED);
@@ -103,7 +98,7 @@ proto::Limit RunHistory::Limit() const {
   for (const History& history : parts_) {
     proto::Limit::Part& part = *limit.add_parts();
     if (const std::optional<Version> best = history.best()) part.set_best(best->value());
-    part.set_stopped(history.finished() && size() > 1);
+    part.set_stopped(history.finished() && plan_->parts_end_alone);
     if (!history.finished()) limit.set_version(history.NextHalt().value());
   }
   return limit;
@@ -112,15 +107,15 @@ proto::Limit RunHistory::Limit() const {
 void RunHistory::Describe(proto::JobStatus& status) const {
   const std::vector<int> ranking = Ranking();
   parts_[ranking[0]].Describe(status);
-  if (job_->plan.variants().empty()) return;
+  if (!plan_->has_variants) return;
   status.set_step(step_.value());
-  status.set_examples(job_->schedule.ExamplesBefore(step_));
-  if (!finished()) status.set_epoch(std::min(job_->schedule.EpochOf(step_) + 1, status.epochs()));
+  status.set_examples(plan_->schedule.ExamplesBefore(step_));
+  if (!finished()) status.set_epoch(std::min(plan_->schedule.EpochOf(step_) + 1, status.epochs()));
   for (const int part : ranking) {
     const History& history = parts_[part];
     proto::VariantStatus& variant = *status.add_variants();
     variant.set_name(NameOf(part));
-    variant.set_settings(job_->plan.variants(part).settings());
+    variant.set_settings(plan_->message.variants(part).settings());
     variant.set_state(history.state());
     variant.set_step(history.step().value());
     if (const std::optional<double> loss = history.train_loss()) variant.set_train_loss(*loss);

@@ -5,7 +5,7 @@
 
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
-#include "job/prepared_job.h"
+#include "common/protocol/plan.h"
 #include "proto/link.pb.h"
 #include "server/results/evaluation.h"
 #include "server/results/history.h"
@@ -16,15 +16,15 @@ namespace tally {
 // of them go on. A job that is no sweep has one.
 class RunHistory {
  public:
-  // `checkpoint` may be null. Keeps a reference to `job`.
-  RunHistory(const PreparedJob& job, const proto::Manifest* checkpoint);
+  // `checkpoint` may be null. Keeps a reference to `plan`.
+  RunHistory(const Plan& plan, const proto::Manifest* checkpoint);
   void Save(proto::Manifest& manifest) const;
 
   int size() const { return static_cast<int>(parts_.size()); }
   History& operator[](int part) { return parts_[part]; }
   const History& operator[](int part) const { return parts_[part]; }
   // Empty if the job is no sweep.
-  std::string NameOf(int part) const;
+  const std::string& NameOf(int part) const { return plan_->parts[part].name; }
 
   // The next step to be recorded, and so the present version.
   Step step() const { return step_; }
@@ -51,7 +51,7 @@ class RunHistory {
  private:
   void Halve();
 
-  const PreparedJob* job_;
+  const Plan* plan_;
   Step step_;
   std::vector<History> parts_;
 };

@@ -11,6 +11,18 @@ unit(
 )
 
 unit(
+    name = "aggregator",
+    deps = [
+        ":chunk_sum",
+        ":shard_memory",
+        ":shard_plan",
+        ":shard_tasks",
+        "//common/base:errors",
+        "//common/protocol:wire",
+    ],
+)
+
+unit(
     name = "chunk_sum",
     deps = [
         "//common/numbers:floats",
@@ -31,11 +43,19 @@ unit(
 unit(
     name = "memory_cap",
     deps = [
-        "//common/numbers:layout",
+        "//common/numbers:floats",
+        "//common/numbers:safetensors_encoder",
         "//common/protocol:plan",
-        "//common/protocol:schedule",
-        "//proto:job",
-        "//server/optimizer",
+        "//server/optimizer:update_rules",
+    ],
+)
+
+unit(
+    name = "retained_weights",
+    deps = [
+        ":shard_memory",
+        ":shard_plan",
+        ":version_store",
     ],
 )
 
@@ -65,6 +85,19 @@ unit(
 )
 
 unit(
+    name = "shard_plan",
+    deps = [
+        "//common/base:errors",
+        "//common/numbers:floats",
+        "//common/numbers:layout",
+        "//common/protocol:schedule",
+        "//common/protocol:wire",
+        "//proto:link",
+        "//server/optimizer:optimizer_settings",
+    ],
+)
+
+unit(
     name = "shard_service",
     deps = [
         ":admission",
@@ -78,16 +111,44 @@ unit(
 unit(
     name = "shard_state",
     deps = [
-        ":chunk_sum",
+        ":aggregator",
+        ":retained_weights",
         ":shard_memory",
+        ":shard_plan",
+        ":shard_tasks",
+        ":updater",
+        ":version_store",
         "//common/base:errors",
-        "//common/numbers:layout",
         "//common/protocol:machine",
-        "//common/protocol:schedule",
         "//common/protocol:wire",
+        "//server/optimizer:loop_changes",
+    ],
+)
+
+unit(
+    name = "shard_tasks",
+    deps = ["//common/protocol:machine"],
+)
+
+unit(
+    name = "updater",
+    deps = [
+        ":aggregator",
+        ":shard_memory",
+        ":shard_plan",
+        ":shard_tasks",
+        "//proto:link",
         "//server/optimizer",
         "//server/optimizer:learning_rate",
-        "//server/optimizer:loop_changes",
-        "//server/store:checkpoint_files",
+    ],
+)
+
+unit(
+    name = "version_store",
+    deps = [
+        ":shard_memory",
+        ":shard_plan",
+        "//common/numbers:floats",
+        "//common/numbers:totals",
     ],
 )

@@ -54,6 +54,7 @@ void Shard::OnLinkDown(LinkId link, const std::string& reason) {
   if (!coordinator_->Owns(link)) return;
   coordinator_->OnDown(reason);
   ++breaks_;
+  pinned_.clear();
   held_.reset();
   if (leaving_ && !outcome_) outcome_ = Interruption();
 }
@@ -92,9 +93,9 @@ void Shard::Advance() {
   if (held_) limit = std::min(limit, Version(held_->newest()));
   if (to_save_) limit = std::min(limit, Version(to_save_->version()));
   state_->Limit(limit);
-  if (state_->measured() && coordinator_->up() && measures_sent_ != state_->version()) {
+  if (state_->updater().measured() && coordinator_->up() && measures_sent_ != state_->version()) {
     measures_sent_ = state_->version();
-    *coordinator_->Send().mutable_measured() = state_->Measures();
+    *coordinator_->Send().mutable_measured() = state_->updater().Measures();
   }
   service_->Advance();
   if (busy_since_) busy_ += now() - *busy_since_;
@@ -177,6 +178,11 @@ absl::Status Shard::FromCoordinator(Message message) {
       break;
     case proto::Header::kRelease:
       return OnRelease(header.release());
+    case proto::Header::kFetch:
+      return OnFetch(header.fetch());
+    case proto::Header::kUnpin:
+      pinned_.erase(header.unpin().snapshot());
+      break;
     case proto::Header::kPrune:
       OnPrune(header.prune());
       break;
@@ -193,6 +199,7 @@ void Shard::OnSetup(const proto::Setup& setup) {
   failure_ = absl::OkStatus();
   limit_ = Version(0);
   held_.reset();
+  pinned_.clear();
   to_save_.reset();
   measures_sent_.reset();
   busy_since_.reset();
@@ -218,13 +225,13 @@ void Shard::OnPing(const proto::Ping& ping) {
   pong.mutable_shard()->set_apply_seconds(
       absl::ToDoubleSeconds(busy_ / std::max<int64_t>(steps_, 1)));
   pong.mutable_shard()->set_step(state_->version().value());
-  pong.mutable_shard()->set_first_missing(state_->FirstMissing());
+  pong.mutable_shard()->set_first_missing(state_->aggregator().FirstMissing());
 }
 
 void Shard::OnHold(const proto::Hold& hold) {
   held_.emplace();
   held_->set_snapshot(hold.snapshot());
-  held_->set_newest(state_->begun().value());
+  held_->set_newest(state_->versions().begun().value());
   *coordinator_->Send().mutable_held() = *held_;
 }
 
@@ -235,38 +242,48 @@ absl::Status Shard::OnRelease(const proto::Release& release) {
     to_save_ = release.save();
   }
   held_.reset();
-  if (!release.has_pin()) return absl::OkStatus();
-  const Version version(release.pin());
-  std::vector<ChunkState> chunks;
-  const auto take = [&](ChunkId chunk, const Payload& data) { chunks.push_back({chunk, data}); };
-  const auto take_unless_best = [&](ChunkId chunk, const Payload& data) {
-    if (std::ranges::count(release.from_best(), state_->layout().chunk(chunk).part) == 0)
-      take(chunk, data);
-  };
-  const auto take_best = [&](int part) { return state_->VisitBest(part, take); };
-  if (version > state_->version() || !state_->Visit(version, take_unless_best) ||
-      !std::ranges::all_of(release.from_best(), take_best)) {
-    return Malformed(absl::StrCat("version ", version, " is not here to fetch"));
-  }
-  Fetch(version, std::move(chunks));
-  return absl::OkStatus();
+  return release.has_pin() ? Pin(release) : absl::OkStatus();
 }
 
-void Shard::Fetch(Version version, std::vector<ChunkState> chunks) {
+absl::Status Shard::Pin(const proto::Release& release) {
+  const Version version(release.pin());
+  std::map<ChunkId, Payload>& chunks = pinned_[release.snapshot()];
+  const auto pin = [&](ChunkId chunk, const Payload& data) { chunks[chunk] = data; };
+  const auto pin_best = [&](int part) { return state_->retained().VisitBest(part, pin); };
+  if (version <= state_->version() && state_->versions().VisitExact(version, pin) &&
+      std::ranges::all_of(release.from_best(), pin_best)) {
+    return absl::OkStatus();
+  }
+  return Malformed(absl::StrCat("version ", version, " is not here to pin"));
+}
+
+absl::Status Shard::OnFetch(const proto::Fetch& fetch) {
+  const auto pinned = pinned_.find(fetch.snapshot());
+  if (pinned == pinned_.end()) return Malformed("that snapshot is not pinned");
+  std::vector<ChunkState> chunks;
+  for (const int64_t id : fetch.chunks()) {
+    const auto chunk = pinned->second.find(ChunkId(id));
+    if (chunk == pinned->second.end()) return Malformed("the snapshot has no such chunk");
+    chunks.push_back({chunk->first, chunk->second});
+  }
   ++fetches_;
   out().Start(
       {TaskKind::kCompute, "fetch"},
       [&state = *state_, chunks = std::move(chunks)]() mutable {
         return state.Export(std::move(chunks));
       },
-      [this, version, breaks = breaks_](const absl::StatusOr<std::vector<ChunkState>>& exported) {
+      [this, request = fetch.request(),
+       breaks = breaks_](const absl::StatusOr<std::vector<ChunkState>>& exported) {
         --fetches_;
         if (breaks != breaks_ || !service_) return;
         if (!exported.ok()) return OnMemoryFailed(exported.status());
         for (const ChunkState& chunk : *exported) {
-          Encode(version, chunk.id, *coordinator_->Send(chunk.weights).mutable_chunk());
+          proto::Fetched& fetched = *coordinator_->Send(chunk.weights).mutable_fetched();
+          fetched.set_request(request);
+          fetched.set_chunk(chunk.id.value());
         }
       });
+  return absl::OkStatus();
 }
 
 void Shard::OnPrune(const proto::Prune& prune) {
@@ -284,11 +301,12 @@ void Shard::OnPrune(const proto::Prune& prune) {
 absl::Status Shard::BeginGeneration(NextGeneration next) {
   const bool is_first = state_ == nullptr;
   state_.reset();
-  ASSIGN_OR_RETURN(state_, ShardState::Create(next.setup, options_.index, options_.servers,
-                                              options_.make_memory, out(), *this));
+  ASSIGN_OR_RETURN(ShardPlan plan,
+                   ShardPlan::Resolve(next.setup, options_.index, options_.servers));
+  ASSIGN_OR_RETURN(state_, ShardState::Create(std::move(plan), options_.make_memory, out(), *this));
   if (is_first && options_.index > 0) {
     out().Log(absl::StrCat("joined ", coordinator_->description(), ", and holds ",
-                           Bytes(state_->bytes()), " of the model, with checkpoints in ",
+                           Bytes(state_->plan().bytes), " of the model, with checkpoints in ",
                            files_.folder().string()));
   }
   if (next.setup.has_checkpoint()) Load(next.setup);

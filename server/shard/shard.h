@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
@@ -67,7 +68,8 @@ class Shard final : public Machine, private ShardState::Observer {
   void OnPing(const proto::Ping& ping);
   void OnHold(const proto::Hold& hold);
   absl::Status OnRelease(const proto::Release& release);
-  void Fetch(Version version, std::vector<ChunkState> chunks);
+  absl::Status Pin(const proto::Release& release);
+  absl::Status OnFetch(const proto::Fetch& fetch);
   void OnPrune(const proto::Prune& prune);
 
   absl::Status BeginGeneration(NextGeneration next);
@@ -98,6 +100,8 @@ class Shard final : public Machine, private ShardState::Observer {
   absl::Duration busy_;
   int64_t steps_ = 0;
   std::optional<Step> measures_sent_;
+
+  std::map<int64_t, std::map<ChunkId, Payload>> pinned_;  // By snapshot.
 
   // Each of these three may keep the next version from being made.
   Version limit_;

@@ -10,7 +10,7 @@ namespace tally {
 ShardService::ShardService(Outbox& out, ShardState& state, int64_t spare_bytes)
     : out_(out),
       state_(state),
-      spare_nodes_(spare_bytes / state.bytes()),
+      spare_nodes_(spare_bytes / state.plan().bytes),
       admission_(spare_nodes_) {}
 
 void ShardService::Add(LinkId link, WorkerId worker) {
@@ -43,7 +43,7 @@ absl::Status ShardService::OnMessage(LinkId link, Message message) {
     case proto::Header::kOffer: {
       const Node node = Decode(header.offer().node());
       ASSIGN_OR_RETURN(const bool is_current, IsCurrent(Step(header.offer().step()), node));
-      if (!Range{0, state_.layout().num_parts()}.Contains(header.offer().part()))
+      if (!Range{0, state_.plan().layout.num_parts()}.Contains(header.offer().part()))
         return Malformed("there is no such part");
       if (is_current) admission_.Offer({node, link, header.offer().part()});
       return absl::OkStatus();
@@ -58,7 +58,7 @@ absl::Status ShardService::OnMessage(LinkId link, Message message) {
 void ShardService::Advance() {
   if (!admission_.anyone_waiting()) return;
   // Nodes that come faster than they are added up would pile up, too.
-  for (const auto& [node, link, part] : admission_.Grant(state_.FirstUnsettled())) {
+  for (const auto& [node, link, part] : admission_.Grant(state_.aggregator().FirstUnsettled())) {
     proto::Admit& admit = *out_.Send(link).mutable_admit();
     admit.set_step(state_.version().value());
     admit.set_part(part);
@@ -71,13 +71,13 @@ void ShardService::OnChunkMade(Version version, ChunkId chunk, const Payload& da
 }
 
 void ShardService::Serve(LinkId link, Version version, ChunkId chunk, const Payload& data) {
-  const bool is_stopped = state_.IsStopped(chunk, version);
-  const bool is_known = workers_.at(link).has_frozen && state_.layout().chunk(chunk).frozen;
+  const bool is_stopped = state_.retained().IsStopped(chunk, version);
+  const bool is_known = workers_.at(link).has_frozen && state_.plan().layout.chunk(chunk).frozen;
   proto::Chunk& label = *out_.Send(link, is_stopped || is_known ? Payload() : data).mutable_chunk();
   Encode(version, chunk, label);
   label.set_stopped(is_stopped);
   if (chunk != ChunkId(0)) return;
-  const LoopState& state = state_.StateOf(version);
+  const LoopState& state = state_.versions().StateOf(version);
   label.mutable_state()->insert(state.begin(), state.end());
 }
 
@@ -98,10 +98,10 @@ absl::Status ShardService::OnPull(LinkId link, Version version) {
   }
   if (version > state_.version()) awaiting_next_.insert(link);
   const auto send = [&](ChunkId chunk, const Payload& data) { Serve(link, version, chunk, data); };
-  if (!state_.VisitServed(version, send)) {
+  if (!state_.versions().VisitServed(version, send)) {
     proto::Gone& gone = *out_.Send(link).mutable_gone();
     gone.set_version(version.value());
-    gone.set_newest(state_.newest().value());
+    gone.set_newest(state_.versions().newest().value());
   }
   return absl::OkStatus();
 }
@@ -116,20 +116,20 @@ absl::Status ShardService::OnPush(WorkerId worker, const proto::Push& push, Payl
   }
 
   ASSIGN_OR_RETURN(Totals totals, Decode(push.totals()));
-  const Slicing slices = state_.schedule().SlicesOf(step);
+  const Slicing slices = state_.plan().schedule.SlicesOf(step);
   if (totals.examples != slices.Slice(node.hi - 1).hi - slices.Slice(node.lo).lo) {
     return Malformed(
         absl::StrCat("node ", node, " does not have ", Count(totals.examples, "example")));
   }
   const ChunkId chunk(push.chunk());
   ASSIGN_OR_RETURN(const int64_t fresh,
-                   state_.Push(chunk, node, {std::move(data), std::move(totals)}));
+                   state_.aggregator().Push(chunk, node, {std::move(data), std::move(totals)}));
   if (chunk == state_.FirstLiveChunk() && fresh > 0) contributions_[worker] += fresh;
   return absl::OkStatus();
 }
 
 absl::StatusOr<bool> ShardService::IsCurrent(Step step, Node node) const {
-  const Schedule& schedule = state_.schedule();
+  const Schedule& schedule = state_.plan().schedule;
   if (step < Step(0) || step > state_.version() || step >= schedule.end() ||
       !SumTree(schedule.SlicesOf(step).count()).IsNode(node)) {
     return Malformed(absl::StrCat("there is no node ", node, " of step ", step, " to take"));

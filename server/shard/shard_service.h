@@ -44,7 +44,7 @@ class ShardService {
   absl::Status OnPush(WorkerId worker, const proto::Push& push, Payload data);
   // False if the step is over, and an error if a worker cannot have computed such a node.
   absl::StatusOr<bool> IsCurrent(Step step, Node node) const;
-  bool AdmitsAll() const { return spare_nodes_ >= state_.schedule().full_step().count(); }
+  bool AdmitsAll() const { return spare_nodes_ >= state_.plan().schedule.full_step().count(); }
 
   Outbox& out_;
   ShardState& state_;

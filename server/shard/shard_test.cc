@@ -130,6 +130,25 @@ TEST(Shard, AHoldEndsWithItsReleaseOrWithItsLink) {
   EXPECT_THAT(script.TakeHeaders(1), ElementsAre("chunk { version: 2 }"));
 }
 
+TEST(Shard, APinnedVersionCanBeFetchedLongAfterItIsFreedAndUntilItIsUnpinned) {
+  Shard shard = NewShard(kPlenty);
+  ShardScript script(shard);
+  script.Push(2, 0, 0, 4, 1);
+  script.Receive(kCoordinator, "hold { snapshot: 1 }");
+  script.Receive(kCoordinator, "release { snapshot: 1 pin: 1 }");
+  for (int step = 1; step < 5; ++step) script.Push(2, step, 0, 4, 1);
+  script.Take(kCoordinator);
+
+  script.Receive(kCoordinator, "fetch { snapshot: 1 request: 9 chunks: 0 }");
+  const Script::Sent fetched = script.Take(kCoordinator).at(0);
+  EXPECT_EQ(fetched.header, "fetched { request: 9 }");
+  EXPECT_THAT(fetched.data, Each(-1));
+
+  script.Receive(kCoordinator, "unpin { snapshot: 1 }");
+  script.Receive(kCoordinator, "fetch { snapshot: 1 request: 10 chunks: 0 }");
+  EXPECT_THAT(script.error().message(), Mentions("not pinned"));
+}
+
 TEST(Shard, AlwaysAnswersHelloSoThatAnIdleWorkerKnowsItIsReached) {
   Shard shard = NewShard(0);
   ShardScript script(shard);

@@ -14,7 +14,7 @@ unit(
         "//common/base:ids",
         "//common/numbers:floats",
         "//common/numbers:layout",
-        "//common/numbers:safetensors",
+        "//common/numbers:safetensors_encoder",
         "//common/protocol:schedule",
         "//proto:link",
         "//server/optimizer",
@@ -32,10 +32,34 @@ unit(
 )
 
 unit(
+    name = "first_weights_file",
+    deps = [
+        "//common/base:errors",
+        "//common/base:file_system",
+        "//common/base:range",
+        "//common/numbers:floats",
+    ],
+)
+
+unit(
     name = "held_folder",
     deps = [
         "//common/base:errors",
         "//common/base:file_system",
+    ],
+)
+
+unit(
+    name = "outputs",
+    deps = [
+        ":run_store",
+        "//common/base:errors",
+        "//common/base:text",
+        "//common/protocol:plan",
+        "//job:prepared_job",
+        "//server/results:curves",
+        "//server/results:ranking",
+        "//server/results:run_history",
     ],
 )
 
@@ -49,7 +73,6 @@ unit(
         "//job:data_rules",
         "//job:job_file",
         "//job:job_rules",
-        "//job:prepared_job",
         "//job:program_probe",
         "//proto:checkpoint",
         "//server/optimizer:learning_rate",
@@ -73,6 +96,7 @@ unit(
     deps = [
         ":checkpoint_files",
         ":checksummed",
+        ":first_weights_file",
         "//common/base:errors",
         "//common/base:file_system",
         "//common/base:json",
@@ -96,7 +120,6 @@ unit(
         "//common/base:errors",
         "//common/base:files",
         "//common/base:json",
-        "//common/base:sha256",
         "//data/files:mapped_file",
         "//job:job_file",
         "//job:prepared_job",

@@ -6,13 +6,14 @@
 #include <string_view>
 #include <utility>
 
+#include "absl/cleanup/cleanup.h"
 #include "absl/crc/crc32c.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_split.h"
 #include "common/base/errors.h"
 #include "common/numbers/layout.h"
-#include "common/numbers/safetensors.h"
+#include "common/numbers/safetensors_encoder.h"
 #include "common/protocol/schedule.h"
 
 namespace tally {
@@ -21,6 +22,7 @@ namespace {
 constexpr std::string_view kMagic = "TALLYCKP";
 constexpr std::string_view kManifest = ".manifest";
 constexpr int kMaxMoments = 2;
+constexpr size_t kBytesPerWrite = 8 << 20;
 
 // What the names of a checkpoint's files begin with.
 std::string Stem(const proto::CheckpointId& id) {
@@ -98,9 +100,21 @@ Path CheckpointFiles::PiecePath(const proto::CheckpointId& id, int shard) const 
 
 absl::StatusOr<std::vector<proto::StoredChunk>> CheckpointFiles::WritePiece(
     const proto::CheckpointId& id, int shard, absl::Span<const ChunkState> chunks) const {
+  return WritePiece(id, shard, std::ssize(chunks), [&](int64_t i) { return chunks[i]; });
+}
+
+absl::StatusOr<std::vector<proto::StoredChunk>> CheckpointFiles::WritePiece(
+    const proto::CheckpointId& id, int shard, int64_t count,
+    absl::FunctionRef<absl::StatusOr<ChunkState>(int64_t)> chunk_at) const {
+  const Path path = PiecePath(id, shard);
+  RETURN_IF_ERROR(disk_->MakeFolder(folder_));
+  disk_->DiscardDraft(path);
+  absl::Cleanup discard = [&] { disk_->DiscardDraft(path); };
   std::vector<proto::StoredChunk> index;
-  Payload piece;
-  for (const ChunkState& chunk : chunks) {
+  int64_t offset = 0;
+  Payload unwritten;
+  for (int64_t i = 0; i < count; ++i) {
+    ASSIGN_OR_RETURN(const ChunkState chunk, chunk_at(i));
     const Payload bytes = BytesOf(chunk);
     proto::StoredChunk& stored = index.emplace_back();
     stored.set_chunk(chunk.id.value());
@@ -110,12 +124,14 @@ absl::StatusOr<std::vector<proto::StoredChunk>> CheckpointFiles::WritePiece(
     stored.set_shard(shard);
     stored.set_has_best(!chunk.best.empty());
     stored.set_past(static_cast<int>(chunk.past.size()));
-    stored.set_offset(static_cast<int64_t>(piece.size()));
+    stored.set_offset(std::exchange(offset, offset + static_cast<int64_t>(bytes.size())));
     stored.set_crc32c(Checksum(bytes));
-    piece.Append(bytes);
+    unwritten.Append(bytes);
+    if (unwritten.size() >= kBytesPerWrite || i + 1 == count)
+      RETURN_IF_ERROR(disk_->AppendToDraft(path, std::exchange(unwritten, {})));
   }
-  RETURN_IF_ERROR(disk_->MakeFolder(folder_));
-  RETURN_IF_ERROR(disk_->Publish(PiecePath(id, shard), piece));
+  std::move(discard).Cancel();
+  RETURN_IF_ERROR(disk_->PublishDraft(path));
   return index;
 }
 
@@ -224,16 +240,21 @@ absl::StatusOr<ChunkState> CheckpointFiles::ReadChunk(const proto::CheckpointId&
   return chunk;
 }
 
-absl::StatusOr<Payload> CheckpointFiles::ReadModel(const proto::Manifest& manifest,
-                                                   int part) const {
+absl::Status CheckpointFiles::ReadModel(
+    const proto::Manifest& manifest, int part,
+    absl::FunctionRef<absl::Status(const Payload&)> write) const {
   ASSIGN_OR_RETURN(const Layout layout, Layout::Parse(manifest.plan().layout()));
-  std::vector<Payload> weights;
-  for (const proto::StoredChunk& stored : manifest.chunks()) {
-    if (!layout.parts()[part].chunks.Contains(stored.chunk())) continue;
-    ASSIGN_OR_RETURN(ChunkState chunk, ReadChunk(manifest.id(), stored));
-    weights.push_back(std::move(chunk.weights));
+  const SafetensorsEncoder encoder(layout.PartAlone(part));
+  for (int piece = 0; piece < encoder.num_pieces(); ++piece) {
+    std::vector<Payload> weights;
+    for (const ChunkId id : encoder.ChunksOf(piece)) {
+      const auto index = static_cast<int>(layout.parts()[part].chunks.lo + id.value());
+      ASSIGN_OR_RETURN(ChunkState chunk, ReadChunk(manifest.id(), manifest.chunks(index)));
+      weights.push_back(std::move(chunk.weights));
+    }
+    RETURN_IF_ERROR(write(encoder.Encode(piece, weights)));
   }
-  return EncodeSafetensors(layout.PartAlone(part), weights);
+  return absl::OkStatus();
 }
 
 }  // namespace tally

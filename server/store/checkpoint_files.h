@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
 #include "common/base/file_system.h"
@@ -48,6 +49,10 @@ class CheckpointFiles {
 
   absl::StatusOr<std::vector<proto::StoredChunk>> WritePiece(
       const proto::CheckpointId& id, int shard, absl::Span<const ChunkState> chunks) const;
+  // The same in steps, for a piece that is not in memory. Stops at the first error of `chunk_at`.
+  absl::StatusOr<std::vector<proto::StoredChunk>> WritePiece(
+      const proto::CheckpointId& id, int shard, int64_t count,
+      absl::FunctionRef<absl::StatusOr<ChunkState>(int64_t)> chunk_at) const;
   // Only once every piece is written.
   absl::Status Commit(const proto::Manifest& manifest) const;
   void Prune(const proto::Prune& prune) const;
@@ -56,8 +61,10 @@ class CheckpointFiles {
   absl::StatusOr<FoundCheckpoints> Find() const;
   absl::StatusOr<ChunkState> ReadChunk(const proto::CheckpointId& id,
                                        const proto::StoredChunk& stored) const;
-  // As a safetensors file. All pieces must be in this folder.
-  absl::StatusOr<Payload> ReadModel(const proto::Manifest& manifest, int part = 0) const;
+  // Hands a safetensors file to `write`, piece by piece. Every server's files must be in this
+  // folder.
+  absl::Status ReadModel(const proto::Manifest& manifest, int part,
+                         absl::FunctionRef<absl::Status(const Payload&)> write) const;
 
  private:
   absl::StatusOr<proto::Manifest> ReadManifest(const Path& path) const;

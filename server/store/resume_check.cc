@@ -67,20 +67,21 @@ proto::Job Rules(const proto::Plan& plan) {
   return rules;
 }
 
-std::optional<std::string> WhyNotTheSameParts(const proto::Plan& earlier, const PreparedJob& job,
+std::optional<std::string> WhyNotTheSameParts(const proto::Plan& earlier, const Plan& plan,
                                               Version reached) {
-  if (earlier.variants_size() != job.plan.variants_size()) {
+  if (earlier.variants_size() != plan.message.variants_size()) {
     return earlier.variants().empty() ? "a run that is no sweep"
                                       : "a sweep of " + Count(earlier.variants_size(), "variant");
   }
-  if (earlier.variants().empty()) return WhyNotTheSame(earlier, job.plan, job.schedule, reached);
+  if (earlier.variants().empty())
+    return WhyNotTheSame(earlier, plan.message, plan.schedule, reached);
   for (int part = 0; part < earlier.variants_size(); ++part) {
-    if (auto other = WhyNotTheSame(PlanAlone(earlier, part), PlanAlone(job.plan, part),
-                                   job.schedule, reached)) {
+    if (auto other = WhyNotTheSame(PlanAlone(earlier, part), PlanAlone(plan.message, part),
+                                   plan.schedule, reached)) {
       return absl::StrCat("as variant ", earlier.variants(part).name(), " ", *other);
     }
   }
-  return OtherJob(Rules(earlier), Rules(job.plan));
+  return OtherJob(Rules(earlier), Rules(plan.message));
 }
 
 // Fields that are newer than a checkpoint get their defaults.
@@ -116,8 +117,7 @@ std::optional<std::string> ProgramDifference(const proto::Plan& plan, const prot
   return std::nullopt;
 }
 
-}  // namespace
-
+// Why an edited program would pass for the one whose probe a checkpoint has `stored`.
 std::optional<std::string> WhyEditsMayNotShow(const proto::Probe& stored,
                                               const proto::Probe& probe) {
   if (stored.processor().empty()) return "this run has stored no probe of what it computes";
@@ -127,36 +127,46 @@ std::optional<std::string> WhyEditsMayNotShow(const proto::Probe& stored,
   return std::nullopt;
 }
 
-std::optional<std::string> WhyCannotResume(const proto::Manifest& checkpoint,
-                                           const PreparedJob& job) {
-  proto::Plan plan = checkpoint.plan();
-  if (const absl::Status resolved = ResolveJobs(plan); !resolved.ok()) {
+}  // namespace
+
+std::optional<std::string> AdoptStart(const proto::Manifest& checkpoint, proto::Plan& plan) {
+  const proto::Plan& began = checkpoint.plan();
+  plan.set_init_sha256(began.init_sha256());
+  if (!began.has_program()) return std::nullopt;
+  std::optional<std::string> reason = WhyEditsMayNotShow(began.probe(), plan.probe());
+  if (!began.probe().processor().empty()) *plan.mutable_probe() = began.probe();
+  return reason;
+}
+
+std::optional<std::string> WhyCannotResume(const proto::Manifest& checkpoint, const Plan& plan) {
+  proto::Plan stored = checkpoint.plan();
+  if (const absl::Status resolved = ResolveJobs(stored); !resolved.ok()) {
     return absl::StrCat("a run of a job that is not valid (", resolved.message(), ")");
   }
   const Version reached(checkpoint.id().version());
-  if (plan.has_program() != job.plan.has_program()) {
-    return plan.has_program() ? "a run of an attached program" : "a run of a job file";
+  if (stored.has_program() != plan.message.has_program()) {
+    return stored.has_program() ? "a run of an attached program" : "a run of a job file";
   }
-  if (plan.has_program()) {
-    AdoptDiscreteTensors(*plan.mutable_layout(), job.plan.layout());
-    if (auto other = ProgramDifference(job.plan, plan, reached))
+  if (stored.has_program()) {
+    AdoptDiscreteTensors(*stored.mutable_layout(), plan.message.layout());
+    if (auto other = ProgramDifference(plan.message, stored, reached))
       return absl::StrCat("a run of another program: this one has ", *other);
-  } else if (auto other = WhyNotTheSameParts(plan, job, reached)) {
+  } else if (auto other = WhyNotTheSameParts(stored, plan, reached)) {
     return other;
   }
-  const bool have_digests = !plan.data_digest().empty() && !job.plan.data_digest().empty();
-  if ((have_digests ? plan.data_digest() != job.plan.data_digest()
-                    : plan.data_fingerprint() != job.plan.data_fingerprint()) ||
-      plan.train_examples() != job.plan.train_examples() ||
-      plan.eval_examples() != job.plan.eval_examples()) {
+  const bool have_digests = !stored.data_digest().empty() && !plan.message.data_digest().empty();
+  if ((have_digests ? stored.data_digest() != plan.message.data_digest()
+                    : stored.data_fingerprint() != plan.message.data_fingerprint()) ||
+      stored.train_examples() != plan.message.train_examples() ||
+      stored.eval_examples() != plan.message.eval_examples()) {
     return "a run of this job on other data";
   }
-  if (plan.layout().SerializeAsString() != job.plan.layout().SerializeAsString()) {
+  if (stored.layout().SerializeAsString() != plan.message.layout().SerializeAsString()) {
     return "a run whose model is laid out otherwise";
   }
-  if (reached > job.schedule.end()) {
+  if (reached > plan.schedule.end()) {
     return absl::StrCat("a run that has done ", Count(reached.value(), "step"),
-                        ", and this job has only ", job.schedule.end());
+                        ", and this job has only ", plan.schedule.end());
   }
   return std::nullopt;
 }

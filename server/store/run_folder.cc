@@ -88,7 +88,8 @@ absl::StatusOr<FoundCheckpoints> RunFolder::Begin(const PreparedJob& job) {
   ASSIGN_OR_RETURN(FoundCheckpoints found, store_.FindCheckpoints());
   if (!found.manifests.empty()) {
     const proto::CheckpointId newest = found.manifests.back().id();
-    if (const std::optional<std::string> other = WhyCannotResume(found.manifests.back(), job)) {
+    if (const std::optional<std::string> other =
+            WhyCannotResume(found.manifests.back(), job.plan)) {
       // With only the first weights there is nothing to lose, so a job that is mended may start.
       if (newest.version() > 0 || !found.damage.empty() || disk_.Size(ModelPath(path())).ok())
         return Refusal(path(), *other);
@@ -97,7 +98,7 @@ absl::StatusOr<FoundCheckpoints> RunFolder::Begin(const PreparedJob& job) {
     }
   }
   disk_.Remove(path() / RunStore::kStatus);
-  RETURN_IF_ERROR(store_.SaveJob(job.plan, job.preprocessing));
+  RETURN_IF_ERROR(store_.SaveJob(job.plan.message, job.preprocessing));
   return found;
 }
 

@@ -1,10 +1,10 @@
 #include "server/store/run_store.h"
 
+#include <algorithm>
 #include <optional>
 #include <string>
 #include <utility>
 
-#include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "common/base/errors.h"
 #include "common/base/json.h"
@@ -40,11 +40,12 @@ std::string TextOf(const Json& value) { return value.is_string() ? value.get<std
 }  // namespace
 
 std::string ResultAndHistory(const proto::JobStatus& status, const Payload& metrics) {
+  Json history = Json::array();
   const std::string lines(metrics);
-  return absl::StrCat(
-      R"({"result":)",
-      ResultOf(status).dump(-1, ' ', /*ensure_ascii=*/true, Json::error_handler_t::replace),
-      R"(,"history":[)", absl::StrJoin(absl::StrSplit(lines, '\n', absl::SkipEmpty()), ","), "]}");
+  for (const std::string_view line : absl::StrSplit(lines, '\n', absl::SkipEmpty()))
+    history.push_back(Json::parse(line, nullptr, /*allow_exceptions=*/false));
+  const Json all = {{"result", ResultOf(status)}, {"history", std::move(history)}};
+  return all.dump(-1, ' ', /*ensure_ascii=*/true, Json::error_handler_t::replace);
 }
 
 std::string RunStore::OriginOf(const proto::Plan& plan) {
@@ -118,13 +119,27 @@ absl::Status RunStore::AppendMetrics(const Payload& lines) {
   return status;
 }
 
-absl::Status RunStore::SaveModel(const Payload& safetensors, std::string sha256) {
+absl::Status RunStore::AppendToModelDraft(const Payload& piece) {
+  RETURN_IF_ERROR(disk_.MakeFolder(folder_));
+  return disk_.AppendToDraft(folder_ / kModel, piece);
+}
+
+absl::Status RunStore::PublishModel(std::string sha256) {
   checksums_.files[std::string(kModel)] = std::move(sha256);
-  RETURN_IF_ERROR(disk_.Publish(folder_ / kModel, safetensors));
+  RETURN_IF_ERROR(disk_.PublishDraft(folder_ / kModel));
   return ReplaceMetrics(metrics_);  // Appending has synced nothing.
 }
 
+absl::StatusOr<RunStore::ModelPiece> RunStore::ReadModel(int64_t offset) const {
+  static constexpr int64_t kPieceBytes = 8 << 20;
+  ASSIGN_OR_RETURN(const int64_t size, disk_.Size(folder_ / kModel));
+  std::string bytes(std::clamp<int64_t>(size - offset, 0, kPieceBytes), '\0');
+  RETURN_IF_ERROR(disk_.Read(folder_ / kModel, offset, absl::MakeSpan(bytes)));
+  return ModelPiece{Payload(std::move(bytes)), size};
+}
+
 absl::Status RunStore::SaveOutcome(const proto::JobStatus& status) {
+  first_weights().Remove();
   Json object = ToJson(status);
   if (status.state() == proto::JobStatus::DONE) {
     RETURN_IF_ERROR(Save(kResult, Payload(JsonText(ResultOf(status)))));

@@ -12,6 +12,7 @@
 #include "proto/status.pb.h"
 #include "server/results/tensorboard_log.h"
 #include "server/store/checkpoint_files.h"
+#include "server/store/first_weights_file.h"
 
 namespace tally {
 
@@ -46,6 +47,7 @@ class RunStore {
 
   const Path& folder() const { return folder_; }
   CheckpointFiles checkpoints() const { return {disk_, folder_}; }
+  FirstWeightsFile first_weights() const { return {disk_, checkpoints().folder()}; }
   // That of a sweep's variant, in a folder within this one. Without a name, this one.
   RunStore& Variant(const std::string& name);
 
@@ -65,7 +67,17 @@ class RunStore {
   absl::Status ReplaceMetrics(Payload lines);
   absl::Status AppendMetrics(const Payload& lines);
 
-  absl::Status SaveModel(const Payload& safetensors, std::string sha256);
+  // A model is written as a draft, piece by piece. One that is there stays until that is published.
+  void DiscardModelDraft() { disk_.DiscardDraft(folder_ / kModel); }
+  absl::Status AppendToModelDraft(const Payload& piece);
+  absl::Status PublishModel(std::string sha256);
+  // Some megabytes of the published model, from an offset.
+  struct ModelPiece {
+    Payload data;
+    int64_t file_bytes;
+  };
+  absl::StatusOr<ModelPiece> ReadModel(int64_t offset) const;
+
   // The last call, however the job has ended.
   absl::Status SaveOutcome(const proto::JobStatus& status);
   // NotFound if it has not ended.

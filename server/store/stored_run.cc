@@ -8,7 +8,6 @@
 #include "absl/strings/str_join.h"
 #include "common/base/errors.h"
 #include "common/base/json.h"
-#include "common/base/sha256.h"
 #include "nlohmann/json.hpp"
 #include "server/store/checksummed.h"
 #include "server/store/resume_check.h"
@@ -77,7 +76,7 @@ absl::StatusOr<MappedFile> MapStoredModel(const Path& folder) {
   const Path record =
       folder / (IsDone(RunFolder::ReadOutcome(folder)) ? RunStore::kStatus : RunStore::kResult);
   ASSIGN_OR_RETURN(const Json object, ReadJson(record));
-  if (object.value("digest", Json()) == Sha256(model.bytes())) return model;
+  if (object.value("digest", Json()) == model.Sha256()) return model;
   return absl::DataLossError(
       absl::StrCat(path.string(), " has changed since it was trained: it lacks the digest in ",
                    record.string(), "; restore it, or delete it and run the job again"));
@@ -88,7 +87,7 @@ std::vector<std::string> FindDamage(const Path& folder) {
   for (const auto& [name, sha256] : ChecksumsIn(folder).files) {
     const Path path = folder / name;
     const absl::StatusOr<MappedFile> file = MappedFile::Open(path);
-    if (file.ok() && Sha256(file->bytes()) == sha256) continue;
+    if (file.ok() && file->Sha256() == sha256) continue;
     damage.push_back(absl::StrCat(path.string(), Exists(path) ? " has changed" : " is missing"));
   }
   return damage;
@@ -136,18 +135,18 @@ absl::StatusOr<bool> HoldsFinished(const Path& folder, const proto::Job& job) {
 absl::StatusOr<std::vector<std::string>> CheckFinished(const Path& folder, const PreparedJob& job) {
   ASSIGN_OR_RETURN(FoundCheckpoints found, CheckpointFiles(FileSystem::Real(), folder).Find());
   if (!found.manifests.empty()) {
-    if (const auto other = WhyCannotResume(found.manifests.back(), job))
+    if (const auto other = WhyCannotResume(found.manifests.back(), job.plan))
       return RunFolder::Refusal(folder, *other);
   }
   // People delete the checkpoints of a job that is done.
   const std::string origin = ChecksumsIn(folder).origin;
-  if (!origin.empty() && origin != RunStore::OriginOf(job.plan))
+  if (!origin.empty() && origin != RunStore::OriginOf(job.plan.message))
     return RunFolder::Refusal(folder,
                               "a run of this job on other data, or from other first weights");
   RETURN_IF_ERROR(MapStoredModel(folder).status());
 
   std::vector<std::string> damage = FindDamage(folder);
-  for (const proto::Variant& variant : job.plan.variants()) {
+  for (const proto::Variant& variant : job.plan.message.variants()) {
     std::ranges::move(FindDamageInVariant(folder / RunStore::kVariants / variant.name()),
                       std::back_inserter(damage));
   }

@@ -62,7 +62,7 @@ bool RunSafetensors(std::string_view file) {
   const absl::StatusOr<StoredTensors> tensors = ParseSafetensors(file);
   std::vector<float> values(file.size());
   return tensors.ok() && std::ranges::all_of(*tensors, [&](const auto& entry) {
-           return entry.second.ReadFloats(values.data()).ok();
+           return entry.second.ReadFloats({0, Elements(entry.second.shape)}, values.data()).ok();
          });
 }
 

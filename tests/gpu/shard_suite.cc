@@ -25,10 +25,13 @@ using Nodes = std::vector<Payload>;  // By chunk.
 class Stepper {
  public:
   Stepper(const Graph& graph, const proto::Optimizer& settings, std::unique_ptr<ShardMemory> memory)
-      : layout_(graph.layout), memory_(std::move(memory)), weights_(memory_->NewVersion()) {
+      : layout_(graph.layout),
+        settings_(Must(OptimizerSettings::Resolve(settings))),
+        memory_(std::move(memory)),
+        weights_(memory_->NewVersion()) {
     const std::vector<Payload> first = InitialWeights(graph, 0);
     for (const ChunkId id : layout_.AllChunks()) {
-      optimizers_.emplace_back(layout_, id, settings);
+      optimizers_.emplace_back(layout_, id, settings_);
       memory_->Write(first[id.value()], At(weights_, id).get());
     }
   }
@@ -82,6 +85,7 @@ class Stepper {
   }
 
   const Layout& layout_;
+  const OptimizerSettings settings_;
   std::unique_ptr<ShardMemory> memory_;
   std::vector<ChunkOptimizer> optimizers_;
   Floats weights_;

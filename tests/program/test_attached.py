@@ -247,3 +247,20 @@ def test_the_vgg_examples_run(tally, script):
     run = tally.spawn([sys.executable, tally.examples / "attached" / script, "images", 1])
     assert run.wait() == 0, run.output
     assert (tally.folder / "vgg.pt").stat().st_size == pytest.approx(4 * 15.25e6, rel=0.01)
+
+
+def test_fields_that_this_release_does_not_know_are_accepted_and_logged_once(tally):
+    manual = (tally.examples.parent / "docs/lanes.md").read_text()
+    example = manual.split("```python")[1].split("```")[0]
+    (tally.folder / "plain.py").write_text(example)
+    newer = example.replace('"done": done}', '"done": done | {"colour": 1}}')
+    (tally.folder / "newer.py").write_text(newer.replace('"group": 1', '"group": 1, "tag": "a"'))
+
+    plain = tally.run("train", "--lanes", 2, "--", sys.executable, "plain.py")
+    output = tally.run("train", "--lanes", 2, "--", sys.executable, "newer.py")
+
+    assert "does not know" not in plain
+    assert output.count("does not know") == 2
+    assert "'done.colour'" in output
+    assert "'register.plan.layout.tensors.tag'" in output
+    assert tally.model("runs/newer") == tally.model("runs/plain")

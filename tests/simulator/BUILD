@@ -26,7 +26,6 @@ unit(
         ":world",
         "//cluster/launch:prepare",
         "//common/numbers:random",
-        "//common/numbers:safetensors",
         "//job:prepared_job",
         "//model:backend",
         "//server/coordinator",
@@ -149,6 +148,14 @@ gtest(
 
 gtest(
     name = "overlap_test",
+    deps = [
+        ":cluster",
+        ":toy_backend",
+    ],
+)
+
+gtest(
+    name = "large_model_test",
     deps = [
         ":cluster",
         ":toy_backend",

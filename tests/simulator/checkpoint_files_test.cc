@@ -19,7 +19,7 @@ class Files : public ::testing::Test {
  protected:
   // Every float tells its version, its array and its place.
   ChunkState StateAt(int64_t version, ChunkId id) const {
-    const int64_t size = job_.layout.chunk(id).range.size();
+    const int64_t size = job_.plan.layout.chunk(id).range.size();
     std::vector<Floats> arrays;
     for (int64_t array = 0; array < 3; ++array) {
       float* floats = arrays.emplace_back(AllocateFloats(size)).get();
@@ -33,9 +33,9 @@ class Files : public ::testing::Test {
     proto::Manifest manifest;
     manifest.mutable_id()->set_number(version);
     manifest.mutable_id()->set_version(version);
-    *manifest.mutable_plan()->mutable_layout() = job_.layout.proto();
+    *manifest.mutable_plan()->mutable_layout() = job_.plan.layout.proto();
     std::vector<ChunkState> chunks;
-    for (const ChunkId id : job_.layout.AllChunks()) chunks.push_back(StateAt(version, id));
+    for (const ChunkId id : job_.plan.layout.AllChunks()) chunks.push_back(StateAt(version, id));
     ASSIGN_OR_RETURN(const auto stored, files_.WritePiece(manifest.id(), 0, chunks));
     manifest.mutable_chunks()->Add(stored.begin(), stored.end());
     RETURN_IF_ERROR(files_.Commit(manifest));

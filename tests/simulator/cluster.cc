@@ -8,7 +8,6 @@
 #include "absl/strings/str_cat.h"
 #include "cluster/launch/prepare.h"
 #include "common/numbers/random.h"
-#include "common/numbers/safetensors.h"
 #include "server/coordinator/coordinator.h"
 #include "server/coordinator/finished_job.h"
 #include "server/shard/shard.h"
@@ -36,7 +35,9 @@ class Client final : public Machine {
     out().Finish(absl::OkStatus());
   }
   absl::Status OnMessage(LinkId /*link*/, Message message) override {
-    answer_ = {std::move(message.header), std::string(message.data)};
+    if (std::cmp_equal(message.header.export_piece().offset(), answer_.data.size()))
+      absl::AppendCordToString(message.data, &answer_.data);
+    answer_.header = std::move(message.header);
     return absl::OkStatus();
   }
   void OnBadMessage(LinkId /*link*/, const absl::Status& /*error*/) override {}
@@ -62,6 +63,13 @@ std::string WriteSplit(int examples) {
   return absl::StrCat("{inputs: ", inputs, ", targets: ", targets, "}");
 }
 
+std::vector<Payload> AllFirstWeights(const PreparedJob& job) {
+  std::vector<Payload> chunks;
+  for (const ChunkId id : job.plan.layout.AllChunks())
+    chunks.push_back(Must(job.first_weights(id)));
+  return chunks;
+}
+
 }  // namespace
 
 PreparedJob SmallJob(const std::vector<std::string>& assignments, int examples) {
@@ -75,15 +83,16 @@ PreparedJob SmallJob(const std::vector<std::string>& assignments, int examples) 
 }
 
 PreparedJob AsProgram(PreparedJob job) {
-  job.plan.mutable_job()->set_program("toy");
-  const proto::Optimizer& adam = job.plan.job().optimizer();
-  proto::ParamGroup& group = *job.plan.mutable_program()->add_groups();
+  proto::Plan& plan = job.plan.message;
+  plan.mutable_job()->set_program("toy");
+  const proto::Optimizer& adam = plan.job().optimizer();
+  proto::ParamGroup& group = *plan.mutable_program()->add_groups();
   group.add_lr(adam.lr());
   group.add_beta1(adam.betas(0));
   group.add_beta2(adam.betas(1));
   group.add_eps(adam.eps());
-  for (proto::Tensor& tensor : *job.plan.mutable_layout()->mutable_tensors()) tensor.set_group(1);
-  return Must(PrepareFromPlan(job.plan, job.first_weights));
+  for (proto::Tensor& tensor : *plan.mutable_layout()->mutable_tensors()) tensor.set_group(1);
+  return Must(PrepareFromPlan(plan, AllFirstWeights(job)));
 }
 
 Cluster::Cluster(const PreparedJob& job, const Backend& backend, uint64_t seed, Options options)
@@ -121,28 +130,28 @@ void Cluster::AddCoordinator(Process& process, RunStore& store) {
                          .servers = options_.servers,
                          .checkpoints = options_.checkpoints};
   const Coordinator::Options options{run, options_.patience, kLinger};
-  const auto open = [found = *found](proto::Plan plan, std::vector<Payload> weights) {
-    return OpenJob{Must(PrepareFromPlan(std::move(plan), std::move(weights))), found};
+  const auto open = [found = *found](proto::Plan plan) {
+    return OpenJob{Must(PrepareFromPlan(std::move(plan))), found};
   };
-  process.Add(job_.plan.has_program()
+  process.Add(job_.plan.workers_bring_model
                   ? std::make_unique<Coordinator>(open, options, store)
                   : std::make_unique<Coordinator>(job_, *std::move(found), options, store),
               Peer::Role::kCoordinator);
 }
 
 Worker::Attachment Cluster::Attach(const Backend& backend, int lanes) {
-  proto::Plan native = job_.plan;
+  proto::Plan native = job_.plan.message;
   native.mutable_job()->clear_program();
   for (proto::Tensor& tensor : *native.mutable_layout()->mutable_tensors()) tensor.clear_group();
-  return {.plan = job_.plan,
-          .first_weights = job_.first_weights,
+  return {.plan = job_.plan.message,
+          .first_weights = AllFirstWeights(job_),
           .open =
               [native, &backend, lanes] {
                 return OpenWorkload(native, backend, {.lanes = lanes}, ShardPlace::kThisProcess);
               },
           .on_result =
-              [this](const proto::Result& result, const std::vector<Payload>& model) {
-                CHECK(EncodeSafetensors(job_.layout, model) == Read(RunStore::kModel));
+              [this](const proto::Result& result, const Payload& model) {
+                CHECK(model == Read(RunStore::kModel));
                 world_.Log("program",
                            result.main() ? "has the model, as the main lane" : "has the model");
               }};
@@ -172,8 +181,8 @@ Cluster::Process& Cluster::StartWorker(int lanes, const Backend* backend) {
       .patience = options_.patience,
       .shards = dice_.OneIn(4) ? ShardPlace::kThisProcess : ShardPlace::kRemote};
   const Backend& own = backend == nullptr ? backend_ : *backend;
-  process.Add(job_.plan.has_program() ? std::make_unique<Worker>(options, Attach(own, lanes))
-                                      : std::make_unique<Worker>(options, own));
+  process.Add(job_.plan.workers_bring_model ? std::make_unique<Worker>(options, Attach(own, lanes))
+                                            : std::make_unique<Worker>(options, own));
   Launch(process);
   return process;
 }
@@ -218,7 +227,7 @@ Outputs Cluster::ReadOutputs() {
                    Read((folder / RunStore::kMetrics).string())};
   };
   Outputs outputs = read({});
-  for (const proto::Variant& variant : job_.plan.variants()) {
+  for (const proto::Variant& variant : job_.plan.message.variants()) {
     outputs.variants.push_back(read(Path(RunStore::kVariants) / variant.name()));
   }
   return outputs;

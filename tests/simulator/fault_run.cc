@@ -61,7 +61,7 @@ absl::Status FaultRun::Run() {
   Mend();
 
   // Faults come by the count of events, and not by the clock, so they hit the busy moments.
-  const int64_t events = trial_.job.schedule.full_step().count() * dice_.Among({4, 30, 100});
+  const int64_t events = trial_.job.plan.schedule.full_step().count() * dice_.Among({4, 30, 100});
   for (int64_t i = dice_.Below(8 * events); i > 0; --i) world_.Step();
   for (int64_t faults = dice_.Below(16); faults > 0 && !done_; --faults) {
     for (int64_t i = dice_.Below(events); i > 0; --i) world_.Step();
@@ -230,8 +230,7 @@ void FaultRun::Operate() {
       return;
     default:
       // A sweep's first variant is the job itself.
-      request.mutable_export_request()->set_variant(
-          trial_.job.plan.variants().empty() ? "" : trial_.job.plan.variants(0).name());
+      request.mutable_export_request()->set_variant(trial_.job.plan.parts[0].name);
       exports_.push_back(&cluster_.Ask(request));
   }
 }
@@ -276,8 +275,8 @@ absl::Status FaultRun::CheckExits() const {
 absl::Status FaultRun::CheckMemory() {
   for (const Cluster::Server& server : cluster_.servers()) {
     const PreparedJob& job = trial_.job;
-    const int64_t cap = ServerMemoryCap(job.plan, job.layout, job.schedule, server.shard, server.of,
-                                        cluster_.options().spare_bytes);
+    const int64_t cap =
+        ServerMemoryCap(job.plan, server.shard, server.of, cluster_.options().spare_bytes);
     if (const int64_t peak = server.process->meter->peak; peak > cap) {
       return Violation(server.process->name, " held ", peak, " bytes, and its cap is ", cap);
     }

@@ -39,9 +39,9 @@ double StepSeconds(const Setting& setting) {
   assignments.insert(assignments.end(), {absl::StrCat("batch={slice: 1, global: ", slices, "}"),
                                          "data.eval=", "epochs=1000"});
   const PreparedJob job = SmallJob(assignments, slices);
-  const double share = 1.0 / setting.servers / static_cast<double>(job.layout.num_chunks());
+  const double share = 1.0 / setting.servers / static_cast<double>(job.plan.layout.num_chunks());
   const double seconds_per_byte = setting.model_bytes /
-                                  static_cast<double>(FloatBytes(job.layout.size())) * 8e-9 /
+                                  static_cast<double>(FloatBytes(job.plan.layout.size())) * 8e-9 /
                                   setting.gigabits;
 
   const ToyBackend toy = ToyBackend::WithoutBands();

@@ -16,20 +16,21 @@
 namespace tally::simulator {
 namespace {
 
-// Runs a storm for each seed. Some storm must log each of `sights`, or the test has gone tame.
-void Weather(int usual_count, const std::function<FaultRun(int)>& storm_for,
-             const std::vector<std::string>& sights) {
+// Runs a job through the faults of each seed. Some run must log each of `sights`, or the faults
+// have become too mild.
+void RunSeeds(int usual_count, const std::function<FaultRun(int)>& run_for,
+              const std::vector<std::string>& sights) {
   const Seeds seeds("schedules_test", usual_count);
   const int first = seeds.first();
   const int last = seeds.last();
   std::map<std::string, int> seen;
   for (int seed = first; seed <= last; ++seed) {
     const std::string& replay_hint = seeds.Begin(seed);
-    FaultRun storm = storm_for(seed);
-    const absl::Status result = storm.Run();
-    if (first == last || !result.ok()) std::cout << storm.log();
+    FaultRun run = run_for(seed);
+    const absl::Status result = run.Run();
+    if (first == last || !result.ok()) std::cout << run.log();
     ASSERT_TRUE(result.ok()) << result.message() << replay_hint;
-    for (const std::string& sight : sights) seen[sight] += absl::StrContains(storm.log(), sight);
+    for (const std::string& sight : sights) seen[sight] += absl::StrContains(run.log(), sight);
   }
   for (const auto& [sight, count] : seen) {
     std::cout << count << " schedules with: " << sight << "\n";
@@ -42,7 +43,7 @@ TEST(FaultRun, EveryScheduleEndsWithTheUndisturbedBytes) {
   const Trial narrow(toy, {}, 31, 11);
   const Trial wide(toy, {"batch={global: 20, slice: 1}"}, 31, 5);
   ASSERT_NE(narrow.after[11].model, narrow.after[10].model);
-  ASSERT_EQ(narrow.job.layout.num_chunks(), 4);
+  ASSERT_EQ(narrow.job.plan.layout.num_chunks(), 4);
 
   std::vector<std::string> sights = {"rolled back to",
                                      "resuming from",
@@ -59,7 +60,7 @@ TEST(FaultRun, EveryScheduleEndsWithTheUndisturbedBytes) {
   for (int version = 0; version <= 11; ++version) {
     sights.push_back(absl::StrCat("exported version ", version, "."));
   }
-  Weather(
+  RunSeeds(
       5000,
       [&](int seed) {
         return seed % 4 == 0 ? FaultRun(wide, seed, 1 + seed / 4 % 16)
@@ -80,8 +81,8 @@ TEST(FaultRun, SoDoesOneThatClipsSkipsAndKeepsItsBest) {
   const int64_t epochs = std::ranges::count(trial.last.metrics, '\n');
   ASSERT_TRUE(epochs > 3 && epochs < 7) << trial.after.back().metrics;
   ASSERT_EQ(trial.last.model, trial.after[3 * (epochs - 2)].model);
-  Weather(1000, [&](int seed) { return FaultRun(trial, seed, seed % 4); },
-          {"rolled back to", "skipped step 5"});
+  RunSeeds(1000, [&](int seed) { return FaultRun(trial, seed, seed % 4); },
+           {"rolled back to", "skipped step 5"});
 }
 
 TEST(FaultRun, SoDoesASweepThatHalvesDivergesAndRunsOutOfPatience) {
@@ -94,15 +95,15 @@ TEST(FaultRun, SoDoesASweepThatHalvesDivergesAndRunsOutOfPatience) {
       {name: tiny, set: {model.layers: [linear: {features: 3}]}},
       {name: frozen, set: {seed: 3, model.freeze: ["0"]}}, {name: last, set: {seed: 4}},
       {name: still, set: {seed: 5, optimizer.lr: 0, model.layers: [linear: {features: 3}]}}]})"});
-  Weather(600, [&](int seed) { return FaultRun(trial, seed, seed % 4); },
-          {"rolled back to", "halving stops", "diverged by step", "patience has run out"});
+  RunSeeds(600, [&](int seed) { return FaultRun(trial, seed, seed % 4); },
+           {"rolled back to", "halving stops", "diverged by step", "patience has run out"});
 }
 
 TEST(FaultRun, SoDoesOneWhoseFrozenChunksAreSentOnce) {
   const ToyBackend toy;
   const Trial trial(toy, {R"(model.freeze=["0"])"}, 31, 11, {"keep_best=loss"});
-  ASSERT_TRUE(trial.job.layout.chunk(ChunkId(0)).frozen);
-  Weather(500, [&](int seed) { return FaultRun(trial, seed, seed % 4); }, {"rolled back to"});
+  ASSERT_TRUE(trial.job.plan.layout.chunk(ChunkId(0)).frozen);
+  RunSeeds(500, [&](int seed) { return FaultRun(trial, seed, seed % 4); }, {"rolled back to"});
 }
 
 TEST(FaultRun, SoDoesOneWithStalenessAndANarrowWire) {
@@ -113,8 +114,8 @@ TEST(FaultRun, SoDoesOneWithStalenessAndANarrowWire) {
   const Trial both(toy, {"wire=bf16", "staleness=4", R"(model.freeze=["0"])"}, 31, 11,
                    {"sweep={grid: {seed: [1, 2, 3]}, halving: {}, rank_by: loss}"});
   const std::array trials = {&stale, &narrow, &both};
-  Weather(1500, [&](int seed) { return FaultRun(*trials[seed % 3], seed, seed % 4); },
-          {"rolled back to", "resuming from"});
+  RunSeeds(1500, [&](int seed) { return FaultRun(*trials[seed % 3], seed, seed % 4); },
+           {"rolled back to", "resuming from"});
 }
 
 TEST(FaultRun, SoDoesOneThatAProgramRegisters) {
@@ -122,20 +123,20 @@ TEST(FaultRun, SoDoesOneThatAProgramRegisters) {
   Trial trial(toy, {}, 31, 11);
   trial.job = AsProgram(trial.job);
   trial.last.metrics = Undisturbed(trial.job, toy).metrics;  // A program counts its own accuracy.
-  Weather(1000, [&](int seed) { return FaultRun(trial, seed, seed % 4); },
-          {"rolled back to", "as the main lane", "stopped before a program"});
+  RunSeeds(1000, [&](int seed) { return FaultRun(trial, seed, seed % 4); },
+           {"rolled back to", "as the main lane", "stopped before a program"});
 }
 
 TEST(FaultRun, SoDoesOneWithRealArithmetic) {
   const CpuBackend cpu;
   const Trial trial(cpu, {}, 31, 11);
-  Weather(300, [&](int seed) { return FaultRun(trial, seed, 1 + seed % 5); }, {"rolled back to"});
+  RunSeeds(300, [&](int seed) { return FaultRun(trial, seed, 1 + seed % 5); }, {"rolled back to"});
 }
 
 TEST(FaultRun, SoDoesOneWith256Workers) {
   const ToyBackend toy;
   const Trial trial(toy, {"batch={global: 256, slice: 1}"}, 600, 4);
-  Weather(10, [&](int seed) { return FaultRun(trial, seed, 256); }, {"rolled back to"});
+  RunSeeds(10, [&](int seed) { return FaultRun(trial, seed, 256); }, {"rolled back to"});
 }
 
 TEST(FaultRun, ASeedReplaysExactly) {

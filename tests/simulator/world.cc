@@ -76,6 +76,12 @@ void World::Perform(Part& part, Action action) {
                    const auto end = part.ends.find(send.link);
                    if (end != part.ends.end()) Transmit(end->second, std::move(send.message));
                  },
+                 [&](WhenSent& when) {
+                   OnProcess(process, now_ + dice_.UpTo(process.latency),
+                             [this, &part, then = std::move(when.continuation)] {
+                               Deliver(part, TaskDone{then});
+                             });
+                 },
                  [&](Close close) {
                    const auto end = part.ends.find(close.link);
                    if (end == part.ends.end()) return;

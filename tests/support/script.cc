@@ -27,6 +27,8 @@ void Script::Handle(Event event) {
     if (const auto* send = std::get_if<Send>(&action)) {
       sent_[send->link].push_back(Describe(send->message));
     }
+    if (const auto* when = std::get_if<WhenSent>(&action))
+      tasks.emplace_back([then = when->continuation]() -> Continuation { return then; });
     if (const auto* close = std::get_if<Close>(&action)) sent_[close->link].push_back({"closed"});
     if (const auto* finish = std::get_if<Finish>(&action)) error_.Update(finish->status);
     if (auto* start = std::get_if<StartTask>(&action)) tasks.push_back(std::move(start->task));

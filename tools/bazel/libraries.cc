@@ -1,5 +1,5 @@
 // The library headers that nearly every file reads, compiled once. That saves a quarter of a build.
-// Files still include what they use: the linters read them without this.
+// clang-tidy reads them precompiled too. Files should still include what they use.
 
 #include <algorithm>
 #include <array>

@@ -11,6 +11,7 @@ unit(
         ":fixed_lanes",
         "//common/base:errors",
         "//common/numbers:random",
+        "//common/numbers:safetensors_encoder",
         "//common/protocol:plan",
         "//data:permutation",
         "//job:attached_plan",
@@ -29,6 +30,7 @@ unit(
         "//common/numbers:batch",
         "//common/numbers:layout",
         "//common/numbers:random",
+        "//common/protocol:plan",
         "//job:program_probe",
     ],
 )
@@ -42,6 +44,7 @@ unit(
         ":loop_states",
         ":program_process",
         ":shared_memory",
+        ":unknown_fields",
         "//common/base:errors",
         "//common/base:json",
         "//common/base:sha256",
@@ -119,4 +122,9 @@ unit(
         "//common/protocol:schedule",
         "//model:backend",
     ],
+)
+
+unit(
+    name = "unknown_fields",
+    deps = ["//common/base:text"],
 )

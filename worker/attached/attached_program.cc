@@ -7,6 +7,7 @@
 
 #include "common/base/errors.h"
 #include "common/numbers/random.h"
+#include "common/numbers/safetensors_encoder.h"
 #include "common/protocol/plan.h"
 #include "data/permutation.h"
 #include "job/attached_plan.h"
@@ -41,7 +42,7 @@ absl::StatusOr<std::unique_ptr<AttachedProgram>> AttachedProgram::Start(Options 
       lanes = static_cast<int>(given.gpus.size());
     // Each is a whole process, so there are none that no slice would keep busy.
     lanes = static_cast<int>(
-        std::min<int64_t>(lanes, program->workload_->schedule.full_step().count()));
+        std::min<int64_t>(lanes, program->workload_->plan.schedule.full_step().count()));
   }
   while (!given.inherited && program->lanes() < lanes) program->AddDriver();
   return program;
@@ -74,8 +75,8 @@ Audits AttachedProgram::MakeAudits() {
 }
 
 absl::StatusOr<FirstSlice> AttachedProgram::ComputeFirstSlice() {
-  layout_ = workload_->layout;
-  end_ = workload_->schedule.end();
+  layout_ = workload_->plan.layout;
+  end_ = workload_->plan.schedule.end();
   memory_.emplace(common_.file, *layout_, workload_->narrow);
   ASSIGN_OR_RETURN(const auto weights, memory_->Load(first_.first_weights));
   first_inputs_.weights = static_cast<const SharedVector&>(*weights);
@@ -92,7 +93,7 @@ Worker::Attachment AttachedProgram::Attach() {
           .shows_output = options_.shown != Shown::kNone,
           .open = [this] { return Open(); },
           .on_result =
-              [this](const proto::Result& result, std::vector<Payload> model) {
+              [this](const proto::Result& result, Payload model) {
                 result_ = result;
                 model_ = std::move(model);
                 has_result_ = true;
@@ -115,7 +116,7 @@ absl::StatusOr<std::unique_ptr<Workload>> AttachedProgram::Open() {
   RETURN_IF_ERROR(first_slice_.status());
   std::unique_ptr<Workload> workload = std::move(workload_);
   first_.first_weights.clear();
-  workload->warnings.assign(registration.doubts().begin(), registration.doubts().end());
+  workload->determinism_warnings.assign(registration.doubts().begin(), registration.doubts().end());
   std::atomic<bool> start_alike = true;
   const absl::Status all_there = OnEveryLane([&](int lane) {
     if (lane == 0) return absl::OkStatus();
@@ -124,12 +125,11 @@ absl::StatusOr<std::unique_ptr<Workload>> AttachedProgram::Open() {
     return absl::OkStatus();
   });
   RETURN_IF_ERROR(all_there);
-  if (!start_alike) workload->warnings.emplace_back(kOtherFirstWeights);
+  if (!start_alike) workload->determinism_warnings.emplace_back(kOtherFirstWeights);
 
   workload->lanes = lanes();
   if (registration.loaders() > 0 || registration.sums()) FixLanes(*workload);
-  workload->parts.push_back(
-      {workload->layout, MakeModel(*workload), plan.job().on_nonfinite() == proto::Job::SKIP});
+  workload->AddPart(MakeModel(*workload));
   // A local shard would add two halves for free, but each would have to leave the device.
   workload->adds_root = registration.sums() && lanes() == 1;
   workload->take_warnings = [this] { return common_.warnings.TakeNew(); };
@@ -147,10 +147,10 @@ absl::StatusOr<std::unique_ptr<Workload>> AttachedProgram::Open() {
 }
 
 void AttachedProgram::FixLanes(Workload& workload) {
-  const int64_t share = CeilDiv(workload.schedule.full_step().count(), lanes());
+  const int64_t share = CeilDiv(workload.plan.schedule.full_step().count(), lanes());
   const int64_t longest_run =
       first_.registration.sums() && lanes() > 1 ? std::min(kLongestRun, share) : 1;
-  FixedLanes& fixed = fixed_lanes_.emplace(workload.schedule, lanes(), longest_run);
+  FixedLanes& fixed = fixed_lanes_.emplace(workload.plan.schedule, lanes(), longest_run);
   workload.lane_of = [&fixed](SliceKey key) { return fixed.LaneOf(key); };
   workload.on_lease = std::bind_front(&FixedLanes::OnLease, &fixed);
   workload.loads_ahead =
@@ -160,7 +160,7 @@ void AttachedProgram::FixLanes(Workload& workload) {
 CompiledModel AttachedProgram::MakeModel(const Workload& workload) {
   auto shared = std::make_unique<SharedMemory>(*memory_);
   if (fixed_lanes_ && first_.registration.sums())
-    return WithDeviceSums(std::move(shared), drivers_, workload.schedule, *fixed_lanes_);
+    return WithDeviceSums(std::move(shared), drivers_, workload.plan.schedule, *fixed_lanes_);
   CompiledModel compiled{.memory = std::move(shared)};
   for (Driver& driver : drivers_) compiled.engines.push_back(EngineOf(driver));
   return compiled;
@@ -169,10 +169,10 @@ CompiledModel AttachedProgram::MakeModel(const Workload& workload) {
 void AttachedProgram::Load(const Workload& workload, SliceKey key, Batch& batch) const {
   const proto::Plan& plan = first_.registration.plan();
   const bool trains = key.purpose == SliceKey::Purpose::kTrain;
-  const Range positions = trains ? workload.schedule.Positions(key.step, key.slice)
+  const Range positions = trains ? workload.plan.schedule.Positions(key.step, key.slice)
                                  : workload.evaluation.Slice(key.slice);
   const Permutation order(plan.train_examples(), plan.job().seed(),
-                          workload.schedule.EpochOf(key.step));
+                          workload.plan.schedule.EpochOf(key.step));
   batch.size = positions.size();
   batch.examples.clear();
   for (int64_t position = positions.lo; position < positions.hi; ++position) {
@@ -204,13 +204,14 @@ absl::Status AttachedProgram::CompareLanes(Workload& workload) {
   }));
   if (const std::vector<std::string> known = common_.warnings.TakeNew(); !known.empty()) {
     // These explain any difference.
-    workload.warnings.insert(workload.warnings.end(), known.begin(), known.end());
+    workload.determinism_warnings.insert(workload.determinism_warnings.end(), known.begin(),
+                                         known.end());
   } else if (!first_slice_->repeats) {
-    workload.warnings.emplace_back(
+    workload.determinism_warnings.emplace_back(
         "a slice that is computed twice gives two results (look for a random generator of the data "
         "set's own, or for state that outlasts a slice)");
   } else if (!agree) {
-    workload.warnings.emplace_back(
+    workload.determinism_warnings.emplace_back(
         "two lanes give two results for one slice (look for what is drawn before tally.seed, or "
         "for GPUs of two kinds)");
   }
@@ -219,7 +220,9 @@ absl::Status AttachedProgram::CompareLanes(Workload& workload) {
 
 absl::Status AttachedProgram::Finish(absl::FunctionRef<bool()> interrupted) {
   if (!has_result_) return absl::OkStatus();
-  ASSIGN_OR_RETURN(const auto weights, memory_->Load(std::move(model_)));
+  ASSIGN_OR_RETURN(std::vector<Payload> chunks,
+                   SafetensorsEncoder(*layout_).Decode(std::move(model_)));
+  ASSIGN_OR_RETURN(const auto weights, memory_->Load(std::move(chunks)));
   std::future<absl::Status> end = std::async(std::launch::async, [&] {
     return OnEveryLane([&](int lane) {
       RETURN_IF_ERROR(drivers_[lane].Finish(static_cast<const SharedVector&>(*weights), result_,

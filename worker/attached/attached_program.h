@@ -84,7 +84,7 @@ class AttachedProgram {
 
   std::atomic<bool> has_result_ = false;
   proto::Result result_;
-  std::vector<Payload> model_;
+  Payload model_;  // Its safetensors file.
 };
 
 }  // namespace tally::attached

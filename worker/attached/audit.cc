@@ -11,13 +11,14 @@
 #include "common/base/sha256.h"
 #include "common/base/text.h"
 #include "common/numbers/random.h"
+#include "common/protocol/plan.h"
 #include "job/program_probe.h"
 
 namespace tally::attached {
 namespace {
 
 // After its first audit, a lane has the next in its 302nd step, and from then on at even gaps. Each
-// costs it two slices. Scripts log and save at round steps, so these avoid them.
+// costs it two or three slices. Scripts log and save at round steps, so these avoid them.
 constexpr int64_t kGrowth = 151;
 constexpr int64_t kLongestGap = 1000;
 

@@ -40,10 +40,12 @@ absl::Status BrokenProtocol(std::string_view how) {
                     "; use the client of this release of tally");
 }
 
-absl::StatusOr<proto::LaneMessage> Parse(const std::string& line) {
+absl::StatusOr<proto::LaneMessage> Parse(const std::string& line, Driver::Common& common) {
   proto::LaneMessage message;
-  if (const absl::Status parsed = FromJson(line, message); !parsed.ok())
+  std::set<std::string> unknown;
+  if (const absl::Status parsed = FromJson(line, message, &unknown); !parsed.ok())
     return BrokenProtocol(Printable(parsed.message()));
+  common.unknown_fields.Report(unknown, common.log);
   return message;
 }
 
@@ -173,7 +175,7 @@ absl::StatusOr<proto::LaneMessage> Driver::Exchange(std::string_view lines, absl
   // A process that has ended may have said why.
   if (!sent.ok() && !absl::IsUnavailable(sent)) return sent;
   ASSIGN_OR_RETURN(const std::string answer, process_->Receive(patience));
-  ASSIGN_OR_RETURN(proto::LaneMessage message, Parse(answer));
+  ASSIGN_OR_RETURN(proto::LaneMessage message, Parse(answer, common_));
   RETURN_IF_ERROR(TakeWarnings(message));
   RETURN_IF_ERROR(FailureIn(message));
   return message;
@@ -373,7 +375,7 @@ absl::Status Driver::AwaitExit() {
   const auto last_message = process_->AwaitExit({absl::InfiniteFuture(), common_.cancelled});
   absl::Status end = last_message.status();
   if (end.ok() && *last_message) {
-    const absl::StatusOr<proto::LaneMessage> message = Parse(**last_message);
+    const absl::StatusOr<proto::LaneMessage> message = Parse(**last_message, common_);
     end = message.ok() ? FailureIn(*message) : message.status();
   }
   if (end.ok() || absl::IsCancelled(end)) return end;

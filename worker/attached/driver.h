@@ -19,6 +19,7 @@
 #include "worker/attached/loop_states.h"
 #include "worker/attached/program_process.h"
 #include "worker/attached/shared_memory.h"
+#include "worker/attached/unknown_fields.h"
 
 namespace tally::attached {
 
@@ -28,8 +29,8 @@ struct Registered {
   std::vector<Payload> first_weights;
 };
 
-// A lane whose engine is an attached program. It speaks the protocol of docs/lanes.md, and replaces
-// its process if that crashes, hangs or fails. Once it has registered, any thread may call it; a
+// Drives one lane of an attached program. It speaks the protocol of docs/lanes.md, and replaces the
+// lane's process if that crashes, hangs or fails. Once it has registered, any thread may call it; a
 // call that needs an answer waits for its turn.
 class Driver {
  public:
@@ -44,6 +45,7 @@ class Driver {
     std::optional<proto::LaneMessage::Registration> first;
     DeterminismWarnings warnings;  // That have come up in slices.
     LoopStates states;
+    UnknownFields unknown_fields;
   };
 
   // A gradient that a process of the lane keeps, and that is lost with it.

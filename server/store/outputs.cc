@@ -1,4 +1,4 @@
-#include "server/coordinator/outputs.h"
+#include "server/store/outputs.h"
 
 #include <cstdint>
 #include <utility>
@@ -6,9 +6,7 @@
 #include "absl/status/status.h"
 #include "absl/strings/str_cat.h"
 #include "common/base/errors.h"
-#include "common/base/sha256.h"
 #include "common/base/text.h"
-#include "common/numbers/nonfinite.h"
 #include "common/protocol/plan.h"
 #include "server/results/curves.h"
 #include "server/results/ranking.h"
@@ -18,8 +16,8 @@ namespace {
 
 // As the variant would have it alone: one that halving has stopped ends there.
 proto::Plan PlanOf(const Outputs& outputs, int part) {
-  proto::Plan plan = PlanAlone(outputs.job.plan, part);
-  *plan.mutable_layout() = outputs.job.layout.PartAlone(part).proto();
+  proto::Plan plan = PlanAlone(outputs.job.plan.message, part);
+  *plan.mutable_layout() = outputs.job.plan.layout.PartAlone(part).proto();
   const History& history = outputs.history[part];
   if (history.state() == proto::VariantStatus::HALVED)
     plan.mutable_job()->set_stop_at_step(history.step().value());
@@ -52,14 +50,15 @@ absl::Status CopyCheckpoint(const Outputs& outputs, int part, proto::Plan plan,
   const proto::Manifest& whole = outputs.checkpoint;
   const History& history = outputs.history[part];
   if (Version(whole.id().version()) < history.step()) return absl::OkStatus();
-  const Range own = outputs.job.layout.parts()[part].chunks;
-  std::vector<ChunkState> chunks;
-  for (int64_t id = own.lo; id < own.hi; ++id) {
+  const Range own = outputs.job.plan.layout.parts()[part].chunks;
+  bool is_readable = true;
+  const auto chunk_at = [&](int64_t index) {
     absl::StatusOr<ChunkState> chunk =
-        from.ReadChunk(whole.id(), whole.chunks(static_cast<int>(id)));
-    if (!chunk.ok()) return absl::OkStatus();
-    chunks.emplace_back(*std::move(chunk)).id = ChunkId(id - own.lo);
-  }
+        from.ReadChunk(whole.id(), whole.chunks(static_cast<int>(own.lo + index)));
+    is_readable = chunk.ok();
+    if (is_readable) chunk->id = ChunkId(index);
+    return chunk;
+  };
   proto::Manifest manifest;
   *manifest.mutable_id() = whole.id();
   manifest.mutable_id()->set_version(history.step().value());
@@ -68,8 +67,9 @@ absl::Status CopyCheckpoint(const Outputs& outputs, int part, proto::Plan plan,
   // The sweep's class is that of all its models together.
   manifest.set_mixed(whole.mixed());
   manifest.set_at_rest(true);
-  ASSIGN_OR_RETURN(const auto stored, to.WritePiece(manifest.id(), 0, chunks));
-  manifest.mutable_chunks()->Add(stored.begin(), stored.end());
+  const auto stored = to.WritePiece(manifest.id(), 0, own.size(), chunk_at);
+  if (!stored.ok()) return is_readable ? stored.status() : absl::OkStatus();
+  manifest.mutable_chunks()->Add(stored->begin(), stored->end());
   RETURN_IF_ERROR(to.Commit(manifest));
   proto::Prune prune;
   *prune.add_keep() = manifest.id();
@@ -77,52 +77,44 @@ absl::Status CopyCheckpoint(const Outputs& outputs, int part, proto::Plan plan,
   return absl::OkStatus();
 }
 
-absl::StatusOr<std::string> SaveVariant(const Outputs& outputs, int part, RunStore& sweep) {
+absl::Status SaveVariant(const Outputs& outputs, int part, RunStore& sweep) {
   RunStore& store = sweep.Variant(outputs.history.NameOf(part));
   proto::Plan plan = PlanOf(outputs, part);
   RETURN_IF_ERROR(store.Save(RunStore::kLock, {}));  // The mark of a run's folder.
   RETURN_IF_ERROR(store.SaveJob(plan, outputs.job.preprocessing));
   RETURN_IF_ERROR(store.ReplaceMetrics(outputs.history[part].Lines()));
-  std::string digest;
-  if (outputs.history[part].state() != proto::VariantStatus::DIVERGED) {
-    const Payload file = outputs.model.FileOf(outputs.job.layout, part);
-    digest = Sha256(file);
+  const std::string& digest = outputs.digests[part];
+  if (!digest.empty()) {
     RETURN_IF_ERROR(
         CopyCheckpoint(outputs, part, std::move(plan), sweep.checkpoints(), store.checkpoints()));
-    RETURN_IF_ERROR(store.SaveModel(file, digest));
+    RETURN_IF_ERROR(store.PublishModel(digest));
   }
-  RETURN_IF_ERROR(store.SaveOutcome(StatusOf(outputs, part, digest)));
-  return digest;
+  return store.SaveOutcome(StatusOf(outputs, part, digest));
+}
+
+absl::Status CopyToDraft(const RunStore& from, RunStore& to) {
+  to.DiscardModelDraft();
+  for (int64_t offset = 0;;) {
+    ASSIGN_OR_RETURN(const RunStore::ModelPiece piece, from.ReadModel(offset));
+    if (piece.data.empty()) return absl::OkStatus();
+    RETURN_IF_ERROR(to.AppendToModelDraft(piece.data));
+    offset += static_cast<int64_t>(piece.data.size());
+  }
 }
 
 }  // namespace
 
-absl::StatusOr<std::vector<std::string>> Outputs::Save(RunStore& store) const {
+absl::Status Outputs::Save(RunStore& store) const {
   const int winner = history.Ranking()[0];
-  const Payload file = model.FileOf(job.layout, winner);
-  std::vector<std::string> digests;
-  if (job.plan.variants().empty()) {
-    digests = {Sha256(file)};
-  } else {
-    for (int part = 0; part < history.size(); ++part) {
-      ASSIGN_OR_RETURN(digests.emplace_back(), SaveVariant(*this, part, store));
-    }
+  if (job.plan.has_variants) {
+    for (int part = 0; part < history.size(); ++part)
+      RETURN_IF_ERROR(SaveVariant(*this, part, store));
     RETURN_IF_ERROR(store.Save(RunStore::kRanking, Payload(RankingCsv(status))));
-    if (digests[winner].empty()) return digests;
+    if (digests[winner].empty()) return absl::OkStatus();
     RETURN_IF_ERROR(store.ReplaceMetrics(history[winner].Lines()));
+    RETURN_IF_ERROR(CopyToDraft(store.Variant(history.NameOf(winner)), store));
   }
-  RETURN_IF_ERROR(store.SaveModel(file, digests[winner]));
-  return digests;
-}
-
-std::vector<int> NonfiniteParts(const Layout& layout, absl::Span<const Payload> chunks) {
-  std::vector<int> parts;
-  for (int part = 0; part < layout.num_parts(); ++part) {
-    const Range own = layout.parts()[part].chunks;
-    if (NonfiniteTensor(layout.PartAlone(part), chunks.subspan(own.lo, own.size())))
-      parts.push_back(part);
-  }
-  return parts;
+  return store.PublishModel(digests[winner]);
 }
 
 }  // namespace tally

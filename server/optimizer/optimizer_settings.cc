@@ -1,0 +1,61 @@
+#include "server/optimizer/optimizer_settings.h"
+
+#include <utility>
+
+#include "common/protocol/plan.h"
+#include "common/protocol/wire.h"
+#include "server/optimizer/loop_changes.h"
+
+namespace tally {
+namespace {
+
+proto::ParamGroup ConstantGroup(const proto::Optimizer& optimizer, double lr, double weight_decay) {
+  proto::ParamGroup group;
+  group.add_lr(lr);
+  group.add_weight_decay(weight_decay);
+  group.add_momentum(optimizer.momentum());
+  if (optimizer.betas_size() > 0) group.add_beta1(optimizer.betas(0));
+  if (optimizer.betas_size() > 1) group.add_beta2(optimizer.betas(1));
+  group.add_eps(optimizer.eps());
+  group.add_alpha(optimizer.alpha());
+  group.set_nesterov(optimizer.nesterov());
+  return group;
+}
+
+}  // namespace
+
+absl::StatusOr<OptimizerSettings> OptimizerSettings::Resolve(proto::Optimizer optimizer,
+                                                             const Groups& registered) {
+  if (CountMoments(optimizer) < 0)
+    return Malformed("a part of the model has no optimizer that this release knows");
+  OptimizerSettings settings;
+  std::vector<proto::ParamGroup>& groups = settings.groups_;
+  groups.push_back(ConstantGroup(optimizer, optimizer.lr(), optimizer.weight_decay()));
+  if (registered.empty()) {
+    for (const proto::Optimizer::Group& group : optimizer.groups())
+      groups.push_back(ConstantGroup(optimizer, group.lr(), group.weight_decay()));
+  } else {
+    groups.insert(groups.end(), registered.begin(), registered.end());
+    optimizer.clear_schedule();
+  }
+  settings.options_ = std::move(optimizer);
+  return settings;
+}
+
+Hyperparameters OptimizerSettings::At(int group, Step step, double rate,
+                                      const Totals& totals) const {
+  const proto::ParamGroup& own = groups_[group];
+  const auto now = [&](std::string_view name, const auto& list) {
+    return SettingByHand(totals, group - 1, name).value_or(ValueAt(list, step));
+  };
+  return {.lr = rate * now("lr", own.lr()),
+          .weight_decay = now("weight_decay", own.weight_decay()),
+          .momentum = now("momentum", own.momentum()),
+          .beta1 = now("beta1", own.beta1()),
+          .beta2 = now("beta2", own.beta2()),
+          .eps = now("eps", own.eps()),
+          .alpha = now("alpha", own.alpha()),
+          .nesterov = own.nesterov()};
+}
+
+}  // namespace tally

@@ -1,0 +1,60 @@
+#include "server/shard/shard_plan.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "common/base/errors.h"
+#include "common/numbers/floats.h"
+#include "common/protocol/wire.h"
+
+namespace tally {
+
+absl::StatusOr<ShardPlan> ShardPlan::Resolve(const proto::Setup& setup, int shard, int servers) {
+  ASSIGN_OR_RETURN(const Layout layout, Layout::Parse(setup.layout()));
+  ASSIGN_OR_RETURN(const Schedule schedule,
+                   MakeSchedule(setup.batch(), setup.train_examples(), setup.steps()));
+  if (shard >= layout.Owners(servers) ||
+      !Range{0, Schedule::kMaxStaleness + 1}.Contains(setup.staleness()) ||
+      !Range{0, setup.steps() + 1}.Contains(setup.checkpoint().version())) {
+    return Malformed("the shard has no chunk, or the job has no such version");
+  }
+  const std::vector<ChunkId> ids = layout.ChunksOf(shard, servers);
+  ShardPlan plan{.shard = shard,
+                 .layout = layout,
+                 .schedule = schedule,
+                 .first_version = Version(setup.checkpoint().version()),
+                 .first_state = {setup.state().begin(), setup.state().end()},
+                 .staleness = setup.staleness(),
+                 .rounds_sums = setup.wire() == proto::Job::BF16,
+                 .awaits_verdicts = setup.awaits_verdicts(),
+                 .parts_end_alone = layout.num_parts() > 1,
+                 .takes_changes = !setup.param_groups().empty(),
+                 .bytes = FloatBytes(layout.SizeOfChunks(ids))};
+
+  int64_t offset = 0;
+  for (const ChunkId id : ids) {
+    const Layout::Chunk& chunk = layout.chunk(id);
+    const int64_t size = chunk.frozen ? 0 : chunk.range.size();
+    plan.chunks.push_back({id, chunk.part, {offset, offset + size}});
+    offset += size;
+  }
+  for (const proto::Optimizer& optimizer : setup.optimizers()) {
+    ASSIGN_OR_RETURN(plan.optimizers.emplace_back(),
+                     OptimizerSettings::Resolve(optimizer, setup.param_groups()));
+  }
+  for (const proto::Tensor& tensor : layout.proto().tensors()) {
+    if (tensor.part() >= std::ssize(plan.optimizers) ||
+        !plan.optimizers[tensor.part()].HasGroup(tensor.group())) {
+      return Malformed("a tensor is in no group of an optimizer");
+    }
+  }
+  return plan;
+}
+
+absl::StatusOr<size_t> ShardPlan::IndexOf(ChunkId chunk) const {
+  const auto found = std::ranges::lower_bound(chunks, chunk, {}, &Chunk::id);
+  if (found != chunks.end() && found->id == chunk) return found - chunks.begin();
+  return Malformed(absl::StrCat("server ", shard, " has no chunk ", chunk));
+}
+
+}  // namespace tally
