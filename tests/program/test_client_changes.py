@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import tally as client
 import torch
-from tally import _pages
+from tally._vectors import pages
 from torch import nn, optim
 from torch.nn import functional
 from torch.optim import lr_scheduler
@@ -47,7 +47,7 @@ def refused(pattern):
 @pytest.mark.parametrize("has_pagemap", [True, False])
 def test_a_clamp_through_data_is_refused_naming_the_tensor(monkeypatch, has_pagemap):
     if not has_pagemap:
-        monkeypatch.setattr(_pages, "PAGEMAP", "/nowhere")
+        monkeypatch.setattr(pages, "PAGEMAP", "/nowhere")
     model = nn.Linear(4, 1)
     with refused("the weight 'weight' in place"):
         fit(model, after=lambda _: [p.data.clamp_(-0.5, 0.5) for p in model.parameters()])

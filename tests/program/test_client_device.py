@@ -11,9 +11,10 @@ import pytest
 import tally as client
 import torch
 from bits import bits
-from tally import _cuda, _tensors
-from tally._device import DeviceVectors
-from tally._layout import Layout, SharedVectors
+from tally import _tensors
+from tally._vectors import cuda
+from tally._vectors.device import DeviceVectors
+from tally._vectors.layout import Layout, SharedVectors
 from torch import nn, optim
 from torch.nn import functional
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -153,7 +154,7 @@ class Bus(TorchDispatchMode):
         self.locks, self.counts, self.under_way = set(), Counter(), False
         move_to_device(monkeypatch)
         for name in ("pin", "unpin", "synchronize"):
-            monkeypatch.setattr(_cuda, name, getattr(self, name))
+            monkeypatch.setattr(cuda, name, getattr(self, name))
         send = client._link.Link.send
 
         def send_once_all_has_arrived(link, message):
@@ -234,6 +235,6 @@ def test_memory_that_cuda_will_not_lock_is_used_as_it_is(monkeypatch, capsys):
     runtime = SimpleNamespace(cudaHostRegister=lambda *given: calls.append(given) or next(errors))
     monkeypatch.setattr(torch.cuda, "cudart", lambda: runtime)
     monkeypatch.setattr(torch, "ones", lambda *_, **__: None)
-    assert [_cuda.pin(memory, gpu) for _ in range(3)] == [True, False, False]
-    assert calls[0] == (memory.data_ptr(), 32, _cuda.PORTABLE)
+    assert [cuda.pin(memory, gpu) for _ in range(3)] == [True, False, False]
+    assert calls[0] == (memory.data_ptr(), 32, cuda.PORTABLE)
     assert capsys.readouterr().err.count("cannot page-lock") == 1

@@ -16,7 +16,7 @@ FILES = [
     "examples/data/squares_*.npy",
     "bench/eager.py",
     "bench/peer.py",
-    "clients/python/tally/*.py",
+    "clients/python/tally/**/*.py",
     "tools/torch_twin.py",
     "tools/gpu_check/*.py",
 ]

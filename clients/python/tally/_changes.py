@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from tally._layout import Layout
 from tally._link import number
+from tally._vectors.layout import Layout
 
 State = dict[str, float]
 

@@ -9,8 +9,8 @@ import torch
 from torch import Tensor, nn, optim
 
 from tally._errors import UsageError
-from tally._layout import Layout, bits
 from tally._patches import overridden
+from tally._vectors.layout import Layout, bits
 
 GRAD: Any = Tensor.grad
 get_grad, set_grad = GRAD.__get__, GRAD.__set__  # These pass the watch by.

@@ -16,11 +16,11 @@ from tally import _link, _optimizer, _random
 from tally._data import Collate, Data
 from tally._determinism import Determinism
 from tally._errors import UsageError
-from tally._layout import Layout
 from tally._loop import Figures, Loop, Measure, Parts
 from tally._settings import Settings
 from tally._tensors import Tensors
 from tally._variables import Variables
+from tally._vectors.layout import Layout
 
 LEFT_EARLY = (
     "the loop was left before the job's end, but it sees only some of the slices; "

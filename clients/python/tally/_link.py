@@ -96,7 +96,8 @@ class LaneLink(Link):
         self, kind: type[BaseException], error: BaseException, trace: TracebackType | None
     ) -> None:
         frames = traceback.extract_tb(trace)
-        theirs = [frame for frame in frames if Path(frame.filename).parent != Path(__file__).parent]
+        package = Path(__file__).parent
+        theirs = [frame for frame in frames if not Path(frame.filename).is_relative_to(package)]
         if isinstance(error, UsageError) and theirs:
             self.fail(f"{theirs[-1].filename}:{theirs[-1].lineno}: {error}", refusal=True)
         elif self.taken and not self._is_done and (doubt := doubt_from(error)):

@@ -15,15 +15,15 @@ from tally import _link, _random
 from tally._changes import Changes, State
 from tally._data import Data, Slice
 from tally._determinism import Determinism
-from tally._device import DeviceVectors
 from tally._errors import UsageError, Warnings, some
 from tally._gradients import Gradients
-from tally._layout import Layout, bits
 from tally._modes import Modes
 from tally._settings import Settings
 from tally._tensors import Tensors
 from tally._unsaved import UnsavedBuffers
 from tally._variables import Variables
+from tally._vectors.device import DeviceVectors
+from tally._vectors.layout import Layout, bits
 
 Figures = Mapping[str, float | Tensor]
 Measure = Callable[[Any], Figures | Tensor | float]

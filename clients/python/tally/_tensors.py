@@ -12,10 +12,10 @@ import torch
 from torch import Tensor, nn
 
 from tally._changes import Changes
-from tally._device import DeviceVectors, copy_all
 from tally._errors import UsageError, some
-from tally._host import HostVectors
-from tally._layout import MOST_DISCRETE_BYTES, Layout, SharedVectors, bits
+from tally._vectors.device import DeviceVectors, copy_all
+from tally._vectors.host import HostVectors
+from tally._vectors.layout import MOST_DISCRETE_BYTES, Layout, SharedVectors, bits
 
 
 class Tensors:

@@ -5,7 +5,7 @@ from torch import Tensor
 
 from tally._changes import State
 from tally._errors import UsageError
-from tally._layout import Buffer, bits
+from tally._vectors.layout import Buffer, bits
 
 MOST_CARRIED = 64  # Numbers in one buffer.
 

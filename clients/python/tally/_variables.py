@@ -16,7 +16,7 @@ from torch import Tensor, nn, optim
 from torch.optim.lr_scheduler import LRScheduler
 
 from tally._errors import UsageError, Warnings, some
-from tally._layout import Layout, bits
+from tally._vectors.layout import Layout, bits
 
 MOST_OBJECTS = 20_000
 MOST_ITEMS = 1_000  # Of one container.

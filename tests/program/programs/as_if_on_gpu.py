@@ -12,8 +12,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from tally import Job, _tensors
-from tally._device import DeviceVectors
 from tally._variables import Variables
+from tally._vectors.device import DeviceVectors
 
 settings = dict(argument.split("=") for argument in sys.argv[1:])
 

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from tally import _cuda
-from tally._layout import SharedVectors
+from tally._vectors import cuda
+from tally._vectors.layout import SharedVectors
 
 ALIGNMENT = 256  # As in the shared vectors.
 
@@ -53,14 +53,14 @@ class Transfers:
 
     def close(self) -> None:
         while self._pinned:
-            _cuda.unpin(self._pinned.pop())
+            cuda.unpin(self._pinned.pop())
         self._pieces.clear()
 
     def _pieces_of(self, at: int) -> list[Tensor]:
         if at not in self._pieces:
             memory = torch.frombuffer(self._shared.map(at), dtype=torch.uint8)
             for start, end in self._pages():
-                if _cuda.pin(pages := memory[start:end], self._device):
+                if cuda.pin(pages := memory[start:end], self._device):
                     self._pinned.append(pages)
             self._pieces[at] = [memory.narrow(0, each.shared, each.size) for each in self._spans]
         return self._pieces[at]

@@ -8,9 +8,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from tally import _cuda
-from tally._layout import Layout, SharedVectors, bits
-from tally._transfers import Transfers, round_up
+from tally._vectors import cuda
+from tally._vectors.layout import Layout, SharedVectors, bits
+from tally._vectors.transfers import Transfers, round_up
 
 WORD = 8  # Bytes.
 
@@ -101,7 +101,7 @@ class DeviceVectors:
         self._spare.append(self._sums.pop(number))
 
     def synchronize(self) -> None:
-        _cuda.synchronize(self._device)
+        cuda.synchronize(self._device)
 
     def close(self) -> None:
         self.synchronize()

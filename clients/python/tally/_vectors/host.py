@@ -5,8 +5,8 @@ from functools import cache
 import torch
 from torch import Tensor
 
-from tally._layout import Layout, SharedVectors, bits
-from tally._pages import CopiedPages
+from tally._vectors.layout import Layout, SharedVectors, bits
+from tally._vectors.pages import CopiedPages
 
 SOLE_OWNER = 2  # References to a storage: its tensor's, and that of the object that asks.
 
