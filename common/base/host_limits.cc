@@ -82,7 +82,7 @@ std::vector<Group> GroupsOf(std::string_view controller, const Path& root) {
   return groups;
 }
 
-int64_t HostMemory() { return sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE); }
+int64_t PhysicalMemory() { return sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE); }
 
 }  // namespace
 
@@ -103,7 +103,7 @@ int64_t WithinMemoryLimit(int64_t bytes, const Path& root) {
 }
 
 int64_t UsableMemory() {
-  static const int64_t bytes = WithinMemoryLimit(HostMemory(), "/");
+  static const int64_t bytes = WithinMemoryLimit(PhysicalMemory(), "/");
   return bytes;
 }
 
@@ -127,7 +127,7 @@ int64_t PeakMemory() {
 absl::Status CheckFitsInMemory(double bytes, std::string_view what, std::string_view remedy) {
   const auto memory = static_cast<double>(UsableMemory());
   if (bytes <= memory) return absl::OkStatus();
-  const bool is_limited = UsableMemory() < HostMemory();
+  const bool is_limited = UsableMemory() < PhysicalMemory();
   return InputError(
       absl::StrFormat("%s would take %.1f GiB, but %s %.1f GiB; %s%s", what, bytes / 0x1p30,
                       is_limited ? "the limit of this container or cgroup is" : "this host has",
