@@ -1,6 +1,7 @@
 #include "data/array_file.h"
 
 #include <algorithm>
+#include <ranges>
 
 #include "common/base/errors.h"
 #include "data/array_formats.h"
@@ -10,7 +11,7 @@ namespace tally {
 namespace {
 
 const ArrayFormat& FormatOf(const Path& path, std::string_view bytes, bool is_archive) {
-  for (const ArrayFormat& format : kArrayFormats) {
+  for (const ArrayFormat& format : std::views::reverse(kArrayFormats)) {
     if (format.is_archive == is_archive && format.recognizes(path, bytes)) return format;
   }
   return *std::ranges::find(kArrayFormats, is_archive, &ArrayFormat::is_archive);

@@ -20,7 +20,8 @@ struct ArrayFormat {
   // Whether a file holds several arrays by name. A job gives such a file as `npz`, whatever its
   // format, and `tally predict` takes the name from --array.
   bool is_archive;
-  // `bytes` may be only the first MiB. A format without magic bytes can go by the path.
+  // `bytes` may be only the first MiB. A format without magic bytes can go by the path, and then
+  // works for local files only, since a download is named by its checksum.
   bool (*recognizes)(const Path& path, std::string_view bytes);
   // `name` is for an archive, where an empty one means the only array. Errors name the path.
   //
@@ -40,8 +41,9 @@ inline absl::StatusOr<Array> OpenIdxOrNpy(const Path& path, const MappedFile& fi
 bool IsNpz(const Path& path, std::string_view bytes);
 absl::StatusOr<Array> OpenNpz(const Path& path, const MappedFile& file, std::string_view name);
 
+// New rows go last. Later rows are asked first, since other files may begin with IDX's short magic.
 // A file that no format recognises goes to the first row of the kind that is wanted, whose error
-// tells the user what to do. So new rows go last.
+// tells the user what to do.
 inline constexpr std::array kArrayFormats = {
     ArrayFormat{.is_archive = false,
                 .recognizes = [](const Path& /*path*/,

@@ -135,8 +135,8 @@ absl::StatusOr<ArrayHeader> ParseEither(std::string_view file) {
         "this is a zip or NPZ archive; give it as {npz: FILE, inputs: NAME, targets: NAME}");
   }
   return InputError(
-      "this is not an IDX or NPY file; save each array with np.save(path, array), or give a CSV "
-      "file as 'table'");
+      "this is not an array file, such as NPY or IDX; save each array with np.save(path, array), "
+      "or give a CSV file as 'table'");
 }
 
 }  // namespace

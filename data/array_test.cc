@@ -68,7 +68,7 @@ TEST(Array, SaysWhatItCannotRead) {
   EXPECT_THAT(InputErrorOf(Open(Npy("|u1", "(0, 3)", ""))), Mentions("no examples"));
   EXPECT_THAT(InputErrorOf(Open(Npy("|u1", "(1,)", "ab"))), Mentions("more than one array"));
   EXPECT_THAT(InputErrorOf(Open(Idx(0x0E, {~0U, ~0U, ~0U}, "a"))), Mentions("truncated"));
-  EXPECT_THAT(InputErrorOf(Open("x,y\n1,2\n")), Mentions("not an IDX or NPY"));
+  EXPECT_THAT(InputErrorOf(Open("x,y\n1,2\n")), Mentions("not an array file"));
   EXPECT_THAT(InputErrorOf(OpenArrayFile(TestFolder())), Mentions("not a regular file"));
 }
 

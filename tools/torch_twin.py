@@ -89,11 +89,7 @@ def build_optimizer(job: Job, parameters: Iterable[Any], **more: Any) -> torch.o
     if "betas" in settings:
         settings["betas"] = tuple(float(beta) for beta in settings["betas"])
     kinds: dict[str, Callable[..., torch.optim.Optimizer]] = {
-        "sgd": torch.optim.SGD,
-        "adam": torch.optim.Adam,
-        "adamw": torch.optim.AdamW,
-        "rmsprop": torch.optim.RMSprop,
-        "adagrad": torch.optim.Adagrad,
+        name.lower(): kind for name, kind in vars(torch.optim).items() if isinstance(kind, type)
     }
     return kinds[settings.pop("kind")](parameters, **settings)
 

@@ -15,7 +15,7 @@
 //
 // A rule's Next<kMoments> returns the new weight, and updates that weight's moments. A new
 // optimizer needs a case in CountMoments and in ChooseRule; and a new rule, its place in
-// SegmentUpdate.
+// SegmentUpdate. A rule with momentum moves along a Blend, which is how it does `catch_up`.
 namespace tally::rule {
 
 using Moments = std::array<float, 2>;
@@ -162,9 +162,11 @@ struct SegmentUpdate {
       case Kind::kRms:
         return moments[1] == nullptr ? sweep(Step<rule::Rms, 1>{*this, rms})
                                      : sweep(Step<rule::Rms, 2>{*this, rms});
-      default:
-        return true;
+      case Kind::kKeep:
+      case Kind::kIncrement:
+        break;
     }
+    return true;
   }
 
   // The other two kinds have no gradient, and perhaps no floats.

@@ -323,9 +323,9 @@ def tar_of(name, contents):
 @pytest.mark.parametrize(
     ("start", "train", "cause"),
     [
-        ("nothing", "{inputs: z.gz, targets: y.npy}", "not an IDX or NPY file"),
+        ("nothing", "{inputs: z.gz, targets: y.npy}", "not an array file"),
         ("array", "{inputs: z.gz, targets: y.npy}", "but it holds more"),
-        ("nothing", "{npz: z.npz, inputs: x, targets: x}", "not an IDX or NPY file"),
+        ("nothing", "{npz: z.npz, inputs: x, targets: x}", "not an array file"),
         ("array", "{npz: z.npz, inputs: x, targets: x}", "but it holds more"),
         ("nothing", "{cifar10: z.gz}", "nothing but zeros"),
         ("archive", "{cifar10: z.gz}", "goes on after its end"),
