@@ -2,6 +2,7 @@
 
 #include <limits>
 
+#include "nlohmann/json.hpp"
 #include "proto/lane.pb.h"
 #include "proto/status.pb.h"
 #include "tests/support/testing.h"
