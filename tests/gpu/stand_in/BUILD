@@ -18,7 +18,10 @@ cc_library(
     copts = ["-O3"],
     linkstatic = True,
     visibility = ["//tests/gpu:__pkg__"],
-    deps = ["//cuda:api"],
+    deps = [
+        "//common/base:range",
+        "//cuda:api",
+    ],
     alwayslink = True,
 )
 
