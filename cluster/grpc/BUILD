@@ -63,6 +63,7 @@ unit(
         ":grpc_security",
         "//cluster/host",
         "//cluster/host:address",
+        "//proto:health",  # For reflection.
         "//proto:service",
         "@deps//:grpc",
     ],
