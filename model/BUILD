@@ -131,6 +131,7 @@ unit(
         "//common/base:text",
         "//common/numbers:floats",
         "//common/numbers:safetensors",
+        "//common/numbers:unaligned_floats",
     ],
 )
 

@@ -9,6 +9,7 @@
 #include "absl/strings/str_replace.h"
 #include "common/base/errors.h"
 #include "common/base/text.h"
+#include "common/numbers/unaligned_floats.h"
 #include "model/init.h"
 
 namespace tally {
@@ -99,7 +100,7 @@ absl::StatusOr<Pretrained> FindPretrained(const Graph& graph, std::string_view f
 absl::StatusOr<Payload> MakeChunk(const Graph& graph, const Pretrained& pretrained, uint64_t seed,
                                   ChunkId chunk) {
   const Range floats = graph.layout.chunk(chunk).range;
-  const Floats weights = AllocateFloats(floats.size());
+  const Floats weights = AllocateUnalignedFloats(floats.size());
   for (const auto& [index, range] : graph.layout.chunk(chunk).segments) {
     const proto::Tensor& tensor = graph.layout.tensor(index);
     const int64_t first = floats.lo + range.lo - tensor.offset();

@@ -58,6 +58,7 @@ unit(
     deps = [
         ":floats",
         ":layout",
+        ":unaligned_floats",
         "@deps//:json",
     ],
 )
@@ -71,6 +72,11 @@ unit(
     name = "totals",
     test_deps = ["@deps//:protobuf"],
     deps = ["//proto:totals"],
+)
+
+unit(
+    name = "unaligned_floats",
+    deps = [":floats"],
 )
 
 unit(

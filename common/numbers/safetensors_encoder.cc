@@ -5,6 +5,7 @@
 #include <ranges>
 #include <utility>
 
+#include "common/numbers/unaligned_floats.h"
 #include "nlohmann/json.hpp"
 
 namespace tally {
@@ -27,7 +28,7 @@ Payload Reorder(const proto::Tensor& tensor, Payload bytes, Order wanted) {
   }
   std::vector<float> scratch;
   const float* from = ReadFloats(bytes, scratch);
-  const Floats to = AllocateFloats(size);
+  const Floats to = AllocateUnalignedFloats(size);
   for (int64_t row_major = 0; row_major < size; ++row_major) {
     int64_t stored = 0;
     int64_t rest = row_major;

@@ -38,6 +38,7 @@ unit(
         "//common/base:file_system",
         "//common/base:range",
         "//common/numbers:floats",
+        "//common/numbers:unaligned_floats",
     ],
 )
 

@@ -1,6 +1,7 @@
 #include "server/store/first_weights_file.h"
 
 #include "common/base/errors.h"
+#include "common/numbers/unaligned_floats.h"
 
 namespace tally {
 
@@ -10,7 +11,7 @@ absl::Status FirstWeightsFile::Append(const Payload& floats) const {
 }
 
 absl::StatusOr<Payload> FirstWeightsFile::Read(Range floats) const {
-  const Floats read = AllocateFloats(floats.size());
+  const Floats read = AllocateUnalignedFloats(floats.size());
   RETURN_IF_ERROR(
       disk_->Read(path_, FloatBytes(floats.lo),
                   absl::MakeSpan(reinterpret_cast<char*>(read.get()), FloatBytes(floats.size()))));

@@ -68,7 +68,8 @@ def test_server_0_starts_and_exports_a_model_without_holding_it(tally, mebibytes
 
     assert digest(tally.folder / "export.safetensors") == wanted
     first, *others = peaks(tally, 8)
-    assert first < max(others) + 96 * MIB
+    assert first < max(others) + 48 * MIB
+    assert max(others) < (mebibytes // 8 + 64) * MIB
 
 
 def test_a_client_that_stops_reading_makes_way_for_the_next_export(tally):
