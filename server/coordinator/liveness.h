@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 
 #include "absl/time/time.h"
@@ -16,8 +17,9 @@ class Liveness {
     out.Send(link).mutable_ping()->set_number(++sent_);
     return sent_;
   }
+  // `number` is the peer's word, and may be any.
   void OnPong(int64_t number, absl::Time now) {
-    answered_ = number;
+    answered_ = std::clamp(number, answered_, sent_);
     heard_at_ = now;
   }
   // The peer has said Hello on a new link.
