@@ -92,6 +92,8 @@ std::optional<std::string> GroupDifference(const proto::ParamGroup& ours,
 proto::Job WithoutLength(proto::Job job) {
   job.clear_length();
   job.clear_reproducible();
+  job.clear_log_every();
+  job.clear_checkpoint_every();
   return job;
 }
 
@@ -110,6 +112,8 @@ absl::Status ResolveProgram(proto::Plan& plan) {
   RETURN_IF_ERROR(ResolveJob(*plan.mutable_job()));
   RETURN_IF_ERROR(MakeSchedule(plan).status());
   RETURN_IF_ERROR(CheckGroups(plan.program()));
+  if (std::ranges::any_of(plan.program().hook_every(), [](int64_t steps) { return steps < 1; }))
+    return InputError("hooks must be at least 1 step apart");
   ASSIGN_OR_RETURN(const Layout layout, Layout::Pack(plan.layout()));
   *plan.mutable_layout() = layout.proto();
   for (const proto::Tensor& tensor : plan.layout().tensors()) {
@@ -129,6 +133,10 @@ std::optional<std::string> FirstDifference(const proto::Plan& plan, const proto:
   const auto fields = JobDifferences(WithoutLength(other.job()), WithoutLength(plan.job()));
   if (!fields.empty()) return "other settings: " + fields[0];
   if (plan.program().best_metric() != other.program().best_metric()) return "another keep_best";
+  if (!std::ranges::equal(plan.program().hook_every(), other.program().hook_every()) ||
+      plan.program().hooks_follow_evaluations() != other.program().hooks_follow_evaluations()) {
+    return "other hooks";
+  }
   if (plan.program().groups_size() != other.program().groups_size()) {
     return absl::StrCat("another optimizer: it has ", Count(plan.program().groups_size(), "group"),
                         ", not ", other.program().groups_size());

@@ -2,7 +2,10 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <string>
+#include <string_view>
 
+#include "absl/strings/ascii.h"
 #include "common/base/errors.h"
 #include "common/protocol/schedule.h"
 #include "job/checker.h"
@@ -39,17 +42,55 @@ void CheckLoss(const proto::Job& job, const Checker& check) {
   check.That(job.class_weights().empty(), "class_weights", "is for cross_entropy; remove it");
 }
 
+void Check(const proto::Interval& interval, const Checker& check) {
+  check.That(interval.unit_case() != proto::Interval::UNIT_NOT_SET, "",
+             "say how often, as in '{steps: 200}' or '{epochs: 5}'");
+  if (interval.has_steps()) check.Whole(interval.steps(), "steps", 1);
+  if (interval.has_epochs()) check.Whole(interval.epochs(), "epochs", 1);
+}
+
+void CheckHasEvaluation(const proto::Job& job, std::string_view key, const Checker& check) {
+  check.That(HasEvaluation(job.data()) || !job.program().empty(), key,
+             "needs evaluation; add 'eval: {fraction: 0.1}' to 'data'");
+}
+
+void CheckMeasure(const proto::Job& job, proto::Job::Measure measure, std::string_view key,
+                  const Checker& check) {
+  check.That(measure != proto::Job::ACCURACY || job.loss() != proto::Job::MSE, key,
+             "mse has no accuracy; write '", key.substr(key.rfind('.') + 1), ": loss'");
+  if (measure != proto::Job::F1 && measure != proto::Job::AUC) return;
+  const std::string name = absl::AsciiStrToLower(proto::Job::Measure_Name(measure));
+  check.That(std::ranges::count(job.metrics(), name) > 0, key, "needs '", name, "' in 'metrics'");
+}
+
+// What happens between steps.
+void ResolveIntervals(proto::Job& job, const Checker& check) {
+  if (job.has_eval_every()) {
+    Check(job.eval_every(), check.Within("eval_every"));
+    CheckHasEvaluation(job, "eval_every", check);
+    check.That(!job.sweep().has_halving(), "eval_every",
+               "halving goes by the evaluation of each epoch; remove one of the two");
+  }
+  if (job.has_checkpoint_every()) Check(job.checkpoint_every(), check.Within("checkpoint_every"));
+  if (job.has_log_every()) check.Whole(job.log_every(), "log_every", 1);
+  if (job.has_ema()) {
+    if (!job.ema().has_decay()) job.mutable_ema()->set_decay(0.999);
+    check.Fraction(job.ema().decay(), "ema.decay");
+  }
+  if (job.optimizer().schedule().kind() == proto::LrSchedule::PLATEAU) {
+    CheckHasEvaluation(job, "optimizer.schedule.kind", check);
+    CheckMeasure(job, job.optimizer().schedule().by(), "optimizer.schedule.by", check);
+  }
+}
+
 void ResolveKeepBest(proto::Job& job, const Checker& check) {
   if (job.has_patience()) check.Whole(job.patience(), "patience", 1);
   if (job.keep_best() == proto::Job::MEASURE_UNSPECIFIED) {
     if (!job.has_patience()) return;
     job.set_keep_best(proto::Job::LOSS);
   }
-  check.That(HasEvaluation(job.data()) || !job.program().empty(),
-             job.has_patience() ? "patience" : "keep_best",
-             "needs evaluation; add 'eval: {fraction: 0.1}' to 'data'");
-  check.That(job.keep_best() != proto::Job::ACCURACY || job.loss() != proto::Job::MSE, "keep_best",
-             "mse has no accuracy; write 'keep_best: loss'");
+  CheckHasEvaluation(job, job.has_patience() ? "patience" : "keep_best", check);
+  CheckMeasure(job, job.keep_best(), "keep_best", check);
 }
 
 }  // namespace
@@ -84,6 +125,7 @@ absl::Status ResolveJob(proto::Job& job) {
   Resolve(*job.mutable_batch(), check.Within("batch"));
   ResolveOptimizer(*job.mutable_optimizer(), check.Within("optimizer"));
   ResolveKeepBest(job, check);
+  ResolveIntervals(job, check);
   check.Whole(job.stop_at_step(), "stop_at_step", 0, int64_t{1} << 40);
   if (job.has_steps()) {
     check.Whole(job.steps(), "steps", 0);

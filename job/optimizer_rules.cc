@@ -72,6 +72,26 @@ void Resolve(Optimizer::Group& group, const Optimizer& optimizer, const Checker&
   check.NotNegative(group.weight_decay(), "weight_decay");
 }
 
+void ResolvePlateau(LrSchedule& schedule, const Checker& check) {
+  if (schedule.kind() != LrSchedule::PLATEAU) {
+    check.That(!schedule.has_factor() && !schedule.has_patience() && !schedule.has_threshold() &&
+                   !schedule.has_cooldown() && schedule.by() == proto::Job::MEASURE_UNSPECIFIED,
+               "",
+               "'factor', 'patience', 'threshold', 'cooldown' and 'by' are for 'kind: plateau'");
+    return;
+  }
+  if (!schedule.has_factor()) schedule.set_factor(0.1);
+  if (!schedule.has_patience()) schedule.set_patience(10);
+  if (!schedule.has_threshold()) schedule.set_threshold(1e-4);
+  if (schedule.by() == proto::Job::MEASURE_UNSPECIFIED) schedule.set_by(proto::Job::LOSS);
+  check.That(schedule.factor() >= 0 && schedule.factor() < 1, "factor",
+             "must be at least 0 and below 1, not ", schedule.factor());
+  check.Whole(schedule.patience(), "patience", 0);
+  check.Fraction(schedule.threshold(), "threshold");
+  check.Whole(schedule.cooldown(), "cooldown", 0);
+  check.Fraction(schedule.end(), "end");
+}
+
 void Resolve(LrSchedule& schedule, const Checker& check) {
   if (schedule.kind() == LrSchedule::KIND_UNSPECIFIED) schedule.set_kind(LrSchedule::CONSTANT);
   check.Whole(schedule.warmup_steps(), "warmup_steps", 0);
@@ -94,9 +114,11 @@ void Resolve(LrSchedule& schedule, const Checker& check) {
     check.Fraction(schedule.end(), "end");
     check.Whole(schedule.steps(), "steps", 0, int64_t{1} << 40);
   } else {
-    check.That(!schedule.has_end() && !schedule.has_steps(), "",
-               "'end' and 'steps' are for 'kind: cosine' and 'kind: linear'");
+    check.That(
+        (!schedule.has_end() || schedule.kind() == LrSchedule::PLATEAU) && !schedule.has_steps(),
+        "", "'end' and 'steps' are for 'kind: cosine' and 'kind: linear'");
   }
+  ResolvePlateau(schedule, check);
 }
 
 }  // namespace

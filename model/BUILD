@@ -131,7 +131,6 @@ unit(
         "//common/base:text",
         "//common/numbers:floats",
         "//common/numbers:safetensors",
-        "//common/numbers:unaligned_floats",
     ],
 )
 

@@ -9,7 +9,7 @@
 #include "absl/strings/str_replace.h"
 #include "common/base/errors.h"
 #include "common/base/text.h"
-#include "common/numbers/unaligned_floats.h"
+#include "common/numbers/floats.h"
 #include "model/init.h"
 
 namespace tally {

@@ -52,6 +52,7 @@ proto(
 proto(
     name = "lane",
     imports = [
+        ":checkpoint",
         ":plan",
         ":totals",
     ],

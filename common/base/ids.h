@@ -32,6 +32,16 @@ class Id {
 using Step = Id<struct StepTag>;
 using Version = Step;
 
+// A version's weights, or the moving average that goes with it.
+struct WeightsId {
+  // NOLINTNEXTLINE(google-explicit-constructor): a version alone stands for its weights.
+  constexpr WeightsId(Version version, bool ema = false) : version(version), ema(ema) {}
+  friend constexpr auto operator<=>(WeightsId, WeightsId) = default;
+
+  Version version;
+  bool ema;
+};
+
 using ChunkId = Id<struct ChunkTag>;
 using LinkId = Id<struct LinkTag>;
 using WorkerId = Id<struct WorkerTag>;

@@ -58,7 +58,6 @@ unit(
     deps = [
         ":floats",
         ":layout",
-        ":unaligned_floats",
         "@deps//:json",
     ],
 )
@@ -72,11 +71,6 @@ unit(
     name = "totals",
     test_deps = ["@deps//:protobuf"],
     deps = ["//proto:totals"],
-)
-
-unit(
-    name = "unaligned_floats",
-    deps = [":floats"],
 )
 
 unit(

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <cstddef>
 #include <cstring>
 #include <memory>
 #include <mutex>
@@ -34,6 +35,13 @@ Floats AllocateFloats(int64_t size) {
   PreferHugePages(fresh, FloatBytes(size));
   std::fill_n(fresh, size, 0.0F);
   return {fresh, [](float* floats) { ::operator delete[](floats, kAlignment); }};
+}
+
+Floats AllocateUnalignedFloats(int64_t size) {
+  // The simulator meters this form of `new`.
+  static constexpr std::align_val_t kAlignment{alignof(std::max_align_t)};
+  return {new (kAlignment) float[size](),
+          [](float* floats) { ::operator delete[](floats, kAlignment); }};
 }
 
 struct FloatPool::FreeList {

@@ -16,6 +16,10 @@ using Floats = std::shared_ptr<float[]>;
 
 // Zeroed.
 Floats AllocateFloats(int64_t size);
+// Zeroed floats that are only to be copied, and then dropped. glibc cannot fit an aligned block
+// into the hole that the last one left (its bug 14581), so a stream of arrays from AllocateFloats
+// would grow the heap.
+Floats AllocateUnalignedFloats(int64_t size);
 
 // Recycles arrays of one size, so that steps allocate none once the first few have run.
 // Thread-safe; arrays may outlive the pool.

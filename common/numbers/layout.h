@@ -28,7 +28,9 @@ class Layout {
  public:
   static constexpr int64_t kAlignment = 64;               // Floats: 256 bytes.
   static constexpr int64_t kMaxChunk = int64_t{1} << 18;  // Floats: 1 MiB.
-  static constexpr int64_t kMaxSize = int64_t{1} << 36;   // Floats: 256 GiB.
+  // A tensor that is `whole` may make its chunk longer, up to what a message takes: 60 MiB.
+  static constexpr int64_t kMaxWholeTensor = int64_t{15} << 20;
+  static constexpr int64_t kMaxSize = int64_t{1} << 36;  // Floats: 256 GiB.
 
   // The piece of a tensor that lies in a chunk.
   struct Segment {

@@ -5,7 +5,7 @@
 #include <ranges>
 #include <utility>
 
-#include "common/numbers/unaligned_floats.h"
+#include "common/numbers/floats.h"
 #include "nlohmann/json.hpp"
 
 namespace tally {

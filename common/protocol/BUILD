@@ -3,6 +3,16 @@ load("//tools/bazel:rules.bzl", "unit")
 package(default_visibility = ["//:above_common"])
 
 unit(
+    name = "intervals",
+    deps = [
+        ":schedule",
+        "//common/base:ids",
+        "//common/numbers:layout",
+        "//proto:plan",
+    ],
+)
+
+unit(
     name = "machine",
     deps = [
         "//common/base:ids",
@@ -27,6 +37,7 @@ unit(
 unit(
     name = "plan",
     deps = [
+        ":intervals",
         ":schedule",
         ":wire",
         "//common/base:errors",

@@ -22,7 +22,8 @@ absl::StatusOr<Plan> Plan::Resolve(proto::Plan message) {
   if (!Range{0, Schedule::kMaxStaleness + 1}.Contains(message.job().staleness()))
     return Malformed("the staleness is impossible");
 
-  Plan plan{std::move(message), std::move(layout), schedule};
+  Intervals intervals(message, schedule);
+  Plan plan{std::move(message), std::move(layout), schedule, std::move(intervals)};
   const bool is_attached = !plan.job().program().empty();
   plan.has_variants = !plan.message.variants().empty();
   plan.parts_end_alone = plan.layout.num_parts() > 1;
@@ -43,9 +44,17 @@ absl::StatusOr<Plan> Plan::Resolve(proto::Plan message) {
 
 absl::StatusOr<Schedule> MakeSchedule(const proto::Plan& plan) {
   const proto::Job& job = plan.job();
-  ASSIGN_OR_RETURN(const Schedule one_step, MakeSchedule(job.batch(), plan.train_examples(), 1));
+  int64_t examples = plan.train_examples();
+  if (job.data().drop_last() && job.batch().global() > 0 && examples > 0) {
+    if (examples < job.batch().global()) {
+      return FieldError("data.drop_last", "would leave out all ", examples,
+                        " examples, which do not fill one batch; lower the global batch");
+    }
+    examples -= examples % job.batch().global();
+  }
+  ASSIGN_OR_RETURN(const Schedule one_step, MakeSchedule(job.batch(), examples, 1));
   const int64_t steps = LengthOf(job, one_step.steps_per_epoch());
-  return MakeSchedule(job.batch(), plan.train_examples(),
+  return MakeSchedule(job.batch(), examples,
                       job.has_stop_at_step() ? std::min(steps, job.stop_at_step()) : steps);
 }
 

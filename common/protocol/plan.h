@@ -7,6 +7,7 @@
 
 #include "absl/status/statusor.h"
 #include "common/numbers/layout.h"
+#include "common/protocol/intervals.h"
 #include "common/protocol/schedule.h"
 #include "proto/plan.pb.h"
 
@@ -40,6 +41,7 @@ struct Plan {
   proto::Plan message;  // As it is sent and stored.
   Layout layout;
   Schedule schedule;
+  Intervals intervals;
   std::vector<Part> parts;
 
   // Each part has a name, a rank and a folder of its own.

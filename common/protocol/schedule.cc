@@ -20,11 +20,6 @@ bool Schedule::EndsEpoch(Version version) const {
   return version == end() || (version.value() > 0 && version.value() % steps_per_epoch() == 0);
 }
 
-std::optional<Version> Schedule::NextEpochEnd(Version version) const {
-  if (version >= end()) return std::nullopt;
-  return std::min(Version((EpochOf(version) + 1) * steps_per_epoch()), end());
-}
-
 int64_t Schedule::ExamplesBefore(Step step) const {
   return EpochOf(step) * options_.examples + FirstPosition(step);
 }

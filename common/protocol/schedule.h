@@ -1,7 +1,6 @@
 #pragma once
 
 #include <cstdint>
-#include <optional>
 #include <set>
 
 #include "common/base/ids.h"
@@ -43,15 +42,14 @@ class Schedule {
 
   // The last version, which is one past the last step.
   Version end() const { return Version(options_.steps); }
+  int64_t examples_per_epoch() const { return options_.examples; }
   int64_t steps_per_epoch() const { return CeilDiv(options_.examples, options_.global); }
   int64_t epochs() const { return CeilDiv(options_.steps, steps_per_epoch()); }
 
   // From 0.
   int64_t EpochOf(Step step) const { return step.value() / steps_per_epoch(); }
-  // Whether `version` ends an epoch or the job. Such versions are evaluated.
+  // Whether `version` ends an epoch or the job.
   bool EndsEpoch(Version version) const;
-  // The first such version after `version`.
-  std::optional<Version> NextEpochEnd(Version version) const;
   int64_t ExamplesBefore(Step step) const;
 
   Slicing SlicesOf(Step step) const;

@@ -1,5 +1,7 @@
 #include "common/protocol/schedule.h"
 
+#include <vector>
+
 #include "tests/support/testing.h"
 
 namespace tally {
@@ -34,10 +36,11 @@ TEST(Schedule, AShortLastBatchIsCutEvenly) {
 
 TEST(Schedule, EpochsEndAtTheirLastStepAndAtTheEndOfTheJob) {
   const Schedule schedule({.examples = 10, .global = 4, .slice = 2, .steps = 7});
-  EXPECT_EQ(schedule.NextEpochEnd(Version(0)), Version(3));
-  EXPECT_EQ(schedule.NextEpochEnd(Version(3)), Version(6));
-  EXPECT_EQ(schedule.NextEpochEnd(Version(6)), Version(7));
-  EXPECT_EQ(schedule.NextEpochEnd(Version(7)), std::nullopt);
+  std::vector<int> ends;
+  for (int version = 0; version <= 7; ++version) {
+    if (schedule.EndsEpoch(Version(version))) ends.push_back(version);
+  }
+  EXPECT_THAT(ends, ElementsAre(3, 6, 7));
 }
 
 }  // namespace

@@ -15,7 +15,7 @@
 namespace tally {
 
 // Raise it with any change to proto/link.proto that an older peer would misread.
-inline constexpr int kProtocol = 6;
+inline constexpr int kProtocol = 7;
 
 // The coordinator pings its peers this often.
 inline constexpr absl::Duration kHeartbeat = absl::Milliseconds(500);

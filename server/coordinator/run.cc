@@ -223,7 +223,7 @@ void Run::SetUpShards() {
   *setup.mutable_batch() = plan_.job().batch();
   setup.set_wire(plan_.job().wire());
   setup.set_staleness(plan_.job().staleness());
-  setup.set_train_examples(plan_.message.train_examples());
+  setup.set_train_examples(plan_.schedule.examples_per_epoch());
   setup.set_steps(plan_.schedule.end().value());
   setup.set_awaits_verdicts(clipper_.emplace(plan_).needed());
   shards_.SetUp(std::move(setup), checkpoints_.newest());

@@ -35,6 +35,7 @@ struct StepFactors {
 struct OptimizerState {
   std::vector<int64_t> updates;  // By segment. Like PyTorch, each tensor counts its own steps.
   std::vector<Floats> moments;   // Each is as long as the chunk. There are none before a step.
+  std::vector<double> scalars;   // Whatever else its rules keep.
 };
 
 // One chunk's optimizer state, and its rule for each role of tensor.

@@ -25,7 +25,8 @@ proto::ParamGroup ConstantGroup(const proto::Optimizer& optimizer, double lr, do
 }  // namespace
 
 absl::StatusOr<OptimizerSettings> OptimizerSettings::Resolve(proto::Optimizer optimizer,
-                                                             const Groups& registered) {
+                                                             const Groups& registered,
+                                                             std::optional<double> /*ema_decay*/) {
   if (CountMoments(optimizer) < 0)
     return Malformed("a part of the model has no optimizer that this release knows");
   OptimizerSettings settings;

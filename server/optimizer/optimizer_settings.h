@@ -20,7 +20,8 @@ class OptimizerSettings {
   // An attached program has `registered` its groups, in place of the optimizer's own numbers and
   // schedule. Fails on a kind that this release does not know.
   static absl::StatusOr<OptimizerSettings> Resolve(proto::Optimizer optimizer,
-                                                   const Groups& registered = {});
+                                                   const Groups& registered = {},
+                                                   std::optional<double> ema_decay = std::nullopt);
 
   // Its kind, and the options that never change.
   const proto::Optimizer& options() const { return options_; }

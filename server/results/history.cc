@@ -152,7 +152,8 @@ std::optional<History::Record> History::TakeRecord() {
 Version History::NextHalt() const {
   if (!evaluates_) return schedule_.end();
   if (awaits_evaluation() || finished()) return step_;
-  return schedule_.NextEpochEnd(step_).value_or(schedule_.end());
+  return std::min(Version((schedule_.EpochOf(step_) + 1) * schedule_.steps_per_epoch()),
+                  schedule_.end());
 }
 
 void History::Describe(proto::JobStatus& status) const {

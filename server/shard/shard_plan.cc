@@ -38,9 +38,10 @@ absl::StatusOr<ShardPlan> ShardPlan::Resolve(const proto::Setup& setup, int shar
     plan.chunks.push_back({id, chunk.part, {offset, offset + size}});
     offset += size;
   }
+  const auto ema_decay = setup.has_ema_decay() ? std::optional(setup.ema_decay()) : std::nullopt;
   for (const proto::Optimizer& optimizer : setup.optimizers()) {
     ASSIGN_OR_RETURN(plan.optimizers.emplace_back(),
-                     OptimizerSettings::Resolve(optimizer, setup.param_groups()));
+                     OptimizerSettings::Resolve(optimizer, setup.param_groups(), ema_decay));
   }
   for (const proto::Tensor& tensor : layout.proto().tensors()) {
     if (tensor.part() >= std::ssize(plan.optimizers) ||

@@ -91,6 +91,7 @@ std::vector<ChunkState> ShardState::Snapshot() {
     states.push_back({plan_->chunks[index].id, versions_.Present(index).exact,
                       updater_.optimizer(index).Snapshot()});
     retained_.Save(index, states.back());
+    states.back().frozen = plan_->chunks[index].range.empty();
   }
   return states;
 }

@@ -38,7 +38,6 @@ unit(
         "//common/base:file_system",
         "//common/base:range",
         "//common/numbers:floats",
-        "//common/numbers:unaligned_floats",
     ],
 )
 

@@ -21,7 +21,7 @@ namespace {
 
 constexpr std::string_view kMagic = "TALLYCKP";
 constexpr std::string_view kManifest = ".manifest";
-constexpr int kMaxMoments = 2;
+constexpr int kMaxMoments = 5;
 constexpr size_t kBytesPerWrite = 8 << 20;
 
 // What the names of a checkpoint's files begin with.
@@ -121,6 +121,7 @@ absl::StatusOr<std::vector<proto::StoredChunk>> CheckpointFiles::WritePiece(
     stored.set_floats(static_cast<int64_t>(chunk.weights.size() / sizeof(float)));
     stored.set_moments(static_cast<int>(chunk.optimizer.moments.size()));
     stored.mutable_updates()->Add(chunk.optimizer.updates.begin(), chunk.optimizer.updates.end());
+    stored.mutable_scalars()->Add(chunk.optimizer.scalars.begin(), chunk.optimizer.scalars.end());
     stored.set_shard(shard);
     stored.set_has_best(!chunk.best.empty());
     stored.set_past(static_cast<int>(chunk.past.size()));
@@ -211,7 +212,7 @@ absl::StatusOr<proto::Manifest> CheckpointFiles::ReadManifest(const Path& path) 
 absl::StatusOr<ChunkState> CheckpointFiles::ReadChunk(const proto::CheckpointId& id,
                                                       const proto::StoredChunk& stored) const {
   const Path path = PiecePath(id, stored.shard());
-  if (!Range{1, Layout::kMaxChunk + 1}.Contains(stored.floats()) ||
+  if (!Range{1, Layout::kMaxWholeTensor + 1}.Contains(stored.floats()) ||
       !Range{0, kMaxMoments + 1}.Contains(stored.moments()) ||
       !Range{0, Schedule::kMaxStaleness + 1}.Contains(stored.past()) ||
       !Range{0, FloatBytes((kMaxMoments + 2 + Schedule::kMaxStaleness) * Layout::kMaxSize)}
@@ -219,7 +220,8 @@ absl::StatusOr<ChunkState> CheckpointFiles::ReadChunk(const proto::CheckpointId&
     return Damaged(ManifestPath(id));
   }
   ChunkState chunk{.id = ChunkId(stored.chunk()),
-                   .optimizer = {.updates = {stored.updates().begin(), stored.updates().end()}}};
+                   .optimizer = {.updates = {stored.updates().begin(), stored.updates().end()},
+                                 .scalars = {stored.scalars().begin(), stored.scalars().end()}}};
   const int64_t size = FloatBytes(stored.floats());
   const int first_past = 1 + stored.moments() + (stored.has_best() ? 1 : 0);
   for (int array = 0; array < first_past + stored.past(); ++array) {

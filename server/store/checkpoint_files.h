@@ -24,6 +24,7 @@ struct ChunkState {
   // As many earlier versions as the job's staleness, newest first; none if the chunk is frozen.
   // Version 0 stands for any before it.
   std::vector<Payload> past;
+  bool frozen = false;  // It is the same in every checkpoint of the run.
 };
 
 // What the manifests in a folder say. Whether their pieces are whole shows when they are read.

@@ -1,7 +1,7 @@
 #include "server/store/first_weights_file.h"
 
 #include "common/base/errors.h"
-#include "common/numbers/unaligned_floats.h"
+#include "common/numbers/floats.h"
 
 namespace tally {
 

@@ -6,6 +6,9 @@ dependencies:
   - torchvision=0.25
   - timm=1.0
   - transformers=5
+  - accelerate=1
+  - peft
+  - lightning=2
   - openpyxl=3
   - xlsxwriter=3
   - scikit-learn=1.9

@@ -171,12 +171,16 @@ void AttachedProgram::Load(const Workload& workload, SliceKey key, Batch& batch)
   const bool trains = key.purpose == SliceKey::Purpose::kTrain;
   const Range positions = trains ? workload.plan.schedule.Positions(key.step, key.slice)
                                  : workload.evaluation.Slice(key.slice);
-  const Permutation order(plan.train_examples(), plan.job().seed(),
-                          workload.plan.schedule.EpochOf(key.step));
+  const int64_t epoch = workload.plan.schedule.EpochOf(key.step);
+  const Permutation order(plan.train_examples(), plan.job().seed(), epoch);
   batch.size = positions.size();
   batch.examples.clear();
   for (int64_t position = positions.lo; position < positions.hi; ++position) {
-    batch.examples.push_back(trains && plan.job().data().shuffle() ? order(position) : position);
+    if (trains && first_.registration.positions()) {
+      batch.examples.push_back(epoch * plan.train_examples() + position);
+    } else {
+      batch.examples.push_back(trains && plan.job().data().shuffle() ? order(position) : position);
+    }
   }
   // Every evaluation draws the same, so that versions compare fairly. 63 bits suit every language.
   batch.seed = Random(plan.job().seed(), Random::Purpose::kProgram,
