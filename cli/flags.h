@@ -20,6 +20,7 @@ struct Flags {
   std::string job;
   std::vector<std::string> assignments;
   std::string out;
+  std::string from;  // RUN or RUN@STEP.
   std::optional<absl::Duration> checkpoint_every;
   int keep_checkpoints = 3;
   std::string trace;
@@ -57,8 +58,10 @@ struct Flags {
   bool force = false;
   std::string file;
   std::string variant;
+  bool ema = false;
 
   std::string array;
+  std::string targets;
   std::string decimal;
   std::string encoding;
   std::string sheet;

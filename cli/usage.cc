@@ -43,6 +43,14 @@ void AddDuration(CLI::App& command, const std::string& name, Duration& duration,
   command.add_option_function<std::string>(name, parse, help)->option_text("TIME");
 }
 
+// An empty name, as from a variable that is not set, must not pass for no flag at all.
+void AddName(CLI::App& command, const std::string& name, std::string& path, const std::string& kind,
+             const std::string& help) {
+  command.add_option(name, path, help)->option_text(kind)->check([](const std::string& text) {
+    return text.empty() ? "the name is empty" : "";
+  });
+}
+
 void AddAssignments(CLI::App& command, Flags& flags, const std::string& help) {
   command.add_option("--set", flags.assignments, help + "; may be repeated")
       ->option_text("KEY=VALUE")
@@ -55,6 +63,8 @@ void AddJobFlags(CLI::App& command, Flags& flags) {
                   "Folder for checkpoints, the model and the metrics (default runs/JOB)")
       ->option_text("DIR");
   AddAssignments(command, flags, "Change a field of the job, as in --set optimizer.lr=0.01");
+  AddName(command, "--from", flags.from, "RUN[@STEP]",
+          "Start a new run from another's weights, optimizer state and place in the data");
   AddDuration(command, "--checkpoint-every", flags.checkpoint_every,
               "Time between checkpoints (default 30s, or more if they would take over 3% of it)");
   AddCount(command, "--keep-checkpoints", flags.keep_checkpoints, 1,
@@ -86,19 +96,11 @@ CLI::Option* AddJobFile(CLI::App& command, Flags& flags) {
       ->option_text(" ");
 }
 
-// An empty name, as from a variable that is not set, must not pass for no flag at all.
-void AddSecret(CLI::App& command, const std::string& name, std::string& path,
-               const std::string& kind, const std::string& help) {
-  command.add_option(name, path, help)->option_text(kind)->check([](const std::string& text) {
-    return text.empty() ? "the name is empty" : "";
-  });
-}
-
 void AddSecurityFlags(CLI::App& command, Flags& flags) {
-  AddSecret(command, "--tls", flags.tls, "DIR",
-            "Use mutual TLS, with the files from 'tally certs DIR'");
-  AddSecret(command, "--token-file", flags.token_file, "FILE",
-            "A secret that every call must carry (a job's folder has its own)");
+  AddName(command, "--tls", flags.tls, "DIR",
+          "Use mutual TLS, with the files from 'tally certs DIR'");
+  AddName(command, "--token-file", flags.token_file, "FILE",
+          "A secret that every call must carry (a job's folder has its own)");
   command.add_flag("--insecure", flags.insecure, "Allow addresses other than loopback without TLS");
 }
 
