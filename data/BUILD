@@ -53,14 +53,35 @@ unit(
         "//tests/support:jobs",
     ],
     deps = [
+        ":balance",
         ":catalog",
         ":examples",
+        ":mixer",
         ":permutation",
         ":source_guard",
         "//common/base:errors",
         "//common/base:range",
         "//common/base:sha256",
         "//common/numbers:batch",
+        "//job:data_rules",
+        "//proto:job",
+    ],
+)
+
+unit(
+    name = "balance",
+    deps = ["//common/numbers:random"],
+)
+
+unit(
+    name = "mixer",
+    test_deps = ["//tests/support:jobs"],
+    deps = [
+        ":augment",
+        "//common/base:range",
+        "//common/numbers:batch",
+        "//common/numbers:portable_math",
+        "//common/numbers:random",
         "//job:data_rules",
         "//proto:job",
     ],

@@ -14,20 +14,6 @@ namespace {
 using Image = Picture<float>;
 using proto::Augmentation;
 
-class Draws {
- public:
-  explicit Draws(Random random) : random_(random) {}
-
-  double Between(double least, double most) {
-    return least + (most - least) * random_.Uniform(next_++);
-  }
-  int64_t Below(int64_t count) { return static_cast<int64_t>(random_.Bits(next_++) % count); }
-
- private:
-  Random random_;
-  uint64_t next_ = 0;
-};
-
 bool Holds(const Image& image, int64_t row, int64_t column) {
   return Range{0, image.height}.Contains(row) && Range{0, image.width}.Contains(column);
 }
@@ -163,6 +149,8 @@ void Augment(const Augmentation& step, Random random, ValueScale scale, Image& i
       return Jitter(step.color_jitter(), draws, scale.bounded, image);
     case Augmentation::kCutout:
       return CutOut(step.cutout().size(), draws, scale.mean, image);
+    case Augmentation::kMixup:
+    case Augmentation::kCutmix:
     case Augmentation::KIND_NOT_SET:
       break;
   }

@@ -37,6 +37,8 @@ absl::StatusOr<Dataset> Dataset::Open(const proto::Job& job, int64_t outputs) {
   ASSIGN_OR_RETURN(Examples train, Examples::Open(source, FieldsOf(job, "train"), job, outputs));
   Dataset dataset(std::move(train), source, job);
   if (data->has_eval()) RETURN_IF_ERROR(dataset.OpenEvaluation(data->eval(), job, outputs));
+  if (job.data().balance() == proto::Data::CLASSES) RETURN_IF_ERROR(dataset.BalanceClasses());
+  if (MixesExamples(job.data())) dataset.mixer_.emplace(job, outputs);
   return dataset;
 }
 
@@ -74,6 +76,15 @@ absl::Status Dataset::OpenEvaluation(const proto::Data::Split& split, const prot
   return absl::OkStatus();
 }
 
+absl::Status Dataset::BalanceClasses() {
+  return guards_.front()->Read([&] {
+    const absl::StatusOr<std::vector<int32_t>> classes = train_.Classes();
+    if (!classes.ok()) return Blame("data.balance", classes.status());
+    balance_ = std::make_shared<const Balance>(*classes, seed_);
+    return absl::OkStatus();
+  });
+}
+
 std::string Dataset::Fingerprint() const {
   std::string sample;
   train_.AppendSample(sample);
@@ -103,9 +114,22 @@ Path Dataset::FileThatDiffers(std::string_view digest) const {
 }
 
 absl::Status Dataset::LoadTraining(int64_t epoch, Range positions, Batch& batch) const {
-  return guards_.front()->Read([&] {
-    if (!shuffle_) return train_.Load(positions, InOrder, epoch, batch);
-    return train_.Load(positions, Permutation(train_.size(), seed_, epoch), epoch, batch);
+  // Of all examples, even if the epoch ends early: `drop_last` leaves out other ones each time.
+  const Permutation shuffled(train_.size(), seed_, epoch);
+  const auto order = [&](int64_t position) {
+    if (balance_ != nullptr) return (*balance_)(epoch, position);
+    return shuffle_ ? shuffled(position) : position;
+  };
+  return guards_.front()->Read([&]() -> absl::Status {
+    RETURN_IF_ERROR(train_.Load(positions, order, epoch, batch));
+    if (!mixer_) return absl::OkStatus();
+    const auto partner = [&](int64_t position) {
+      return order(mixer_->Partner(epoch, position, train_.size()));
+    };
+    thread_local Batch partners;
+    RETURN_IF_ERROR(train_.Load(positions, partner, epoch, partners));
+    mixer_->Mix(epoch, positions, partners, batch);
+    return absl::OkStatus();
   });
 }
 

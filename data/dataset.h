@@ -10,7 +10,9 @@
 #include "absl/status/statusor.h"
 #include "common/base/range.h"
 #include "common/numbers/batch.h"
+#include "data/balance.h"
 #include "data/examples.h"
+#include "data/mixer.h"
 #include "data/source_guard.h"
 #include "proto/job.pb.h"
 
@@ -47,6 +49,7 @@ class Dataset {
   Dataset(Examples train, const Source& source, const proto::Job& job);
   absl::Status OpenEvaluation(const proto::Data::Split& split, const proto::Job& job,
                               int64_t outputs);
+  absl::Status BalanceClasses();
 
   Examples train_;
   std::optional<Examples> eval_;
@@ -54,6 +57,8 @@ class Dataset {
   std::vector<std::shared_ptr<const SourceGuard>> guards_;
   uint64_t seed_;
   bool shuffle_;
+  std::shared_ptr<const Balance> balance_;  // Null unless the job asks for it.
+  std::optional<Mixer> mixer_;
   proto::Preprocessing preprocessing_;
   std::vector<std::string> notes_;
 };

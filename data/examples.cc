@@ -99,7 +99,8 @@ absl::StatusOr<Examples> Examples::Open(const Source& source, const SplitFields&
   if (!inputs.ok()) return Blame(fields.inputs, inputs.status());
   const absl::StatusOr<bool> are_labels = VetTargets(source, job.loss(), outputs);
   if (!are_labels.ok()) return Blame(fields.targets, are_labels.status());
-  return Examples(*std::move(inputs), source.targets, *are_labels, outputs);
+  return Examples(*std::move(inputs), source.targets, *are_labels, outputs,
+                  job.data().balance() == proto::Data::CLASSES);
 }
 
 Examples Examples::Select(Selection rows) const {
@@ -116,8 +117,11 @@ absl::Status Examples::Load(Range positions, absl::FunctionRef<int64_t(int64_t)>
   batch.labels.resize(has_labels_ ? batch.size : 0);
   batch.values.resize(has_labels_ ? 0 : batch.size * targets_.row_size());
   for (int64_t i = 0; i < batch.size; ++i) {
-    const int64_t example = rows_[order(positions.lo + i)];
-    RETURN_IF_ERROR(inputs_.Load(example, epoch, &batch.inputs[i * width]));
+    const int64_t position = positions.lo + i;
+    const int64_t example = rows_[order(position)];
+    // An example that recurs is augmented anew each time, as if in an epoch of its own.
+    const std::optional<int64_t> turn = epoch && recur_ ? *epoch * size() + position : epoch;
+    RETURN_IF_ERROR(inputs_.Load(example, turn, &batch.inputs[i * width]));
     if (has_labels_) {
       float label = 0;
       targets_.ReadRow(example, &label);
@@ -129,6 +133,24 @@ absl::Status Examples::Load(Range positions, absl::FunctionRef<int64_t(int64_t)>
     }
   }
   return absl::OkStatus();
+}
+
+absl::StatusOr<std::vector<int32_t>> Examples::Classes() const {
+  if (targets_.row_size() != 1) {
+    return InputError("needs one class for each example, but each has ", targets_.row_size(),
+                      " targets; remove it");
+  }
+  std::vector<int32_t> classes(size());
+  for (int64_t i = 0; i < size(); ++i) {
+    float target = 0;
+    targets_.ReadRow(rows_[i], &target);
+    if (!IsLabel(target, has_labels_ ? outputs_ : 2)) {
+      return InputError("needs classes, but example ", rows_[i], " (counting from 0) of ",
+                        targets_.path().string(), " has the target ", target, "; remove 'balance'");
+    }
+    classes[i] = static_cast<int32_t>(target);
+  }
+  return classes;
 }
 
 void Examples::AppendSample(std::string& bytes) const {

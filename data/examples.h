@@ -4,6 +4,7 @@
 #include <optional>
 #include <string>
 #include <utility>
+#include <vector>
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
@@ -32,6 +33,9 @@ class Examples {
   const Inputs& inputs() const { return inputs_; }
   bool has_labels() const { return has_labels_; }
 
+  // Each example's class: its label, or a lone target of 0 or 1. Fails if the targets are neither.
+  absl::StatusOr<std::vector<int32_t>> Classes() const;
+
   // Appends the number of examples, and checksums of a few hundred of them, spread evenly.
   void AppendSample(std::string& bytes) const;
 
@@ -41,18 +45,20 @@ class Examples {
                     std::optional<int64_t> epoch, Batch& batch) const;
 
  private:
-  Examples(Inputs inputs, Array targets, bool has_labels, int64_t outputs)
+  Examples(Inputs inputs, Array targets, bool has_labels, int64_t outputs, bool recur)
       : inputs_(std::move(inputs)),
         targets_(std::move(targets)),
         rows_(Selection::All(targets_.rows())),
         has_labels_(has_labels),
-        outputs_(outputs) {}
+        outputs_(outputs),
+        recur_(recur) {}
 
   Inputs inputs_;
   Array targets_;
   Selection rows_;
   bool has_labels_;
   int64_t outputs_;
+  bool recur_;  // An epoch may hold an example several times.
 };
 
 }  // namespace tally

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <initializer_list>
+#include <set>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
@@ -128,6 +129,14 @@ void Resolve(proto::Augmentation::Cutout& cutout, const Checker& check) {
   check.Whole(cutout.size(), "size", 1);
 }
 
+void Resolve(proto::Augmentation::Mix& mix, const Checker& check) {
+  if (!mix.has_alpha()) mix.set_alpha(1);
+  if (!mix.has_rate()) mix.set_rate(1);
+  check.That(mix.alpha() >= 1e-3 && mix.alpha() <= 1e3, "alpha", "must be from 0.001 to 1000, not ",
+             mix.alpha());
+  check.Fraction(mix.rate(), "rate");
+}
+
 void Resolve(proto::Augmentation& step, const Checker& check) {
   switch (step.kind_case()) {
     case proto::Augmentation::kRandomFlip:
@@ -142,8 +151,31 @@ void Resolve(proto::Augmentation& step, const Checker& check) {
       return Resolve(*step.mutable_color_jitter(), check.Within("color_jitter"));
     case proto::Augmentation::kCutout:
       return Resolve(*step.mutable_cutout(), check.Within("cutout"));
+    case proto::Augmentation::kMixup:
+      return Resolve(*step.mutable_mixup(), check.Within("mixup"));
+    case proto::Augmentation::kCutmix:
+      return Resolve(*step.mutable_cutmix(), check.Within("cutmix"));
     case proto::Augmentation::KIND_NOT_SET:
       return check.That(false, "", "the step is empty; name one, such as 'random_flip'");
+  }
+}
+
+void ResolveAugmentations(proto::Data& data, bool has_images, const Checker& check) {
+  const auto is_mixup = [](const proto::Augmentation& step) { return step.has_mixup(); };
+  check.That(has_images || std::ranges::all_of(data.augment(), is_mixup), "augment",
+             "is for images, but for mixup; it needs a 'model.input' of [channels, height, width]");
+  check.That(data.augment_size() <= kMaxAugmentations, "augment", "the limit is ",
+             kMaxAugmentations, " steps");
+  std::set<proto::Augmentation::KindCase> mixes;
+  for (int i = 0; i < data.augment_size(); ++i) {
+    proto::Augmentation& step = *data.mutable_augment(i);
+    const Checker here = check.Within(absl::StrCat("augment[", i, "]"));
+    Resolve(step, here);
+    if (IsMix(step)) {
+      here.That(mixes.insert(step.kind_case()).second, "", "is listed twice; remove one");
+    } else {
+      here.That(mixes.empty(), "", "mixup and cutmix come last; move this step before them");
+    }
   }
 }
 
@@ -192,14 +224,15 @@ void ResolveData(proto::Job& job, const Checker& check) {
   } else if (data.has_normalize()) {
     Resolve(*data.mutable_normalize(), job.model().input(0), check.Within("normalize"));
   }
-  check.That(data.augment().empty() || job.model().input_size() == 3, "augment",
-             "is for images; it needs a 'model.input' of [channels, height, width]");
-  check.That(data.augment_size() <= kMaxAugmentations, "augment", "the limit is ",
-             kMaxAugmentations, " steps");
-  for (int i = 0; i < data.augment_size(); ++i) {
-    Resolve(*data.mutable_augment(i), check.Within(absl::StrCat("augment[", i, "]")));
+  if (data.balance() == proto::Data::CLASSES) {
+    check.That(job.loss() != proto::Job::MSE, "balance",
+               "needs classes, but 'loss: mse' learns numbers; remove it");
+    check.That(data.shuffle(), "balance", "draws examples at random; remove 'shuffle: false'");
   }
+  ResolveAugmentations(data, /*has_images=*/job.model().input_size() == 3, check);
 }
+
+bool MixesExamples(const proto::Data& data) { return std::ranges::any_of(data.augment(), IsMix); }
 
 std::vector<std::string*> LocationsOf(Split& split) {
   std::vector<std::string*> locations = {split.mutable_npz(), split.mutable_images(),

@@ -38,8 +38,8 @@ struct Scorer {
   int64_t width;
   const float* outputs;   // [example][width].
   const int32_t* labels;  // The targets, as in Batch; one of the two is null.
-  const float* values;
-  float* gradient;  // Of the summed loss, by the outputs. May be null.
+  const float* values;    // For cross-entropy, each class's probability.
+  float* gradient;        // Of the summed loss, by the outputs. May be null.
   // For cross-entropy.
   double smoothing = 0;
   const float* class_weights = nullptr;  // Null if all are 1.
@@ -57,18 +57,18 @@ struct Scorer {
     if (loss == Loss::kSquaredError) return {row.SquaredError(), 0, terms};
     if (loss == Loss::kBinaryCrossEntropy) return {row.BinaryCrossEntropy(), row.Correct(), terms};
     const int64_t largest = row.Largest();
-    return {row.CrossEntropy(*this, largest), largest == row.label ? 1.0 : 0.0,
-            WeightOf(row.label)};
+    // As in PyTorch, class weights are in the denominator for labels, but not for probabilities.
+    return {row.CrossEntropy(*this, largest), row.Target(largest),
+            values == nullptr ? WeightOf(row.label) : 1};
   }
 
  private:
   TALLY_HOST_DEVICE double WeightOf(int64_t label) const {
     return class_weights == nullptr ? 1 : class_weights[label];
   }
-  // How much an example of class `label` counts as one of class `i`.
-  TALLY_HOST_DEVICE double Share(int64_t label, int64_t i) const {
-    return WeightOf(i) *
-           ((i == label ? 1 - smoothing : 0) + smoothing / static_cast<double>(width));
+  // How much an example counts as one of class `i`, which its target gives this probability.
+  TALLY_HOST_DEVICE double Share(double probability, int64_t i) const {
+    return WeightOf(i) * (probability * (1 - smoothing) + smoothing / static_cast<double>(width));
   }
 
   template <typename Order>
@@ -85,9 +85,9 @@ struct Scorer {
       const double sum =
           order.Sum(width, [&](int64_t i) { return portable::Exp(outputs[i] - most); });
       const double log_sum = most + portable::Log(sum);
-      const double shares = order.Sum(width, [&](int64_t i) { return scorer.Share(label, i); });
+      const double shares = order.Sum(width, [&](int64_t i) { return scorer.Share(Target(i), i); });
       return order.Sum(width, [&](int64_t i) {
-        const double share = scorer.Share(label, i);
+        const double share = scorer.Share(Target(i), i);
         if (gradient != nullptr)
           SetGradient(i, shares * portable::Exp(outputs[i] - log_sum) - share);
         return share * (log_sum - outputs[i]);

@@ -309,7 +309,8 @@ class Interpreter {
         ++result_.correct;
       }
       if (graph_.loss == proto::Job::CROSS_ENTROPY) {
-        losses.push_back(CrossEntropy(row, label));
+        losses.push_back(label >= 0 ? CrossEntropy(row, label)
+                                    : CrossEntropy(row, &batch_.values[example * width]));
         continue;
       }
       for (int64_t i = 0; i < width; ++i) {
@@ -327,20 +328,41 @@ class Interpreter {
     return tape_.Sum(losses);
   }
 
-  Number CrossEntropy(const std::vector<Number>& row, int label) {
+  double WeightOf(size_t c) const {
+    return graph_.class_weights.empty() ? 1 : graph_.class_weights[c];
+  }
+
+  // What the loss would be for each label, weighted.
+  std::vector<Number> LossByClass(const std::vector<Number>& row) {
     std::vector<Number> powers = row;
     for (Number& x : powers) x = tape_.Exp(x);
     const Number log_sum = tape_.Log(tape_.Sum(powers));
-    const auto weight = [&](size_t c) {
-      return graph_.class_weights.empty() ? 1 : graph_.class_weights[c];
-    };
     std::vector<Number> by_class = row;
     for (size_t c = 0; c < row.size(); ++c)
-      by_class[c] = tape_.Sum({tape_.Minus(log_sum, row[c])}, weight(c));
-    result_.weight += weight(label);
+      by_class[c] = tape_.Sum({tape_.Minus(log_sum, row[c])}, WeightOf(c));
+    return by_class;
+  }
+
+  Number CrossEntropy(const std::vector<Number>& row, int label) {
+    const std::vector<Number> by_class = LossByClass(row);
+    result_.weight += WeightOf(label);
+    return Smoothed(by_class[label], by_class);
+  }
+
+  Number CrossEntropy(const std::vector<Number>& row, const float* probabilities) {
+    const std::vector<Number> by_class = LossByClass(row);
+    std::vector<Number> terms = by_class;
+    for (size_t c = 0; c < row.size(); ++c) terms[c] = tape_.Sum({by_class[c]}, probabilities[c]);
+    const auto largest = std::ranges::max_element(row, {}, [&](Number x) { return tape_[x]; });
+    result_.correct += probabilities[largest - row.begin()];
+    ++result_.weight;
+    return Smoothed(tape_.Sum(terms), by_class);
+  }
+
+  Number Smoothed(Number loss, const std::vector<Number>& by_class) {
     const double smoothing = graph_.label_smoothing;
-    return tape_.Sum({tape_.Sum({by_class[label]}, 1 - smoothing),
-                      tape_.Sum(by_class, smoothing / static_cast<double>(row.size()))});
+    return tape_.Sum({tape_.Sum({loss}, 1 - smoothing),
+                      tape_.Sum(by_class, smoothing / static_cast<double>(by_class.size()))});
   }
 
   Number ElementLoss(Number output, double target) {
