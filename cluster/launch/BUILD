@@ -131,6 +131,7 @@ unit(
         "//common/protocol:plan",
         "//common/protocol:wire",
         "//data/files:mapped_file",
+        "//server/store:frozen_files",
         "//server/store:resume_check",
         "//server/store:run_folder",
         "//server/store:stored_run",

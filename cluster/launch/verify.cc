@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstdlib>
 #include <filesystem>
+#include <set>
 #include <system_error>
 #include <utility>
 
@@ -15,6 +16,7 @@
 #include "common/protocol/plan.h"
 #include "common/protocol/wire.h"
 #include "data/files/mapped_file.h"
+#include "server/store/frozen_files.h"
 #include "server/store/resume_check.h"
 #include "server/store/run_folder.h"
 #include "server/store/stored_run.h"
@@ -41,12 +43,18 @@ absl::Status CheckClass(const proto::Manifest& manifest, const proto::Plan& plan
 absl::Status LinkPieces(const proto::Manifest& manifest, const CheckpointFiles& from,
                         const CheckpointFiles& to) {
   RETURN_IF_ERROR(MakeFolder(to.folder()));
-  for (const proto::StoredChunk& chunk : manifest.chunks()) {
-    const Path link = to.PiecePath(manifest.id(), chunk.shard());
-    const Path piece = std::filesystem::absolute(from.PiecePath(manifest.id(), chunk.shard()));
+  std::set<Path> names;
+  for (const proto::StoredChunk& chunk : manifest.chunks())
+    names.insert(from.PiecePath(manifest.id(), chunk.shard()).filename());
+  ASSIGN_OR_RETURN(const std::vector<std::string> all, from.disk().List(from.folder()));
+  for (const std::string& name : all) {
+    if (IsFrozenFile(name, manifest.id().run())) names.insert(name);
+  }
+  for (const Path& name : names) {
+    const Path link = to.folder() / name;
     std::error_code error;
-    std::filesystem::create_symlink(piece, link, error);
-    if (error && error != std::errc::file_exists) return FileError("write", link);
+    std::filesystem::create_symlink(std::filesystem::absolute(from.folder() / name), link, error);
+    if (error) return FileError("write", link);
   }
   return absl::OkStatus();
 }
@@ -89,7 +97,8 @@ absl::StatusOr<proto::Manifest> Replay(const CheckpointFiles& files, proto::Mani
 }
 
 bool SameState(const proto::StoredChunk& a, const proto::StoredChunk& b) {
-  return a.crc32c() == b.crc32c() && std::ranges::equal(a.updates(), b.updates());
+  return a.crc32c() == b.crc32c() && std::ranges::equal(a.updates(), b.updates()) &&
+         std::ranges::equal(a.scalars(), b.scalars());
 }
 
 // Of a checkpoint's weights, as a safetensors file. It checks every chunk.

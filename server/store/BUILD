@@ -9,12 +9,14 @@ package(default_visibility = [
 unit(
     name = "checkpoint_files",
     deps = [
+        ":frozen_files",
         "//common/base:errors",
         "//common/base:file_system",
         "//common/base:ids",
         "//common/numbers:floats",
         "//common/numbers:layout",
         "//common/numbers:safetensors_encoder",
+        "//common/protocol:plan",
         "//common/protocol:schedule",
         "//proto:link",
         "//server/optimizer",
@@ -37,6 +39,17 @@ unit(
         "//common/base:errors",
         "//common/base:file_system",
         "//common/base:range",
+        "//common/numbers:floats",
+    ],
+)
+
+unit(
+    name = "frozen_files",
+    deps = [
+        "//common/base:errors",
+        "//common/base:file_system",
+        "//common/base:ids",
+        "//common/base:sha256",
         "//common/numbers:floats",
     ],
 )

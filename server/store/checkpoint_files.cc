@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <map>
 #include <optional>
 #include <string_view>
 #include <utility>
@@ -14,7 +15,9 @@
 #include "common/base/errors.h"
 #include "common/numbers/layout.h"
 #include "common/numbers/safetensors_encoder.h"
+#include "common/protocol/plan.h"
 #include "common/protocol/schedule.h"
+#include "server/store/frozen_files.h"
 
 namespace tally {
 namespace {
@@ -88,7 +91,65 @@ bool CoversItsLayout(const proto::Manifest& manifest) {
                             });
 }
 
+absl::StatusOr<Floats> ReadFloats(FileSystem& disk, const Path& path, int64_t offset,
+                                  int64_t count) {
+  Floats floats = AllocateFloats(count);
+  RETURN_IF_ERROR(disk.Read(
+      path, offset, absl::MakeSpan(reinterpret_cast<char*>(floats.get()), FloatBytes(count))));
+  return floats;
+}
+
+using FrozenPlaces = std::multimap<ChunkId, FrozenPlace>;
+
+absl::StatusOr<Payload> ReadFrozenAt(const CheckpointFiles& files, const FrozenPlace& place,
+                                     const proto::StoredChunk& stored) {
+  const Path path = files.folder() / place.file;
+  if (!Range{0, FloatBytes(Layout::kMaxSize)}.Contains(place.offset)) return Damaged(path);
+  ASSIGN_OR_RETURN(const Floats floats,
+                   ReadFloats(files.disk(), path, place.offset, stored.floats()));
+  Payload weights = Share(floats, 0, stored.floats());
+  if (Checksum(weights) != stored.crc32c()) return Damaged(path);
+  return weights;
+}
+
+// The file that the manifest names may have been damaged since, and the chunk written to another.
+absl::StatusOr<Payload> ReadFrozen(const CheckpointFiles& files, uint32_t run,
+                                   const proto::StoredChunk& stored) {
+  absl::StatusOr<Payload> named = ReadFrozenAt(files, {stored.file(), stored.offset()}, stored);
+  if (named.ok()) return named;
+  const FrozenPlaces places = FindFrozenChunks(files.disk(), files.folder(), run);
+  for (auto [place, end] = places.equal_range(ChunkId(stored.chunk())); place != end; ++place) {
+    if (auto other = ReadFrozenAt(files, place->second, stored); other.ok()) return other;
+  }
+  return named;
+}
+
+// Points `stored` to a copy of its chunk, if one is intact.
+bool FindCopy(const CheckpointFiles& files, const FrozenPlaces& places,
+              proto::StoredChunk& stored) {
+  for (auto [place, end] = places.equal_range(ChunkId(stored.chunk())); place != end; ++place) {
+    if (!ReadFrozenAt(files, place->second, stored).ok()) continue;
+    stored.set_file(place->second.file);
+    stored.set_offset(place->second.offset);
+    return true;
+  }
+  return false;
+}
+
+// Named after the checkpoint, so that what a crash leaves is pruned with that.
+Path FrozenScratch(const Path& folder, const proto::CheckpointId& id, int shard) {
+  return folder / absl::StrCat(Stem(id), ".frozen", shard);
+}
+
 }  // namespace
+
+Path CheckpointFiles::StageFolder(const Path& run_folder, int stage) {
+  return stage == 0 ? run_folder : run_folder / absl::StrCat("stage-", stage + 1);
+}
+
+CheckpointFiles CheckpointFiles::ForStage(int stage) const {
+  return {*disk_, StageFolder(folder_.parent_path(), stage)};
+}
 
 Path CheckpointFiles::ManifestPath(const proto::CheckpointId& id) const {
   return folder_ / absl::StrCat(Stem(id), kManifest);
@@ -113,8 +174,16 @@ absl::StatusOr<std::vector<proto::StoredChunk>> CheckpointFiles::WritePiece(
   std::vector<proto::StoredChunk> index;
   int64_t offset = 0;
   Payload unwritten;
+  std::optional<FrozenPlaces> copies;
+  FrozenFileWriter frozen(*disk_, FrozenScratch(folder_, id, shard), id.run());
+  std::vector<int64_t> newly_frozen;
   for (int64_t i = 0; i < count; ++i) {
-    ASSIGN_OR_RETURN(const ChunkState chunk, chunk_at(i));
+    ASSIGN_OR_RETURN(ChunkState chunk, chunk_at(i));
+    if (chunk.frozen) {
+      chunk.optimizer.moments.clear();
+      chunk.best.Clear();
+      chunk.past.clear();
+    }
     const Payload bytes = BytesOf(chunk);
     proto::StoredChunk& stored = index.emplace_back();
     stored.set_chunk(chunk.id.value());
@@ -125,12 +194,21 @@ absl::StatusOr<std::vector<proto::StoredChunk>> CheckpointFiles::WritePiece(
     stored.set_shard(shard);
     stored.set_has_best(!chunk.best.empty());
     stored.set_past(static_cast<int>(chunk.past.size()));
-    stored.set_offset(std::exchange(offset, offset + static_cast<int64_t>(bytes.size())));
     stored.set_crc32c(Checksum(bytes));
-    unwritten.Append(bytes);
+    if (chunk.frozen && !copies) copies = FindFrozenChunks(*disk_, folder_, id.run());
+    if (!chunk.frozen) {
+      stored.set_offset(std::exchange(offset, offset + static_cast<int64_t>(bytes.size())));
+      unwritten.Append(bytes);
+    } else if (!FindCopy(*this, *copies, stored)) {
+      ASSIGN_OR_RETURN(const int64_t place, frozen.Add(chunk.id, bytes, stored.crc32c()));
+      stored.set_offset(place);
+      newly_frozen.push_back(i);
+    }
     if (unwritten.size() >= kBytesPerWrite || i + 1 == count)
       RETURN_IF_ERROR(disk_->AppendToDraft(path, std::exchange(unwritten, {})));
   }
+  ASSIGN_OR_RETURN(const std::string file, frozen.Publish());
+  for (const int64_t i : newly_frozen) index[i].set_file(file);
   std::move(discard).Cancel();
   RETURN_IF_ERROR(disk_->PublishDraft(path));
   return index;
@@ -145,7 +223,9 @@ absl::Status CheckpointFiles::Commit(const proto::Manifest& manifest) const {
 void CheckpointFiles::Prune(const proto::Prune& prune) const {
   const auto is_wanted = [&](const std::string& name) {
     const std::optional<proto::CheckpointId> id = ParseName(name);
-    if (!id) return true;
+    if (!id)
+      return !prune.has_failed() || !prune.keep().empty() ||
+             !IsFrozenFile(name, prune.failed().run());
     const auto is_it = [&](const proto::CheckpointId& other) { return Stem(other) == Stem(*id); };
     if (prune.has_failed() && is_it(prune.failed())) return false;
     if (prune.keep().empty() || std::ranges::any_of(prune.keep(), is_it)) return true;
@@ -156,6 +236,28 @@ void CheckpointFiles::Prune(const proto::Prune& prune) const {
   for (const std::string& name : disk_->List(folder_).value_or(std::vector<std::string>())) {
     if (!is_wanted(name)) disk_->Remove(folder_ / name);
   }
+}
+
+absl::StatusOr<int64_t> CheckpointFiles::MendFrozen(
+    const proto::Manifest& manifest,
+    absl::FunctionRef<absl::StatusOr<Payload>(ChunkId)> first_weights) const {
+  const proto::CheckpointId& id = manifest.id();
+  FrozenFileWriter frozen(*disk_, FrozenScratch(folder_, id, 0), id.run());
+  int64_t mended = 0;
+  for (const proto::StoredChunk& stored : manifest.chunks()) {
+    // Without its piece, it is on another server's disk.
+    if (stored.file().empty() || !disk_->Size(PiecePath(id, stored.shard())).ok() ||
+        ReadChunk(id, stored).ok()) {
+      continue;
+    }
+    const ChunkId chunk(stored.chunk());
+    ASSIGN_OR_RETURN(const Payload weights, first_weights(chunk));
+    if (Checksum(weights) != stored.crc32c()) continue;
+    RETURN_IF_ERROR(frozen.Add(chunk, weights, stored.crc32c()).status());
+    ++mended;
+  }
+  RETURN_IF_ERROR(frozen.Publish().status());
+  return mended;
 }
 
 absl::StatusOr<FoundCheckpoints> CheckpointFiles::Find() const {
@@ -216,18 +318,23 @@ absl::StatusOr<ChunkState> CheckpointFiles::ReadChunk(const proto::CheckpointId&
       !Range{0, kMaxMoments + 1}.Contains(stored.moments()) ||
       !Range{0, Schedule::kMaxStaleness + 1}.Contains(stored.past()) ||
       !Range{0, FloatBytes((kMaxMoments + 2 + Schedule::kMaxStaleness) * Layout::kMaxSize)}
-           .Contains(stored.offset())) {
+           .Contains(stored.offset()) ||
+      (!stored.file().empty() && !IsFrozenFile(stored.file(), id.run()))) {
     return Damaged(ManifestPath(id));
   }
   ChunkState chunk{.id = ChunkId(stored.chunk()),
                    .optimizer = {.updates = {stored.updates().begin(), stored.updates().end()},
                                  .scalars = {stored.scalars().begin(), stored.scalars().end()}}};
+  if (!stored.file().empty()) {
+    chunk.frozen = true;
+    ASSIGN_OR_RETURN(chunk.weights, ReadFrozen(*this, id.run(), stored));
+    return chunk;
+  }
   const int64_t size = FloatBytes(stored.floats());
   const int first_past = 1 + stored.moments() + (stored.has_best() ? 1 : 0);
   for (int array = 0; array < first_past + stored.past(); ++array) {
-    Floats floats = AllocateFloats(stored.floats());
-    RETURN_IF_ERROR(disk_->Read(path, stored.offset() + array * size,
-                                absl::MakeSpan(reinterpret_cast<char*>(floats.get()), size)));
+    ASSIGN_OR_RETURN(Floats floats,
+                     ReadFloats(*disk_, path, stored.offset() + array * size, stored.floats()));
     if (array == 0) {
       chunk.weights = Share(floats, 0, stored.floats());
     } else if (array >= first_past) {
@@ -242,9 +349,11 @@ absl::StatusOr<ChunkState> CheckpointFiles::ReadChunk(const proto::CheckpointId&
   return chunk;
 }
 
-absl::Status CheckpointFiles::ReadModel(
-    const proto::Manifest& manifest, int part,
-    absl::FunctionRef<absl::Status(const Payload&)> write) const {
+absl::Status CheckpointFiles::ReadModel(const proto::Manifest& manifest, int part,
+                                        absl::FunctionRef<absl::Status(const Payload&)> write,
+                                        bool ema) const {
+  if (ema && !JobsOf(manifest.plan())[part]->has_ema())
+    return InputError("this run keeps no averaged weights; train it with 'ema'");
   ASSIGN_OR_RETURN(const Layout layout, Layout::Parse(manifest.plan().layout()));
   const SafetensorsEncoder encoder(layout.PartAlone(part));
   for (int piece = 0; piece < encoder.num_pieces(); ++piece) {
@@ -252,7 +361,10 @@ absl::Status CheckpointFiles::ReadModel(
     for (const ChunkId id : encoder.ChunksOf(piece)) {
       const auto index = static_cast<int>(layout.parts()[part].chunks.lo + id.value());
       ASSIGN_OR_RETURN(ChunkState chunk, ReadChunk(manifest.id(), manifest.chunks(index)));
-      weights.push_back(std::move(chunk.weights));
+      const std::vector<Floats>& moments = chunk.optimizer.moments;
+      weights.push_back(ema && !moments.empty()
+                            ? Share(moments.back(), 0, manifest.chunks(index).floats())
+                            : std::move(chunk.weights));
     }
     RETURN_IF_ERROR(write(encoder.Encode(piece, weights)));
   }

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "absl/functional/function_ref.h"
@@ -38,16 +39,26 @@ struct FoundCheckpoints {
 class CheckpointFiles {
  public:
   // Raise it with any change that an earlier release would misread.
-  static constexpr uint32_t kFormat = 1;
+  static constexpr uint32_t kFormat = 2;
+  // The file of hooks' decisions, among the checkpoints. It is never pruned.
+  static constexpr std::string_view kJournal = "journal";
+
+  // See RunStore::StageFolder.
+  static Path StageFolder(const Path& run_folder, int stage);
 
   // Keeps a reference to `disk`.
   CheckpointFiles(FileSystem& disk, const Path& run_folder)
       : disk_(&disk), folder_(run_folder / "checkpoints") {}
 
+  // Those of a program's later job, if these are its first's.
+  CheckpointFiles ForStage(int stage) const;
+
+  FileSystem& disk() const { return *disk_; }
   const Path& folder() const { return folder_; }
   Path ManifestPath(const proto::CheckpointId& id) const;
   Path PiecePath(const proto::CheckpointId& id, int shard) const;
 
+  // Frozen chunks go into a file of the run's instead, unless one in this folder has them intact.
   absl::StatusOr<std::vector<proto::StoredChunk>> WritePiece(
       const proto::CheckpointId& id, int shard, absl::Span<const ChunkState> chunks) const;
   // The same in steps, for a piece that is not in memory. Stops at the first error of `chunk_at`.
@@ -56,16 +67,23 @@ class CheckpointFiles {
       absl::FunctionRef<absl::StatusOr<ChunkState>(int64_t)> chunk_at) const;
   // Only once every piece is written.
   absl::Status Commit(const proto::Manifest& manifest) const;
+  // Frozen chunks stay, unless the run's only checkpoint has failed.
   void Prune(const proto::Prune& prune) const;
+  // Writes those frozen chunks anew that this folder has lost, if `first_weights` still has the
+  // same. Returns how many.
+  absl::StatusOr<int64_t> MendFrozen(
+      const proto::Manifest& manifest,
+      absl::FunctionRef<absl::StatusOr<Payload>(ChunkId)> first_weights) const;
 
   // Fails on a manifest from a later release, which is not damage and must not be pruned as such.
   absl::StatusOr<FoundCheckpoints> Find() const;
   absl::StatusOr<ChunkState> ReadChunk(const proto::CheckpointId& id,
                                        const proto::StoredChunk& stored) const;
   // Hands a safetensors file to `write`, piece by piece. Every server's files must be in this
-  // folder.
+  // folder. With `ema`, it is that of the averaged weights, which the job must have.
   absl::Status ReadModel(const proto::Manifest& manifest, int part,
-                         absl::FunctionRef<absl::Status(const Payload&)> write) const;
+                         absl::FunctionRef<absl::Status(const Payload&)> write,
+                         bool ema = false) const;
 
  private:
   absl::StatusOr<proto::Manifest> ReadManifest(const Path& path) const;

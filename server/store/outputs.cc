@@ -1,6 +1,8 @@
 #include "server/store/outputs.h"
 
 #include <cstdint>
+#include <string>
+#include <string_view>
 #include <utility>
 
 #include "absl/status/status.h"
@@ -24,6 +26,20 @@ proto::Plan PlanOf(const Outputs& outputs, int part) {
   return plan;
 }
 
+std::string EmaDigestOf(const Outputs& outputs, int part) {
+  return outputs.ema_digests.empty() ? "" : outputs.ema_digests[part];
+}
+
+// An average that an earlier job has left would pass for this one's.
+absl::Status PublishModels(const Outputs& outputs, int part, RunStore& store) {
+  if (std::string digest = EmaDigestOf(outputs, part); digest.empty()) {
+    store.Remove(RunStore::kEmaModel);
+  } else {
+    RETURN_IF_ERROR(store.PublishModel(std::move(digest), RunStore::kEmaModel));
+  }
+  return store.PublishModel(outputs.digests[part]);
+}
+
 proto::JobStatus StatusOf(const Outputs& outputs, int part, const std::string& digest) {
   proto::JobStatus status;
   const History& history = outputs.history[part];
@@ -33,6 +49,7 @@ proto::JobStatus StatusOf(const Outputs& outputs, int part, const std::string& d
   status.set_rollbacks(outputs.status.rollbacks());
   status.set_parallelism(outputs.status.parallelism());
   status.set_digest(digest);
+  status.set_ema_digest(EmaDigestOf(outputs, part));
   status.set_state(digest.empty() ? proto::JobStatus::FAILED : proto::JobStatus::DONE);
   if (digest.empty())
     status.set_error(absl::StrCat("training diverged after ", Count(status.step(), "step")));
@@ -87,17 +104,17 @@ absl::Status SaveVariant(const Outputs& outputs, int part, RunStore& sweep) {
   if (!digest.empty()) {
     RETURN_IF_ERROR(
         CopyCheckpoint(outputs, part, std::move(plan), sweep.checkpoints(), store.checkpoints()));
-    RETURN_IF_ERROR(store.PublishModel(digest));
+    RETURN_IF_ERROR(PublishModels(outputs, part, store));
   }
   return store.SaveOutcome(StatusOf(outputs, part, digest));
 }
 
-absl::Status CopyToDraft(const RunStore& from, RunStore& to) {
-  to.DiscardModelDraft();
+absl::Status CopyToDraft(const RunStore& from, RunStore& to, std::string_view file) {
+  to.DiscardModelDraft(file);
   for (int64_t offset = 0;;) {
-    ASSIGN_OR_RETURN(const RunStore::ModelPiece piece, from.ReadModel(offset));
+    ASSIGN_OR_RETURN(const RunStore::ModelPiece piece, from.ReadModel(offset, file));
     if (piece.data.empty()) return absl::OkStatus();
-    RETURN_IF_ERROR(to.AppendToModelDraft(piece.data));
+    RETURN_IF_ERROR(to.AppendToModelDraft(piece.data, file));
     offset += static_cast<int64_t>(piece.data.size());
   }
 }
@@ -112,9 +129,12 @@ absl::Status Outputs::Save(RunStore& store) const {
     RETURN_IF_ERROR(store.Save(RunStore::kRanking, Payload(RankingCsv(status))));
     if (digests[winner].empty()) return absl::OkStatus();
     RETURN_IF_ERROR(store.ReplaceMetrics(history[winner].Lines()));
-    RETURN_IF_ERROR(CopyToDraft(store.Variant(history.NameOf(winner)), store));
+    const RunStore& won = store.Variant(history.NameOf(winner));
+    RETURN_IF_ERROR(CopyToDraft(won, store, RunStore::kModel));
+    if (!EmaDigestOf(*this, winner).empty())
+      RETURN_IF_ERROR(CopyToDraft(won, store, RunStore::kEmaModel));
   }
-  return store.PublishModel(digests[winner]);
+  return PublishModels(*this, winner, store);
 }
 
 }  // namespace tally

@@ -18,6 +18,8 @@ struct Outputs {
   std::vector<std::string> digests;
   proto::JobStatus status;
   proto::Manifest checkpoint;  // The newest.
+  // Like `digests`, of the averaged weights. Empty for a part without `ema`; none if all are.
+  std::vector<std::string> ema_digests;
 
   // The job's own folder gets the winner's model and metrics.
   absl::Status Save(RunStore& store) const;

@@ -60,7 +60,7 @@ absl::StatusOr<std::unique_ptr<RunFolder>> RunFolder::Open(const Path& path) {
     for (const std::string_view name :
          {RunStore::kJob, RunStore::kPreprocessing, kAddress, kToken, RunStore::kReport,
           RunStore::kMetrics, RunStore::kResult, RunStore::kStatus, RunStore::kModel,
-          RunStore::kRanking, RunStore::kVariants}) {
+          RunStore::kEmaModel, RunStore::kParent, RunStore::kRanking, RunStore::kVariants}) {
       if (!Exists(path / name)) continue;
       return unusable(
           InputError((path / name).string(), " is not from a run, and would be written over"));

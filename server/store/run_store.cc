@@ -25,6 +25,11 @@ Json ResultOf(const proto::JobStatus& status) {
         "skipped_steps", "examples_per_second", "step_time", "variants", "workers", "servers"}) {
     if (all.contains(key)) result[key] = all[key];
   }
+  if (status.has_lr()) result["lr"] = all["lr"];
+  if (status.has_gradient_norm()) result["gradient_norm"] = all["gradient_norm"];
+  if (!status.logged().empty()) result["logged"] = all["logged"];
+  if (!status.ema_digest().empty()) result["ema_digest"] = status.ema_digest();
+  if (status.stopped_by_hook()) result["stopped_by_hook"] = true;
   return result;
 }
 
@@ -61,6 +66,18 @@ RunStore& RunStore::Variant(const std::string& name) {
   return *store;
 }
 
+RunStore& RunStore::Stage(int stage) {
+  if (stage == 0) return *this;
+  std::unique_ptr<RunStore>& store = stages_[stage];
+  if (!store) store = std::make_unique<RunStore>(disk_, StageFolder(folder_, stage));
+  return *store;
+}
+
+void RunStore::Remove(std::string_view name) {
+  checksums_.files.erase(std::string(name));
+  disk_.Remove(folder_ / name);
+}
+
 absl::Status RunStore::Save(std::string_view name, const Payload& bytes) {
   RETURN_IF_ERROR(disk_.MakeFolder(folder_));
   if (name != kLock) checksums_.files[std::string(name)] = Sha256(bytes);
@@ -92,6 +109,7 @@ void RunStore::Discard(const proto::Manifest& checkpoint) {
     disk_.Remove(own.folder());
   }
   RemoveMetrics();
+  disk_.Remove(checkpoints().folder() / CheckpointFiles::kJournal);
   proto::Prune prune;
   *prune.mutable_failed() = checkpoint.id();
   checkpoints().Prune(prune);
@@ -119,22 +137,24 @@ absl::Status RunStore::AppendMetrics(const Payload& lines) {
   return status;
 }
 
-absl::Status RunStore::AppendToModelDraft(const Payload& piece) {
+absl::Status RunStore::AppendToModelDraft(const Payload& piece, std::string_view file) {
   RETURN_IF_ERROR(disk_.MakeFolder(folder_));
-  return disk_.AppendToDraft(folder_ / kModel, piece);
+  return disk_.AppendToDraft(folder_ / file, piece);
 }
 
-absl::Status RunStore::PublishModel(std::string sha256) {
-  checksums_.files[std::string(kModel)] = std::move(sha256);
-  RETURN_IF_ERROR(disk_.PublishDraft(folder_ / kModel));
+absl::Status RunStore::PublishModel(std::string sha256, std::string_view file) {
+  checksums_.files[std::string(file)] = std::move(sha256);
+  RETURN_IF_ERROR(disk_.PublishDraft(folder_ / file));
+  if (file != kModel) return absl::OkStatus();
   return ReplaceMetrics(metrics_);  // Appending has synced nothing.
 }
 
-absl::StatusOr<RunStore::ModelPiece> RunStore::ReadModel(int64_t offset) const {
+absl::StatusOr<RunStore::ModelPiece> RunStore::ReadModel(int64_t offset,
+                                                         std::string_view file) const {
   static constexpr int64_t kPieceBytes = 8 << 20;
-  ASSIGN_OR_RETURN(const int64_t size, disk_.Size(folder_ / kModel));
+  ASSIGN_OR_RETURN(const int64_t size, disk_.Size(folder_ / file));
   std::string bytes(std::clamp<int64_t>(size - offset, 0, kPieceBytes), '\0');
-  RETURN_IF_ERROR(disk_.Read(folder_ / kModel, offset, absl::MakeSpan(bytes)));
+  RETURN_IF_ERROR(disk_.Read(folder_ / file, offset, absl::MakeSpan(bytes)));
   return ModelPiece{Payload(std::move(bytes)), size};
 }
 

@@ -30,6 +30,8 @@ class RunStore {
   static constexpr std::string_view kVariants = "variants";
   static constexpr std::string_view kMetrics = "metrics.jsonl";
   static constexpr std::string_view kModel = "model.safetensors";
+  static constexpr std::string_view kEmaModel = "model.ema.safetensors";
+  static constexpr std::string_view kParent = "parent.json";
   static constexpr std::string_view kResult = "result.json";
   static constexpr std::string_view kStatus = "status.json";
 
@@ -40,6 +42,10 @@ class RunStore {
   };
   // A hash of a job's data, and of the files of its first weights.
   static std::string OriginOf(const proto::Plan& plan);
+  // Where one of a program's jobs has its files: the first in `folder`, the next in its "stage-2".
+  static Path StageFolder(const Path& folder, int stage) {
+    return CheckpointFiles::StageFolder(folder, stage);
+  }
 
   // Keeps a reference to `disk`.
   RunStore(FileSystem& disk, Path folder)
@@ -50,6 +56,8 @@ class RunStore {
   FirstWeightsFile first_weights() const { return {disk_, checkpoints().folder()}; }
   // That of a sweep's variant, in a folder within this one. Without a name, this one.
   RunStore& Variant(const std::string& name);
+  // That of a program's later job, in its StageFolder. For stage 0, this one.
+  RunStore& Stage(int stage);
 
   // Finds none only if the run has never committed one: lost state is an error, not a fresh start.
   absl::StatusOr<FoundCheckpoints> FindCheckpoints() const;
@@ -62,21 +70,23 @@ class RunStore {
 
   absl::Status SaveJob(const proto::Plan& plan, const proto::Preprocessing& preprocessing);
   absl::Status Save(std::string_view name, const Payload& bytes);
+  void Remove(std::string_view name);
 
   // Only once there is a checkpoint. After a failure, the next call writes all lines anew.
   absl::Status ReplaceMetrics(Payload lines);
   absl::Status AppendMetrics(const Payload& lines);
 
   // A model is written as a draft, piece by piece. One that is there stays until that is published.
-  void DiscardModelDraft() { disk_.DiscardDraft(folder_ / kModel); }
-  absl::Status AppendToModelDraft(const Payload& piece);
-  absl::Status PublishModel(std::string sha256);
+  // `file` is kModel or kEmaModel.
+  void DiscardModelDraft(std::string_view file = kModel) { disk_.DiscardDraft(folder_ / file); }
+  absl::Status AppendToModelDraft(const Payload& piece, std::string_view file = kModel);
+  absl::Status PublishModel(std::string sha256, std::string_view file = kModel);
   // Some megabytes of the published model, from an offset.
   struct ModelPiece {
     Payload data;
     int64_t file_bytes;
   };
-  absl::StatusOr<ModelPiece> ReadModel(int64_t offset) const;
+  absl::StatusOr<ModelPiece> ReadModel(int64_t offset, std::string_view file = kModel) const;
 
   // The last call, however the job has ended.
   absl::Status SaveOutcome(const proto::JobStatus& status);
@@ -95,6 +105,7 @@ class RunStore {
   Payload metrics_;
   bool metrics_are_whole_ = false;
   std::map<std::string, std::unique_ptr<RunStore>> variants_;
+  std::map<int, std::unique_ptr<RunStore>> stages_;
 };
 
 }  // namespace tally
