@@ -65,6 +65,16 @@ unit(
 )
 
 unit(
+    name = "metric_rules",
+    deps = [
+        ":checker",
+        ":data_rules",
+        "//common/base:errors",
+        "//proto:job",
+    ],
+)
+
+unit(
     name = "model_rules",
     deps = [
         ":checker",

@@ -64,6 +64,30 @@ unit(
 )
 
 unit(
+    name = "metrics",
+    deps = [
+        ":slice_summary",
+        "//common/base:errors",
+        "//common/base:range",
+        "//common/numbers:batch",
+        "//job:metric_rules",
+        "//proto:job",
+        "//proto:preprocessing",
+        "//proto:status",
+    ],
+)
+
+unit(
+    name = "slice_summary",
+    deps = [
+        "//common/base:range",
+        "//common/numbers:batch",
+        "//common/numbers:portable_math",
+        "//proto:job",
+    ],
+)
+
+unit(
     name = "probe",
     deps = [
         ":graph",

@@ -1,0 +1,76 @@
+#include "job/metric_rules.h"
+
+#include <array>
+#include <set>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/strip.h"
+#include "common/base/errors.h"
+#include "job/data_rules.h"
+
+namespace tally {
+namespace {
+
+using Kind = Metric::Kind;
+
+constexpr auto kNames = std::to_array<std::pair<std::string_view, Kind>>({
+    {"loss", Kind::kLoss},
+    {"accuracy", Kind::kAccuracy},
+    {"precision", Kind::kPrecision},
+    {"recall", Kind::kRecall},
+    {"f1", Kind::kF1},
+    {"auc", Kind::kAuc},
+    {"confusion", Kind::kConfusion},
+    {"mae", Kind::kMae},
+    {"rmse", Kind::kRmse},
+});
+
+std::vector<std::string> KnownNames() {
+  std::vector<std::string> names = {"top5"};
+  for (const auto& [name, kind] : kNames) names.emplace_back(name);
+  return names;
+}
+
+}  // namespace
+
+std::optional<Metric> Metric::Parse(std::string_view name) {
+  for (const auto& [known, kind] : kNames) {
+    if (name == known) return Metric{kind};
+  }
+  int k = 0;
+  if (absl::ConsumePrefix(&name, "top") && absl::SimpleAtoi(name, &k) && k > 0 &&
+      name == absl::StrCat(k)) {
+    return Metric{Kind::kTopK, k};
+  }
+  return std::nullopt;
+}
+
+void CheckMetricNames(const proto::Job& job, const Checker& check) {
+  if (job.metrics().empty()) return;
+  check.That(job.program().empty(), "metrics", "is for job files; a program passes 'score'");
+  check.That(HasEvaluation(job.data()), "metrics",
+             "needs evaluation; add 'eval: {fraction: 0.1}' to 'data'");
+  std::set<std::string_view> seen;
+  for (const std::string& name : job.metrics()) {
+    const std::optional<Metric> metric = Metric::Parse(name);
+    if (!metric) {
+      check.That(false, "metrics", "there is no metric ", Quoted(name), "; ",
+                 Suggest(name, KnownNames()));
+      return;
+    }
+    check.That(seen.insert(name).second, "metrics", "has ", name, " twice; remove one");
+    if (metric->kind == Kind::kMae || metric->kind == Kind::kRmse) {
+      check.That(job.loss() == proto::Job::MSE, "metrics", name,
+                 " is for 'loss: mse'; for classes, take f1, auc or confusion");
+    } else if (metric->kind != Kind::kLoss) {
+      check.That(job.loss() != proto::Job::MSE, "metrics", name,
+                 " is for classes; with 'loss: mse', take mae or rmse");
+    }
+  }
+}
+
+}  // namespace tally

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string_view>
+
+#include "job/checker.h"
+#include "proto/job.pb.h"
+
+namespace tally {
+
+// An entry of `Job.metrics`.
+struct Metric {
+  enum class Kind : uint8_t {
+    kLoss,  // Every evaluation has these two, whether they are listed or not.
+    kAccuracy,
+    kPrecision,
+    kRecall,
+    kF1,
+    kAuc,
+    kTopK,
+    kConfusion,
+    kMae,
+    kRmse,
+  };
+
+  static std::optional<Metric> Parse(std::string_view name);
+
+  Kind kind;
+  int k = 0;  // For kTopK.
+};
+
+// Checks the names against the job's loss. model/metrics.h checks them against its model and data.
+void CheckMetricNames(const proto::Job& job, const Checker& check);
+
+}  // namespace tally
