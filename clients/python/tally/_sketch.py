@@ -1,4 +1,4 @@
-"""A few sums that stand for a data set's examples. See Probe in proto/plan.proto."""
+"""Outlines and a few sums that stand for a data set's examples. See Probe in proto/plan.proto."""
 
 import math
 import time
@@ -18,6 +18,27 @@ PIECE = 1 << 20  # Values that are taken at once.
 MOST_VALUES = 1 << 27  # Of one tensor.
 SECONDS = 0.5
 PRIME = 2_147_483_647
+
+
+def outline(example: Any) -> str:
+    """Tells examples apart. Floats count roughly, since other hosts may round differently."""
+    if isinstance(example, Mapping):
+        return str([(key, outline(value)) for key, value in example.items()])
+    if isinstance(example, str | bytes | int):
+        return repr(example)
+    if isinstance(example, float):
+        return f"{example:.3g}"
+    if isinstance(example, Sequence):
+        return str([outline(each) for each in example])
+    if isinstance(example, Tensor) and example.layout == torch.strided:
+        values = example.detach().cpu()
+    elif getattr(getattr(example, "dtype", None), "kind", "O") in "biuf":  # NumPy's numbers.
+        values = torch.tensor(example.astype("float64", order="C"))
+    else:
+        return type(example).__name__
+    flat = values.reshape(-1).abs().double() if values.dtype != torch.bool else values.reshape(-1)
+    weighted = (flat * torch.linspace(1, 2, len(flat), dtype=torch.float64)).sum().item()
+    return f"{list(values.shape)} {weighted:.3g}"
 
 
 def sketch(data_sets: Iterable[Any]) -> list[float]:
