@@ -1,3 +1,4 @@
+load("@rules_cc//cc:cc_binary.bzl", "cc_binary")
 load("//tools/bazel:rules.bzl", "library", "text", "unit")
 
 cc_binary(
@@ -77,6 +78,7 @@ library(
         "//server/results:evaluation",
         "//server/results:run_history",
         "//server/shard:memory_cap",
+        "//server/store:parent_run",
         "//server/store:run_folder",
         "//server/store:stored_run",
         "//worker:workload",

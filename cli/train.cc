@@ -23,6 +23,7 @@
 #include "cluster/launch/launcher.h"
 #include "common/base/errors.h"
 #include "server/results/evaluation.h"
+#include "server/store/parent_run.h"
 #include "server/store/run_folder.h"
 
 namespace tally {
@@ -30,6 +31,11 @@ namespace {
 
 Checkpoints::Options CheckpointOptions(const Flags& flags) {
   return {flags.checkpoint_every, flags.keep_checkpoints};
+}
+
+absl::StatusOr<std::optional<proto::Parent>> ParentOf(const Flags& flags) {
+  if (flags.from.empty()) return std::nullopt;
+  return ParseParent(flags.from);
 }
 
 // `fresh` is that of Trace::Open.
@@ -95,6 +101,7 @@ bool WantsDaemons(const Flags& flags) { return flags.servers > 0 || flags.worker
 // Also starts the page.
 absl::StatusOr<TrainOptions> PrepareAlone(const Flags& flags, Console& console) {
   TrainOptions options{OutFolder(flags), CheckpointOptions(flags)};
+  ASSIGN_OR_RETURN(options.parent, ParentOf(flags));
   ASSIGN_OR_RETURN(options.credentials, CredentialsOf(flags));
   options.credentials.DrawTokenFor(options.out);
   RETURN_IF_ERROR(console.ServePage(flags.http, options.out, options.credentials));
@@ -132,6 +139,7 @@ absl::StatusOr<ServerOptions> ServerOptionsOf(const Flags& flags) {
                         .checkpoints = CheckpointOptions(flags),
                         .linger = flags.linger,
                         .address_pipe = flags.address_pipe};
+  ASSIGN_OR_RETURN(options.parent, ParentOf(flags));
   for (const std::string& text : flags.cluster) {
     ASSIGN_OR_RETURN(options.cluster.emplace_back(), Address::Parse(text));
     if (options.cluster.back().port != 0 && std::ranges::count(flags.cluster, text) > 1) {
@@ -165,7 +173,9 @@ Outcome Train(const Flags& flags) {
   ASSIGN_OR_RETURN(const JobFile job, JobFile::Load(flags.job, flags.assignments));
   const Path out = OutFolder(flags);
   Console console(flags, "train");
-  ASSIGN_OR_RETURN(const bool is_done, HoldsResult(out, job, std::max(flags.servers, 1), console));
+  ASSIGN_OR_RETURN(const std::optional<proto::Parent> parent, ParentOf(flags));
+  ASSIGN_OR_RETURN(const bool is_done,
+                   HoldsResult(out, job, parent, std::max(flags.servers, 1), console));
   if (is_done) {
     console.Log(absl::StrCat(
         out.string(),

@@ -97,6 +97,17 @@ proto::Job WithoutLength(proto::Job job) {
   return job;
 }
 
+std::string_view FrozenDigestOf(const proto::Plan& plan) {
+  const std::string_view fingerprint = plan.data_fingerprint();
+  return fingerprint.substr(std::min(fingerprint.rfind("+frozen:"), fingerprint.size()));
+}
+
+bool HasFrozenWeights(const proto::Plan& plan) {
+  return std::ranges::any_of(plan.layout().tensors(), [](const proto::Tensor& tensor) {
+    return tensor.role() == proto::Tensor::PARAMETER && tensor.frozen();
+  });
+}
+
 }  // namespace
 
 absl::Status CheckSetting(std::string_view name, double value) {
@@ -126,8 +137,23 @@ absl::Status ResolveProgram(proto::Plan& plan) {
   return absl::OkStatus();
 }
 
+std::optional<std::string> FrozenDifference(const proto::Plan& plan, const proto::Plan& other) {
+  const std::string_view ours = FrozenDigestOf(plan);
+  const std::string_view theirs = FrozenDigestOf(other);
+  if (ours == theirs) return std::nullopt;
+  if (theirs.empty()) return "left its frozen weights out (give its job store_frozen=True)";
+  if (ours.empty()) {
+    return HasFrozenWeights(plan)
+               ? "not left its frozen weights out (give its job store_frozen=False)"
+               : "weights that the other has left out as frozen (give both store_frozen=True)";
+  }
+  return "other frozen weights (load the same, or call tally.seed before making the model; if "
+         "processors round them differently, give the job store_frozen=True)";
+}
+
 std::optional<std::string> FirstDifference(const proto::Plan& plan, const proto::Plan& other,
                                            Step end) {
+  if (auto frozen = FrozenDifference(plan, other)) return frozen;
   if (auto tensor = TensorDifference(plan.layout(), other.layout()))
     return "another model: " + *tensor;
   const auto fields = JobDifferences(WithoutLength(other.job()), WithoutLength(plan.job()));

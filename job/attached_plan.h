@@ -29,6 +29,10 @@ absl::Status ResolveProgram(proto::Plan& plan);
 std::optional<std::string> FirstDifference(const proto::Plan& plan, const proto::Plan& other,
                                            Step end);
 
+// The same, of the frozen weights that a program may leave out of its layout. Their digest then
+// ends its data's fingerprint, after "+frozen:".
+std::optional<std::string> FrozenDifference(const proto::Plan& plan, const proto::Plan& other);
+
 // Refuses a worker that is not for this job: `registered` is the plan of its program, or null if it
 // has none. First weights are not compared.
 absl::Status CheckWorkerFits(const proto::Plan* registered, const Plan& plan);

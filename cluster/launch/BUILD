@@ -87,10 +87,12 @@ unit(
         "//common/protocol:plan",
         "//common/protocol:wire",
         "//data:dataset",
+        "//job:data_rules",
         "//job:prepared_job",
         "//job:sweep",
         "//model:builder",
         "//model:graph",
+        "//model:metrics",
         "//proto:job",
     ],
 )

@@ -74,14 +74,24 @@ absl::Status RunWith(const WorkerSetup& worker, Worker::Options options, Process
   return process.Run();
 }
 
-absl::StatusOr<PreparedJob> Prepare(const JobFile& file, int servers = 1) {
+absl::StatusOr<PreparedJob> Prepare(const JobFile& file, const std::optional<proto::Parent>& parent,
+                                    int servers = 1) {
   absl::StatusOr<PreparedJob> job = PrepareJob(file.job(), servers);
   if (!job.ok()) return file.Locate(job.status());
+  if (parent) *job->plan.message.mutable_parent() = *parent;
   return job;
 }
 
+// Gives an attached program's plan the parent of --from.
+absl::Status SetParent(const std::optional<proto::Parent>& parent, proto::Plan& plan) {
+  if (!parent) return absl::OkStatus();
+  if (plan.has_parent()) return InputError("this program has start_from=; remove that, or --from");
+  *plan.mutable_parent() = *parent;
+  return absl::OkStatus();
+}
+
 absl::StatusOr<OpenJob> BeginJob(PreparedJob job, RunFolder& folder, Reporter& reporter) {
-  ASSIGN_OR_RETURN(FoundCheckpoints checkpoints, folder.Begin(job));
+  ASSIGN_OR_RETURN(FoundCheckpoints checkpoints, folder.Begin(job, Entropy()));
   for (const std::string& line : DescribeJob(job)) reporter.Log(line);
   if (!job.plan.workers_bring_model && !checkpoints.manifests.empty() &&
       checkpoints.manifests.back().plan().data_digest().empty()) {
@@ -215,7 +225,8 @@ absl::Status Join(const WorkerOptions& options, const WorkerSetup& worker, Repor
 
 }  // namespace
 
-absl::StatusOr<bool> HoldsResult(const Path& out, const JobFile& job, int servers,
+absl::StatusOr<bool> HoldsResult(const Path& out, const JobFile& job,
+                                 const std::optional<proto::Parent>& parent, int servers,
                                  Reporter& reporter) {
   const absl::StatusOr<bool> is_finished = HoldsFinished(out, job.job());
   if (!is_finished.ok()) {
@@ -223,7 +234,7 @@ absl::StatusOr<bool> HoldsResult(const Path& out, const JobFile& job, int server
     reporter.Log(absl::StrCat("warning: ", damage.substr(0, damage.rfind("; "))));
   }
   if (!is_finished.value_or(false)) return false;
-  ASSIGN_OR_RETURN(const PreparedJob prepared, Prepare(job, servers));
+  ASSIGN_OR_RETURN(const PreparedJob prepared, Prepare(job, parent, servers));
   ASSIGN_OR_RETURN(const std::vector<std::string> warnings, CheckFinished(out, prepared));
   for (const std::string& warning : warnings) reporter.Log("warning: " + warning);
   return true;
@@ -233,7 +244,7 @@ absl::StatusOr<Path> TrainInProcess(const JobFile& job, const TrainOptions& opti
                                     const Device& device, Reporter& reporter) {
   if (!device.backend->is_accelerator())
     RETURN_IF_ERROR(CheckPrecisionOnCpu(job.job().precision()));
-  ASSIGN_OR_RETURN(PreparedJob prepared, Prepare(job));
+  ASSIGN_OR_RETURN(PreparedJob prepared, Prepare(job, options.parent));
   const WorkerSetup worker = SetupForOneProcess(device, prepared);
   return TrainAlone(std::move(prepared), options, worker, reporter);
 }
@@ -241,6 +252,7 @@ absl::StatusOr<Path> TrainInProcess(const JobFile& job, const TrainOptions& opti
 absl::StatusOr<Path> TrainInProcess(attached::AttachedProgram& program, const TrainOptions& options,
                                     Reporter& reporter) {
   Worker::Attachment attachment = program.Attach();
+  RETURN_IF_ERROR(SetParent(options.parent, attachment.plan));
   ASSIGN_OR_RETURN(PreparedJob prepared, PrepareFromPlan(std::move(attachment.plan),
                                                          std::move(attachment.first_weights)));
   return TrainAlone(std::move(prepared), options, SetupFor(program), reporter);
@@ -258,9 +270,9 @@ absl::StatusOr<Path> RunFirstServer(const std::optional<JobFile>& job, const Ser
   RETURN_IF_ERROR(CheckExposure(options));
   ASSIGN_OR_RETURN(Listener listener,
                    Listen(options, options.credentials, Peer::kThisProcess, reporter));
-  ASSIGN_OR_RETURN(const bool is_done,
-                   job ? HoldsResult(options.out, *job, listener.shard.servers, reporter)
-                       : absl::StatusOr<bool>(false));
+  ASSIGN_OR_RETURN(const bool is_done, job ? HoldsResult(options.out, *job, options.parent,
+                                                         listener.shard.servers, reporter)
+                                           : absl::StatusOr<bool>(false));
   if (is_done) {
     reporter.Log(absl::StrCat(options.out.string(), " already holds this job's result"));
     ASSIGN_OR_RETURN(proto::JobStatus status, RunFolder::ReadOutcome(options.out));
@@ -271,7 +283,7 @@ absl::StatusOr<Path> RunFirstServer(const std::optional<JobFile>& job, const Ser
   }
   std::optional<PreparedJob> prepared;
   if (job) {
-    ASSIGN_OR_RETURN(prepared, Prepare(*job, listener.shard.servers));
+    ASSIGN_OR_RETURN(prepared, Prepare(*job, options.parent, listener.shard.servers));
   }
   ASSIGN_OR_RETURN(const std::unique_ptr<RunFolder> folder, RunFolder::Open(options.out));
   RunStore& store = folder->store();
@@ -288,6 +300,7 @@ absl::StatusOr<Path> RunFirstServer(const std::optional<JobFile>& job, const Ser
   } else {
     reporter.Log("without a JOB file, this server waits for a worker's program to register one");
     const auto open = [&](proto::Plan plan) -> absl::StatusOr<OpenJob> {
+      RETURN_IF_ERROR(SetParent(options.parent, plan));
       ASSIGN_OR_RETURN(PreparedJob registered, PrepareFromPlan(std::move(plan)));
       return BeginJob(std::move(registered), *folder, reporter);
     };

@@ -35,6 +35,7 @@ struct ServerOptions {
   int min_workers = 1;
   Checkpoints::Options checkpoints;
   absl::Duration linger;
+  std::optional<proto::Parent> parent;  // Of --from.
   int address_pipe = -1;  // Gets its address once it has its folder; for the local launcher.
 };
 
@@ -48,10 +49,12 @@ struct TrainOptions {
   Path out;
   Checkpoints::Options checkpoints;
   Credentials credentials;
+  std::optional<proto::Parent> parent;  // Of --from.
 };
 
 // Whether `job` was done in `out`. Reads its data, and refuses the job if that has changed since.
-absl::StatusOr<bool> HoldsResult(const Path& out, const JobFile& job, int servers,
+absl::StatusOr<bool> HoldsResult(const Path& out, const JobFile& job,
+                                 const std::optional<proto::Parent>& parent, int servers,
                                  Reporter& reporter);
 
 // Coordinator, shard and worker, calling each other directly. It answers Status and Export on

@@ -12,9 +12,11 @@
 #include "common/protocol/plan.h"
 #include "common/protocol/wire.h"
 #include "data/dataset.h"
+#include "job/data_rules.h"
 #include "job/sweep.h"
 #include "model/builder.h"
 #include "model/graph.h"
+#include "model/metrics.h"
 
 namespace tally {
 
@@ -68,6 +70,11 @@ absl::StatusOr<Dataset> OpenData(const proto::Plan& plan, absl::Span<const Graph
     if (!checked.emplace(jobs[part]->loss(), graphs[part].outputs()).second) continue;
     const absl::StatusOr<Dataset> own = Dataset::Open(*jobs[part], graphs[part].outputs());
     if (!own.ok()) return InVariant(NameOf(plan, part), own.status());
+    if (MixesExamples(jobs[0]->data()) && graphs[part].outputs() != graphs[0].outputs()) {
+      return FieldError("sweep", "variants share their mixed targets, but ", NameOf(plan, 0),
+                        " and ", NameOf(plan, part),
+                        " differ in their number of outputs; sweep them apart");
+    }
     if (own->preprocessing().SerializeAsString() != data.preprocessing().SerializeAsString()) {
       return FieldError("sweep", "variants share their batches, but ", NameOf(plan, 0), " and ",
                         NameOf(plan, part), " read the targets differently; sweep them apart");
@@ -98,6 +105,11 @@ absl::StatusOr<PreparedJob> PrepareJob(proto::Job job, int servers) {
   const auto weights = std::make_shared<FirstWeightsSource>();
   const std::vector<const proto::Job*> jobs = JobsOf(plan);
   for (int part = 0; part < std::ssize(graphs); ++part) {
+    const auto load = [&](Range range, Batch& batch) { return data.LoadEvaluation(range, batch); };
+    absl::Status suits = CheckMetrics(
+        *jobs[part], {data.eval_size(), graphs[part].outputs(), data.preprocessing().has_labels()});
+    if (suits.ok()) suits = CheckAucIsDefined(*jobs[part], data.eval_size(), load);
+    if (!suits.ok()) return InVariant(NameOf(plan, part), suits);
     const absl::StatusOr<std::string> hash = weights->Add(*jobs[part], std::move(graphs[part]));
     if (!hash.ok()) return InVariant(NameOf(plan, part), Blame("model.init_from", hash.status()));
     plan.variants().empty() ? plan.set_init_sha256(*hash)

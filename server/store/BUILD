@@ -63,6 +63,22 @@ unit(
 )
 
 unit(
+    name = "inheritance",
+    deps = [
+        ":checkpoint_files",
+        ":resume_check",
+        "//common/base:errors",
+        "//common/base:text",
+        "//common/numbers:layout",
+        "//common/protocol:plan",
+        "//job:attached_plan",
+        "//job:job_file",
+        "//proto:checkpoint",
+        "//server/optimizer:optimizer_settings",
+    ],
+)
+
+unit(
     name = "outputs",
     deps = [
         ":run_store",
@@ -73,6 +89,21 @@ unit(
         "//server/results:curves",
         "//server/results:ranking",
         "//server/results:run_history",
+    ],
+)
+
+unit(
+    name = "parent_run",
+    deps = [
+        ":checksummed",
+        ":inheritance",
+        ":run_store",
+        "//common/base:errors",
+        "//common/base:files",
+        "//common/base:json",
+        "//common/protocol:plan",
+        "//proto:checkpoint",
+        "@deps//:json",
     ],
 )
 
@@ -96,6 +127,8 @@ unit(
     name = "run_folder",
     deps = [
         ":held_folder",
+        ":inheritance",
+        ":parent_run",
         ":resume_check",
         ":run_store",
         "//common/base:errors",
@@ -128,7 +161,7 @@ unit(
     deps = [
         ":checkpoint_files",
         ":checksummed",
-        ":resume_check",
+        ":parent_run",
         ":run_folder",
         "//common/base:errors",
         "//common/base:files",

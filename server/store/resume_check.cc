@@ -131,9 +131,15 @@ std::optional<std::string> WhyEditsMayNotShow(const proto::Probe& stored,
 
 }  // namespace
 
+absl::StatusOr<proto::Plan> ResolveStoredPlan(proto::Plan plan) {
+  if (absl::Status resolved = ResolveJobs(plan); !resolved.ok()) return resolved;
+  return plan;
+}
+
 std::optional<std::string> AdoptStart(const proto::Manifest& checkpoint, proto::Plan& plan) {
   const proto::Plan& began = checkpoint.plan();
   plan.set_init_sha256(began.init_sha256());
+  if (began.has_parent()) *plan.mutable_parent() = began.parent();
   if (!began.has_program()) return std::nullopt;
   std::optional<std::string> reason = WhyEditsMayNotShow(began.probe(), plan.probe());
   if (!began.probe().processor().empty()) *plan.mutable_probe() = began.probe();

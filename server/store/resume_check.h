@@ -3,10 +3,14 @@
 #include <optional>
 #include <string>
 
+#include "absl/status/statusor.h"
 #include "common/protocol/plan.h"
 #include "proto/checkpoint.pb.h"
 
 namespace tally {
+
+// A checkpoint's plan, with the defaults of fields that are newer than it.
+absl::StatusOr<proto::Plan> ResolveStoredPlan(proto::Plan plan);
 
 // Why a job cannot go on from a checkpoint, as what the checkpoint is of: "a run of a different job
 // (seed: 1 -> 2)". Nothing if the job would have made that very checkpoint. So it may be longer

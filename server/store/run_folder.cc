@@ -10,6 +10,8 @@
 #include "absl/strings/ascii.h"
 #include "absl/time/clock.h"
 #include "common/base/errors.h"
+#include "server/store/inheritance.h"
+#include "server/store/parent_run.h"
 #include "server/store/resume_check.h"
 
 namespace tally {
@@ -84,20 +86,56 @@ absl::Status RunFolder::Refusal(const Path& folder, std::string_view what) {
                     "; choose another --out, or delete the folder to start afresh");
 }
 
-absl::StatusOr<FoundCheckpoints> RunFolder::Begin(const PreparedJob& job) {
+absl::Status RunFolder::CheckResumes(const Path& folder, const proto::Manifest& newest,
+                                     const Plan& plan) {
+  if (const auto other = WhyNotFromParent(newest.plan(), plan.message))
+    return Refusal(folder, *other);
+  const std::optional<std::string> other = WhyCannotResume(newest, plan);
+  if (!other) return absl::OkStatus();
+  absl::Status refusal = Refusal(folder, *other);
+  if (!Inheritance::Decide(newest, plan).ok()) return refusal;
+  return InputError(refusal.message(), "; to go on from it under the new settings, give --from ",
+                    folder.string(), " and another --out");
+}
+
+absl::StatusOr<FoundCheckpoints> RunFolder::Begin(PreparedJob& job, uint32_t new_run) {
+  RETURN_IF_ERROR(CheckParentIsElsewhere(job.plan.message, path()));
   ASSIGN_OR_RETURN(FoundCheckpoints found, store_.FindCheckpoints());
-  if (!found.manifests.empty()) {
-    const proto::CheckpointId newest = found.manifests.back().id();
-    if (const std::optional<std::string> other =
-            WhyCannotResume(found.manifests.back(), job.plan)) {
-      // With only the first weights there is nothing to lose, so a job that is mended may start.
-      if (newest.version() > 0 || !found.damage.empty() || disk_.Size(ModelPath(path())).ok())
-        return Refusal(path(), *other);
-      store_.Discard(found.manifests.back());
-      found = {};
+  const bool has_parent = job.plan.message.has_parent();
+  bool is_new = found.manifests.empty();
+  if (!is_new) {
+    const proto::Manifest& newest = found.manifests.back();
+    const absl::Status resumes = CheckResumes(path(), newest, job.plan);
+    // With only the first weights there is nothing to lose, so a job that is mended may start.
+    is_new = !resumes.ok();
+    if (is_new && (newest.id().version() > newest.plan().parent().step() ||
+                   (newest.plan().has_parent() && !has_parent) || !found.damage.empty() ||
+                   disk_.Size(ModelPath(path())).ok())) {
+      return resumes;
+    }
+  }
+  std::optional<proto::Manifest> parent;
+  if (is_new && has_parent) {
+    ASSIGN_OR_RETURN(parent, FindParentCheckpoint(job.plan));
+  }
+  if (is_new && !found.manifests.empty()) store_.Discard(std::exchange(found, {}).manifests.back());
+  if (parent) {
+    ASSIGN_OR_RETURN(const std::vector<std::string> notes,
+                     StartFromParent(*std::move(parent), job.plan, new_run, store_));
+    job.notes.insert(job.notes.end(), notes.begin(), notes.end());
+    ASSIGN_OR_RETURN(found, store_.FindCheckpoints());
+  } else if (!is_new && job.first_weights) {
+    ASSIGN_OR_RETURN(const int64_t mended,
+                     store_.checkpoints().MendFrozen(found.manifests.back(), job.first_weights));
+    if (mended > 0) {
+      job.notes.push_back(absl::StrCat("warning: the checkpoints had lost ",
+                                       Count(mended, "frozen chunk"),
+                                       ", now written anew from the first weights"));
     }
   }
   disk_.Remove(path() / RunStore::kStatus);
+  RETURN_IF_ERROR(SaveParent(
+      found.manifests.empty() ? job.plan.message : found.manifests.back().plan(), store_));
   RETURN_IF_ERROR(store_.SaveJob(job.plan.message, job.preprocessing));
   return found;
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <memory>
 #include <optional>
 #include <string>
@@ -28,7 +29,8 @@ class RunFolder {
 
   // Records the job. Returns the checkpoints that it goes on from,
   // and refuses it if they are another job's. A model that is there stays until there is a new one.
-  absl::StatusOr<FoundCheckpoints> Begin(const PreparedJob& job);
+  // A new job with a parent gets its first checkpoint here, as `new_run`, and notes on that.
+  absl::StatusOr<FoundCheckpoints> Begin(PreparedJob& job, uint32_t new_run);
   // Records where its server listens, and the token if there is one, for the owner's eyes alone.
   absl::Status Announce(const std::string& address, const std::string& token);
 
@@ -37,6 +39,9 @@ class RunFolder {
 
   // Turns a job away from a folder that holds `what`.
   static absl::Status Refusal(const Path& folder, std::string_view what);
+  // Does so unless `plan` can go on from the folder's newest checkpoint.
+  static absl::Status CheckResumes(const Path& folder, const proto::Manifest& newest,
+                                   const Plan& plan);
 
   // For other processes.
   static Path ModelPath(const Path& folder) { return folder / RunStore::kModel; }

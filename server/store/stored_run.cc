@@ -10,7 +10,7 @@
 #include "common/base/json.h"
 #include "nlohmann/json.hpp"
 #include "server/store/checksummed.h"
-#include "server/store/resume_check.h"
+#include "server/store/parent_run.h"
 #include "server/store/run_folder.h"
 
 namespace tally {
@@ -133,10 +133,12 @@ absl::StatusOr<bool> HoldsFinished(const Path& folder, const proto::Job& job) {
 }
 
 absl::StatusOr<std::vector<std::string>> CheckFinished(const Path& folder, const PreparedJob& job) {
+  RETURN_IF_ERROR(CheckParentIsElsewhere(job.plan.message, folder));
   ASSIGN_OR_RETURN(FoundCheckpoints found, CheckpointFiles(FileSystem::Real(), folder).Find());
   if (!found.manifests.empty()) {
-    if (const auto other = WhyCannotResume(found.manifests.back(), job.plan))
-      return RunFolder::Refusal(folder, *other);
+    RETURN_IF_ERROR(RunFolder::CheckResumes(folder, found.manifests.back(), job.plan));
+  } else if (const auto other = WhyNotFromParent(ReadParent(folder), job.plan.message)) {
+    return RunFolder::Refusal(folder, *other);
   }
   // People delete the checkpoints of a job that is done.
   const std::string origin = ChecksumsIn(folder).origin;
