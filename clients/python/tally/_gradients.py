@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn, optim
 
 from tally._errors import UsageError
+from tally._optimizer import Optimizers
 from tally._patches import overridden
 from tally._vectors.layout import Layout, bits
 
@@ -18,8 +19,10 @@ ONLY_A_SLICE = "but it is only one slice's; to clip, give the job clip_grad_norm
 
 
 class Gradients:
-    def __init__(self, layout: Layout, optimizer: optim.Optimizer) -> None:
-        self._layout, self._optimizer = layout, optimizer
+    def __init__(self, layout: Layout, optimizers: Optimizers) -> None:
+        if isinstance(optimizers, optim.Optimizer):  # Until _job.py holds an Optimizers.
+            optimizers.owners = [optimizers] * len(optimizers.param_groups)
+        self._layout, self._optimizers = layout, optimizers
         self._found: dict[int, Tensor] = {}  # By entry.
         self._shown: set[int] = set()  # The loop has had these, and `_found` has a copy.
         self._trained = {id(layout.parameters[index]): index for index in layout.trained}
@@ -102,10 +105,12 @@ class Gradients:
 
     def _densify(self, index: int, values: Tensor) -> Tensor:
         entry = self._layout.entries[index]
-        kind = type(self._optimizer).__name__
-        if not isinstance(self._optimizer, optim.SGD | optim.Adagrad):
+        group = entry.description["group"] - 1
+        optimizer = self._optimizers.owners[group]
+        kind = type(optimizer).__name__
+        if not isinstance(optimizer, optim.SGD | optim.Adagrad):
             problem = f"{kind} does not support sparse gradients"
-        elif self._optimizer.param_groups[entry.description["group"] - 1]["weight_decay"]:
+        elif self._optimizers.param_groups[group]["weight_decay"]:
             problem = f"{kind}'s weight_decay is not compatible with sparse gradients"
         else:
             return values.to_dense()

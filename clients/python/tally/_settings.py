@@ -3,7 +3,7 @@
 Each slice starts from what the step before has left, which the servers keep as numbers by name.
 """
 
-from collections.abc import Iterator, MutableMapping
+from collections.abc import Iterator, MutableMapping, Sequence
 from contextlib import ExitStack, suppress
 from operator import itemgetter
 from typing import Any, NamedTuple, NoReturn
@@ -18,29 +18,34 @@ from tally._patches import overridden, replaced
 
 
 class Group:
-    """One of the optimizer's `param_groups`."""
+    """One of the optimizers' `param_groups`."""
 
     def __init__(
         self,
-        optimizer: optim.Optimizer,
+        optimizers: _optimizer.Optimizers,
         index: int,
-        schedule: _optimizer.GroupSchedule,
+        schedules: list[_optimizer.GroupSchedule],
         *,
         scheduled: bool,
     ) -> None:
         self.name = f"param_groups[{index}]"
-        self.values, self._schedule = optimizer.param_groups[index], schedule
+        optimizer, schedule = optimizers.owners[index], schedules[index]
+        self.values, self._schedule = optimizers.param_groups[index], schedule
+        self._lacks_velocity = isinstance(optimizer, optim.SGD | optim.RMSprop) and (
+            optimizers.greatest_momentum(optimizer, schedules) == 0
+        )
         self._names = {setting: f"{self.name}.{setting}" for setting in schedule}
         self._scheduled = {"lr"} if scheduled else set()
         self._scheduled |= {setting for setting, values in schedule.items() if len(values) > 1}
+        free = {*_optimizer.numbers_in(self.values), *({"betas"} & set(self.values))}
         # The servers cannot follow a change in these.
         self._fixed = {
             key: self.values[key]
             for key in optimizer.defaults
-            if key in self.values and key not in {*_optimizer.NUMBERS, "betas"}
+            if key in self.values and key not in free
         }
         self._parameters = list(map(id, self.values["params"]))
-        self._read = itemgetter(*self._fixed, *({*_optimizer.NUMBERS, "betas"} & set(self.values)))
+        self._read = itemgetter(*self._fixed, *free)
         self._turned_to: tuple[int, State] | None = None
         self._planned: State = {}
         self._start: tuple[Any, ...] = ()
@@ -94,6 +99,11 @@ class Group:
                 f"the loop changes {self._names[setting]}, which the job's scheduler sets too; "
                 "remove scheduler=, and call scheduler.step() after job.backward"
             )
+        if "momentum" in changed and self._lacks_velocity:
+            raise UsageError(
+                "the loop turns momentum on, and the servers keep no velocity for this optimizer; "
+                "make it with a momentum, which the loop may set to 0"
+            )
         return {self._names[setting]: value for setting, value in changed.items()}
 
 
@@ -118,62 +128,47 @@ class Slot(NamedTuple):
 
 
 class Settings:
-    """`own` are the schedulers that the loop may step, by name. `scheduler` is the job's."""
+    """`schedulers` are those that the job has tabulated. `own` are those that the script may step."""
 
     def __init__(
         self,
-        optimizer: optim.Optimizer,
+        optimizers: _optimizer.Optimizers,
         schedules: list[_optimizer.GroupSchedule],
-        scheduler: LRScheduler | None,
+        schedulers: Sequence[LRScheduler],
         own: dict[str, LRScheduler],
     ) -> None:
-        self._optimizer, self._scheduler = optimizer, scheduler
+        if isinstance(optimizers, optim.Optimizer):  # Until _job.py holds an Optimizers.
+            optimizers = _optimizer.Optimizers(optimizers)
+            schedulers = [schedulers] if schedulers else []
+        self._optimizers, self._schedulers = optimizers, schedulers
+        scheduled = {id(scheduler.optimizer) for scheduler in schedulers}
         self._groups = [
-            Group(optimizer, index, schedule, scheduled=scheduler is not None)
-            for index, schedule in enumerate(schedules)
+            Group(optimizers, index, schedules, scheduled=id(owner) in scheduled)
+            for index, owner in enumerate(optimizers.owners)
         ]
-        self._has_velocity = any(any(schedule.get("momentum", ())) for schedule in schedules)
-        self._slots = dict(slots_of({} if scheduler else own))
+        free = {name: each for name, each in own.items() if id(each.optimizer) not in scheduled}
+        self._slots = dict(slots_of(free))
         self._no_state = NoState()
 
     def guard(self, undo: ExitStack) -> None:
         """Refuses what only the servers can do, until `undo` ends."""
-        optimizer, scheduler = self._optimizer, self._scheduler
-        undo.enter_context(optimizer.register_step_pre_hook(refuse_step))
-        # A scheduler warns of a step that comes before any of its optimizer's.
-        undo.enter_context(overridden(optimizer, "_opt_called", True))
-        state, state_dict = optimizer.state, optimizer.state_dict
-        undo.enter_context(replaced(optimizer, "state", self._no_state))
-
-        def settings_alone() -> dict[str, Any]:
-            with replaced(optimizer, "state", state):
-                return state_dict()
-
-        undo.enter_context(overridden(optimizer, "state_dict", settings_alone))
-        if scheduler is None:
-            return
-        step = type(scheduler).step
-        # On its class, since its state_dict would hold an attribute of its own.
-        undo.enter_context(
-            overridden(
-                type(scheduler),
-                "step",
-                lambda own, *rest: refuse_step(own) if own is scheduler else step(own, *rest),
-            )
-        )
+        for optimizer in self._optimizers.each:
+            guard_optimizer(optimizer, self._no_state, undo)
+        for scheduler in self._schedulers:
+            guard_scheduler(scheduler, undo)
 
     def begin_slice(self, step: int, state: State) -> None:
         for group in self._groups:
             group.turn_to(step, state)
         for name, slot in self._slots.items():
             slot.set(state.get(name, slot.start))
-        if self._scheduler is not None:  # For a program that logs it.
-            self._scheduler._last_lr = [group.values["lr"] for group in self._groups]
+        for scheduler in self._schedulers:  # For a program that logs it.
+            scheduler._last_lr = [group["lr"] for group in scheduler.optimizer.param_groups]
 
     def by_hand(self) -> State:
         """What the servers are to take in place of the registered settings."""
-        groups = self._optimizer.param_groups
-        if self._optimizer.state is not self._no_state:
+        groups = self._optimizers.param_groups
+        if any(optimizer.state is not self._no_state for optimizer in self._optimizers.each):
             refuse_state()
         if len(groups) != len(self._groups):
             refuse_other_groups()
@@ -182,11 +177,6 @@ class Settings:
             if values is not group.values:
                 refuse_other_groups()
             found |= group.by_hand()
-        if found and not self._has_velocity and any(name.endswith("momentum") for name in found):
-            raise UsageError(
-                "the loop turns momentum on, and the servers keep no velocity for this optimizer; "
-                "make it with a momentum, which the loop may set to 0"
-            )
         return found
 
     def state(self) -> State:
@@ -198,14 +188,13 @@ class Settings:
         return state
 
     def finish(self, state: State, scheduler_steps: int) -> None:
-        """Leaves optimizer and schedulers as PyTorch's loop would. The guards must have ended."""
+        """Leaves optimizers and schedulers as PyTorch's loop would. The guards must have ended."""
         self.begin_slice(0, state)
-        if self._scheduler is None:
-            return
-        # The job has never needed the value after its last step, which a table may lack.
-        with suppress(UsageError, ArithmeticError, LookupError):
-            for step in range(scheduler_steps):
-                _optimizer.advance(self._scheduler, step)
+        for step in range(scheduler_steps if self._schedulers else 0):
+            for scheduler in self._schedulers:
+                # The job has never needed the value after its last step, which a table may lack.
+                with suppress(UsageError, ArithmeticError, LookupError):
+                    _optimizer.advance(scheduler, step)
 
 
 class NoState(MutableMapping[Any, Any]):
@@ -215,6 +204,32 @@ class NoState(MutableMapping[Any, Any]):
         refuse_state()
 
     __getitem__ = __setitem__ = __delitem__ = __iter__ = __len__ = _refuse
+
+
+def guard_optimizer(optimizer: optim.Optimizer, no_state: NoState, undo: ExitStack) -> None:
+    undo.enter_context(optimizer.register_step_pre_hook(refuse_step))
+    # A scheduler warns of a step that comes before any of its optimizer's.
+    undo.enter_context(overridden(optimizer, "_opt_called", True))
+    state, state_dict = optimizer.state, optimizer.state_dict
+    undo.enter_context(replaced(optimizer, "state", no_state))
+
+    def settings_alone() -> dict[str, Any]:
+        with replaced(optimizer, "state", state):
+            return state_dict()
+
+    undo.enter_context(overridden(optimizer, "state_dict", settings_alone))
+
+
+def guard_scheduler(scheduler: LRScheduler, undo: ExitStack) -> None:
+    step = type(scheduler).step
+    # On its class, since its state_dict would hold an attribute of its own.
+    undo.enter_context(
+        overridden(
+            type(scheduler),
+            "step",
+            lambda own, *rest: refuse_step(own) if own is scheduler else step(own, *rest),
+        )
+    )
 
 
 def slots_of(schedulers: dict[str, LRScheduler]) -> Iterator[tuple[str, Slot]]:
