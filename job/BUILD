@@ -5,8 +5,10 @@ package(default_visibility = ["//:above_job"])
 unit(
     name = "attached_plan",
     deps = [
+        ":checker",
         ":job_file",
         ":job_rules",
+        ":optimizer_rules",
         ":program_probe",
         "//common/base:errors",
         "//common/base:ids",
@@ -87,7 +89,10 @@ unit(
     name = "optimizer_rules",
     deps = [
         ":checker",
+        "//common/base:errors",
+        "//common/base:text",
         "//proto:job",
+        "//proto:plan",
     ],
 )
 

@@ -12,8 +12,10 @@
 #include "common/base/text.h"
 #include "common/numbers/layout.h"
 #include "common/protocol/wire.h"
+#include "job/checker.h"
 #include "job/job_file.h"
 #include "job/job_rules.h"
+#include "job/optimizer_rules.h"
 #include "job/program_probe.h"
 
 namespace tally {
@@ -33,7 +35,7 @@ std::array<std::pair<std::string_view, const Values*>, 7> ListsOf(const proto::P
            {"alpha", &group.alpha()}}};
 }
 
-absl::Status CheckGroups(const proto::Program& program) {
+absl::Status ResolveGroups(proto::Program& program) {
   if (program.ByteSizeLong() > kMaxGroupBytes) {
     return InputError("the scheduler's values for all steps and groups pass the limit of ",
                       Bytes(kMaxGroupBytes), "; use fewer groups, or change the rate less often");
@@ -43,7 +45,36 @@ absl::Status CheckGroups(const proto::Program& program) {
       for (const double value : *list) RETURN_IF_ERROR(CheckSetting(name, value));
     }
   }
+  absl::Status first_error;
+  for (int i = 0; i < program.groups_size(); ++i) {
+    if (!program.groups(i).has_optimizer()) continue;
+    ResolveGroupOptimizer(*program.mutable_groups(i)->mutable_optimizer(),
+                          Checker(absl::StrCat("param_groups[", i, "]"), first_error));
+  }
+  return first_error;
+}
+
+absl::Status AssignOptimizers(proto::Plan& plan) {
+  for (proto::Tensor& tensor : *plan.mutable_layout()->mutable_tensors()) {
+    const bool is_trained = tensor.role() == proto::Tensor::PARAMETER && !tensor.frozen();
+    if (tensor.part() != 0 ||
+        !Range{is_trained ? 1 : 0, plan.program().groups_size() + 1}.Contains(tensor.group())) {
+      return InputError("tensor '", tensor.name(), "' is in no group of the optimizer");
+    }
+    const int group = tensor.group() - 1;
+    const bool has_own = group >= 0 && plan.program().groups(group).has_optimizer();
+    RETURN_IF_ERROR(MarkIfWhole(
+        has_own ? plan.program().groups(group).optimizer() : plan.job().optimizer(), tensor));
+  }
   return absl::OkStatus();
+}
+
+// A job with nothing but a group's own kind and fixed options.
+proto::Job OptionsOf(const proto::ParamGroup& group) {
+  proto::Job job;
+  proto::Optimizer& options = *job.mutable_optimizer() = group.optimizer();
+  if (options.momentum() != 0) options.set_momentum(1);  // The lists have its values.
+  return job;
 }
 
 std::string Describe(const proto::Layout& layout, int index) {
@@ -73,6 +104,8 @@ std::optional<std::string> GroupDifference(const proto::ParamGroup& ours,
   // Schedulers call the host's libm, whose last digits differ. The first program's values count.
   static constexpr double kTolerance = 1e-9;
   if (ours.nesterov() != theirs.nesterov()) return "nesterov differs";
+  if (const auto fields = JobDifferences(OptionsOf(theirs), OptionsOf(ours)); !fields.empty())
+    return fields[0];
   for (size_t i = 0; i < ListsOf(ours).size(); ++i) {
     const auto [name, list] = ListsOf(ours)[i];
     const Values& other = *ListsOf(theirs)[i].second;
@@ -122,18 +155,12 @@ absl::Status ResolveProgram(proto::Plan& plan) {
   }
   RETURN_IF_ERROR(ResolveJob(*plan.mutable_job()));
   RETURN_IF_ERROR(MakeSchedule(plan).status());
-  RETURN_IF_ERROR(CheckGroups(plan.program()));
+  RETURN_IF_ERROR(ResolveGroups(*plan.mutable_program()));
   if (std::ranges::any_of(plan.program().hook_every(), [](int64_t steps) { return steps < 1; }))
     return InputError("hooks must be at least 1 step apart");
+  RETURN_IF_ERROR(AssignOptimizers(plan));
   ASSIGN_OR_RETURN(const Layout layout, Layout::Pack(plan.layout()));
   *plan.mutable_layout() = layout.proto();
-  for (const proto::Tensor& tensor : plan.layout().tensors()) {
-    const bool is_trained = tensor.role() == proto::Tensor::PARAMETER && !tensor.frozen();
-    if (tensor.part() != 0 ||
-        !Range{is_trained ? 1 : 0, plan.program().groups_size() + 1}.Contains(tensor.group())) {
-      return InputError("tensor '", tensor.name(), "' is in no group of the optimizer");
-    }
-  }
   return absl::OkStatus();
 }
 

@@ -129,6 +129,7 @@ unit(
         ":patterns",
         "//common/base:errors",
         "//common/base:text",
+        "//job:optimizer_rules",
         "//proto:job",
     ],
 )

@@ -17,6 +17,7 @@
 #include "absl/types/span.h"
 #include "common/base/errors.h"
 #include "common/base/text.h"
+#include "job/optimizer_rules.h"
 #include "model/modules.h"
 #include "model/patterns.h"
 
@@ -105,6 +106,7 @@ class Builder {
     }
     RETURN_IF_ERROR(Freeze());
     RETURN_IF_ERROR(AssignGroups());
+    RETURN_IF_ERROR(MarkWholeTensors());
     absl::StatusOr<Layout> layout = Layout::Pack(std::move(tensors_));
     if (!layout.ok()) return Blame("model.layers", layout.status());
     return Graph{std::move(values_),     job_.loss(),
@@ -329,6 +331,18 @@ class Builder {
       for (size_t i = 0; i < parameters_.size(); ++i) {
         if ((*picked)[i]) parameters_[i]->set_group(group + 1);
       }
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status MarkWholeTensors() {
+    for (proto::Tensor* tensor : parameters_) {
+      const int group = tensor->group() - 1;
+      const bool has_own = group >= 0 && job_.optimizer().groups(group).has_optimizer();
+      const absl::Status marked = MarkIfWhole(
+          has_own ? job_.optimizer().groups(group).optimizer() : job_.optimizer(), *tensor);
+      if (!marked.ok())
+        return Blame(has_own ? absl::StrCat("optimizer.groups[", group, "]") : "optimizer", marked);
     }
     return absl::OkStatus();
   }

@@ -25,6 +25,15 @@ unit(
 )
 
 unit(
+    name = "matrix_product",
+    test_deps = [":random"],
+    deps = [
+        ":bfloat16",
+        "@deps//:highway",
+    ],
+)
+
+unit(
     name = "nonfinite",
     deps = [
         ":floats",

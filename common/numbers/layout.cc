@@ -44,7 +44,38 @@ absl::Status CheckTensor(const proto::Tensor& tensor) {
     return InputError("with tensor '", tensor.name(), "' of shape ", ShapeText(tensor.shape()),
                       " the model passes the limit of 2^36 weights; make it smaller");
   }
+  if (tensor.whole() && SizeOf(tensor) > Layout::kMaxWholeTensor) {
+    return InputError(
+        "tensor '", tensor.name(), "' of shape ", ShapeText(tensor.shape()),
+        " passes the limit of ", Layout::kMaxWholeTensor,
+        " weights for Muon and Adafactor, which need it whole; give it another optimizer");
+  }
   return absl::OkStatus();
+}
+
+// Where the chunks of a part begin, and where the last ends.
+std::vector<int64_t> BoundsOfChunks(const Layout& layout, int first_tensor, int end_tensor) {
+  constexpr int64_t kAlignment = Layout::kAlignment;
+  const Range part{layout.RangeOf(first_tensor).lo,
+                   RoundUp(layout.RangeOf(end_tensor - 1).hi, kAlignment)};
+  const int64_t blocks = part.size() / kAlignment;
+  const int64_t count = std::max(CeilDiv(part.size(), Layout::kMaxChunk),
+                                 std::min(kFewChunks, part.size() / kShortChunk));
+  std::vector<int64_t> bounds = {part.lo};
+  int within = first_tensor;  // The tensor in which the next even bound lies.
+  int leading = within;       // The same for the last bound.
+  for (int64_t i = 1; i <= count; ++i) {
+    int64_t bound = part.lo + blocks * i / count * kAlignment;
+    while (within < end_tensor && layout.RangeOf(within).hi <= bound) ++within;
+    // A whole tensor then shares its chunk with what follows, such as its bias. If that had a chunk
+    // of its own, every second server would get nothing but biases.
+    if (within < end_tensor && layout.tensor(within).whole()) bound = layout.RangeOf(within).lo;
+    if (bound - bounds.back() > Layout::kMaxWholeTensor)
+      bounds.push_back(RoundUp(layout.RangeOf(leading).hi, kAlignment));
+    if (bound > bounds.back()) bounds.push_back(bound);
+    leading = within;
+  }
+  return bounds;
 }
 
 }  // namespace
@@ -115,16 +146,12 @@ Layout::Layout(proto::Layout layout) : proto_(std::move(layout)) {
 }
 
 void Layout::CutPart(int first_tensor, int end_tensor) {
-  const Range part{RangeOf(first_tensor).lo, RoundUp(RangeOf(end_tensor - 1).hi, kAlignment)};
-  const int64_t blocks = part.size() / kAlignment;
-  const int64_t count =
-      std::max(CeilDiv(part.size(), kMaxChunk), std::min(kFewChunks, part.size() / kShortChunk));
-  const auto bound = [&](int64_t i) { return part.lo + blocks * i / count * kAlignment; };
-
+  const std::vector<int64_t> bounds = BoundsOfChunks(*this, first_tensor, end_tensor);
+  const int64_t count = std::ssize(bounds) - 1;
   parts_.push_back({{first_tensor, end_tensor}, {num_chunks(), num_chunks() + count}});
   int next = first_tensor;
   for (int64_t i = 0; i < count; ++i) {
-    Chunk chunk{.range = {bound(i), bound(i + 1)}, .part = tensor(first_tensor).part()};
+    Chunk chunk{.range = {bounds[i], bounds[i + 1]}, .part = tensor(first_tensor).part()};
     for (; next < end_tensor && RangeOf(next).lo < chunk.range.hi; ++next) {
       const Range whole = RangeOf(next);
       chunk.segments.push_back({next,

@@ -45,6 +45,27 @@ TEST(Layout, OffsetsGoPast32BitsAndShardsStayBalanced) {
   }
 }
 
+TEST(Layout, NoChunkEndsInsideAWholeTensor) {
+  constexpr int64_t kMost = Layout::kMaxWholeTensor;
+  proto::Layout tensors = Tensors({700'001, 900'000, 10, kMost, 10, kMost - 1, 600'000, 300'000});
+  for (const int whole : {1, 3, 5, 7}) tensors.mutable_tensors(whole)->set_whole(true);
+  const Layout layout = Must(Layout::Pack(tensors));
+  int64_t end = 0;
+  for (const ChunkId id : layout.AllChunks()) {
+    const Layout::Chunk& chunk = layout.chunk(id);
+    EXPECT_EQ(chunk.range.lo, std::exchange(end, chunk.range.hi));
+    ASSERT_FALSE(chunk.segments.empty());
+    EXPECT_LE(chunk.range.size(),
+              layout.tensor(chunk.segments[0].tensor).whole() ? kMost : Layout::kMaxChunk);
+    for (const auto& [tensor, range] : chunk.segments)
+      EXPECT_TRUE(!layout.tensor(tensor).whole() || range.size() == layout.RangeOf(tensor).size());
+  }
+  EXPECT_EQ(end, RoundUp(layout.RangeOf(7).hi, Layout::kAlignment));
+
+  tensors.mutable_tensors(3)->set_shape(0, kMost + 1);
+  EXPECT_THAT(InputErrorOf(Layout::Pack(tensors)), Mentions("'3'", "limit", "another optimizer"));
+}
+
 TEST(Layout, ChunksNeverSpanParts) {
   proto::Layout tensors = Tensors({10, 20, 30});
   tensors.mutable_tensors(2)->set_part(1);

@@ -85,7 +85,11 @@ void SafetensorsEncoder::CutIntoPieces() {
     for (const auto& [id, bytes] : places[index]) {
       const std::vector<ChunkId>& held = pieces_.back().chunks;
       const bool may_cut = layout_.tensor(index).order().empty() || id == places[index][0].first;
-      if (may_cut && std::ssize(held) >= kChunksPerPiece && std::ranges::count(held, id) == 0)
+      // A whole tensor may have made a chunk as long as many.
+      const bool is_full = std::ssize(held) >= kChunksPerPiece ||
+                           layout_.SizeOfChunks(held) + layout_.chunk(id).range.size() >
+                               kChunksPerPiece * Layout::kMaxChunk;
+      if (may_cut && is_full && !held.empty() && std::ranges::count(held, id) == 0)
         pieces_.emplace_back();
       Piece& piece = pieces_.back();
       const size_t place = std::ranges::find(piece.chunks, id) - piece.chunks.begin();

@@ -43,6 +43,7 @@ struct SumNodes {
   }
 };
 
+// Of an update that is whole, the host has made the new weights, and only their average is left.
 struct UpdateSegments {
   struct Entry {
     int first_block;
@@ -75,6 +76,13 @@ struct UpdateSegments {
         return all;
       });
       if (!finite) not_finite[segment] = 1;
+      if (update.ema.after == nullptr) return;
+      // Each thread reads only the new weights that it has written.
+      if (update.kind != SegmentUpdate::Kind::kIncrement) {
+        for_share([&](int64_t i) { update.Follow(i); });
+      } else if (thread == 0) {
+        for (int64_t i = 0; i < update.size; ++i) update.Follow(i);
+      }
     });
   }
 };

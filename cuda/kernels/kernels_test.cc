@@ -216,7 +216,8 @@ void RunFlatVectors(Bench& bench, bool rounds) {
   std::vector<UpdateSegments::Entry> updates;
   std::vector<SumSquares::Entry> segments;
   int blocks = 0;
-  for (const SegmentUpdate::Kind kind : {kKeep, kIncrement, kAverage, kSgd, kAdam, kRms}) {
+  for (const SegmentUpdate::Kind kind : {kKeep, kIncrement, kAverage, kSgd, kAsgd, kAdam, kAdamax,
+                                         kRms, kCenteredRms, kAdadelta, kRprop}) {
     const int size = kind == kIncrement ? 2 : 4099;
     SegmentUpdate update{kind,
                          size,
@@ -224,11 +225,17 @@ void RunFlatVectors(Bench& bench, bool rounds) {
                          0.5F,
                          bench.Floats(size),
                          bench.Blank(size),
-                         {bench.Floats(size, 0), bench.Floats(size, 0)}};
+                         {bench.Floats(size, 0), bench.Floats(size, 0), bench.Floats(size, 0)}};
+    update.ema = {kind == kIncrement ? nullptr : bench.Floats(size), bench.Blank(size), 0.1F};
     if (kind == kAverage) update.average = {0.9F, 0.1F};
-    if (kind == kSgd) update.sgd = {0.1F, 0.01F, 0.9F, {0.9F, 1}};
+    if (kind == kSgd) update.sgd = {0.1F, 0.01F, 0.9F, 0.5F, {0.9F, 1}};
+    if (kind == kAsgd) update.asgd = {0.1F, 0.01F, 0.99F};
     if (kind == kAdam) update.adam = {0.01F, 1, 0.1F, 0.99F, 0.01F, 0.1F, 1, 1e-8F, {1, 0}};
-    if (kind == kRms) update.rms = {0.1F, 0, 0.99F, 0.01F, 1e-8F, 0.9F, {1, 0}};
+    if (kind == kRms) update.rms = {0.1F, 0, 0, 0.99F, 0.01F, 1e-8F, 0.9F, {1, 0}};
+    if (kind == kCenteredRms) update.centered_rms = {0.1F, 0, 4, 0.99F, 0.01F, 1e-8F, 0.9F, {1, 0}};
+    if (kind == kAdamax) update.adamax = {0.01F, 0.1F, 0.99F, 0.1F, 1e-8F, {1, 0}};
+    if (kind == kAdadelta) update.adadelta = {1, 0.01F, 0.9F, 0.1F, 1e-6F};
+    if (kind == kRprop) update.rprop = {0.01F, 0.5F, 1.2F, 1e-6F, 50};
     updates.push_back({blocks, update});
     segments.push_back({update.sum, size});
     blocks += BlocksFor(size, Table<UpdateSegments::Entry>::kPerBlock);

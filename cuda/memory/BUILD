@@ -40,6 +40,7 @@ unit(
         ":gpu_group",
         "//common/base:errors",
         "//cuda:pool",
+        "//server/optimizer:whole_rules",
         "//server/shard:shard_memory",
     ],
 )

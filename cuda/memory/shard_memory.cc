@@ -9,6 +9,7 @@
 
 #include "common/base/errors.h"
 #include "cuda/pool.h"
+#include "server/optimizer/whole_rules.h"
 
 namespace tally::cuda {
 namespace {
@@ -41,6 +42,13 @@ struct Arrivals {
   Transfers transfers;
 };
 
+int64_t LongestChunk(const Layout& layout) {
+  int64_t longest = 0;
+  for (const ChunkId id : layout.AllChunks())
+    longest = std::max(longest, layout.chunk(id).range.size());
+  return longest;
+}
+
 class GpuMemory final : public ShardMemory {
  public:
   GpuMemory(std::shared_ptr<GpuGroup> group, const Options& options)
@@ -51,7 +59,7 @@ class GpuMemory final : public ShardMemory {
         all_ranks_(group_->RanksOf(0, 1)),
         owners_(layout_.num_parts()),
         chunks_(layout_.num_chunks()),
-        bounce_(group_->gpu(0).AllocatePinned<float>(Layout::kMaxChunk)) {
+        bounce_(group_->gpu(0).AllocatePinned<float>(LongestChunk(layout_))) {
     for (int part = 0; part < layout_.num_parts(); ++part) DealOut(part);
     if (group_->size() <= layout_.num_parts()) return;
     for (auto& inbox : inboxes_)
@@ -166,6 +174,7 @@ class GpuMemory final : public ShardMemory {
               {owner.rank, to.on(owner.rank), other.rank, to.on(other.rank), SizeOf(root.chunk)});
       }
     }
+    RETURN_IF_ERROR(RunWholeRules(owners, arrivals));
     RETURN_IF_ERROR(Run(owners, arrivals, departures, [&](const Owner& owner, Stream& stream) {
       owner.updates.Upload(stream, owner.segments);
       stream.Launch(UpdateSegments{{owner.updates.device.get(), owner.segments, owner.blocks},
@@ -237,16 +246,65 @@ class GpuMemory final : public ShardMemory {
     }
   }
 
-  // On a stream that no step waits for.
   Floats Download(ChunkId chunk, Location from) {
-    Floats floats = AllocateFloats(SizeOf(chunk));
-    if (!group_->status().ok()) return floats;
+    if (!group_->status().ok()) return AllocateFloats(SizeOf(chunk));
     const int rank = OwnerOf(chunk).rank;
+    return Download(rank, from.on(rank), SizeOf(chunk));
+  }
+
+  // These two use a stream that no step's work is queued on.
+  Floats Download(int rank, const float* from, int64_t size) {
+    Floats floats = AllocateFloats(size);
     const absl::MutexLock lock(bounce_mutex_);
-    group_->copies(rank).Copy(from.on(rank), bounce_.get(), SizeOf(chunk));
+    group_->copies(rank).Copy(from, bounce_.get(), size);
     group_->copies(rank).Synchronize();
-    std::copy_n(bounce_.get(), SizeOf(chunk), floats.get());
+    std::copy_n(bounce_.get(), size, floats.get());
     return floats;
+  }
+
+  void Upload(int rank, const float* from, int64_t size, float* to) {
+    const absl::MutexLock lock(bounce_mutex_);
+    std::copy_n(from, size, bounce_.get());
+    group_->copies(rank).Copy<float>(bounce_.get(), to, size);
+    group_->copies(rank).Synchronize();
+  }
+
+  // Has the host run the planned updates that are whole, if any. Their nodes have arrived then.
+  absl::Status RunWholeRules(const std::deque<Owner>& owners, Arrivals& arrivals) {
+    bool have_arrived = false;
+    for (const Owner& owner : owners) {
+      for (int segment = 0; segment < owner.segments; ++segment) {
+        const SegmentUpdate& update = owner.updates.host.get()[segment].update;
+        if (!update.is_whole()) continue;
+        if (!std::exchange(have_arrived, true))
+          RETURN_IF_ERROR(
+              Run(owners, std::exchange(arrivals, {}), {}, [](const Owner&, Stream&) {}));
+        if (!RunThroughHost(owner.rank, update)) owner.not_finite.get()[segment] = 1;
+      }
+    }
+    return group_->status();
+  }
+
+  bool RunThroughHost(int rank, const SegmentUpdate& update) {
+    const auto bring = [&](const float* from) {
+      return from == nullptr ? nullptr : Download(rank, from, update.size);
+    };
+    const Floats sum = bring(update.sum.left);
+    const Floats right = bring(update.sum.right);
+    for (int64_t i = 0; i < update.size; ++i) sum[i] = RootAt({sum.get(), right.get()}, i, rounds_);
+    const Floats weights = bring(update.weights);
+    const Floats moment = bring(update.moments[0]);
+    const Floats new_weights = AllocateFloats(update.size);
+
+    SegmentUpdate on_host = update;
+    on_host.sum = {sum.get(), nullptr};
+    on_host.weights = weights.get();
+    on_host.new_weights = new_weights.get();
+    on_host.moments = {moment.get()};
+    const bool finite = RunWholeRule(on_host);
+    Upload(rank, new_weights.get(), update.size, update.new_weights);
+    Upload(rank, moment.get(), update.size, update.moments[0]);
+    return finite;
   }
 
   std::deque<Owner>& Begin(ChunkId chunk) {

@@ -1,3 +1,4 @@
+load("@rules_cc//cc:cc_library.bzl", "cc_library")
 load("//tools/bazel:rules.bzl", "unit")
 
 package(default_visibility = [
@@ -6,6 +7,13 @@ package(default_visibility = [
     "//server/shard:__pkg__",
     "//server/store:__pkg__",
 ])
+
+# They let the compiler vectorise the rules, and change no value.
+VECTORISING = [
+    "-O3",
+    "-fno-math-errno",
+    "-fno-trapping-math",
+]
 
 unit(
     name = "gradient_clipper",
@@ -19,12 +27,7 @@ unit(
 
 unit(
     name = "host_update",
-    # They let the compiler vectorise the rules, and change no value.
-    copts = [
-        "-O3",
-        "-fno-math-errno",
-        "-fno-trapping-math",
-    ],
+    copts = VECTORISING,
     deps = [
         ":update_rules",
         "@deps//:highway",
@@ -35,10 +38,7 @@ unit(
 cc_library(
     name = "update_rules",
     hdrs = ["update_rules.h"],
-    deps = [
-        "//common/base:host_device",
-        "//common/numbers:portable_math",
-    ],
+    deps = ["//common/base:host_device"],
 )
 
 unit(
@@ -74,7 +74,9 @@ unit(
         ":host_update",
         ":loop_changes",
         ":optimizer_settings",
+        ":rule_choice",
         ":update_rules",
+        ":whole_rules",
         "//common/numbers:floats",
         "//common/numbers:layout",
         "//common/numbers:totals",
@@ -87,11 +89,33 @@ unit(
     name = "optimizer_settings",
     deps = [
         ":loop_changes",
-        ":update_rules",
+        ":rule_choice",
         "//common/base:ids",
         "//common/numbers:totals",
         "//common/protocol:plan",
         "//common/protocol:wire",
+        "//proto:plan",
+    ],
+)
+
+unit(
+    name = "rule_choice",
+    deps = [
+        ":update_rules",
+        "//common/numbers:portable_math",
+        "//proto:job",
+        "//proto:plan",
+    ],
+)
+
+unit(
+    name = "whole_rules",
+    copts = VECTORISING,
+    deps = [
+        ":host_update",
+        ":update_rules",
+        "//common/numbers:bfloat16",
+        "//common/numbers:matrix_product",
         "//proto:plan",
     ],
 )

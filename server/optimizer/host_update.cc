@@ -37,6 +37,12 @@ struct SweepAll {
 
 bool RunRule(const SegmentUpdate& update) { return update.Run(SweepAll{update.sum, update.size}); }
 
+void FollowAll(const SegmentUpdate& shared) {
+  const SegmentUpdate update = shared;  // No store can alias a copy.
+#pragma GCC ivdep
+  for (int64_t i = 0; i < update.size; ++i) update.Follow(i);
+}
+
 }  // namespace tally::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
@@ -44,6 +50,7 @@ HWY_AFTER_NAMESPACE();
 namespace tally {
 
 HWY_EXPORT(RunRule);
+HWY_EXPORT(FollowAll);
 
 bool RunOnHost(const SegmentUpdate& update) {
   if (update.kind == SegmentUpdate::Kind::kKeep) {
@@ -53,6 +60,8 @@ bool RunOnHost(const SegmentUpdate& update) {
   }
   return HWY_DYNAMIC_DISPATCH(RunRule)(update);
 }
+
+void FollowOnHost(const SegmentUpdate& update) { HWY_DYNAMIC_DISPATCH(FollowAll)(update); }
 
 double SumOfSquares(RootFloats sum, int64_t size) {
   std::array<double, kSquareParts> parts{};

@@ -8,6 +8,8 @@
 #include "absl/strings/str_cat.h"
 #include "server/optimizer/host_update.h"
 #include "server/optimizer/loop_changes.h"
+#include "server/optimizer/rule_choice.h"
+#include "server/optimizer/whole_rules.h"
 
 namespace tally {
 namespace {
@@ -30,8 +32,15 @@ OptimizerState ChunkOptimizer::Snapshot() {
   return state_;
 }
 
+Floats ChunkOptimizer::Average() {
+  if (!settings_->ema_decay() || state_.moments.empty()) return nullptr;
+  average_is_shared_ = true;
+  return state_.moments.back();
+}
+
 absl::Status ChunkOptimizer::Restore(OptimizerState state) {
   if (state.updates.size() != chunk_->segments.size() ||
+      (!state.scalars.empty() && state.scalars.size() != state.updates.size()) ||
       (!state.moments.empty() && state.moments.size() != settings_->moments())) {
     return absl::DataLossError("its optimizer state does not fit the job");
   }
@@ -71,9 +80,14 @@ absl::Status ChunkOptimizer::Apply(const RootSum& sum, const float* weights, flo
   const std::vector<SegmentUpdate> updates = Plan(sum, weights, new_weights, factors, new_moment);
   absl::Status first_error;
   for (size_t segment = 0; segment < updates.size(); ++segment) {
-    if (!RunOnHost(updates[segment])) first_error.Update(NotFinite(segment));
+    const SegmentUpdate& update = updates[segment];
+    if (!(update.is_whole() ? RunWholeRule(update) : RunOnHost(update)))
+      first_error.Update(NotFinite(segment));
   }
   ChangeIntegers(sum.totals, *layout_, *chunk_, new_weights);
+  for (const SegmentUpdate& update : updates) {
+    if (update.ema.after != nullptr) FollowOnHost(update);
+  }
   return first_error;
 }
 
@@ -86,10 +100,15 @@ absl::Status ChunkOptimizer::NotFinite(size_t segment) const {
 std::vector<SegmentUpdate> ChunkOptimizer::Plan(
     const RootSum& sum, const float* weights, float* new_weights, const StepFactors& factors,
     absl::FunctionRef<Floats(const Floats&)> new_moment) {
-  if (std::exchange(in_snapshot_, false) || state_.moments.empty()) {
+  const bool is_first = state_.moments.empty();
+  if (in_snapshot_ || is_first) {
     state_.moments.resize(settings_->moments());
     for (Floats& moment : state_.moments) moment = new_moment(moment);
+  } else if (average_is_shared_) {
+    state_.moments.back() = new_moment(state_.moments.back());
   }
+  in_snapshot_ = average_is_shared_ = false;
+  if (settings_->keeps_scalars()) state_.scalars.resize(state_.updates.size());
   std::vector<SegmentUpdate> updates;
   updates.reserve(chunk_->segments.size());
   for (const auto& [index, range] : chunk_->segments) {
@@ -112,6 +131,7 @@ std::vector<SegmentUpdate> ChunkOptimizer::Plan(
         PlanParameter(updates.size(), factors, sum.totals, update);
       }
     }
+    update.ema = PlanAverage(update, {index, range}, sum.totals, is_first);
     updates.push_back(update);
   }
   return updates;
@@ -119,14 +139,28 @@ std::vector<SegmentUpdate> ChunkOptimizer::Plan(
 
 void ChunkOptimizer::PlanParameter(size_t segment, const StepFactors& factors, const Totals& totals,
                                    SegmentUpdate& update) {
-  const auto& [tensor, range] = chunk_->segments[segment];
-  Hyperparameters now =
-      settings_->At(layout_->tensor(tensor).group(), factors.step, factors.rate, totals);
+  const auto& [index, range] = chunk_->segments[segment];
+  const proto::Tensor& tensor = layout_->tensor(index);
+  const proto::Optimizer& options = settings_->OptionsOf(tensor.group());
+  Hyperparameters now = settings_->At(tensor.group(), factors.step, factors.rate, totals);
   now.update = ++state_.updates[segment];
   now.catch_up = settings_->options().catch_up() ? factors.lateness : 0;
-  for (size_t i = 0; i < state_.moments.size(); ++i)
-    update.moments[i] = &state_.moments[i][range.lo];
-  ChooseRule(settings_->options(), now, update);
+  for (int i = 0; i < CountMoments(options); ++i) update.moments[i] = &state_.moments[i][range.lo];
+  double unkept = 0;
+  ChooseRule(options, now, tensor, KeepsScalar(options) ? state_.scalars[segment] : unkept, update);
+}
+
+SegmentUpdate::Ema ChunkOptimizer::PlanAverage(const SegmentUpdate& update,
+                                               const Layout::Segment& segment, const Totals& totals,
+                                               bool is_first) const {
+  const std::optional<double> decay = settings_->ema_decay();
+  if (!decay || (totals.nonfinite && !is_first)) return {};
+  float* const average = &state_.moments.back()[segment.range.lo];
+  const proto::Tensor& tensor = layout_->tensor(segment.tensor);
+  const bool is_float =
+      tensor.role() == proto::Tensor::PARAMETER || tensor.role() == proto::Tensor::STATISTIC;
+  if (!is_float || tensor.frozen() || totals.nonfinite) return {.after = average};
+  return {is_first ? update.weights : average, average, Narrow(1 - *decay)};
 }
 
 }  // namespace tally

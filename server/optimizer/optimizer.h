@@ -35,7 +35,7 @@ struct StepFactors {
 struct OptimizerState {
   std::vector<int64_t> updates;  // By segment. Like PyTorch, each tensor counts its own steps.
   std::vector<Floats> moments;   // Each is as long as the chunk. There are none before a step.
-  std::vector<double> scalars;   // Whatever else its rules keep.
+  std::vector<double> scalars;   // By segment, if any rule keeps one.
 };
 
 // One chunk's optimizer state, and its rule for each role of tensor.
@@ -64,6 +64,8 @@ class ChunkOptimizer {
 
   // Copies nothing, and never changes: the next Apply moves to moments of its own.
   OptimizerState Snapshot();
+  // The averaged weights, which never change either. Null without `ema`, and before the first step.
+  Floats Average();
   // Fails if the state is not one of this chunk and kind of optimizer.
   absl::Status Restore(OptimizerState state);
 
@@ -71,11 +73,15 @@ class ChunkOptimizer {
   void PlanParameter(size_t segment, const StepFactors& factors, const Totals& totals,
                      SegmentUpdate& update);
 
+  SegmentUpdate::Ema PlanAverage(const SegmentUpdate& update, const Layout::Segment& segment,
+                                 const Totals& totals, bool is_first) const;
+
   const Layout* layout_;
   const Layout::Chunk* chunk_;
   const OptimizerSettings* settings_;
   OptimizerState state_;
   bool in_snapshot_ = false;
+  bool average_is_shared_ = false;
 };
 
 }  // namespace tally

@@ -1,5 +1,6 @@
 #include "server/optimizer/optimizer_settings.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "common/protocol/plan.h"
@@ -26,21 +27,44 @@ proto::ParamGroup ConstantGroup(const proto::Optimizer& optimizer, double lr, do
 
 absl::StatusOr<OptimizerSettings> OptimizerSettings::Resolve(proto::Optimizer optimizer,
                                                              const Groups& registered,
-                                                             std::optional<double> /*ema_decay*/) {
-  if (CountMoments(optimizer) < 0)
-    return Malformed("a part of the model has no optimizer that this release knows");
+                                                             std::optional<double> ema_decay) {
   OptimizerSettings settings;
   std::vector<proto::ParamGroup>& groups = settings.groups_;
   groups.push_back(ConstantGroup(optimizer, optimizer.lr(), optimizer.weight_decay()));
   if (registered.empty()) {
-    for (const proto::Optimizer::Group& group : optimizer.groups())
-      groups.push_back(ConstantGroup(optimizer, group.lr(), group.weight_decay()));
+    for (const proto::Optimizer::Group& group : optimizer.groups()) {
+      if (const proto::Optimizer& own = group.optimizer(); group.has_optimizer()) {
+        *groups.emplace_back(ConstantGroup(own, own.lr(), own.weight_decay())).mutable_optimizer() =
+            own;
+      } else {
+        groups.push_back(ConstantGroup(optimizer, group.lr(), group.weight_decay()));
+      }
+    }
   } else {
     groups.insert(groups.end(), registered.begin(), registered.end());
     optimizer.clear_schedule();
   }
   settings.options_ = std::move(optimizer);
+  for (int group = 0; settings.HasGroup(group); ++group) {
+    const int moments = CountMoments(settings.OptionsOf(group));
+    if (moments < 0)
+      return Malformed("a part of the model has no optimizer that this release knows");
+    settings.moments_ = std::max<size_t>(settings.moments_, moments);
+    settings.keeps_scalars_ = settings.keeps_scalars_ || KeepsScalar(settings.OptionsOf(group));
+  }
+  settings.ema_decay_ = ema_decay;
+  if (ema_decay) ++settings.moments_;
   return settings;
+}
+
+const proto::Optimizer& OptimizerSettings::OptionsOf(int group) const {
+  return groups_[group].has_optimizer() ? groups_[group].optimizer() : options_;
+}
+
+bool OptimizerSettings::Suits(const proto::Tensor& tensor) const {
+  if (!HasGroup(tensor.group())) return false;
+  return tensor.frozen() || tensor.role() != proto::Tensor::PARAMETER ||
+         CanUpdate(OptionsOf(tensor.group()), tensor);
 }
 
 Hyperparameters OptimizerSettings::At(int group, Step step, double rate,

@@ -1,18 +1,19 @@
 #pragma once
 
 #include <cstddef>
+#include <optional>
 #include <vector>
 
 #include "absl/status/statusor.h"
 #include "common/base/ids.h"
 #include "common/numbers/totals.h"
 #include "proto/plan.pb.h"
-#include "server/optimizer/update_rules.h"
+#include "server/optimizer/rule_choice.h"
 
 namespace tally {
 
-// One model's optimizer, in the one form that shards read: a kind, and for each group of tensors
-// its numbers by step.
+// One model's optimizer, in the one form that shards read: for each group of tensors its kind, its
+// options, and its numbers by step.
 class OptimizerSettings {
  public:
   using Groups = google::protobuf::RepeatedPtrField<proto::ParamGroup>;
@@ -23,10 +24,19 @@ class OptimizerSettings {
                                                    const Groups& registered = {},
                                                    std::optional<double> ema_decay = std::nullopt);
 
-  // Its kind, and the options that never change.
+  // The job's. Its schedule and `catch_up` hold for all groups.
   const proto::Optimizer& options() const { return options_; }
-  size_t moments() const { return CountMoments(options_); }
+  // A group's kind, and the options that never change.
+  const proto::Optimizer& OptionsOf(int group) const;
+  std::optional<double> ema_decay() const { return ema_decay_; }
+
+  // What each chunk keeps: the most that any group needs, and then the average.
+  size_t moments() const { return moments_; }
+  bool keeps_scalars() const { return keeps_scalars_; }
+
   bool HasGroup(int group) const { return group >= 0 && group < std::ssize(groups_); }
+  // Whether it has the tensor's group, and can update the tensor.
+  bool Suits(const proto::Tensor& tensor) const;
 
   // The numbers of a group, as `Tensor.group` counts them, without `update` and `catch_up`. `rate`
   // is the schedule's factor. What a program's loop has set, as `totals` say, goes before all else.
@@ -35,6 +45,9 @@ class OptimizerSettings {
  private:
   proto::Optimizer options_;
   std::vector<proto::ParamGroup> groups_;
+  std::optional<double> ema_decay_;
+  size_t moments_ = 0;
+  bool keeps_scalars_ = false;
 };
 
 }  // namespace tally

@@ -46,7 +46,8 @@ unit(
         "//common/numbers:floats",
         "//common/numbers:safetensors_encoder",
         "//common/protocol:plan",
-        "//server/optimizer:update_rules",
+        "//server/optimizer:optimizer_settings",
+        "//server/optimizer:whole_rules",
     ],
 )
 

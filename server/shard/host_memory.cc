@@ -2,9 +2,11 @@
 
 #include <algorithm>
 #include <array>
+#include <map>
 #include <utility>
 #include <vector>
 
+#include "absl/cleanup/cleanup.h"
 #include "common/numbers/vector_add.h"
 #include "common/protocol/narrow.h"
 
@@ -18,12 +20,38 @@ std::vector<float>& Scratch(int side) {
   return scratch[side];
 }
 
-// In floats: the most that `bytes` gives for any chunk.
-int64_t RoomFor(const Layout& layout, absl::FunctionRef<int64_t(ChunkId)> bytes) {
-  int64_t largest = 0;
-  for (const ChunkId id : layout.AllChunks()) largest = std::max(largest, bytes(id));
-  return CeilDiv(largest, sizeof(float));
+// A chunk that a whole tensor has made long must not leave each thread with that much.
+void TrimScratch() {
+  for (const int side : {0, 1}) {
+    if (Scratch(side).capacity() > size_t{2} * Layout::kMaxChunk) std::vector<float>().swap(Scratch(side));
+  }
 }
+
+// Recycles arrays that hold so many `bytes` of a chunk. Chunks of the usual length share theirs.
+class ChunkPool {
+ public:
+  ChunkPool(const Layout& layout, absl::FunctionRef<int64_t(ChunkId)> bytes) {
+    int64_t usual = 0;
+    for (const ChunkId id : layout.AllChunks()) {
+      const int64_t floats = CeilDiv(bytes(id), sizeof(float));
+      if (layout.chunk(id).range.size() > Layout::kMaxChunk) {
+        long_.emplace(id, floats);
+      } else {
+        usual = std::max(usual, floats);
+      }
+    }
+    usual_ = FloatPool(usual);
+  }
+
+  Floats Acquire(ChunkId chunk) const {
+    const auto own = long_.find(chunk);
+    return (own == long_.end() ? usual_ : own->second).Acquire();
+  }
+
+ private:
+  FloatPool usual_{0};
+  std::map<ChunkId, FloatPool> long_;
+};
 
 class HostMemory final : public ShardMemory {
  public:
@@ -31,9 +59,8 @@ class HostMemory final : public ShardMemory {
       : layout_(options.layout),
         narrow_(options.rounds_sums),
         versions_(options.version_size),
-        sums_(RoomFor(layout_, [&](ChunkId id) { return NodeBytes(SizeOf(id)); })),
-        narrow_weights_(
-            RoomFor(layout_, [&](ChunkId id) { return NarrowWeightsBytes(layout_, id); })) {}
+        sums_(layout_, [&](ChunkId id) { return NodeBytes(SizeOf(id)); }),
+        narrow_weights_(layout_, [&](ChunkId id) { return NarrowWeightsBytes(layout_, id); }) {}
 
   bool takes_whole_parts() const override { return false; }
   size_t NodeBytes(int64_t floats) const override { return floats * (narrow_ ? 2 : 4); }
@@ -50,26 +77,30 @@ class HostMemory final : public ShardMemory {
   Payload Served(ChunkId chunk, const Payload& weights) override {
     if (!narrow_) return weights;
     std::vector<float> scratch;
-    return NarrowWeights(layout_, chunk, ReadFloats(weights, scratch), narrow_weights_.Acquire());
+    return NarrowWeights(layout_, chunk, ReadFloats(weights, scratch),
+                         narrow_weights_.Acquire(chunk));
   }
 
   absl::StatusOr<ChunkState> Import(ChunkState state) override { return state; }
   absl::StatusOr<ChunkState> Export(ChunkState state) override { return state; }
 
   absl::StatusOr<Payload> Add(ChunkId chunk, const Payload& left, const Payload& right) override {
-    const Floats sum = sums_.Acquire();
+    const absl::Cleanup trim = TrimScratch;
+    const Floats sum = sums_.Acquire(chunk);
     if (narrow_) return NarrowGradient(SumOf({chunk, {left, right}}).left, SizeOf(chunk), sum);
     VectorAdd(Read(left, 0), Read(right, 1), SizeOf(chunk), sum.get());
     return Share(sum, 0, SizeOf(chunk));
   }
 
   absl::StatusOr<std::vector<double>> Measure(absl::Span<const Root> roots) override {
+    const absl::Cleanup trim = TrimScratch;
     std::vector<double> squares;
     for (const Root& root : roots) squares.push_back(root.optimizer->Measure(SumOf(root)));
     return squares;
   }
 
   absl::StatusOr<std::vector<Updated>> Apply(absl::Span<const Update> updates) override {
+    const absl::Cleanup trim = TrimScratch;
     std::vector<Updated> updated;
     for (const auto& [root, factors, weights, new_weights] : updates) {
       updated.push_back(
@@ -105,8 +136,8 @@ class HostMemory final : public ShardMemory {
   const Layout& layout_;
   const bool narrow_;
   FloatPool versions_;
-  FloatPool sums_;
-  FloatPool narrow_weights_;
+  ChunkPool sums_;
+  ChunkPool narrow_weights_;
 };
 
 }  // namespace

@@ -5,7 +5,8 @@
 
 #include "common/numbers/floats.h"
 #include "common/numbers/safetensors_encoder.h"
-#include "server/optimizer/update_rules.h"
+#include "server/optimizer/optimizer_settings.h"
+#include "server/optimizer/whole_rules.h"
 
 namespace tally {
 namespace {
@@ -16,8 +17,20 @@ int64_t BytesInTransit(const Layout& layout) {
   for (const proto::Tensor& tensor : layout.proto().tensors()) {
     if (!tensor.order().empty()) reordered = std::max(reordered, BytesOf(tensor));
   }
-  const int64_t piece = FloatBytes(SafetensorsEncoder::kChunksPerPiece * Layout::kMaxChunk);
-  return 2 * std::min(piece + reordered, FloatBytes(layout.size()));
+  int64_t piece = SafetensorsEncoder::kChunksPerPiece * Layout::kMaxChunk;
+  for (const ChunkId id : layout.AllChunks())
+    piece = std::max(piece, layout.chunk(id).range.size());
+  return 2 * std::min(FloatBytes(piece) + reordered, FloatBytes(layout.size()));
+}
+
+// All of a shard's whole tensors may be in their rules at once, each with two joined nodes.
+int64_t BytesForWholeRules(const Layout& layout, int shard, int servers) {
+  int64_t floats = 0;
+  for (const ChunkId id : layout.ChunksOf(shard, servers)) {
+    for (const auto& [tensor, range] : layout.chunk(id).segments)
+      floats += layout.tensor(tensor).whole() ? range.size() : 0;
+  }
+  return (kWholeRuleArrays + 2) * FloatBytes(floats);
 }
 
 }  // namespace
@@ -32,15 +45,19 @@ int64_t ServerMemoryCap(const Plan& plan, int shard, int servers, int64_t spare_
   // Copies of the shard, besides its versions.
   const int64_t staleness = plan.job().staleness();
   int64_t kept = 0;
-  for (const Plan::Part& part : plan.parts)
-    kept = std::max<int64_t>(kept, CountMoments(part.job.optimizer()));
+  for (const Plan::Part& part : plan.parts) {
+    const auto settings =
+        OptimizerSettings::Resolve(part.job.optimizer(), plan.message.program().groups());
+    if (settings.ok()) kept = std::max(kept, static_cast<int64_t>(settings->moments()));
+  }
+  if (plan.job().has_ema()) ++kept;
   kept += staleness;
   if (plan.job().keep_best() != proto::Job::MEASURE_UNSPECIFIED) ++kept;
   if (plan.parts_end_alone) kept += 1 + staleness;  // Of those that have stopped.
 
   const int64_t narrow = plan.job().wire() == proto::Job::BF16 ? 3 + staleness : 0;
   return (4 + 2 * kept + narrow) * bytes + 2 * gradients +
-         (shard == 0 ? BytesInTransit(layout) : 0);
+         BytesForWholeRules(layout, shard, servers) + (shard == 0 ? BytesInTransit(layout) : 0);
 }
 
 }  // namespace tally

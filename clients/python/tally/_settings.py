@@ -128,7 +128,7 @@ class Slot(NamedTuple):
 
 
 class Settings:
-    """`schedulers` are those that the job has tabulated. `own` are those that the script may step."""
+    """The job has tabulated `schedulers`. `own` are those that the script may step, by name."""
 
     def __init__(
         self,
