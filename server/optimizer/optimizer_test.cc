@@ -1,7 +1,10 @@
 #include "server/optimizer/optimizer.h"
 
+#include <algorithm>
 #include <cstring>
+#include <iterator>
 #include <limits>
+#include <utility>
 #include <vector>
 
 #include "common/numbers/random.h"
@@ -15,7 +18,8 @@ using ::testing::Each;
 using ::testing::FloatEq;
 using Vector = std::vector<float>;
 
-constexpr int64_t kSize = 101;
+constexpr int64_t kRows = 15;
+constexpr int64_t kSize = kRows * 7;
 
 Layout LayoutOf(proto::Tensor::Role role) {
   proto::Layout tensors;
@@ -23,7 +27,10 @@ Layout LayoutOf(proto::Tensor::Role role) {
   tensor.set_name("only");
   tensor.set_role(role);
   tensor.set_momentum(0.25);
-  if (role != proto::Tensor::COUNTER) tensor.add_shape(kSize);
+  if (role != proto::Tensor::COUNTER) {
+    for (const int64_t extent : {kRows, kSize / kRows}) tensor.add_shape(extent);
+  }
+  tensor.set_whole(true);
   return Must(Layout::Pack(tensors));
 }
 
@@ -39,6 +46,19 @@ proto::Optimizer Settings(int kind) {
   settings.set_eps(1e-8);
   settings.set_alpha(0.99);
   settings.set_catch_up(true);
+  settings.set_amsgrad(true);
+  settings.set_centered(true);
+  settings.set_dampening(0.1);
+  settings.set_rho(0.9);
+  settings.set_momentum_decay(0.004);
+  settings.set_lambd(0.1);
+  for (const double eta : {0.5, 1.2}) settings.add_etas(eta);
+  for (const double size : {1e-6, 50.0}) settings.add_step_sizes(size);
+  settings.set_beta2_decay(-0.8);
+  settings.set_eps2(1e-3);
+  settings.set_d(1);
+  for (const double each : {3.4445, -4.775, 2.0315}) settings.add_ns_coefficients(each);
+  settings.set_ns_steps(5);
   return settings;
 }
 
@@ -47,19 +67,25 @@ class Trainee {
  public:
   explicit Trainee(int kind, proto::Tensor::Role role = proto::Tensor::PARAMETER)
       : layout_(LayoutOf(role)),
-        settings_(Must(OptimizerSettings::Resolve(Settings(kind)))),
+        settings_(Must(OptimizerSettings::Resolve(Settings(kind), {}, /*ema_decay=*/0.75))),
         optimizer_(layout_, ChunkId(0), settings_),
         weights_(layout_.RangeOf(0).size()) {}
 
   absl::Status Step(const Vector& left, const Vector& right = {}, int64_t absent = 0) {
-    const Totals totals{.examples = 4, .weight = 3, .absent = {{0, absent}}};
+    Totals totals{.examples = 4, .weight = 3, .absent = {{0, absent}}};
+    totals.nonfinite = skips;
     const Vector before = weights_;
     return optimizer_.Apply({left.data(), right.empty() ? nullptr : right.data(), totals},
                             before.data(), weights_.data(), {.lateness = lateness});
   }
   const Vector& weights() const { return weights_; }
+  ChunkOptimizer& optimizer() { return optimizer_; }
+  Vector Average() { return Read(optimizer_.Average()); }
+  Vector Read(const Floats& floats) const { return {floats.get(), floats.get() + weights_.size()}; }
+  void StartFrom(Vector weights) { weights_ = std::move(weights); }
 
   int64_t lateness = 0;
+  bool skips = false;
 
  private:
   Layout layout_;
@@ -94,6 +120,7 @@ TEST_P(EachOptimizer, GivesTheSameBitsOnEveryInstructionSet) {
       ASSERT_TRUE(trainee.Step(Gradient(step), Gradient(-step)).ok());
     }
     results.push_back(trainee.weights());
+    std::ranges::copy(trainee.Average(), std::back_inserter(results.back()));
   }
   hwy::SetSupportedTargetsForTest(0);
   EXPECT_THAT(results, Each(SameBitsAs(results[0])));
@@ -129,6 +156,51 @@ TEST_P(EachOptimizer, AGradientThatIsNotFiniteNamesItsTensor) {
     gradient[at] = std::numeric_limits<float>::infinity();
     EXPECT_THAT(Trainee(GetParam()).Step(gradient).message(), Mentions("'only'"));
   }
+}
+
+TEST_P(EachOptimizer, GoesOnFromASnapshotAsIfUnbroken) {
+  Trainee unbroken(GetParam());
+  Trainee resumed(GetParam());
+  for (int step = 0; step < 3; ++step) ASSERT_TRUE(unbroken.Step(Gradient(step)).ok());
+  const OptimizerState saved = unbroken.optimizer().Snapshot();
+  resumed.StartFrom(unbroken.weights());
+  for (int step = 3; step < 6; ++step) ASSERT_TRUE(unbroken.Step(Gradient(step)).ok());
+  ASSERT_TRUE(resumed.optimizer().Restore(saved).ok());
+  for (int step = 3; step < 6; ++step) ASSERT_TRUE(resumed.Step(Gradient(step)).ok());
+  EXPECT_THAT(resumed.weights(), SameBitsAs(unbroken.weights()));
+  EXPECT_THAT(resumed.Average(), SameBitsAs(unbroken.Average()));
+}
+
+TEST(Ema, StartsAtTheFirstWeightsAndFollowsAllStepsButTheSkipped) {
+  Trainee trainee(proto::Optimizer::ADAMW);
+  Vector want = Gradient(9);
+  trainee.StartFrom(want);
+  EXPECT_EQ(trainee.optimizer().Average(), nullptr);
+  std::vector<std::pair<Floats, Vector>> handed_out;
+  for (int step = 0; step < 6; ++step) {
+    trainee.skips = step == 0 || step == 4;
+    ASSERT_TRUE(trainee.Step(Gradient(step), {}, /*absent=*/step == 2 ? 4 : 0).ok());
+    for (int64_t i = 0; i < kSize && !trainee.skips; ++i)
+      want[i] += 0.25F * (trainee.weights()[i] - want[i]);
+    handed_out.emplace_back(trainee.optimizer().Average(), want);
+  }
+  for (const auto& [average, then] : handed_out)
+    EXPECT_THAT(trainee.Read(average), SameBitsAs(then));
+}
+
+TEST(Ema, CopiesACounter) {
+  Trainee trainee(proto::Optimizer::SGD, proto::Tensor::COUNTER);
+  for (int step = 0; step < 3; ++step) ASSERT_TRUE(trainee.Step(Vector(2)).ok());
+  EXPECT_THAT(trainee.Average(), SameBitsAs(trainee.weights()));
+}
+
+TEST(Ema, ComesBackFromAStatisticThatStartsAtInfinity) {
+  Trainee trainee(proto::Optimizer::SGD, proto::Tensor::STATISTIC);
+  trainee.StartFrom(Vector(kSize, std::numeric_limits<float>::infinity()));
+  ASSERT_TRUE(trainee.Step(Vector(kSize), {}, /*absent=*/4).ok());
+  trainee.StartFrom(Vector(kSize, 2));
+  ASSERT_TRUE(trainee.Step(Vector(kSize), {}, /*absent=*/4).ok());
+  EXPECT_THAT(trainee.Average(), Each(2));
 }
 
 TEST(Optimizer, AStatisticAveragesOverTheExamplesThatHadIt) {

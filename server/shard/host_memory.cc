@@ -23,7 +23,8 @@ std::vector<float>& Scratch(int side) {
 // A chunk that a whole tensor has made long must not leave each thread with that much.
 void TrimScratch() {
   for (const int side : {0, 1}) {
-    if (Scratch(side).capacity() > size_t{2} * Layout::kMaxChunk) std::vector<float>().swap(Scratch(side));
+    if (Scratch(side).capacity() > size_t{2} * Layout::kMaxChunk)
+      std::vector<float>().swap(Scratch(side));
   }
 }
 

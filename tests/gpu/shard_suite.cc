@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <array>
 #include <memory>
+#include <optional>
 #include <string>
+#include <string_view>
 #include <tuple>
 #include <vector>
 
@@ -24,9 +26,10 @@ using Nodes = std::vector<Payload>;  // By chunk.
 // Takes a memory through steps as ShardState does.
 class Stepper {
  public:
-  Stepper(const Graph& graph, const proto::Optimizer& settings, std::unique_ptr<ShardMemory> memory)
+  Stepper(const Graph& graph, const proto::Job& job, std::unique_ptr<ShardMemory> memory)
       : layout_(graph.layout),
-        settings_(Must(OptimizerSettings::Resolve(settings))),
+        settings_(Must(OptimizerSettings::Resolve(
+            job.optimizer(), {}, job.has_ema() ? std::optional(job.ema().decay()) : std::nullopt))),
         memory_(std::move(memory)),
         weights_(memory_->NewVersion()) {
     const std::vector<Payload> first = InitialWeights(graph, 0);
@@ -91,6 +94,19 @@ class Stepper {
   Floats weights_;
 };
 
+constexpr const char* kMixed = R"(kind: adam, amsgrad: true, catch_up: true, groups: [
+    {match: [0.weight], optimizer: {kind: adafactor, weight_decay: 0.1}},
+    {match: [0.bias], optimizer: {kind: sgd, momentum: 0.9, dampening: 0.5, maximize: true}},
+    {match: [1.weight], optimizer: {kind: rmsprop, centered: true, momentum: 0.5}},
+    {match: [1.bias], optimizer: {kind: adagrad, lr_decay: 0.1, initial_accumulator_value: 1}},
+    {match: [4.weight], optimizer: {kind: adadelta}},
+    {match: [4.bias], optimizer: {kind: adamax}},
+    {match: [8.weight], optimizer: {kind: muon, ns_steps: 1}},
+    {match: [8.bias], optimizer: {kind: asgd}},
+    {match: [10.bias], optimizer: {kind: nadam}},
+    {match: [11.weight], optimizer: {kind: rprop}},
+    {match: [11.bias], optimizer: {kind: radam}}])";
+
 // The number of GPUs, the job's optimizer, and whether it has `wire: bf16`.
 class GpuShard : public ::testing::TestWithParam<std::tuple<int, const char*, bool>> {};
 INSTANTIATE_TEST_SUITE_P(
@@ -100,7 +116,7 @@ INSTANTIATE_TEST_SUITE_P(
         ::testing::Values("kind: sgd, lr: 0.1",
                           "kind: sgd, lr: 0.1, momentum: 0.9, nesterov: true, weight_decay: 0.1",
                           "kind: adam, weight_decay: 0.1, catch_up: true", "kind: adamw",
-                          "kind: rmsprop", "kind: rmsprop, momentum: 0.5", "kind: adagrad"),
+                          "kind: rmsprop", "kind: rmsprop, momentum: 0.5", "kind: adagrad", kMixed),
         ::testing::Bool()));
 
 TEST_P(GpuShard, GivesTheBitsOfTheHost) {
@@ -109,12 +125,14 @@ TEST_P(GpuShard, GivesTheBitsOfTheHost) {
   if (absl::IsNotFound(gpus.status())) GTEST_SKIP() << gpus.status().message();
   ASSERT_EQ(gpus.status(), absl::OkStatus());
 
-  const Graph graph = WideGraph();
-  const proto::Job job = SampleJob({absl::StrCat("optimizer={", optimizer, "}"), "staleness=1"});
+  std::vector<std::string> changes = {absl::StrCat("optimizer={", optimizer, "}"), "staleness=1"};
+  if (std::string_view(optimizer) == kMixed) changes.emplace_back("ema.decay=0.9");
+  const Graph graph = WideGraph(changes);
+  const proto::Job job = SampleJob(changes);
   const ShardMemory::Options options{graph.layout, graph.layout.size(), rounds};
   const Trainer trainer(*gpus->backend, graph, {.lanes = 2, .rounds_sums = rounds});
-  Stepper on_host(graph, job.optimizer(), HostShardMemory(options));
-  Stepper on_gpus(graph, job.optimizer(), Must(gpus->shard_memory(2, options)));
+  Stepper on_host(graph, job, HostShardMemory(options));
+  Stepper on_gpus(graph, job, Must(gpus->shard_memory(2, options)));
 
   std::vector<ChunkState> saved;
   std::string saved_bytes;

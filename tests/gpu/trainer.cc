@@ -12,12 +12,13 @@
 
 namespace tally {
 
-Graph WideGraph() {
+Graph WideGraph(std::vector<std::string> assignments) {
   return Must(BuildGraph(JobWithModel(
       "[2, 8, 8]",
       "conv: {channels: 5, kernel: 3, padding: 1}, batch_norm, relu, max_pool: {kernel: 2}, "
       "conv: {channels: 32, kernel: 3, padding: 1}, tanh, flatten, dropout, "
-      "linear: {features: 600}, sigmoid, linear: {features: 500}, linear: {features: 3}")));
+      "linear: {features: 600}, sigmoid, linear: {features: 500}, linear: {features: 3}",
+      std::move(assignments))));
 }
 
 Trainer::Trainer(const Backend& backend, const Graph& graph, CompileOptions options)

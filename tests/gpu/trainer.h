@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <string>
 #include <vector>
 
 #include "model/backend.h"
@@ -9,7 +10,8 @@
 namespace tally {
 
 // A model with every kind of op, and more than a MiB of weights in each of two layers.
-Graph WideGraph();
+// `assignments` change its job as --set would.
+Graph WideGraph(std::vector<std::string> assignments = {});
 
 inline constexpr int64_t kTrainerSlice = 4;
 
