@@ -55,7 +55,7 @@ void Record(const KeptSlice::Result& result, const Layout& layout, proto::Probe&
 // Whether the program has named state, and nothing else explains two results.
 bool KeepsState(const proto::LaneMessage::Done& audit, const Registration& registration) {
   return !audit.variables().empty() && audit.generators().empty() &&
-         registration.plan().data_fingerprint() != "unrepeatable";
+         !registration.plan().data_fingerprint().starts_with("unrepeatable");
 }
 
 }  // namespace

@@ -15,17 +15,21 @@ from tally._changes import Changes
 from tally._errors import UsageError, some
 from tally._vectors.device import DeviceVectors, copy_all
 from tally._vectors.host import HostVectors
-from tally._vectors.layout import MOST_DISCRETE_BYTES, Layout, SharedVectors, bits
+from tally._vectors.layout import MOST_DISCRETE_BYTES, Contents, Layout, SharedVectors, bits
+from tally._vectors.own import own_vector
 
 
 class Tensors:
     def __init__(self, model: nn.Module, layout: Layout) -> None:
         self._model, self._layout = model, layout
         self._parameters = layout.parameters
+        entries = layout.entries[: len(layout.weights)] + layout.left_out.entries
+        self._names = [entry.name for entry in entries]  # Of those.
         self.device = next(
             (each.device for each in self._parameters if not shares_memory(each)), None
         )
         self.vectors: HostVectors | DeviceVectors  # Once it is placed.
+        self._left_out: HostVectors | DeviceVectors | None = None
         self._stamp: int | None = None
         self._may_be_own = True
         self._marks: list[tuple[int, int, bool]] = []
@@ -40,19 +44,27 @@ class Tensors:
 
     def place(self, map_vector: Callable[..., mmap.mmap], offsets: list[int], at: int) -> None:
         """Learns where each tensor lies in a vector, and writes the first weights to one."""
-        shared = SharedVectors(self._layout.entries, offsets, map_vector)
-        for view, entry in zip(shared.views(at), self._layout.entries, strict=True):
+        self.vectors = self._place(self._layout, map_vector, offsets, at)
+        if (left_out := self._layout.left_out).entries:
+            self._left_out = self._place(left_out, *own_vector(left_out.entries), at=0)
+
+    def _place(
+        self, contents: Contents, map_vector: Callable[..., mmap.mmap], offsets: list[int], at: int
+    ) -> HostVectors | DeviceVectors:
+        shared = SharedVectors(contents.entries, offsets, map_vector)
+        for view, entry in zip(shared.views(at), contents.entries, strict=True):
             view.copy_(entry.tensor.detach())
-        if self.device is None:
-            private = SharedVectors(shared.entries, offsets, partial(map_vector, private=True))
-            self.vectors = HostVectors(self._layout, shared, private)
-        else:
-            self.vectors = DeviceVectors(self._layout, shared, self.device)
+        if self.device is not None:
+            return DeviceVectors(contents, shared, self.device)
+        private = SharedVectors(shared.entries, offsets, partial(map_vector, private=True))
+        return HostVectors(contents, shared, private)
 
     def begin_slice(self, weights: int, stamp: int, *, may_be_own: bool) -> None:
         """The first step's weights `may_be_own`: this worker's, which need not be the servers'."""
         if stamp != self._stamp:
             self.vectors.load(weights, with_frozen=may_be_own or self._may_be_own)
+            if self._left_out:
+                self._left_out.load(0, with_frozen=False)
             self._may_be_own = may_be_own
             self._stamp = stamp
             self._marks = self._mark()
@@ -76,8 +88,15 @@ class Tensors:
             self._check_same_parameters()
         if (marks := self._mark()) != self._marks:
             self._explain(marks)
-        if written := self.vectors.written():
+        if written := self._find_written():
             raise self._written(written)
+
+    def _find_written(self, *, thorough: bool = False) -> list[int]:
+        written = self.vectors.written(thorough=thorough)
+        if self._left_out:
+            first = len(self._layout.weights)
+            written += [first + index for index in self._left_out.written(thorough=thorough)]
+        return written
 
     def _check_same_parameters(self) -> None:
         """A forward pass may make modules anew, so long as they have no parameters."""
@@ -91,7 +110,7 @@ class Tensors:
 
     def _explain(self, marks: list[tuple[int, int, bool]]) -> None:
         for index, (before, after) in enumerate(zip(self._marks, marks, strict=True)):
-            name = self._layout.entries[index].name
+            name = self._names[index]
             if after[0] != before[0]:
                 raise UsageError(
                     f"'{name}' was moved or converted in the loop, or given other .data, and only "
@@ -105,7 +124,7 @@ class Tensors:
                 )
 
     def _written(self, indices: list[int]) -> UsageError:
-        names = [self._layout.entries[index].name for index in indices]
+        names = [self._names[index] for index in indices]
         beside = f" (or one beside it: {some(names[1:])})" if names[1:] else ""
         return UsageError(
             f"the loop changes the weight '{names[0]}' in place{beside}, and only the servers may; "
@@ -117,13 +136,15 @@ class Tensors:
     def switched(self, there: Callable[[], object], back: Callable[[], object]) -> Iterator[None]:
         """For a model whose eval() may change weights, if its train() undoes that."""
         there()
-        written = self.vectors.written(thorough=True)
+        written = self._find_written(thorough=True)
         yield
         back()
         if not written:
             return
         left = [self._parameters[index].detach().clone() for index in written]
         self.vectors.reload()
+        if self._left_out:
+            self._left_out.reload()
         self._marks = self._mark()
         for index, values in zip(written, left, strict=True):
             # Taking something out again leaves rounding behind.
@@ -164,6 +185,9 @@ class Tensors:
         if hasattr(self, "vectors"):
             self.vectors.close()
             del self.vectors  # The job outlives its loop, and a GPU's memory is scarce.
+        if self._left_out:
+            self._left_out.close()
+            self._left_out = None
 
 
 def write_between(start: Tensor, end: Tensor) -> dict[str, Any]:

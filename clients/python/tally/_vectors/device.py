@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from tally._vectors import cuda
-from tally._vectors.layout import Layout, SharedVectors, bits
+from tally._vectors.layout import Contents, SharedVectors, bits
 from tally._vectors.transfers import Transfers, round_up
 
 WORD = 8  # Bytes.
@@ -24,13 +24,13 @@ class Vector(NamedTuple):
 class DeviceVectors:
     """The model keeps its own tensors, so that cuDNN's packed weights and the like stay valid."""
 
-    def __init__(self, layout: Layout, shared: SharedVectors, device: torch.device) -> None:
-        self._layout, self._shared, self._device = layout, shared, device
+    def __init__(self, contents: Contents, shared: SharedVectors, device: torch.device) -> None:
+        self._contents, self._shared, self._device = contents, shared, device
         self._transfers = Transfers(shared, device)
-        self._buffers = BufferWatch(layout, device)
+        self._buffers = BufferWatch(contents, device)
         self._weights = self._new_vector()
         self._at = 0
-        self._checked = [i for i, each in enumerate(layout.parameters) if each.is_floating_point()]
+        self._checked = [i for i, each in enumerate(contents.weights) if each.is_floating_point()]
         self._lengths = torch.empty(0)
         self._is_fresh = False
         self._sums: dict[int, Vector] = {}
@@ -38,11 +38,11 @@ class DeviceVectors:
 
     @torch.no_grad()
     def load(self, weights: int, *, with_frozen: bool) -> None:
-        starts = [buffer.start for buffer in self._layout.saved_buffers.values()]
-        targets = self._layout.parameters + starts
+        starts = [buffer.start for buffer in self._contents.saved_buffers.values()]
+        targets = self._contents.weights + starts
         if with_frozen:
             for index, view in enumerate(self._shared.views(weights)):
-                if self._layout.entries[index].frozen:
+                if self._contents.entries[index].frozen:
                     targets[index].copy_(view)
         self._transfers.upload(weights, self._weights.data)
         copy_all((targets[index], view) for index, view in self._weights.tensors.items())
@@ -53,12 +53,12 @@ class DeviceVectors:
         self.load(self._at, with_frozen=True)
 
     def _measure(self) -> Tensor:
-        parameters = [self._layout.parameters[index].data for index in self._checked]
-        return torch.stack(torch._foreach_norm(parameters))
+        parameters = [self._contents.weights[index].data for index in self._checked]
+        return torch.stack(torch._foreach_norm(parameters)) if parameters else torch.empty(0)
 
     def written(self, *, thorough: bool = False) -> list[int]:
         """The parameters whose length has changed. Unless `thorough`, it looks once for a load."""
-        if not (thorough or self._is_fresh):
+        if not (self._checked and (thorough or self._is_fresh)):
             return []
         self._is_fresh = False
         differ = (bits(self._measure()) != bits(self._lengths)).view(len(self._checked), -1).any(1)
@@ -79,7 +79,7 @@ class DeviceVectors:
         self._sums[number] = vector = self._gather(found)
         roles = defaultdict(list)
         for index, floats in vector.floats.items():
-            roles[self._layout.entries[index].role if index in found else "absent"].append(floats)
+            roles[self._contents.entries[index].role if index in found else "absent"].append(floats)
         if statistics := roles["statistic"]:
             torch._foreach_mul_(statistics, examples)
         if zeros := roles["counter"] + roles["absent"]:
@@ -116,7 +116,7 @@ class DeviceVectors:
         data = torch.zeros(self._transfers.size, dtype=torch.uint8, device=self._device)
         vector = Vector(data, {}, {})
         for index, offset in self._transfers.offsets.items():
-            entry = self._layout.entries[index]
+            entry = self._contents.entries[index]
             vector.tensors[index] = entry.view(data[offset:])
             if entry.role != "discrete":
                 vector.floats[index] = data.narrow(0, offset, entry.size).view(torch.float32)
@@ -129,9 +129,9 @@ class BufferWatch:
     It moves every saved buffer's `start` into one flat vector, to compare that with another.
     """
 
-    def __init__(self, layout: Layout, device: torch.device) -> None:
-        self._buffers = layout.saved_buffers
-        entries = [layout.entries[index] for index in self._buffers]
+    def __init__(self, contents: Contents, device: torch.device) -> None:
+        self._buffers = contents.saved_buffers
+        entries = [contents.entries[index] for index in self._buffers]
         bounds = list(accumulate((round_up(entry.size, WORD) for entry in entries), initial=0))
         before, after = torch.zeros(2, bounds[-1], dtype=torch.uint8, device=device)
         self._before, self._after = before, after

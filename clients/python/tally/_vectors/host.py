@@ -5,7 +5,7 @@ from functools import cache
 import torch
 from torch import Tensor
 
-from tally._vectors.layout import Layout, SharedVectors, bits
+from tally._vectors.layout import Contents, SharedVectors, bits
 from tally._vectors.pages import CopiedPages
 
 SOLE_OWNER = 2  # References to a storage: its tensor's, and that of the object that asks.
@@ -14,27 +14,27 @@ SOLE_OWNER = 2  # References to a storage: its tensor's, and that of the object 
 class HostVectors:
     """`private` maps the same vectors as `shared`, but a write there copies its page."""
 
-    def __init__(self, layout: Layout, shared: SharedVectors, private: SharedVectors) -> None:
-        self._layout, self._offsets = layout, shared.offsets
+    def __init__(self, contents: Contents, shared: SharedVectors, private: SharedVectors) -> None:
+        self._contents, self._offsets = contents, shared.offsets
         self._views = cache(shared.views)
         private.map = cache(private.map)
         self._private, self._private_views = private, cache(private.views)
         self._pages = CopiedPages()
         self._weights = 0
         # A view that the script has made before the loop must go on showing the weights.
-        self._viewed = {index for index, each in enumerate(layout.parameters) if has_views(each)}
+        self._viewed = {index for index, each in enumerate(contents.weights) if has_views(each)}
         self._is_fresh = False
 
     def load(self, weights: int, *, with_frozen: bool = True) -> None:
         """Frozen ones cost nothing here, so they always come."""
         self._weights, self._is_fresh = weights, True
         views = self._private_views(weights)
-        for index, parameter in enumerate(self._layout.parameters):
+        for index, parameter in enumerate(self._contents.weights):
             if index in self._viewed:
                 parameter.data.copy_(views[index])
             else:
                 parameter.data = views[index]
-        for index, buffer in self._layout.saved_buffers.items():
+        for index, buffer in self._contents.saved_buffers.items():
             buffer.start.copy_(views[index])
 
     def reload(self) -> None:
@@ -54,10 +54,10 @@ class HostVectors:
             return []
         beside = [
             index
-            for index, entry in enumerate(self._layout.entries[: len(self._layout.parameters)])
+            for index, entry in enumerate(self._contents.entries[: len(self._contents.weights)])
             if pages is None or self._pages.overlap(pages, self._offsets[index], entry.size)
         ]
-        views, parameters = self._views(self._weights), self._layout.parameters
+        views, parameters = self._views(self._weights), self._contents.weights
         changed = [
             index
             for index in suspects + beside
@@ -68,7 +68,7 @@ class HostVectors:
     def changed_buffers(self) -> list[int]:
         return [
             index
-            for index, buffer in self._layout.saved_buffers.items()
+            for index, buffer in self._contents.saved_buffers.items()
             if not torch.equal(bits(buffer.value()), bits(buffer.start))
         ]
 
@@ -82,7 +82,7 @@ class HostVectors:
 
     def close(self) -> None:
         """Gives the parameters memory of their own again."""
-        for index, parameter in enumerate(self._layout.parameters):
+        for index, parameter in enumerate(self._contents.weights):
             if index not in self._viewed:
                 parameter.data = parameter.data.clone()
 

@@ -1,6 +1,10 @@
 """Which of a model's tensors the servers hold, and where they lie in a vector."""
 
+import ctypes
+import hashlib
 import mmap
+import re
+import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -24,6 +28,7 @@ TYPES = {
 }
 # A larger buffer of integers is taken for a constant, so that it need not travel in each step.
 MOST_DISCRETE_BYTES = 512 << 10
+LORA = re.compile(r"(^|[._])lora([._]|$)", re.IGNORECASE)
 
 
 @dataclass
@@ -86,19 +91,39 @@ class Buffer:
         return value.detach()
 
 
-class Layout:
-    """The entries are the parameters, and then the buffers that a state dict has."""
+class Contents:
+    """Of a vector. The entries are the weights, and then any buffers."""
+
+    def __init__(self, weights: list[Entry]) -> None:
+        self.entries = list(weights)
+        self.weights = [entry.tensor for entry in weights]
+        self.saved_buffers: dict[int, Buffer] = {}  # By entry.
+
+
+class Layout(Contents):
+    """What the servers hold: parameters, and the buffers that a state dict has.
+
+    Frozen parameters may be `left_out`, so that each lane uses its script's own.
+    """
 
     def __init__(
-        self, model: nn.Module, optimizer: torch.optim.Optimizer, *, is_stale: bool = False
+        self,
+        model: nn.Module,
+        optimizer: torch.optim.Optimizer,
+        *,
+        is_stale: bool = False,
+        store_frozen: bool | None = None,
     ) -> None:
         self._is_stale = is_stale
-        self.entries = list(parameters_of(model, optimizer))
-        self.parameters = [entry.tensor for entry in self.entries]
+        found = list(parameters_of(model, optimizer))
+        stores_all = stores_frozen(model, found, choice=store_frozen)
+        super().__init__([entry for entry in found if stores_all or not entry.frozen])
+        self.left_out = Contents([entry for entry in found if entry.frozen and not stores_all])
+        self.parameters = self.weights + self.left_out.weights  # So an entry's has its index.
+        self.fingerprint = fingerprint_of(self.left_out.entries)  # To end that of the data.
         self.trained = [index for index, entry in enumerate(self.entries) if not entry.frozen]
         if not self.trained:
             raise UsageError("the model has nothing to train; give the optimizer its parameters")
-        self.saved_buffers: dict[int, Buffer] = {}  # By entry.
         buffers: dict[int, Buffer] = {}
         for prefix, module in model.named_modules():
             for key, tensor in module._buffers.items():
@@ -146,6 +171,37 @@ class SharedVectors:
 
 def bits(tensor: Tensor) -> Tensor:
     return tensor.reshape(-1).view(torch.uint8)
+
+
+def stores_frozen(model: nn.Module, parameters: list[Entry], *, choice: bool | None) -> bool:
+    """By default it does, unless the model is an adapter's, whose base is a file of its own."""
+    if isinstance(choice, bool):
+        return choice
+    if choice is not None:
+        raise UsageError(f"store_frozen must be True, False or None, not {choice!r}")
+    frozen = sum(entry.tensor.numel() for entry in parameters if entry.frozen)
+    is_adapter = any(LORA.search(entry.name) for entry in parameters if not entry.frozen) or any(
+        getattr(module, "peft_config", None) for module in model.modules()
+    )
+    if not (frozen and is_adapter):
+        return True
+    print(
+        f"note: this model has an adapter, so model.safetensors leaves out its {frozen:,} frozen "
+        "parameters; store_frozen=True keeps them",
+        file=sys.stderr,
+        flush=True,
+    )
+    return False
+
+
+def fingerprint_of(left_out: list[Entry]) -> str:
+    """Of every bit, since lanes whose weights differ at all would give other gradients."""
+    digest = hashlib.sha256()
+    for entry in left_out:
+        digest.update(f"{entry.name} {entry.tensor.dtype} {list(entry.tensor.shape)}".encode())
+        values = entry.tensor.detach().cpu().contiguous()
+        digest.update((ctypes.c_char * entry.size).from_address(values.data_ptr()))
+    return f"+frozen:{digest.hexdigest()}" if left_out else ""
 
 
 def describe(name: str, tensor: Tensor, **more: Any) -> Entry:
