@@ -75,6 +75,7 @@ unit(
         "//job:job_file",
         "//proto:checkpoint",
         "//server/optimizer:optimizer_settings",
+        "//server/optimizer:rule_choice",
     ],
 )
 

@@ -5,12 +5,14 @@
 #include <map>
 #include <ranges>
 #include <string_view>
+#include <tuple>
 
 #include "absl/strings/str_join.h"
 #include "common/base/errors.h"
 #include "common/base/text.h"
 #include "job/attached_plan.h"
 #include "job/job_file.h"
+#include "server/optimizer/rule_choice.h"
 #include "server/store/resume_check.h"
 
 namespace tally {
@@ -26,10 +28,13 @@ absl::StatusOr<OptimizerSettings> SettingsOf(const Plan& plan) {
       job.has_ema() ? std::optional(job.ema().decay()) : std::nullopt);
 }
 
-// Whether a tensor's moments mean the same in two groups.
-bool KeepAlike(const OptimizerSettings& a, int /*group_a*/, const OptimizerSettings& b,
-               int /*group_b*/) {
-  return a.options().kind() == b.options().kind() && a.moments() == b.moments();
+// Whether what they keep for a tensor means the same.
+bool KeepAlike(const proto::Optimizer& a, const proto::Optimizer& b) {
+  const auto state_of = [](const proto::Optimizer& own) {
+    return std::tuple(own.kind() == proto::Optimizer::ADAMW ? proto::Optimizer::ADAM : own.kind(),
+                      CountMoments(own), KeepsScalar(own), own.centered(), own.maximize());
+  };
+  return state_of(a) == state_of(b);
 }
 
 // All that tensors must share for their bytes to mean the same.
@@ -162,7 +167,8 @@ absl::Status Inheritance::MatchTensors(const OptimizerSettings& before) {
     const bool goes_on = !old.frozen() && !tensor.frozen();
     const bool is_trained = tensor.role() == proto::Tensor::PARAMETER && !tensor.frozen();
     const bool keeps_state =
-        goes_on && is_trained && KeepAlike(before, old.group(), settings_, tensor.group());
+        goes_on && is_trained &&
+        KeepAlike(before.OptionsOf(old.group()), settings_.OptionsOf(tensor.group()));
     sources_.push_back({match.mapped(), goes_on, keeps_state});
     if (is_trained && !keeps_state) (goes_on ? reset : thawed).push_back(tensor.name());
   }
@@ -263,6 +269,11 @@ absl::StatusOr<std::vector<Inheritance::Stretch>> Inheritance::Gather(ChunkId id
       const Layout::Chunk& old = parent_.layout.chunk(from);
       if (!last_read_ || last_read_->id != from) {
         ASSIGN_OR_RETURN(last_read_, read(from));
+        const OptimizerState& state = last_read_->optimizer;
+        if (state.updates.size() != old.segments.size() ||
+            (!state.scalars.empty() && state.scalars.size() != old.segments.size())) {
+          return absl::DataLossError("its optimizer state does not fit its job");
+        }
       }
       const int64_t lo = next + shift - old.range.lo;
       const Range floats{lo, std::min(lo + range.hi - next, old.range.size())};
@@ -307,11 +318,22 @@ OptimizerState Inheritance::OptimizerStateOf(ChunkId id,
   if (chunk.frozen) return state;
   for (size_t i = 0; i < settings_.moments(); ++i)
     state.moments.push_back(AllocateFloats(chunk.range.size()));
+  if (settings_.keeps_scalars()) state.scalars.resize(state.updates.size());
   for (const Stretch& stretch : stretches) {
     const OptimizerState& old = stretch.chunk.optimizer;
+    if (settings_.ema_decay()) {
+      const bool has_average =
+          stretch.source.goes_on && parent_.job().has_ema() && !old.moments.empty();
+      stretch.Copy(has_average ? stretch.Moment(old.moments.size() - 1) : stretch.chunk.weights,
+                   state.moments.back());
+    }
     if (!stretch.source.keeps_state) continue;
+    const proto::Tensor& tensor = plan_->layout.tensor(chunk.segments[stretch.new_segment].tensor);
+    const proto::Optimizer& options = settings_.OptionsOf(tensor.group());
     state.updates[stretch.new_segment] = old.updates[stretch.segment];
-    for (size_t i = 0; i < std::min(old.moments.size(), state.moments.size()); ++i)
+    if (KeepsScalar(options) && !old.scalars.empty())
+      state.scalars[stretch.new_segment] = old.scalars[stretch.segment];
+    for (size_t i = 0; i < std::min<size_t>(old.moments.size(), CountMoments(options)); ++i)
       stretch.Copy(stretch.Moment(i), state.moments[i]);
   }
   return state;
