@@ -88,6 +88,8 @@ def build_optimizer(job: Job, parameters: Iterable[Any], **more: Any) -> torch.o
         settings.pop(key, None)
     if "betas" in settings:
         settings["betas"] = tuple(float(beta) for beta in settings["betas"])
+    if "eps2" in settings:
+        settings["eps"] = (settings.get("eps"), settings.pop("eps2"))
     kinds: dict[str, Callable[..., torch.optim.Optimizer]] = {
         name.lower(): kind for name, kind in vars(torch.optim).items() if isinstance(kind, type)
     }

@@ -1,7 +1,6 @@
 """The Python client as a notebook uses it: in this process, with a tally of its own."""
 
 import copy
-from functools import partial
 from pathlib import Path
 
 import pytest
@@ -325,13 +324,9 @@ class Subclass(optim.Adam):
 @pytest.mark.parametrize(
     ("make", "refusal"),
     [
-        (optim.NAdam, "no optimizer NAdam"),
+        (optim.LBFGS, "no optimizer LBFGS"),
+        (optim.SparseAdam, "no optimizer SparseAdam"),
         (Subclass, "no optimizer Subclass"),
-        (partial(optim.Adam, amsgrad=True), "amsgrad=True"),
-        (partial(optim.SGD, momentum=0.9, dampening=0.1), "dampening=0.1"),
-        (partial(optim.RMSprop, centered=True), "centered=True"),
-        (partial(optim.Adagrad, lr_decay=0.1), "lr_decay=0.1"),
-        (partial(optim.AdamW, maximize=True), "maximize=True"),
         (stepped, "has taken steps"),
         (lambda own: optim.SGD([*own, nn.Parameter(torch.ones(1))]), "that the model lacks"),
     ],

@@ -53,6 +53,16 @@ def test_what_flux_trainable_leaves_out_is_left_alone(tally, julia):
     }
 
 
+def test_the_settings_for_slow_links_reach_the_servers(tally, julia):
+    program = ["--compile=min", Path(__file__).parent / "programs/slow_link.jl"]
+    tally.run("train", "--out", "run", "--lanes", 1, *julia, *program)
+    # The gradient is the weight of the version before, in which bfloat16 drops the 2^-10. From the
+    # second step on it is late, and the weight moves along half the velocity plus the gradient.
+    gradients, velocities = [1, 1, 0.75], [1, 1.5, 1.5]
+    moved = velocities[0] + sum(velocities[1:]) / 2 + sum(gradients[1:])
+    assert load(tally.model("run"))["weight"].tolist() == [1 + 2**-10 - moved / 4]
+
+
 @pytest.mark.parametrize(
     ("mistake", "refusal"),
     [

@@ -38,27 +38,30 @@ arrays hold the final weights.
 `data` is an array, or a tuple of them, with an example at each last index. `evaluate` is such data,
 and a function of one of its batches that returns the mean loss, or a named tuple of means with
 `loss` among them. `frozen` and `statistics` pick arrays by name, such as "layers.1.weight".
+`wire`, `staleness` and `catch_up` are for slow networks; see docs/performance.md.
 """
 function Job(
     model, optimizer::Optimizer, data;
     global_batch, slice_size=nothing, epochs=nothing, steps=nothing, shuffle=true,
     clip_grad_norm=nothing, evaluate=nothing, keep_best=nothing, patience=nothing,
+    wire="fp32", staleness=0, catch_up=false,
     frozen=Returns(false), statistics=name -> last(split(name, ".")) in ("μ", "σ²"),
 )
     isnothing(epochs) == isnothing(steps) && refuse("give the job either epochs or steps")
     isnothing(evaluate) && !isnothing(something(keep_best, patience, Some(nothing))) &&
         refuse("keep_best and patience need evaluation; add evaluate")
     keep_best in (nothing, "loss", "accuracy") || refuse("keep_best is \"loss\" or \"accuracy\"")
+    wire in ("fp32", "bf16") || refuse("wire is \"fp32\" or \"bf16\"")
     found = leaves(model; frozen, statistics)
     sets = isnothing(evaluate) ? [data] : [data, evaluate[1]]
     all_steps = @something steps epochs * cld(count_examples(data), global_batch)
     settings = param_group(optimizer, all_steps)
-    
+
     job = (;
         program="julia", seed=SEED[], data=(; shuffle),
         batch=(; var"global"=global_batch, slice=slice_size),
-        optimizer=(; summarize(optimizer, settings)..., clip_grad_norm),
-        (isnothing(steps) ? (; epochs) : (; steps))..., keep_best, patience,
+        optimizer=(; summarize(optimizer, settings)..., clip_grad_norm, catch_up),
+        (isnothing(steps) ? (; epochs) : (; steps))..., keep_best, patience, wire, staleness,
     )
     plan = (;
         job, layout=(; tensors=map(describe, found)), program=(; groups=[settings]),

@@ -159,8 +159,8 @@ def check_optimizer(optimizer: optim.Optimizer) -> None:
     name = type(optimizer).__name__
     if name not in OPTIONS or type(optimizer) is not getattr(optim, name, None):
         raise UsageError(
-            f"the servers have no optimizer {type(optimizer).__module__}.{name}; use torch.optim's "
-            + ", ".join(OPTIONS)
+            f"the servers have no optimizer {name} (of {type(optimizer).__module__}); use "
+            f"torch.optim's {', '.join(OPTIONS)}"
         )
     if any(state.get("step", 1) for state in optimizer.state.values() if state):
         raise UsageError(
