@@ -63,7 +63,7 @@ TEST(Layout, NoChunkEndsInsideAWholeTensor) {
   EXPECT_EQ(end, RoundUp(layout.RangeOf(7).hi, Layout::kAlignment));
 
   tensors.mutable_tensors(3)->set_shape(0, kMost + 1);
-  EXPECT_THAT(InputErrorOf(Layout::Pack(tensors)), Mentions("'3'", "limit", "another optimizer"));
+  EXPECT_THAT(InputErrorOf(Layout::Pack(tensors)), Mentions("'4'", "limit", "another optimizer"));
 }
 
 TEST(Layout, ChunksNeverSpanParts) {

@@ -1,4 +1,3 @@
-load("@rules_cc//cc:cc_library.bzl", "cc_library")
 load("//tools/bazel:rules.bzl", "unit")
 
 package(default_visibility = [
