@@ -1,3 +1,4 @@
+load("@rules_cc//cc:cc_binary.bzl", "cc_binary")
 load("//tools/bazel:rules.bzl", "library", "text", "unit")
 
 cc_binary(
@@ -36,6 +37,7 @@ library(
     srcs = [
         "ask.cc",
         "check.cc",
+        "eval.cc",
         "predict.cc",
         "setup.cc",
         "train.cc",
@@ -49,9 +51,13 @@ library(
         ":output",
         ":prediction",
         ":program",
+        ":remote_job",
+        ":run_weights",
+        ":scores_view",
         ":starter",
         ":status_view",
         ":terminal",
+        ":trained_model",
         "//cluster/grpc:grpc_client",
         "//cluster/grpc:grpc_server",
         "//cluster/grpc:tls",
@@ -64,23 +70,85 @@ library(
         "//common/base:files",
         "//common/base:host_limits",
         "//common/base:json",
+        "//common/numbers:sum_tree",
         "//common/protocol:plan",
+        "//common/protocol:schedule",
         "//cpu:backend",
+        "//data:evaluation_set",
         "//data:queries",
-        "//data/files:mapped_file",
         "//data/table:csv",
         "//job:job_file",
-        "//job:sweep",
         "//model:builder",
         "//model:dataflow",
-        "//model:pretrained",
+        "//model:metrics",
         "//server/results:evaluation",
-        "//server/results:run_history",
         "//server/shard:memory_cap",
+        "//server/store:checkpoint_files",
         "//server/store:parent_run",
         "//server/store:run_folder",
-        "//server/store:stored_run",
+        "//server/store:run_store",
         "//worker:workload",
+        "@deps//:json",
+    ],
+)
+
+unit(
+    name = "remote_job",
+    deps = [
+        ":flags",
+        "//cluster/grpc:grpc_client",
+        "//cluster/launch:rendezvous",
+        "//common/base:errors",
+        "//server/store:run_folder",
+    ],
+)
+
+unit(
+    name = "run_weights",
+    deps = [
+        ":flags",
+        ":remote_job",
+        "//common/base:errors",
+        "//common/base:files",
+        "//common/base:ids",
+        "//common/protocol:plan",
+        "//data/files:mapped_file",
+        "//job:sweep",
+        "//server/results:run_history",
+        "//server/store:run_folder",
+        "//server/store:stored_run",
+    ],
+)
+
+unit(
+    name = "trained_model",
+    deps = [
+        ":flags",
+        ":run_weights",
+        "//common/base:errors",
+        "//data:queries",
+        "//data/table:encoder",
+        "//job:job_file",
+        "//job:sweep",
+        "//model:backend",
+        "//model:builder",
+        "//model:graph",
+        "//model:pretrained",
+        "//proto:job",
+        "//proto:preprocessing",
+        "//server/store:run_folder",
+        "//server/store:stored_run",
+    ],
+)
+
+unit(
+    name = "scores_view",
+    deps = [
+        ":columns",
+        "//common/base:json",
+        "//common/base:text",
+        "//proto:preprocessing",
+        "//proto:status",
         "@deps//:json",
     ],
 )

@@ -2,7 +2,6 @@
 
 #include "absl/status/statusor.h"
 #include "cli/flags.h"
-#include "common/base/files.h"
 
 namespace tally {
 
@@ -10,9 +9,6 @@ namespace tally {
 
 // An exit code, if the command has already said all there is to say.
 using Outcome = absl::StatusOr<int>;
-
-// The folder of the variant that the flags choose, or of the best; if there is no sweep, the run's.
-absl::StatusOr<Path> ChosenFolder(const Flags& flags);
 
 Outcome Train(const Flags& flags);
 Outcome Serve(const Flags& flags);
@@ -23,6 +19,7 @@ Outcome Stop(const Flags& flags);
 Outcome Verify(const Flags& flags);
 Outcome Check(const Flags& flags);
 Outcome Predict(const Flags& flags);
+Outcome Eval(const Flags& flags);
 Outcome Init(const Flags& flags);
 Outcome MakeCertificates(const Flags& flags);
 Outcome PrintCompletion(const Flags& flags);

@@ -16,16 +16,12 @@
 #include "cli/commands.h"
 #include "cli/output.h"
 #include "cli/prediction.h"
+#include "cli/trained_model.h"
 #include "common/base/errors.h"
 #include "common/base/host_limits.h"
-#include "data/files/mapped_file.h"
 #include "data/queries.h"
 #include "data/table/csv.h"
-#include "job/job_file.h"
-#include "model/builder.h"
-#include "model/pretrained.h"
-#include "server/store/run_folder.h"
-#include "server/store/stored_run.h"
+#include "server/store/run_store.h"
 
 namespace tally {
 namespace {
@@ -92,28 +88,10 @@ class Predictor final : public QuerySink {
   int64_t count_ = 0;
 };
 
-absl::StatusOr<proto::Job> FinishedJob(const Path& folder) {
-  const absl::StatusOr<proto::JobStatus> outcome = RunFolder::ReadOutcome(folder);
-  if (absl::IsInvalidArgument(outcome.status()) || !Exists(RunFolder::ModelPath(folder))) {
-    return InputError(folder.string(), " holds no model (", RunFolder::ModelPath(folder).string(),
-                      "); give the --out of a job that is done");
-  }
-  ASSIGN_OR_RETURN(const JobFile file, ReadStoredJob(folder));
-  if (file.job().model().input().empty())
-    return InputError("the run's job has lost its 'model.input'");
-  return file.job();
-}
-
-absl::StatusOr<std::vector<Payload>> ReadWeights(const Path& folder, const Graph& graph) {
-  ASSIGN_OR_RETURN(const MappedFile file, MapStoredModel(folder));
-  absl::StatusOr<std::vector<Payload>> chunks = LoadWeights(graph, file.bytes());
-  if (!chunks.ok()) return Prefixed(file.path().string(), chunks.status());
-  return chunks;
-}
-
 absl::StatusOr<PendingFile> CreateTable(const Flags& flags, const Path& folder) {
-  for (const Path& used : {Path(flags.file), RunFolder::ModelPath(folder), folder / RunStore::kJob,
-                           folder / RunStore::kPreprocessing}) {
+  for (const Path& used :
+       {Path(flags.file), folder / RunStore::kModel, folder / RunStore::kEmaModel,
+        folder / RunStore::kJob, folder / RunStore::kPreprocessing}) {
     std::error_code ignored;
     if (std::filesystem::equivalent(used, flags.out, ignored)) {
       return InputError("--out would write over ", used.string(), "; choose another name");
@@ -132,46 +110,28 @@ absl::Status Print(std::string_view text) {
 }  // namespace
 
 Outcome Predict(const Flags& flags) {
-  ASSIGN_OR_RETURN(const Path folder, ChosenFolder(flags));
-  ASSIGN_OR_RETURN(const proto::Job job, FinishedJob(folder));
-  ASSIGN_OR_RETURN(const proto::Preprocessing preprocessing, ReadStoredPreprocessing(folder));
-  if (!job.data().train().table().empty() && preprocessing.columns().empty()) {
-    return InputError(folder.string(), " has lost its ", RunStore::kPreprocessing, "; restore it");
-  }
-  ASSIGN_OR_RETURN(const Graph graph, BuildGraph(job));
-  ASSIGN_OR_RETURN(std::vector<Payload> chunks, ReadWeights(folder, graph));
+  ASSIGN_OR_RETURN(const TrainedModel model, TrainedModel::Open(flags));
   std::optional<PendingFile> file;
   if (!flags.out.empty()) {
-    ASSIGN_OR_RETURN(PendingFile created, CreateTable(flags, folder));
+    ASSIGN_OR_RETURN(PendingFile created, CreateTable(flags, model.weights.folder));
     file.emplace(std::move(created));
   }
 
   ASSIGN_OR_RETURN(const Device device, ChooseDevice(flags.device));
-  const int64_t slice = job.batch().slice();
-  // A CPU predicts in fp32, whatever a GPU trained in.
-  const proto::Precision precision =
-      device.backend->is_accelerator() ? job.precision() : proto::FP32;
-  ASSIGN_OR_RETURN(const CompiledModel compiled,
-                   device.backend->Compile(graph, {.threads_per_slice = UsableCores(),
-                                                   .evaluation_sizes = {slice},
-                                                   .tf32 = job.tf32(),
-                                                   .precision = precision}));
-  ASSIGN_OR_RETURN(const auto weights, compiled.memory->Load(std::move(chunks)));
+  const int64_t slice = model.job.batch().slice();
+  ASSIGN_OR_RETURN(const TrainedModel::Loaded loaded,
+                   model.Load(*device.backend,
+                              {.threads_per_slice = UsableCores(), .evaluation_sizes = {slice}}));
   Predictor predictor(
-      graph, slice, *compiled.engines[0], *weights,
-      {job.loss(), preprocessing, graph.outputs(), flags.logits},
+      model.graph, slice, *loaded.compiled.engines[0], *loaded.weights,
+      {model.job.loss(), model.preprocessing, model.graph.outputs(), flags.logits},
       [&](std::string_view text) { return file ? file->Write(text) : Print(text); });
 
-  QueryFile queries{flags.file, flags.array};
-  if (!flags.decimal.empty())
-    queries.table.set_decimal(flags.decimal == "comma" ? proto::Data::COMMA : proto::Data::POINT);
-  if (flags.header) queries.table.set_header(*flags.header);
-  queries.table.set_encoding(flags.encoding);
-  queries.table.set_sheet(flags.sheet);
   ASSIGN_OR_RETURN(const std::vector<std::string> notes,
-                   ReadQueries(queries, job, preprocessing, predictor));
+                   ReadQueries(QueryFileOf(flags), model.job, model.preprocessing, predictor));
   RETURN_IF_ERROR(predictor.Flush());
   for (const std::string& note : notes) std::cerr << Printable(note) + "\n";
+  std::cerr << "predicted with " + Printable(model.Describe()) + "\n";
   if (!file) return 0;
   RETURN_IF_ERROR(file->Commit());
   std::cout << "wrote " << Count(predictor.count(), "prediction") << " to " << flags.out << "\n";

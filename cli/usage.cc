@@ -44,11 +44,11 @@ void AddDuration(CLI::App& command, const std::string& name, Duration& duration,
 }
 
 // An empty name, as from a variable that is not set, must not pass for no flag at all.
-void AddName(CLI::App& command, const std::string& name, std::string& path, const std::string& kind,
-             const std::string& help) {
-  command.add_option(name, path, help)->option_text(kind)->check([](const std::string& text) {
-    return text.empty() ? "the name is empty" : "";
-  });
+CLI::Option* AddName(CLI::App& command, const std::string& name, std::string& path,
+                     const std::string& kind, const std::string& help) {
+  return command.add_option(name, path, help)
+      ->option_text(kind)
+      ->check([](const std::string& text) { return text.empty() ? "the name is empty" : ""; });
 }
 
 void AddAssignments(CLI::App& command, Flags& flags, const std::string& help) {
@@ -148,11 +148,12 @@ void AddHiddenPair(CLI::App& command, const std::string& name, std::vector<int>&
   command.add_option(name, pair)->delimiter(',')->expected(2)->group("");
 }
 
-void AddVariant(CLI::App& command, Flags& flags) {
+void AddChoiceOfWeights(CLI::App& command, Flags& flags) {
   command
       .add_option("--variant", flags.variant,
                   "Which of a sweep's models to take (default: the best)")
       ->option_text("NAME");
+  command.add_flag("--ema", flags.ema, "Take the averaged weights of a job with 'ema'");
 }
 
 void AddTarget(CLI::App& command, Flags& flags, const std::string& name) {
@@ -267,7 +268,7 @@ void DescribeExport(CLI::App& command, Flags& flags) {
   command.description("Save a job's weights as safetensors, even while it runs");
   AddTarget(command, flags, "TARGET");
   AddArgument(command, "FILE", flags.file, "The file to write");
-  AddVariant(command, flags);
+  AddChoiceOfWeights(command, flags);
   AddSecurityFlags(command, flags);
   command.footer(
       R"(The file holds the weights after one whole step, named as torch.nn.Sequential names them.
@@ -314,33 +315,63 @@ Example:
   tally check job.yaml)");
 }
 
+// Returns them.
+std::vector<CLI::Option*> AddReadingFlags(CLI::App& command, Flags& flags) {
+  return {
+      command.add_option("--array", flags.array, "Which array of an NPZ file to take")
+          ->option_text("NAME"),
+      command
+          .add_option("--decimal", flags.decimal,
+                      "What starts the decimals, if a table does not show it")
+          ->option_text("point|comma")
+          ->check(CLI::IsMember({"point", "comma"})),
+      command.add_option("--encoding", flags.encoding, "That of a table, such as windows-1251")
+          ->option_text("NAME"),
+      command.add_option("--sheet", flags.sheet, "Which sheet of a workbook to take")
+          ->option_text("NAME"),
+      command
+          .add_option("--header", flags.header, "Whether a table has one, if training's had none")
+          ->option_text("true|false")};
+}
+
 void DescribePredict(CLI::App& command, Flags& flags) {
   command.description("Run a trained model on new data, and write CSV");
-  AddArgument(command, "DIR", flags.target, "The --out folder of a job that is done");
+  AddArgument(command, "DIR", flags.target, "The --out folder of a job, which may still run");
   AddArgument(command, "INPUT", flags.file, "A table, an array, an image or a folder of images");
   command.add_option("--out", flags.out, "The file to write (default: standard output)")
       ->option_text("FILE");
-  AddVariant(command, flags);
+  AddChoiceOfWeights(command, flags);
   command.add_flag("--logits", flags.logits, "Add the model's outputs as they are");
-  command.add_option("--array", flags.array, "Which array of an NPZ file to take")
-      ->option_text("NAME");
-  command
-      .add_option("--decimal", flags.decimal,
-                  "What starts the decimals, if a table does not show it")
-      ->option_text("point|comma")
-      ->check(CLI::IsMember({"point", "comma"}));
-  command.add_option("--encoding", flags.encoding, "That of a table, such as windows-1251")
-      ->option_text("NAME");
-  command.add_option("--sheet", flags.sheet, "Which sheet of a workbook to take")
-      ->option_text("NAME");
-  command.add_option("--header", flags.header, "Whether a table has one, if training's had none")
-      ->option_text("true|false");
+  AddReadingFlags(command, flags);
+  AddSecurityFlags(command, flags);
   AddDeviceFlags(command, flags);
   command.footer(R"(The data is prepared as it was in training, and classes have their names.
 
 Examples:
   tally predict runs/houses new.csv --out prices.csv
   tally predict runs/pets photos/)");
+}
+
+void DescribeEval(CLI::App& command, Flags& flags) {
+  command.description("Score a trained model on data that has targets");
+  AddArgument(command, "DIR", flags.target, "The --out folder of a job, which may still run");
+  CLI::Option* data = AddName(
+      command, "DATA", flags.file, " ",
+      "A table, an array, or a folder of images by class (default: the job's evaluation data)");
+  AddName(command, "--targets", flags.targets, "FILE|NAME",
+          "Those of an array: a file, or a name in the same NPZ file")
+      ->needs(data);
+  command.add_flag("--json", flags.json, "Print JSON, like 'eval' in a run's result.json");
+  AddChoiceOfWeights(command, flags);
+  for (CLI::Option* option : AddReadingFlags(command, flags)) option->needs(data);
+  AddSecurityFlags(command, flags);
+  AddDeviceFlags(command, flags);
+  command.footer(R"(It prints the loss, and every metric that suits the job.
+
+Examples:
+  tally eval runs/houses sold.csv
+  tally eval runs/pets photos/ --json
+  tally eval runs/digits x.npy --targets y.npy)");
 }
 
 void DescribeInit(CLI::App& command, Flags& flags) {
@@ -384,6 +415,7 @@ constexpr auto kCommands = std::to_array<Command>({
     {"check", DescribeCheck, Check},
     {"train", DescribeTrain, Train},
     {"predict", DescribePredict, Predict},
+    {"eval", DescribeEval, Eval},
     {"server", DescribeServer, Serve},
     {"worker", DescribeWorker, Work},
     {"certs", DescribeCerts, MakeCertificates},

@@ -53,11 +53,7 @@ absl::StatusOr<Notes> ReadRows(std::string_view file, const proto::Data::Split& 
 }
 
 absl::StatusOr<Notes> ReadImages(const Path& path, const proto::Job& job, QuerySink& sink) {
-  const Shape shape(job.model().input().begin(), job.model().input().end());
-  if (shape.size() != 3 || (shape[0] != 1 && shape[0] != 3)) {
-    return InputError("the model takes ", ShapeText(shape),
-                      ", which image files do not give; save the inputs as NPY");
-  }
+  ASSIGN_OR_RETURN(const Shape shape, ImageShapeOf(job));
   const bool is_folder = IsFolder(path);
   ASSIGN_OR_RETURN(const std::vector<Path> files, is_folder ? ListFiles(path) : std::vector{path});
   const Pipeline pipeline(job, /*takes_bytes=*/true);
@@ -90,6 +86,20 @@ absl::Status ReadArray(const Array& array, const proto::Job& job, QuerySink& sin
 
 }  // namespace
 
+absl::StatusOr<Shape> ImageShapeOf(const proto::Job& job) {
+  Shape shape(job.model().input().begin(), job.model().input().end());
+  if (shape.size() == 3 && (shape[0] == 1 || shape[0] == 3)) return shape;
+  return InputError("the model takes ", ShapeText(shape),
+                    ", which image files do not give; save the inputs as NPY");
+}
+
+void NoteOtherScale(bool has_bytes, const proto::Preprocessing& preprocessing, Notes& notes) {
+  if (has_bytes == preprocessing.scales_bytes()) return;
+  notes.push_back(absl::StrCat(
+      "warning: ", has_bytes ? "these" : "the training",
+      " inputs are 8-bit, and so scaled to [0, 1]; the others must have that scale as they are"));
+}
+
 absl::StatusOr<Notes> ReadQueries(const QueryFile& file, const proto::Job& job,
                                   const proto::Preprocessing& preprocessing, QuerySink& sink) {
   MappedFile mapped;
@@ -111,11 +121,7 @@ absl::StatusOr<Notes> ReadQueries(const QueryFile& file, const proto::Job& job,
     RETURN_IF_ERROR(ReadArray(array, job, sink));
     has_bytes = array.holds_bytes();
   }
-  if (has_bytes != preprocessing.scales_bytes()) {
-    notes.push_back(absl::StrCat(
-        "warning: ", has_bytes ? "these" : "the training",
-        " inputs are 8-bit, and so scaled to [0, 1]; the others must have that scale as they are"));
-  }
+  NoteOtherScale(has_bytes, preprocessing, notes);
   return notes;
 }
 

@@ -7,6 +7,7 @@
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
 #include "common/base/files.h"
+#include "common/numbers/layout.h"
 #include "proto/job.pb.h"
 #include "proto/preprocessing.pb.h"
 
@@ -26,6 +27,13 @@ class QuerySink {
   virtual absl::Status Begin(const std::vector<std::string>& key_names) = 0;
   virtual absl::Status Add(std::vector<std::string> keys, absl::Span<const float> inputs) = 0;
 };
+
+// The model's input, if image files can give it.
+absl::StatusOr<Shape> ImageShapeOf(const proto::Job& job);
+
+// Adds a warning if either these inputs or those of training were 8-bit, but not both.
+void NoteOtherScale(bool has_bytes, const proto::Preprocessing& preprocessing,
+                    std::vector<std::string>& notes);
 
 // Prepares examples that have no target, as the job prepared those that it evaluated. Returns
 // notes for people.
