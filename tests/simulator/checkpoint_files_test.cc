@@ -20,12 +20,14 @@ class Files : public ::testing::Test {
   // Every float tells its version, its array and its place.
   ChunkState StateAt(int64_t version, ChunkId id) const {
     const int64_t size = job_.plan.layout.chunk(id).range.size();
+    const bool frozen = id.value() < frozen_chunks_;
+    if (frozen) version = -1 - id.value();
     std::vector<Floats> arrays;
     for (int64_t array = 0; array < 3; ++array) {
       float* floats = arrays.emplace_back(AllocateFloats(size)).get();
       std::iota(floats, floats + size, static_cast<float>(10'000 * (3 * version + array)));
     }
-    return {id, Share(arrays[0], 0, size), {{version, 7}, {arrays[1], arrays[2]}}};
+    return {id, Share(arrays[0], 0, size), {{version, 7}, {arrays[1], arrays[2]}}, {}, {}, frozen};
   }
 
   // Writes and commits a checkpoint, and prunes all before it.
@@ -56,6 +58,8 @@ class Files : public ::testing::Test {
       const ChunkState wanted = StateAt(manifest.id().version(), got.id);
       EXPECT_TRUE(got.weights == wanted.weights);
       EXPECT_EQ(got.optimizer.updates, wanted.optimizer.updates);
+      EXPECT_EQ(got.frozen, wanted.frozen);
+      if (wanted.frozen) continue;
       for (const int moment : {0, 1}) {
         EXPECT_TRUE(Share(got.optimizer.moments.at(moment), 0, stored.floats()) ==
                     Share(wanted.optimizer.moments[moment], 0, stored.floats()));
@@ -64,9 +68,9 @@ class Files : public ::testing::Test {
     return manifest.id().version();
   }
 
-  Path OnlyFile(std::string_view extension) {
+  Path OnlyFile(std::string_view part) {
     for (const std::string& name : Must(disk_.List(files_.folder()))) {
-      if (name.ends_with(extension)) return files_.folder() / name;
+      if (name.find(part) != std::string::npos) return files_.folder() / name;
     }
     return "";
   }
@@ -75,6 +79,7 @@ class Files : public ::testing::Test {
   }
 
   const PreparedJob job_ = SmallJob({});
+  int64_t frozen_chunks_ = 0;
   Disk disk_;
   const CheckpointFiles files_{disk_, "run"};
 };
@@ -110,6 +115,54 @@ TEST_F(Files, EveryChangedOrMissingByteIsNoticed) {
     Replace(file, whole);
   }
   EXPECT_EQ(Must(Load()), 1);
+}
+
+TEST_F(Files, APowerCutNeverLeavesACheckpointWithoutItsFrozenChunks) {
+  frozen_chunks_ = 2;
+  for (uint64_t seed = 0; seed < 20; ++seed) {
+    Dice dice(seed);
+    bool was_cut = true;
+    for (int64_t changes = 0; was_cut; ++changes) {
+      disk_ = Disk();
+      disk_.CutPowerAfter(changes);
+      const bool committed = Save(1).ok();
+      was_cut = disk_.powerless();
+      disk_.Reboot(dice);
+      const absl::Status loaded = Load().status();
+      ASSERT_TRUE(loaded.ok() || (!committed && loaded.message() == "no manifest")) << loaded;
+      ASSERT_TRUE(Save(2).ok());
+      ASSERT_EQ(Must(Load()), 2);
+      ASSERT_EQ(Must(disk_.List(files_.folder())).size(), 3) << seed << ", change " << changes;
+    }
+  }
+}
+
+TEST_F(Files, ADamagedFrozenChunkIsWrittenAgainForEarlierCheckpointsToo) {
+  frozen_chunks_ = 2;
+  ASSERT_TRUE(Save(1).ok());
+  const proto::Manifest first = Must(files_.Find()).manifests[0];
+  const Path file = OnlyFile("frozen-");
+  std::string bytes = Must(disk_.ReadAll(file));
+  bytes[0] ^= 4;
+  Replace(file, bytes);
+  EXPECT_THAT(Load().status().message(), Mentions(file.string()));
+
+  ASSERT_TRUE(Save(2).ok());
+  EXPECT_EQ(Must(Load()), 2);
+  const proto::Manifest second = Must(files_.Find()).manifests[0];
+  EXPECT_NE(second.chunks(0).file(), first.chunks(0).file());
+  EXPECT_EQ(second.chunks(1).file(), first.chunks(1).file());
+  EXPECT_TRUE(Must(files_.ReadChunk(first.id(), first.chunks(0))).weights ==
+              StateAt(1, ChunkId(0)).weights);
+}
+
+TEST_F(Files, FrozenChunksGoWithARunsOnlyCheckpoint) {
+  frozen_chunks_ = 1;
+  ASSERT_TRUE(Save(1).ok());
+  proto::Prune prune;
+  *prune.mutable_failed() = Must(files_.Find()).manifests[0].id();
+  files_.Prune(prune);
+  EXPECT_THAT(Must(disk_.List(files_.folder())), ::testing::IsEmpty());
 }
 
 TEST_F(Files, ALaterFormatIsRefusedAndNotTakenForDamage) {
