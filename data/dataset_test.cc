@@ -1,11 +1,13 @@
 #include "data/dataset.h"
 
+#include <algorithm>
 #include <filesystem>
 #include <fstream>
 #include <limits>
 #include <numeric>
 #include <set>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "tests/support/arrays.h"
@@ -138,6 +140,74 @@ TEST(Dataset, AugmentationFollowsTheExampleAndTheEpochAndSparesEvaluation) {
   Batch eval;
   ASSERT_TRUE(data.LoadEvaluation({0, 4}, eval).ok());
   EXPECT_THAT(eval.inputs, ElementsAre(1, 1, 1, 1));
+}
+
+Batch Training(const Dataset& data, int64_t epoch, Range positions) {
+  Batch batch;
+  CHECK_OK(data.LoadTraining(epoch, positions, batch));
+  return batch;
+}
+
+// Example i has the input i. The first ten of 1,000 are of class `rare`, and the others of class 0.
+void WriteLopsided(float rare) {
+  std::vector<float> numbers(1000);
+  std::iota(numbers.begin(), numbers.end(), 0);
+  WriteFloats("x.npy", "(1000,)", numbers);
+  for (float& number : numbers) number = number < 10 ? rare : 0;
+  WriteFloats("y.npy", "(1000,)", numbers);
+}
+
+TEST(Dataset, BalancedClassesAreEquallyLikelyAndLeaveHeldOutExamplesOut) {
+  for (const auto& [loss, outputs] : {std::pair("cross_entropy", 4), {"binary_cross_entropy", 1}}) {
+    WriteLopsided(outputs == 1 ? 1 : 3);
+    const Dataset data =
+        Must(Dataset::Open(SampleJob({"model.input=1", std::string("loss=") + loss,
+                                      "data.balance=classes", "data.eval={fraction: 0.2}"}),
+                           outputs));
+    const std::vector<float> drawn = Training(data, 0, {0, 800}).inputs;
+    EXPECT_NEAR(std::ranges::count_if(drawn, [](float input) { return input < 10; }), 400, 50);
+    EXPECT_GT(std::set(drawn.begin(), drawn.end()).size(), 250);
+    EXPECT_NE(Training(data, 1, {0, 800}).inputs, drawn);
+    EXPECT_THAT(Training(data, 0, {70, 72}).inputs, ElementsAre(drawn[70], drawn[71]));
+    Batch eval;
+    ASSERT_TRUE(data.LoadEvaluation({0, 200}, eval).ok());
+    EXPECT_EQ(std::ranges::find_first_of(drawn, eval.inputs), drawn.end());
+  }
+}
+
+TEST(Dataset, TargetsThatAreNoClassesCannotBeBalanced) {
+  const proto::Job job =
+      SampleJob({"model.input=1", "loss=binary_cross_entropy", "data.balance=classes"});
+  WriteLopsided(0.25);
+  EXPECT_THAT(InputErrorOf(Dataset::Open(job, 1)), Mentions("data.balance", "target 0.25"));
+  WriteFloats("y.npy", "(1000, 2)", std::vector<float>(2000));
+  EXPECT_THAT(InputErrorOf(Dataset::Open(job, 2)), Mentions("data.balance", "2 targets"));
+}
+
+TEST(Dataset, AnExampleThatIsDrawnAgainIsAugmentedAnew) {
+  WriteFloats("x.npy", "(20,)", std::vector<float>(20, 1));
+  WriteFloats("y.npy", "(20,)", std::vector<float>(20));
+  const proto::Job job = SampleJob({"model.input=[1, 1, 1]", "data.balance=classes",
+                                    "data.augment={color_jitter: {brightness: 0.5}}"});
+  const std::vector<float> drawn = Training(Must(Dataset::Open(job, 3)), 0, {0, 20}).inputs;
+  EXPECT_EQ(std::set(drawn.begin(), drawn.end()).size(), 20);
+}
+
+TEST(Dataset, MixupKeepsTargetsWithTheirInputsInAnySliceAndSparesEvaluation) {
+  const std::vector<float> numbers = {0, 1, 2, 3, 4, 5};
+  WriteFloats("x.npy", "(6,)", numbers);
+  WriteFloats("y.npy", "(6,)", numbers);
+  const Dataset data =
+      Must(Dataset::Open(SampleJob({"model.input=1", "loss=mse", "data.augment=mixup",
+                                    "data.eval={inputs: x.npy, targets: y.npy}"}),
+                         1));
+  Batch batch = Training(data, 0, {0, 6});
+  EXPECT_EQ(batch.inputs, batch.values);
+  EXPECT_EQ(std::ranges::find_first_of(batch.inputs, numbers), batch.inputs.end());
+  EXPECT_THAT(Training(data, 0, {4, 5}).inputs, ElementsAre(batch.inputs[4]));
+  EXPECT_NE(Training(data, 1, {0, 6}).inputs, batch.inputs);
+  ASSERT_TRUE(data.LoadEvaluation({0, 6}, batch).ok());
+  EXPECT_EQ(batch.inputs, numbers);
 }
 
 TEST(Dataset, AnInputThatIsNotFiniteNamesItsExample) {

@@ -4,6 +4,7 @@ import functools
 import hashlib
 import http.server
 import io
+import itertools
 import ssl
 import struct
 import tarfile
@@ -12,7 +13,7 @@ import threading
 import numpy as np
 import pytest
 from PIL import Image, ImageOps
-from safetensors.numpy import save_file
+from safetensors.numpy import load, save_file
 
 pytestmark = pytest.mark.usefixtures("cache")
 
@@ -54,6 +55,99 @@ def test_predictions_have_the_accuracy_of_the_evaluation(tally):
     accuracy = tally.train("run")["eval"]["accuracy"]
     classes = [int(row["prediction"]) for row in tally.predict("run", "eval_x.npy")]
     assert np.mean(classes == np.load(tally.folder / "eval_y.npy")) == accuracy
+
+
+def test_balanced_and_mixed_examples_give_the_same_bytes_on_any_cluster_and_after_a_stop(tally):
+    flags = ["--set", "data.balance=classes", "--set", "data.drop_last=true"]
+    mixed = [*flags, "--set", "data.augment=[random_flip, mixup: {alpha: 0.2}, cutmix]"]
+    assert "15 steps" in tally.run("check", "job.yaml", *mixed)
+    result = tally.train("one", *mixed)
+    assert (result["steps"], result["examples"], result["eval"]["examples"]) == (15, 600, 1001)
+    tally.train("many", *mixed, "--set", "epochs=", "--set", "steps=7")
+    tally.train("many", *mixed, "--servers", 2, "--workers", 3)
+    assert tally.model("many") == tally.model("one")
+    assert tally.train("unmixed", *flags)["digest"] != result["digest"]
+    classes = [int(row["prediction"]) for row in tally.predict("one", "eval_x.npy")]
+    assert np.mean(classes == np.load(tally.folder / "eval_y.npy")) == result["eval"]["accuracy"]
+
+    variants = [{"name": "plain"}, {"name": "binary", "set": {"loss": "binary_cross_entropy"}}]
+    tally.write_job(sweep={"variants": variants[::-1]})
+    tally.train("sweep", *mixed)
+    assert tally.model("sweep/variants/plain") == tally.model("one")
+    variants[1]["set"] = {"model.layers": ["flatten", {"linear": {"features": 5}}]}
+    tally.write_job(sweep={"variants": variants})
+    assert "number of outputs" in tally.run("check", "job.yaml", *mixed, code=2)
+
+
+def write_job_of_unit_vectors(tally, labels, data, **changes):
+    """Example i moves column i of the weights, and no other."""
+    tally.save(x=np.eye(len(labels), dtype="f4"), y=np.array(labels))
+    tally.write_job(
+        model={"input": [len(labels)], "layers": [{"linear": {"features": 3, "bias": False}}]},
+        data={"train": {"inputs": "x.npy", "targets": "y.npy"}} | data,
+        optimizer={"kind": "sgd", "lr": 1},
+        epochs=None,
+        **changes,
+    )
+
+
+def weights_after(tally, steps):
+    tally.train("run", "--set", f"steps={steps}")
+    return load(tally.model("run"))["0.weight"]
+
+
+def test_drop_last_leaves_out_other_examples_in_each_epoch(tally):
+    write_job_of_unit_vectors(tally, [0] * 11, {"drop_last": True}, batch={"global": 4})
+    weights = [weights_after(tally, 2 * epochs) for epochs in range(4)]
+    left_out = [tuple(np.flatnonzero((a == b).all(0))) for a, b in itertools.pairwise(weights)]
+    assert [len(each) for each in left_out] == [3, 3, 3]
+    assert len(set(left_out)) == 3
+
+
+def test_the_loss_of_a_mixed_example_is_pytorchs_on_probabilities(tally):
+    import torch  # It takes seconds, and the other tests here do without.
+
+    data = {"augment": [{"mixup": {"alpha": 3}}], "shuffle": False}
+    loss = {"label_smoothing": 0.1, "class_weights": [0.5, 1, 4]}
+    write_job_of_unit_vectors(tally, [0, 2], data, batch={"global": 1}, **loss)
+    start, end = (torch.tensor(weights_after(tally, steps)) for steps in (0, 1))
+    moved = (end - start).abs().sum(0)
+    shares = moved / moved.sum()
+    assert 0.05 < shares[0] < 0.95
+
+    theirs = torch.nn.functional.cross_entropy(
+        (start.requires_grad_() @ shares)[None],
+        torch.tensor([[shares[0], 0, shares[1]]]),
+        torch.tensor(loss["class_weights"]),
+        label_smoothing=0.1,
+    )
+    theirs.backward()
+    torch.testing.assert_close(end, start - start.grad)
+    assert tally.result("run")["train_loss"] == pytest.approx(theirs.item(), rel=1e-5)
+
+
+def test_a_table_can_be_balanced_and_mixed_and_mistakes_are_named(tally):
+    rows = "".join(f"{i},{'ab'[i % 2]},{'rare' if i < 4 else 'usual'}\n" for i in range(32))
+    (tally.folder / "t.csv").write_text("size,kind,label\n" + rows)
+    tally.write_job(
+        model={"layers": [{"linear": {"features": 1}}]},
+        loss="binary_cross_entropy",
+        data={"train": {"table": "t.csv", "target": "label"}, "balance": "classes"},
+    )
+    assert tally.train("run", "--set", "data.augment=mixup")["examples"] == 96
+    assert len(tally.predict("run", "t.csv")) == 32
+    for assignment, cause in {
+        "data.augment=cutmix": "is for images",
+        "data.augment=[mixup, mixup]": "listed twice",
+        "data.augment={mixup: {alpha: 0}}": "alpha: must be from",
+        "data.shuffle=false": "remove 'shuffle: false'",
+        "loss=mse": "needs classes",
+        "data.drop_last=true": "all 32 examples",
+    }.items():
+        assert cause in tally.run("check", "job.yaml", "--set", assignment, code=2)
+    tally.write_job()
+    late = "data.augment=[cutmix, random_flip]"
+    assert "come last" in tally.run("check", "job.yaml", "--set", late, code=2)
 
 
 def write_linear_job(tally, shape, outputs, data, **model):
