@@ -101,7 +101,8 @@ class Stream:
             raise
 
     def _read_within_pass(self, end: int) -> None:
-        number, start = self._pass_of(self._next)
+        # An open pass may have given its last example, and not yet have shown that.
+        number, start = self._pass_of(self._next if self._open is None else self._next - 1)
         if self._open is None:
             self._open = Epoch(self._examples, self._seed, number)
         last = start + self.length if self.length else None
