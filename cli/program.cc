@@ -31,7 +31,7 @@ absl::StatusOr<std::unique_ptr<attached::AttachedProgram>> StartProgram(const Fl
   return attached::AttachedProgram::Start(std::move(options));
 }
 
-absl::Status FinishProgram(attached::AttachedProgram& program, const Flags& flags) {
+absl::StatusOr<bool> FinishProgram(attached::AttachedProgram& program, const Flags& flags) {
   // The launcher tells every worker to end with the job, and kills those that it will not wait for.
   return program.Finish([&] { return flags.program_output.empty() && CaughtInterrupt(); });
 }

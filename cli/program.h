@@ -16,7 +16,8 @@ namespace tally {
 // Keeps a reference to `reporter`.
 absl::StatusOr<std::unique_ptr<attached::AttachedProgram>> StartProgram(const Flags& flags,
                                                                         Reporter& reporter);
-absl::Status FinishProgram(attached::AttachedProgram& program, const Flags& flags);
+// True if it goes on to another job.
+absl::StatusOr<bool> FinishProgram(attached::AttachedProgram& program, const Flags& flags);
 
 // Has every worker of a local cluster run it.
 void Attach(const Flags& flags, LocalCluster& cluster);

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <map>
 #include <vector>
 
 #include "absl/strings/ascii.h"
@@ -102,6 +103,17 @@ std::string Sparkline(std::string_view label,
   return absl::StrFormat("%s %.4g\n", line, values.back());
 }
 
+// "lr 0.001, gradient norm 1.2", and what a program has logged. Empty before the first step.
+std::string LatestFigures(const proto::JobStatus& status) {
+  Row figures;
+  if (status.has_lr()) figures.push_back(absl::StrFormat("lr %.4g", status.lr()));
+  if (status.has_gradient_norm())
+    figures.push_back(absl::StrFormat("gradient norm %.4g", status.gradient_norm()));
+  for (const auto& [name, value] : std::map(status.logged().begin(), status.logged().end()))
+    figures.push_back(absl::StrFormat("%s %.4g", Printable(name), value));
+  return figures.empty() ? "" : absl::StrJoin(figures, ", ") + "\n";
+}
+
 // Those of the job, or of the variant that leads.
 std::string Curves(const proto::JobStatus& status) {
   const std::string leader = status.variants().empty() ? "" : status.variants(0).name();
@@ -166,6 +178,8 @@ std::string StatusReport(const proto::JobStatus& status) {
                        : absl::AsciiStrToLower(proto::JobStatus::State_Name(status.state())),
                    ": ", absl::StrJoin(Figures(status), ", "), "\n");
   if (!status.error().empty()) absl::StrAppend(&text, Printable(status.error()), "\n");
+  if (status.stage() > 0) absl::StrAppend(&text, "job ", status.stage() + 1, " of its program\n");
+  text += LatestFigures(status);
   if (status.has_eval()) {
     absl::StrAppend(&text, "at step ", status.eval().step(), ": ",
                     DescribeEvaluation(status.eval()), "\n");

@@ -62,6 +62,8 @@ Outcome Summarize(const Path& out, Console& console) {
     console.Log(absl::StrCat("every variant has its folder in ",
                              (out / RunStore::kVariants).string(), "; the best is ",
                              status.variants(0).name()));
+  } else if (status.stopped_by_hook()) {
+    console.Log("a hook has stopped the job");
   } else if (status.step() < status.steps()) {
     console.Log("patience ran out, so the job ended early");
   }
@@ -77,6 +79,8 @@ Outcome Summarize(const Path& out, Console& console) {
   if (const Path report = out / RunStore::kReport; Exists(report)) {
     console.Log("report: " + report.string());
   }
+  if (!status.ema_digest().empty())
+    console.Log("averaged weights: " + (out / RunStore::kEmaModel).string());
   console.Log(absl::StrCat("model: ", RunFolder::ModelPath(out).string()));
   console.Log(absl::StrCat("sha256: ", status.digest()));
   return 0;
@@ -123,10 +127,25 @@ Outcome TrainProgram(const Flags& flags) {
   }
   ASSIGN_OR_RETURN(const TrainOptions options, PrepareAlone(flags, console));
   ASSIGN_OR_RETURN(const auto program, StartProgram(flags, console));
-  ASSIGN_OR_RETURN(const Path folder, TrainInProcess(*program, options, console));
-  RETURN_IF_ERROR(Summarize(folder, console).status());
-  RETURN_IF_ERROR(FinishProgram(*program, flags));
+  for (bool goes_on = true; goes_on;) {
+    ASSIGN_OR_RETURN(const Path folder, TrainInProcess(*program, options, console));
+    RETURN_IF_ERROR(Summarize(folder, console).status());
+    ASSIGN_OR_RETURN(goes_on, FinishProgram(*program, flags));
+  }
   return 0;
+}
+
+absl::Status WorkThroughJobs(attached::AttachedProgram& program, const WorkerOptions& options,
+                             const Flags& flags, Console& console) {
+  absl::StatusOr<bool> goes_on = true;
+  while (goes_on.value_or(false)) {
+    RETURN_IF_ERROR(RunWorker(options, program, console));
+    goes_on = FinishProgram(program, flags);
+  }
+  // A worker that is interrupted may be started again, and go on.
+  if (program.has_result() && program.may_continue() && !absl::IsCancelled(goes_on.status()))
+    ReportProgramEnded(options, console);
+  return goes_on.status();
 }
 
 absl::StatusOr<ServerOptions> ServerOptionsOf(const Flags& flags) {
@@ -231,8 +250,7 @@ Outcome Work(const Flags& flags) {
     RETURN_IF_ERROR(RunWorker(options, device, console));
   } else {
     ASSIGN_OR_RETURN(const auto program, StartProgram(flags, console));
-    RETURN_IF_ERROR(RunWorker(options, *program, console));
-    RETURN_IF_ERROR(FinishProgram(*program, flags));
+    RETURN_IF_ERROR(WorkThroughJobs(*program, options, flags, console));
   }
   return TakeLeave(console);
 }

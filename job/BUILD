@@ -58,6 +58,7 @@ unit(
     deps = [
         ":checker",
         ":data_rules",
+        ":metric_rules",
         ":model_rules",
         ":optimizer_rules",
         "//common/base:errors",

@@ -10,6 +10,7 @@
 #include "common/protocol/schedule.h"
 #include "job/checker.h"
 #include "job/data_rules.h"
+#include "job/metric_rules.h"
 #include "job/model_rules.h"
 #include "job/optimizer_rules.h"
 
@@ -124,6 +125,7 @@ absl::Status ResolveJob(proto::Job& job) {
   }
   Resolve(*job.mutable_batch(), check.Within("batch"));
   ResolveOptimizer(*job.mutable_optimizer(), check.Within("optimizer"));
+  CheckMetricNames(job, check);
   ResolveKeepBest(job, check);
   ResolveIntervals(job, check);
   check.Whole(job.stop_at_step(), "stop_at_step", 0, int64_t{1} << 40);

@@ -54,6 +54,7 @@ unit(
         ":evaluation_work",
         ":gradient_pusher",
         ":held_versions",
+        ":hook_runner",
         ":loader",
         ":open_steps",
         ":shard_links",
@@ -131,8 +132,10 @@ unit(
         "//model:backend",
         "//model:builder",
         "//model:init",
+        "//model:metrics",
         "//model:probe",
         "//proto:checkpoint",
+        "//proto:link",
         "//proto:plan",
     ],
 )
@@ -161,4 +164,19 @@ unit(
         "//common/protocol:machine",
         "//common/protocol:narrow",
     ],
+)
+
+unit(
+    name = "hook_runner",
+    deps = [
+        ":held_versions",
+        ":workload",
+        "//common/protocol:machine",
+        "//common/protocol:wire",
+    ],
+)
+
+unit(
+    name = "program_ended",
+    deps = ["//common/protocol:machine"],
 )

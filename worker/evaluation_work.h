@@ -14,8 +14,8 @@ namespace tally {
 // The slices of one version's evaluation that a worker has yet to begin.
 class EvaluationWork {
  public:
-  EvaluationWork(Version version, Range lease, int parts)
-      : version_(version), lease_(lease), owed_(parts) {
+  EvaluationWork(WeightsId weights, Range lease, int parts)
+      : weights_(weights), lease_(lease), owed_(parts) {
     for (int part = 0; part < parts; ++part) {
       for (int64_t slice = lease.lo; slice < lease.hi; ++slice)
         owed_[part].insert(owed_[part].end(), slice);
@@ -23,7 +23,7 @@ class EvaluationWork {
     }
   }
 
-  Version version() const { return version_; }
+  WeightsId weights() const { return weights_; }
   Range lease() const { return lease_; }
   const std::set<int64_t>& owed(int part) const { return owed_[part]; }
   const PartQueue& queue() const { return queue_; }
@@ -41,7 +41,7 @@ class EvaluationWork {
     queue_.Set(part, owed_[part].empty() ? std::nullopt : std::optional(*owed_[part].begin()));
   }
 
-  Version version_;
+  WeightsId weights_;
   Range lease_;
   std::vector<std::set<int64_t>> owed_;  // By part.
   PartQueue queue_;

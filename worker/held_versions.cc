@@ -8,8 +8,8 @@
 
 namespace tally {
 
-void HeldVersions::OnChunk(Version version, ChunkId chunk, Payload data) {
-  std::shared_ptr<Held>& held = held_[version];
+void HeldVersions::OnChunk(WeightsId id, ChunkId chunk, Payload data) {
+  std::shared_ptr<Held>& held = held_[id];
   if (held == nullptr) {
     held = std::make_shared<Held>();
     for (const Workload::Part& part : workload_.parts)
@@ -27,8 +27,8 @@ void HeldVersions::OnChunk(Version version, ChunkId chunk, Payload data) {
   }
 }
 
-void HeldVersions::OnWhole(Version version) {
-  const std::shared_ptr<Held>& held = held_.at(version);
+void HeldVersions::OnWhole(WeightsId id) {
+  const std::shared_ptr<Held>& held = held_.at(id);
   held->whole = true;
   for (int part = 0; part < std::ssize(workload_.parts); ++part) {
     if (held->parts[part].stopped) stopped_.insert(part);
@@ -36,9 +36,9 @@ void HeldVersions::OnWhole(Version version) {
   }
 }
 
-std::set<Version> HeldVersions::Keep(std::set<Version> wanted) {
+std::set<WeightsId> HeldVersions::Keep(std::set<WeightsId> wanted) {
   std::erase_if(held_, [&](const auto& entry) { return !wanted.contains(entry.first); });
-  std::erase_if(wanted, [&](Version version) { return IsWhole(version); });
+  std::erase_if(wanted, [&](WeightsId id) { return IsWhole(id); });
   return wanted;
 }
 
@@ -47,28 +47,28 @@ void HeldVersions::RollBack() {
   stopped_.clear();
 }
 
-bool HeldVersions::IsWhole(Version version) const {
-  const auto found = held_.find(version);
+bool HeldVersions::IsWhole(WeightsId id) const {
+  const auto found = held_.find(id);
   return found != held_.end() && found->second->whole;
 }
 
-int HeldVersions::LoadedPasses(int part, Version version) const {
-  const auto found = held_.find(version);
+int HeldVersions::LoadedPasses(int part, WeightsId id) const {
+  const auto found = held_.find(id);
   return found == held_.end() ? 0 : found->second->parts[part].passes;
 }
 
-std::shared_ptr<const Weights> HeldVersions::Use(int part, Version version) {
-  const std::shared_ptr<Held>& held = held_.at(version);
+std::shared_ptr<const Weights> HeldVersions::Use(int part, WeightsId id) {
+  const std::shared_ptr<Held>& held = held_.at(id);
   std::shared_ptr<const Weights>& weights = held->parts[part].weights;
   if (weights != nullptr) return weights;
   for (const auto& [other, older] : held_) {
-    if (other < version) older->parts[part].weights.reset();
+    if (other.version < id.version) older->parts[part].weights.reset();
   }
   return weights = workload_.parts[part].compiled.banded->View(held->parts[part].flat);
 }
 
-bool HeldVersions::IsFilling(Version version, const Weights& weights) const {
-  const auto found = held_.find(version);
+bool HeldVersions::IsFilling(WeightsId id, const Weights& weights) const {
+  const auto found = held_.find(id);
   return found != held_.end() && found->second->parts[0].weights.get() == &weights;
 }
 

@@ -14,8 +14,9 @@
 
 namespace tally {
 
-// The versions of the weights that a worker holds, or is getting. A model that pauses between bands
-// can be used as soon as its first has come; any other is loaded once the version is whole.
+// The versions of the weights that a worker holds, or is getting, and an average while that is
+// evaluated. A model that pauses between bands can be used as soon as its first has come; any other
+// is loaded once the version is whole.
 class HeldVersions {
  public:
   // Keeps a reference to `workload`.
@@ -25,22 +26,22 @@ class HeldVersions {
 
   // Each chunk comes once, until its version is dropped. A part that has stopped has some empty
   // one.
-  void OnChunk(Version version, ChunkId chunk, Payload data);
-  void OnWhole(Version version);
+  void OnChunk(WeightsId id, ChunkId chunk, Payload data);
+  void OnWhole(WeightsId id);
 
   // Drops all others. Returns those that are not whole yet.
-  std::set<Version> Keep(std::set<Version> wanted);
+  std::set<WeightsId> Keep(std::set<WeightsId> wanted);
   // Drops all, and forgets which parts have stopped.
   void RollBack();
 
-  bool IsWhole(Version version) const;
+  bool IsWhole(WeightsId id) const;
   // For how many of a part's passes the weights are loaded, from the first.
-  int LoadedPasses(int part, Version version) const;
+  int LoadedPasses(int part, WeightsId id) const;
   // For a slice that starts now; some pass must be loaded. Older versions of a model that pauses
   // give up what lanes have packed of them, so that one packing takes the place of the last.
-  std::shared_ptr<const Weights> Use(int part, Version version);
+  std::shared_ptr<const Weights> Use(int part, WeightsId id);
   // Whether these are still the weights that the version's chunks go to.
-  bool IsFilling(Version version, const Weights& weights) const;
+  bool IsFilling(WeightsId id, const Weights& weights) const;
   const std::set<int>& stopped_parts() const { return stopped_; }
   int64_t live_parts() const { return std::ssize(workload_.parts) - std::ssize(stopped_); }
   bool busy() const { return loading_ > 0; }
@@ -68,7 +69,7 @@ class HeldVersions {
   Outbox& out_;
   const Workload& workload_;
   std::function<void(const absl::Status&)> on_error_;
-  std::map<Version, std::shared_ptr<Held>> held_;
+  std::map<WeightsId, std::shared_ptr<Held>> held_;
   std::set<int> stopped_;
   int loading_ = 0;
 };

@@ -22,6 +22,11 @@ Scheduler::Scheduler(Outbox& out, const Workload& workload, bool leave_root,
       versions_(out, workload, [&out](const absl::Status& error) { out.Finish(error); }),
       steps_(workload, versions_.stopped_parts(), leave_root && !workload.adds_root),
       runner_(out, workload, versions_, steps_, observer),
+      hooks_(out, workload, versions_,
+             [this](const absl::StatusOr<proto::Decision>& decision) {
+               decision.ok() ? observer_.OnDecided(*decision)
+                             : runner_.OnSliceFailed(decision.status());
+             }),
       loader_(out, workload, [this](const absl::Status& error) { runner_.OnSliceFailed(error); }),
       pusher_(out, workload, steps_) {}
 
@@ -39,12 +44,12 @@ absl::Status Scheduler::OnLease(const proto::Lease& lease) {
   steps_.MoveTo(Step(lease.step()));
   steps_.Lease(Decode(lease.full_step()), Decode(lease.short_step()));
 
-  const Version version(lease.evaluation().version());
+  const WeightsId weights(Version(lease.evaluation().version()), lease.evaluation().ema());
   const Range slices = Decode(lease.evaluation().slices());
   if (!lease.has_evaluation()) {
     evaluation_.reset();
-  } else if (!evaluation_ || evaluation_->version() != version || evaluation_->lease() != slices) {
-    evaluation_.emplace(version, slices, workload_.plan.num_parts())
+  } else if (!evaluation_ || evaluation_->weights() != weights || evaluation_->lease() != slices) {
+    evaluation_.emplace(weights, slices, workload_.plan.num_parts())
         .LeaveOut(versions_.stopped_parts());
   }
   return absl::OkStatus();
@@ -52,6 +57,7 @@ absl::Status Scheduler::OnLease(const proto::Lease& lease) {
 
 void Scheduler::RollBack() {
   runner_.RollBack();
+  hooks_.RollBack();
   evaluation_.reset();
   versions_.RollBack();
   steps_.RollBack();
@@ -60,22 +66,24 @@ void Scheduler::RollBack() {
 void Scheduler::Report(proto::Pong::Worker& pong) {
   runner_.Report(pong);
   stopwatch_.Report(*pong.mutable_step_time());
-  pong.set_busy(runner_.busy() || pusher_.busy() || loader_.busy() || versions_.busy());
+  pong.set_busy(runner_.busy() || hooks_.busy() || pusher_.busy() || loader_.busy() ||
+                versions_.busy());
 }
 
-void Scheduler::OnChunk(Version version, ChunkId chunk, Payload data) {
-  versions_.OnChunk(version, chunk, std::move(data));
+void Scheduler::OnChunk(WeightsId weights, ChunkId chunk, Payload data) {
+  versions_.OnChunk(weights, chunk, std::move(data));
 }
 
 void Scheduler::OnLoopState(Version version, LoopState state) {
-  if (workload_.on_loop_state) workload_.on_loop_state(version, std::move(state));
+  hooks_.OnLoopState(version, std::move(state));
 }
 
-void Scheduler::OnVersion(Version version) {
+void Scheduler::OnWhole(WeightsId weights) {
+  const Version version = weights.version;
   if (version == steps_.oldest() + 1) stopwatch_.OnStep();
   steps_.MoveTo(version);
   const int64_t live = versions_.live_parts();
-  versions_.OnWhole(version);
+  versions_.OnWhole(weights);
   if (versions_.live_parts() == live) return;
   steps_.RequeueAll();
   if (evaluation_) evaluation_->LeaveOut(versions_.stopped_parts());
@@ -83,7 +91,8 @@ void Scheduler::OnVersion(Version version) {
 
 void Scheduler::OnGone(Version version, Step unfinished) {
   // A version stays the newest until its evaluation is complete.
-  if (evaluation_ && evaluation_->version() == version) evaluation_.reset();
+  if (evaluation_ && evaluation_->weights().version == version) evaluation_.reset();
+  hooks_.OnGone(version);
   steps_.MoveTo(unfinished);
 }
 
@@ -93,6 +102,7 @@ void Scheduler::Advance(ShardLinks& shards) {
     if (!failure.ok()) return observer_.OnJobFailed(failure);
   }
   pusher_.Push(shards, versions_.stopped_parts());
+  hooks_.Advance();
   ChooseVersions(shards);
   runner_.DropBlocked(owes_evaluation());
   pusher_.Advance();
@@ -103,9 +113,14 @@ void Scheduler::Advance(ShardLinks& shards) {
   stopwatch_.Switch(ActivityNow(upcoming, shards), out_.now());
 }
 
+WeightsId Scheduler::BasisOf(SliceKey key) const {
+  return key.purpose == Purpose::kEvaluate ? evaluation_->weights() : workload_.BasisOf(key);
+}
+
 void Scheduler::ChooseVersions(ShardLinks& shards) {
-  std::set<Version> wanted;
-  if (owes_evaluation()) wanted.insert(evaluation_->version());
+  std::set<WeightsId> wanted;
+  if (owes_evaluation()) wanted.insert(evaluation_->weights());
+  if (const std::optional<Version> version = hooks_.wanted()) wanted.insert(*version);
   if (steps_.training()) {
     const Step step = steps_.oldest();
     for (Version version = workload_.BasisOf({Purpose::kTrain, step}); version <= step;
@@ -124,7 +139,7 @@ std::vector<SliceKey> Scheduler::Upcoming() const {
   if (owes_evaluation()) {
     for (const int64_t slice :
          evaluation_->owed(evaluation_->queue().front()) | std::views::take(depth))
-      keys.push_back({Purpose::kEvaluate, evaluation_->version(), slice});
+      keys.push_back({Purpose::kEvaluate, evaluation_->weights().version, slice});
   }
   for (const auto& [step, work] : steps_.all()) {
     if (work.queue.empty()) continue;
@@ -173,8 +188,8 @@ bool Scheduler::RunWhatCan(std::vector<SliceKey> upcoming) {
     PreferFolding(absl::MakeSpan(upcoming).subspan(next));
     const SliceKey key = upcoming[next];
     const std::shared_ptr<const Batch> batch = loader_.Get(key);
-    if (batch == nullptr) break;
-    const Version basis = workload_.BasisOf(key);
+    if (batch == nullptr || (key.purpose == Purpose::kTrain && hooks_.HoldsBack(key.step))) break;
+    const WeightsId basis = BasisOf(key);
     if (!versions_.IsWhole(basis) &&
         (key.purpose == Purpose::kEvaluate || versions_.LoadedPasses(0, basis) == 0))
       break;
@@ -198,12 +213,12 @@ bool Scheduler::RunWhatCan(std::vector<SliceKey> upcoming) {
 void Scheduler::Start(Assignment assignment) {
   if (assignment.key.purpose == Purpose::kTrain) return runner_.Train(std::move(assignment));
   evaluation_->Claim(assignment.part, assignment.key.slice);
-  runner_.Evaluate(std::move(assignment));
+  runner_.Evaluate(std::move(assignment), evaluation_->weights());
 }
 
 Stopwatch::Activity Scheduler::ActivityNow(absl::Span<const SliceKey> upcoming,
                                            const ShardLinks& shards) const {
-  if (evaluation_ || !steps_.training()) return {};
+  if (evaluation_ || !steps_.training() || hooks_.HoldsBack(steps_.oldest())) return {};
   const bool could_run = !upcoming.empty() && versions_.IsWhole(workload_.BasisOf(upcoming[0]));
   const double running = runner_.utilization();
   if (could_run && loader_.Get(upcoming[0]) == nullptr)

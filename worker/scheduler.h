@@ -7,6 +7,7 @@
 #include "worker/evaluation_work.h"
 #include "worker/gradient_pusher.h"
 #include "worker/held_versions.h"
+#include "worker/hook_runner.h"
 #include "worker/loader.h"
 #include "worker/open_steps.h"
 #include "worker/shard_links.h"
@@ -30,6 +31,7 @@ class Scheduler final : public ShardLinks::Observer {
             SliceRunner::Observer& observer);
 
   absl::Status OnLease(const proto::Lease& lease);
+  HookRunner& hooks() { return hooks_; }
   // Results that were sent may have been lost; the next lease has them computed again.
   void ForgetEvaluation() { evaluation_.reset(); }
   // Forgets leases, weights and sums. What is running runs on, and its result is dropped.
@@ -41,13 +43,14 @@ class Scheduler final : public ShardLinks::Observer {
   void Advance(ShardLinks& shards);
 
  private:
-  void OnChunk(Version version, ChunkId chunk, Payload data) override;
-  void OnVersion(Version version) override;
+  void OnChunk(WeightsId weights, ChunkId chunk, Payload data) override;
+  void OnWhole(WeightsId weights) override;
   void OnGone(Version version, Step unfinished) override;
   void OnLoopState(Version version, LoopState state) override;
   void OnExamine(Step step) override { steps_.Examine(step); }
 
   bool owes_evaluation() const { return evaluation_ && !evaluation_->queue().empty(); }
+  WeightsId BasisOf(SliceKey key) const;
   void ChooseVersions(ShardLinks& shards);
   std::vector<SliceKey> Upcoming() const;
   // Null if no work of that kind is open.
@@ -71,6 +74,7 @@ class Scheduler final : public ShardLinks::Observer {
   OpenSteps steps_;
   std::optional<EvaluationWork> evaluation_;
   SliceRunner runner_;
+  HookRunner hooks_;
   Loader loader_;
   GradientPusher pusher_;
   Stopwatch stopwatch_;

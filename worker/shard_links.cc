@@ -39,7 +39,7 @@ void ShardLinks::OnLinkUp(LinkId link) {
   if (shard == nullptr) return;
   shard->link.OnUp();
   *shard->link.Send().mutable_hello() = hello_;
-  for (const auto& [version, unused] : assemblies_) SendPull(*shard, version);
+  for (const auto& [weights, unused] : assemblies_) SendPull(*shard, weights);
   for (auto& [unused, node] : nodes_) Offer(*shard, node);
 }
 
@@ -74,13 +74,13 @@ absl::Status ShardLinks::OnMessage(LinkId link, Message message) {
   }
 }
 
-void ShardLinks::Pull(const std::set<Version>& versions) {
-  std::erase_if(assemblies_, [&](const auto& entry) { return !versions.contains(entry.first); });
-  for (const Version version : versions) {
-    if (assemblies_.contains(version)) continue;
-    assemblies_[version] = {std::vector<bool>(layout_.num_chunks()), layout_.num_chunks()};
+void ShardLinks::Pull(const std::set<WeightsId>& wanted) {
+  std::erase_if(assemblies_, [&](const auto& entry) { return !wanted.contains(entry.first); });
+  for (const WeightsId weights : wanted) {
+    if (assemblies_.contains(weights)) continue;
+    assemblies_[weights] = {std::vector<bool>(layout_.num_chunks()), layout_.num_chunks()};
     for (Shard& shard : shards_) {
-      if (shard.link.up()) SendPull(shard, version);
+      if (shard.link.up()) SendPull(shard, weights);
     }
   }
 }
@@ -90,9 +90,10 @@ bool ShardLinks::IsArriving(Version version) const {
   return found != assemblies_.end() && found->second.missing < layout_.num_chunks();
 }
 
-void ShardLinks::SendPull(Shard& shard, Version version) {
+void ShardLinks::SendPull(Shard& shard, WeightsId weights) {
   proto::Pull& pull = *shard.link.Send().mutable_pull();
-  pull.set_version(version.value());
+  pull.set_version(weights.version.value());
+  pull.set_ema(weights.ema);
   pull.set_has_frozen(std::ranges::all_of(
       shard.chunks, [&](ChunkId id) { return !layout_.chunk(id).frozen || frozen_.contains(id); }));
 }
@@ -129,16 +130,16 @@ absl::Status ShardLinks::OnChunk(const proto::Chunk& label, Payload data) {
     if (std::cmp_not_equal(data.size(), bytes)) return Malformed("a chunk does not fit the layout");
     if (layout_.chunk(id).frozen) frozen_.try_emplace(id, data);
   }
-  const auto found = assemblies_.find(Version(label.version()));
+  const auto found = assemblies_.find({Version(label.version()), label.ema()});
   if (found == assemblies_.end() || found->second.present[id.value()]) return absl::OkStatus();
   found->second.present[id.value()] = true;
-  const Version version = found->first;
-  if (id == ChunkId(0))
-    observer_.OnLoopState(version, {label.state().begin(), label.state().end()});
-  observer_.OnChunk(version, id, std::move(data));
+  const WeightsId weights = found->first;
+  if (id == ChunkId(0) && !weights.ema)
+    observer_.OnLoopState(weights.version, {label.state().begin(), label.state().end()});
+  observer_.OnChunk(weights, id, std::move(data));
   if (--found->second.missing == 0) {
     assemblies_.erase(found);
-    observer_.OnVersion(version);
+    observer_.OnWhole(weights);
   }
   return absl::OkStatus();
 }

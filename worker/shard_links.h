@@ -24,9 +24,9 @@ class ShardLinks {
   class Observer {
    public:
     virtual ~Observer() = default;
-    // Once for each chunk of a version that is being pulled; and then OnVersion.
-    virtual void OnChunk(Version version, ChunkId chunk, Payload data) = 0;
-    virtual void OnVersion(Version version) = 0;
+    // Once for each chunk of a version that is being pulled; and then OnWhole.
+    virtual void OnChunk(WeightsId weights, ChunkId chunk, Payload data) = 0;
+    virtual void OnWhole(WeightsId weights) = 0;
     // Just before its chunk 0.
     virtual void OnLoopState(Version version, LoopState state) = 0;
     // All steps before `unfinished` are finished, and a shard has freed `version`.
@@ -60,7 +60,7 @@ class ShardLinks {
 
   // Pulls these versions, and gives up on others. Each is assembled apart, since a shard may be a
   // step ahead of the rest.
-  void Pull(const std::set<Version>& versions);
+  void Pull(const std::set<WeightsId>& wanted);
   // Whether some chunks of the version have come, and not all.
   bool IsArriving(Version version) const;
 
@@ -87,7 +87,7 @@ class ShardLinks {
   Shard* Find(LinkId link);
   absl::Status OnChunk(const proto::Chunk& label, Payload data);
   void OnAdmit(Shard& shard, const proto::Admit& admit);
-  void SendPull(Shard& shard, Version version);
+  void SendPull(Shard& shard, WeightsId weights);
   void Offer(Shard& shard, Outgoing& node) const;
   void SendAll(Shard& shard, Outgoing& node) const;
   void Send(Shard& shard, Step step, const Piece& piece) const;
@@ -98,7 +98,7 @@ class ShardLinks {
   const proto::Hello hello_;
   Observer& observer_;
   std::vector<Shard> shards_;
-  std::map<Version, Assembly> assemblies_;
+  std::map<WeightsId, Assembly> assemblies_;
   std::map<std::pair<Node, int>, Outgoing> nodes_;  // By node and part.
   std::map<ChunkId, Payload> frozen_;               // Those that have come.
 };

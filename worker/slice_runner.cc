@@ -86,28 +86,27 @@ void SliceRunner::OnPass(std::unique_ptr<Running> slice,
   timed_ += slice->time;
 }
 
-void SliceRunner::Evaluate(Assignment assignment) {
+void SliceRunner::Evaluate(Assignment assignment, WeightsId id) {
   // The machine's own turn is the one to let go of the batch.
-  auto work = [&engine =
-                   *workload_.parts[assignment.part].compiled.engines[assignment.place.engine],
+  auto work = [&part = workload_.parts[assignment.part], engine = assignment.place.engine,
                &batch = *assignment.batch,
-               &weights = *assignment.weights] { return engine.Evaluate(batch, weights, {}); };
+               &weights = *assignment.weights] { return part.evaluate(engine, batch, weights); };
   ++tasks_;
   out_.Start(
       {TaskKind::kCompute, "evaluate"}, work,
-      [this, assignment = std::move(assignment),
-       rollbacks = rollbacks_](absl::StatusOr<Totals> totals) {
+      [this, assignment = std::move(assignment), id,
+       rollbacks = rollbacks_](absl::StatusOr<Evaluated> result) {
         --tasks_;
         const SliceKey key = assignment.key;
         lanes_.Release(assignment.place);
-        if (!totals.ok()) return OnSliceFailed(totals.status());
-        if (!std::isfinite(totals->loss)) {
+        if (!result.ok()) return OnSliceFailed(result.status());
+        if (!std::isfinite(result->totals.loss)) {
           if (!workload_.plan.parts_end_alone)
             return OnSliceFailed(Diverged(key.step - 1, "the evaluation loss is NaN or infinite"));
-          MarkNonfinite(*totals);
+          MarkNonfinite(result->totals);
         }
         if (rollbacks == rollbacks_)
-          observer_.OnEvaluated(key.step, assignment.part, key.slice, *totals);
+          observer_.OnEvaluated(id, assignment.part, key.slice, *std::move(result));
       });
 }
 

@@ -25,7 +25,8 @@ class SliceRunner {
   class Observer {
    public:
     virtual ~Observer() = default;
-    virtual void OnEvaluated(Version version, int part, int64_t slice, const Totals& totals) = 0;
+    virtual void OnEvaluated(WeightsId weights, int part, int64_t slice, Evaluated result) = 0;
+    virtual void OnDecided(const proto::Decision& decision) = 0;
     // The job cannot go on: any other worker would fail on the same slice.
     virtual void OnJobFailed(const absl::Status& error) = 0;
   };
@@ -47,7 +48,7 @@ class SliceRunner {
 
   // These take a slice with a lane from `lanes()`, and release that when they are done.
   void Train(Assignment assignment);
-  void Evaluate(Assignment assignment);
+  void Evaluate(Assignment assignment, WeightsId id);
 
   // Gives up the paused slices that are no longer wanted, or whose weights wait for earlier work.
   void DropBlocked(bool owes_evaluation);

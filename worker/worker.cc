@@ -10,6 +10,7 @@ namespace tally {
 
 void Worker::OnStarted() {
   hello_.set_protocol(kProtocol);
+  if (attachment_) hello_.set_stage(attachment_->stage);
   hello_.mutable_worker()->set_name(options_.name);
   coordinator_ = std::make_unique<Uplink>(
       out(), "server 0", Peer{Peer::Role::kCoordinator, options_.coordinator}, options_.patience);
@@ -31,7 +32,7 @@ void Worker::OnLinkUp(LinkId link) {
   coordinator_->OnUp();
   proto::Hello& hello = *coordinator_->Send().mutable_hello() = hello_;
   if (attachment_) *hello.mutable_worker()->mutable_plan() = attachment_->plan;
-  model_.Clear();
+  model_ = ema_ = {};
 }
 
 void Worker::OnLinkDown(LinkId link, const std::string& reason) {
@@ -68,15 +69,29 @@ absl::Status Worker::ForAttachment(Message message) {
     if (!Range{0, std::ssize(weights)}.Contains(chunks)) return Malformed("there is no such chunk");
     for (int64_t id = chunks.lo; id < chunks.hi; ++id)
       Encode(Version(0), ChunkId(id), *coordinator_->Send(weights[id]).mutable_chunk());
-  } else if (header.has_export_piece() && workload_) {
-    const bool is_repeat = std::cmp_not_equal(header.export_piece().offset(), model_.size());
-    if (!is_repeat) model_.Append(std::move(message.data));
-    model_bytes_ = header.export_piece().file_bytes();
-  } else if (header.has_result() && !model_.empty() &&
-             std::cmp_equal(model_.size(), model_bytes_)) {
-    attachment_->on_result(header.result(), model_);
+  } else if (header.has_export_piece()) {
+    const proto::ExportPiece& piece = header.export_piece();
+    Download& file = piece.ema() ? ema_ : model_;
+    const bool is_repeat = std::cmp_not_equal(piece.offset(), file.data.size());
+    if (!is_repeat) file.data.Append(std::move(message.data));
+    file.bytes = piece.file_bytes();
+  } else if (header.has_result() && !model_.data.empty() && model_.is_whole() && ema_.is_whole()) {
+    attachment_->on_result(header.result(), model_.data, ema_.data);
   } else {
-    return Unexpected(header);
+    return scheduler_ ? ForHooks(std::move(message)) : Unexpected(header);
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Worker::ForHooks(Message message) {
+  const proto::Header& header = message.header;
+  HookRunner& hooks = scheduler_->hooks();
+  if (header.has_slice_evaluated()) {
+    hooks.OnOutputs(header.slice_evaluated(), std::move(message.data));
+  } else if (header.has_decision()) {
+    hooks.OnDecision(header.decision());
+  } else {
+    return header.has_run_hooks() ? hooks.OnRequest(header.run_hooks()) : Unexpected(header);
   }
   return absl::OkStatus();
 }
@@ -91,14 +106,20 @@ void Worker::Advance() {
   scheduler_->Advance(*shards_);
 }
 
-void Worker::OnEvaluated(Version version, int part, int64_t slice, const Totals& totals) {
+void Worker::OnEvaluated(WeightsId weights, int part, int64_t slice, Evaluated evaluated) {
   if (!welcomed_) return;
   ReportNewWarnings();
-  proto::SliceEvaluated& result = *coordinator_->Send().mutable_slice_evaluated();
-  result.set_version(version.value());
+  proto::SliceEvaluated& result =
+      *coordinator_->Send(std::move(evaluated.outputs)).mutable_slice_evaluated();
+  result.set_version(weights.version.value());
+  result.set_ema(weights.ema);
   result.set_part(part);
   result.set_slice(slice);
-  Encode(totals, *result.mutable_totals());
+  Encode(evaluated.totals, *result.mutable_totals());
+}
+
+void Worker::OnDecided(const proto::Decision& decision) {
+  if (welcomed_) *coordinator_->Send().mutable_decision() = decision;
 }
 
 void Worker::OnJobFailed(const absl::Status& error) {

@@ -5,6 +5,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "common/protocol/machine.h"
@@ -35,8 +36,10 @@ class Worker final : public Machine, private SliceRunner::Observer {
     std::vector<Payload> first_weights;
     bool shows_output = false;
     std::function<absl::StatusOr<std::unique_ptr<Workload>>()> open;  // From a task.
-    // Takes the model's safetensors file, once the job is done. It must not block.
-    std::function<void(const proto::Result&, Payload)> on_result;
+    // Takes the safetensors files of the model and of any average, once the job is done. It must
+    // not block.
+    std::function<void(const proto::Result&, Payload model, Payload ema)> on_result;
+    int stage = 0;  // How many jobs the program has finished before.
   };
 
   // Computes a job file's model. Keeps a reference to `backend`.
@@ -46,6 +49,13 @@ class Worker final : public Machine, private SliceRunner::Observer {
       : options_(std::move(options)), attachment_(std::move(attachment)) {}
 
  private:
+  struct Download {
+    Payload data;  // As far as it has come.
+    int64_t bytes = 0;
+
+    bool is_whole() const { return std::cmp_equal(data.size(), bytes); }
+  };
+
   void OnStarted() override;
   void OnTick() override;
   void OnInterrupted() override;
@@ -55,10 +65,12 @@ class Worker final : public Machine, private SliceRunner::Observer {
   void OnBadMessage(LinkId link, const absl::Status& error) override;
   void Advance() override;
 
-  void OnEvaluated(Version version, int part, int64_t slice, const Totals& totals) override;
+  void OnEvaluated(WeightsId weights, int part, int64_t slice, Evaluated evaluated) override;
+  void OnDecided(const proto::Decision& decision) override;
   void OnJobFailed(const absl::Status& error) override;
 
   absl::Status OnWelcome(const proto::Welcome& welcome);
+  absl::Status ForHooks(Message message);
   absl::Status ForAttachment(Message message);
   void OnOpened(absl::StatusOr<std::unique_ptr<Workload>> workload);
   void DialShards();
@@ -71,9 +83,8 @@ class Worker final : public Machine, private SliceRunner::Observer {
   // It has one of these.
   const Backend* backend_ = nullptr;
   std::optional<Attachment> attachment_;
-  Payload model_;  // As far as it has come.
-  int64_t model_bytes_ = 0;
-
+  Download model_;
+  Download ema_;
   proto::Hello hello_;
   proto::Welcome welcome_;  // The latest.
   std::unique_ptr<Uplink> coordinator_;

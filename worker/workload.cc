@@ -17,6 +17,7 @@
 #include "job/job_rules.h"
 #include "model/builder.h"
 #include "model/init.h"
+#include "model/metrics.h"
 #include "model/probe.h"
 
 namespace tally {
@@ -84,7 +85,10 @@ int MostFlatVectors(const Workload& workload) {
   const int steps = workload.plan.job().staleness() + 1;
   const int gradients = steps * (std::bit_width(slices) + workload.lanes);
   // The shard's: the best version, one that is being saved, two moments, and their saved copies.
-  return gradients + (steps + 1) + (workload.lends ? 6 : 0);
+  const int shard = workload.lends ? 6 : 0;
+  // An average is evaluated beside its version; and a shard has one, and a saved copy.
+  const int averages = workload.plan.job().has_ema() ? (workload.lends ? 3 : 1) : 0;
+  return gradients + (steps + 1) + shard + averages;
 }
 
 // A chunk belongs to the band in which it begins, since backward finishes that one last.
@@ -110,7 +114,7 @@ std::vector<Range> EvenBands(int64_t chunks, int64_t size) {
 
 }  // namespace
 
-void Workload::AddPart(CompiledModel compiled) {
+void Workload::AddPart(CompiledModel compiled, int64_t outputs) {
   const auto part = static_cast<int>(parts.size());
   Layout layout = plan.layout.PartAlone(part);
   const int64_t chunks = layout.num_chunks();
@@ -120,6 +124,16 @@ void Workload::AddPart(CompiledModel compiled) {
                                  : EvenBands(chunks, lends ? chunks : kChunksPerEvenBand);
   parts.push_back(
       {std::move(layout), std::move(compiled), plan.parts[part].marks_nonfinite, std::move(bands)});
+  const proto::Job& job = plan.parts[part].job;
+  parts.back().evaluate = [this, part, &job, outputs](
+                              int engine, const Batch& batch,
+                              const Weights& weights) -> absl::StatusOr<Evaluated> {
+    std::vector<float> values(job.metrics().empty() ? 0 : batch.size * outputs);
+    ASSIGN_OR_RETURN(Totals totals, parts[part].compiled.engines[engine]->Evaluate(
+                                        batch, weights, absl::MakeSpan(values)));
+    return Evaluated{std::move(totals),
+                     Payload(values.empty() ? "" : SummarizeSlice(job, batch, values))};
+  };
 }
 
 absl::StatusOr<std::vector<Payload>> Workload::Part::Read(const Buffer& buffer, Range range,
@@ -141,7 +155,10 @@ std::vector<Payload> Workload::Part::Narrowed(std::vector<Payload> gradient) con
   std::vector<float> scratch;
   for (Payload& chunk : gradient) {
     const auto size = static_cast<int64_t>(chunk.size() / sizeof(float));
-    if (size > 0) chunk = NarrowGradient(ReadFloats(chunk, scratch), size, narrow_chunks.Acquire());
+    if (size == 0) continue;
+    // A whole tensor may have made it longer than the pool's arrays.
+    Floats room = size <= Layout::kMaxChunk ? narrow_chunks.Acquire() : AllocateFloats(size / 2);
+    chunk = NarrowGradient(ReadFloats(chunk, scratch), size, std::move(room));
   }
   return gradient;
 }
@@ -214,7 +231,7 @@ absl::StatusOr<std::unique_ptr<Workload>> OpenWorkload(const proto::Plan& plan,
     ASSIGN_OR_RETURN(hashes.emplace_back(),
                      Probe(graph, schedule.full_step().Slice(0).size(), compiled));
     workload->arithmetic.set_description(compiled.description);
-    workload->AddPart(std::move(compiled));
+    workload->AddPart(std::move(compiled), graph.outputs());
     ++options.part;
   }
   workload->arithmetic.set_hash(hashes.size() == 1 ? hashes[0] : Sha256(absl::StrJoin(hashes, "")));

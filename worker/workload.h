@@ -3,8 +3,10 @@
 #include <algorithm>
 #include <cstdint>
 #include <functional>
+#include <map>
 #include <memory>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "absl/status/status.h"
@@ -14,6 +16,7 @@
 #include "common/protocol/plan.h"
 #include "model/backend.h"
 #include "proto/checkpoint.pb.h"
+#include "proto/link.pb.h"
 #include "proto/plan.pb.h"
 
 namespace tally {
@@ -28,6 +31,17 @@ struct SliceKey {
   friend auto operator<=>(const SliceKey&, const SliceKey&) = default;
 };
 
+struct Evaluated {
+  Totals totals;
+  Payload outputs;  // What metrics of the whole set need of the slice.
+};
+
+// What an attached program's hooks get of one version, besides its weights.
+struct HookCall {
+  proto::RunHooks request;
+  std::map<std::pair<bool, int64_t>, Payload> outputs;  // By `ema` and slice.
+};
+
 // All that a worker needs to compute any slice of a job.
 struct Workload {
   // One of the job's models.
@@ -39,6 +53,9 @@ struct Workload {
     // The chunks of each band. A gradient is read and pushed band by band, from the last, so that
     // its first chunks travel while the rest is still being computed or read.
     std::vector<Range> bands;
+
+    // For a task. It takes the number of an engine.
+    std::function<absl::StatusOr<Evaluated>(int, const Batch&, const Weights&)> evaluate;
 
     // Aborted, naming the slice and a tensor, unless all that a slice has given is finite.
     absl::Status Examine(SliceKey key, double loss, const Buffer& gradient) const;
@@ -66,8 +83,8 @@ struct Workload {
     FloatPool vectors{layout.size()};
   };
 
-  // Adds the next of the plan's parts.
-  void AddPart(CompiledModel compiled);
+  // Adds the next of the plan's parts. A job file's model has so many `outputs` for each example.
+  void AddPart(CompiledModel compiled, int64_t outputs = 0);
 
   Plan plan;
   Slicing evaluation;
@@ -82,6 +99,8 @@ struct Workload {
   std::function<void(Range full_step, Range short_step)> on_lease;
   // If set, gets a version's state before any slice is computed on that.
   std::function<void(Version, LoopState)> on_loop_state;
+  // For a task; set if the job has hooks.
+  std::function<absl::StatusOr<proto::Decision>(const HookCall&, const Weights&)> run_hooks;
   bool adds_root = false;  // The last addition is cheaper here than even in a local shard.
 
   proto::ArithmeticClass arithmetic;

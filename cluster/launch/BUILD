@@ -30,8 +30,10 @@ unit(
         "//server/shard",
         "//server/store:run_folder",
         "//server/store:run_store",
+        "//server/store:stage_folders",
         "//server/store:stored_run",
         "//worker",
+        "//worker:program_ended",
         "//worker/attached:attached_program",
     ],
 )
@@ -75,6 +77,7 @@ unit(
         "//common/base:files",
         "//server/store:checkpoint_files",
         "//server/store:run_folder",
+        "//server/store:stage_folders",
     ],
 )
 

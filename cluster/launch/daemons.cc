@@ -22,7 +22,9 @@
 #include "server/coordinator/finished_job.h"
 #include "server/shard/shard.h"
 #include "server/store/run_folder.h"
+#include "server/store/stage_folders.h"
 #include "server/store/stored_run.h"
+#include "worker/program_ended.h"
 #include "worker/worker.h"
 
 namespace tally {
@@ -82,22 +84,28 @@ absl::StatusOr<PreparedJob> Prepare(const JobFile& file, const std::optional<pro
   return job;
 }
 
-// Gives an attached program's plan the parent of --from.
-absl::Status SetParent(const std::optional<proto::Parent>& parent, proto::Plan& plan) {
-  if (!parent) return absl::OkStatus();
+// Gives an attached program's first job the parent of --from.
+absl::Status SetParent(const std::optional<proto::Parent>& parent, int stage, proto::Plan& plan) {
+  if (!parent || stage > 0) return absl::OkStatus();
   if (plan.has_parent()) return InputError("this program has start_from=; remove that, or --from");
   *plan.mutable_parent() = *parent;
   return absl::OkStatus();
 }
 
-absl::StatusOr<OpenJob> BeginJob(PreparedJob job, RunFolder& folder, Reporter& reporter) {
-  ASSIGN_OR_RETURN(FoundCheckpoints checkpoints, folder.Begin(job, Entropy()));
+absl::StatusOr<OpenJob> BeginJob(PreparedJob job, int stage, StageFolders& folders,
+                                 Reporter& reporter) {
+  ASSIGN_OR_RETURN(RunFolder* const folder, folders.Get(stage));
+  ASSIGN_OR_RETURN(FoundCheckpoints checkpoints, folder->Begin(job, Entropy()));
+  if (stage > 0) {
+    reporter.Log(absl::StrCat("the program goes on to its job ", stage + 1, ", in ",
+                              folder->store().folder().string()));
+  }
   for (const std::string& line : DescribeJob(job)) reporter.Log(line);
   if (!job.plan.workers_bring_model && !checkpoints.manifests.empty() &&
       checkpoints.manifests.back().plan().data_digest().empty()) {
     reporter.Log(std::string(kOnlySampled));
   }
-  return OpenJob{std::move(job), std::move(checkpoints)};
+  return OpenJob{std::move(job), std::move(checkpoints), stage, &folder->store()};
 }
 
 // Idle threads look out for work if no other thread needs their cores.
@@ -131,14 +139,15 @@ void LeaveReports(RunFolder& folder, Reporter& reporter) {
   }
 }
 
-absl::Status RunAlone(OpenJob open, RunStore& store, const Checkpoints::Options& checkpoints,
-                      const WorkerSetup& worker, std::unique_ptr<GrpcServer> server,
-                      Reporter& reporter) {
+// `files` are those of the first stage.
+absl::Status RunAlone(OpenJob open, const CheckpointFiles& files,
+                      const Checkpoints::Options& checkpoints, const WorkerSetup& worker,
+                      std::unique_ptr<GrpcServer> server, Reporter& reporter) {
   const std::string address = Address{"127.0.0.1", server ? server->port() : 0}.text();
   Process process(worker.threads, {std::move(server)}, reporter);
   process.AddCoordinator(std::make_unique<Coordinator>(
-      std::move(open.job), std::move(open.checkpoints),
-      Coordinator::Options{.run = {.entropy = Entropy(), .checkpoints = checkpoints}}, store));
+      std::move(open),
+      Coordinator::Options{.run = {.entropy = Entropy(), .checkpoints = checkpoints}}));
   // A push within the process copies nothing, so there is always room for it.
   process.AddShard(std::make_unique<Shard>(
       Shard::Options{.coordinator = Peer::kThisProcess,
@@ -146,23 +155,23 @@ absl::Status RunAlone(OpenJob open, RunStore& store, const Checkpoints::Options&
                      .spare_bytes = std::numeric_limits<int64_t>::max(),
                      .peak_memory = PeakMemory,
                      .make_memory = worker.shard_memory ? worker.shard_memory : HostShardMemory},
-      store.checkpoints()));
+      files));
   const ShardPlace place = worker.shard_memory ? ShardPlace::kThisDevice : ShardPlace::kThisProcess;
   return RunWith(worker, {.coordinator = Peer::kThisProcess, .shards = place}, process);
 }
 
-absl::StatusOr<Path> TrainAlone(PreparedJob job, const TrainOptions& options,
+absl::StatusOr<Path> TrainAlone(PreparedJob job, int stage, const TrainOptions& options,
                                 const WorkerSetup& worker, Reporter& reporter) {
   ASSIGN_OR_RETURN(std::unique_ptr<GrpcServer> server,
                    GrpcServer::Listen({"127.0.0.1", 0}, options.credentials));
-  ASSIGN_OR_RETURN(const std::unique_ptr<RunFolder> folder, RunFolder::Open(options.out));
-  ASSIGN_OR_RETURN(OpenJob open, BeginJob(std::move(job), *folder, reporter));
+  ASSIGN_OR_RETURN(StageFolders folders, StageFolders::Open(options.out));
+  ASSIGN_OR_RETURN(OpenJob open, BeginJob(std::move(job), stage, folders, reporter));
   RETURN_IF_ERROR(
-      folder->Announce(Address{"127.0.0.1", server->port()}.text(), options.credentials.token));
-  const absl::Cleanup report = [&] { LeaveReports(*folder, reporter); };
-  RETURN_IF_ERROR(RunAlone(std::move(open), folder->store(), options.checkpoints, worker,
-                           std::move(server), reporter));
-  return folder->disk().Whereabouts();
+      folders.Announce(Address{"127.0.0.1", server->port()}.text(), options.credentials.token));
+  const absl::Cleanup report = [&] { LeaveReports(folders.last(), reporter); };
+  RETURN_IF_ERROR(RunAlone(std::move(open), folders.first().store().checkpoints(),
+                           options.checkpoints, worker, std::move(server), reporter));
+  return folders.last().disk().Whereabouts();
 }
 
 // A name in --cluster may resolve to loopback on its own host, or not yet at all, so a server with
@@ -246,23 +255,24 @@ absl::StatusOr<Path> TrainInProcess(const JobFile& job, const TrainOptions& opti
     RETURN_IF_ERROR(CheckPrecisionOnCpu(job.job().precision()));
   ASSIGN_OR_RETURN(PreparedJob prepared, Prepare(job, options.parent));
   const WorkerSetup worker = SetupForOneProcess(device, prepared);
-  return TrainAlone(std::move(prepared), options, worker, reporter);
+  return TrainAlone(std::move(prepared), /*stage=*/0, options, worker, reporter);
 }
 
 absl::StatusOr<Path> TrainInProcess(attached::AttachedProgram& program, const TrainOptions& options,
                                     Reporter& reporter) {
   Worker::Attachment attachment = program.Attach();
-  RETURN_IF_ERROR(SetParent(options.parent, attachment.plan));
+  RETURN_IF_ERROR(SetParent(options.parent, program.stage(), attachment.plan));
   ASSIGN_OR_RETURN(PreparedJob prepared, PrepareFromPlan(std::move(attachment.plan),
                                                          std::move(attachment.first_weights)));
-  return TrainAlone(std::move(prepared), options, SetupFor(program), reporter);
+  return TrainAlone(std::move(prepared), program.stage(), options, SetupFor(program), reporter);
 }
 
 absl::Status ReplayInProcess(PreparedJob job, FoundCheckpoints checkpoints, RunStore& store,
                              const Device& device, Reporter& reporter) {
   const WorkerSetup worker = SetupForOneProcess(device, job);
-  return RunAlone({std::move(job), std::move(checkpoints)}, store,
-                  {.every = absl::InfiniteDuration()}, worker, nullptr, reporter);
+  return RunAlone({std::move(job), std::move(checkpoints), /*stage=*/0, &store},
+                  store.checkpoints(), {.every = absl::InfiniteDuration()}, worker, nullptr,
+                  reporter);
 }
 
 absl::StatusOr<Path> RunFirstServer(const std::optional<JobFile>& job, const ServerOptions& options,
@@ -285,37 +295,38 @@ absl::StatusOr<Path> RunFirstServer(const std::optional<JobFile>& job, const Ser
   if (job) {
     ASSIGN_OR_RETURN(prepared, Prepare(*job, options.parent, listener.shard.servers));
   }
-  ASSIGN_OR_RETURN(const std::unique_ptr<RunFolder> folder, RunFolder::Open(options.out));
-  RunStore& store = folder->store();
+  ASSIGN_OR_RETURN(StageFolders folders, StageFolders::Open(options.out));
+  RunStore& store = folders.first().store();
   const Coordinator::Options settings{
       {Entropy(), listener.shard.servers, options.min_workers, options.checkpoints},
       options.patience,
       options.linger};
   std::unique_ptr<Coordinator> coordinator;
   if (prepared) {
-    ASSIGN_OR_RETURN(OpenJob open,
-                     BeginJob(*std::exchange(prepared, std::nullopt), *folder, reporter));
-    coordinator = std::make_unique<Coordinator>(std::move(open.job), std::move(open.checkpoints),
-                                                settings, store);
+    ASSIGN_OR_RETURN(OpenJob open, BeginJob(*std::exchange(prepared, std::nullopt), /*stage=*/0,
+                                            folders, reporter));
+    coordinator = std::make_unique<Coordinator>(std::move(open), settings);
   } else {
     reporter.Log("without a JOB file, this server waits for a worker's program to register one");
-    const auto open = [&](proto::Plan plan) -> absl::StatusOr<OpenJob> {
-      RETURN_IF_ERROR(SetParent(options.parent, plan));
+    const auto open = [&](proto::Plan plan, int stage) -> absl::StatusOr<OpenJob> {
+      RETURN_IF_ERROR(SetParent(options.parent, stage, plan));
       ASSIGN_OR_RETURN(PreparedJob registered, PrepareFromPlan(std::move(plan)));
-      return BeginJob(std::move(registered), *folder, reporter);
+      return BeginJob(std::move(registered), stage, folders, reporter);
     };
     coordinator = std::make_unique<Coordinator>(open, settings, store);
   }
-  RETURN_IF_ERROR(folder->Announce(listener.address.text(), options.credentials.token));
+  RETURN_IF_ERROR(folders.Announce(listener.address.text(), options.credentials.token));
   if (options.address_pipe >= 0) {
     dprintf(options.address_pipe, "%s", listener.address.text().c_str());
   }
-  const absl::Cleanup report = [&] { LeaveReports(*folder, reporter); };
+  const absl::Cleanup report = [&] {
+    for (const auto& [stage, folder] : folders.all()) LeaveReports(*folder, reporter);
+  };
   Process process({.compute_threads = UsableCores()}, {std::move(listener.server)}, reporter);
   process.AddCoordinator(std::move(coordinator));
   process.AddShard(std::make_unique<Shard>(listener.shard, store.checkpoints()));
   RETURN_IF_ERROR(process.Run());
-  return folder->disk().Whereabouts();
+  return folders.last().disk().Whereabouts();
 }
 
 absl::Status RunOtherServer(const ServerOptions& options, Reporter& reporter) {
@@ -340,6 +351,14 @@ absl::Status RunWorker(const WorkerOptions& options, const Device& device, Repor
 absl::Status RunWorker(const WorkerOptions& options, attached::AttachedProgram& program,
                        Reporter& reporter) {
   return Join(options, SetupFor(program), reporter);
+}
+
+void ReportProgramEnded(const WorkerOptions& options, Reporter& reporter) {
+  auto network = FindFirstServer(options.join, options.credentials, absl::ZeroDuration(), reporter);
+  if (!network.ok() || !*network) return;
+  Process process({}, **std::move(network), reporter);
+  process.AddWorker(std::make_unique<ProgramEnded>(options.join));
+  process.Run().IgnoreError();
 }
 
 }  // namespace tally

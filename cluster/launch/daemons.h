@@ -77,5 +77,7 @@ absl::Status RunOtherServer(const ServerOptions& options, Reporter& reporter);
 absl::Status RunWorker(const WorkerOptions& options, const Device& device, Reporter& reporter);
 absl::Status RunWorker(const WorkerOptions& options, attached::AttachedProgram& program,
                        Reporter& reporter);
+// Lets the servers go, if they still wait to hear whether the program has another job.
+void ReportProgramEnded(const WorkerOptions& options, Reporter& reporter);
 
 }  // namespace tally

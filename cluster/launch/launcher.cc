@@ -22,6 +22,7 @@
 #include "common/base/errors.h"
 #include "server/store/checkpoint_files.h"
 #include "server/store/run_folder.h"
+#include "server/store/stage_folders.h"
 
 namespace tally {
 namespace {
@@ -35,6 +36,7 @@ constexpr absl::Duration kPollEvery = absl::Milliseconds(10);
 // When a job ends, every daemon exits, and server 0 is the one to say why.
 constexpr absl::Duration kGrace = absl::Seconds(2);
 
+constexpr absl::Duration kPatienceAfterPrograms = absl::Seconds(20);
 // A daemon that dies so often before the job reaches another checkpoint will go on doing so.
 constexpr int kMostDeaths = 5;
 
@@ -66,6 +68,8 @@ class Launcher {
       }
       while (const std::optional<Children::Exit> exit = children_.Reap()) OnExit(*exit);
       if (!stopping_ && !exit_code_) RETURN_IF_ERROR(StartThoseDue());
+      // A server 0 that was down as the programs ended has not heard of that.
+      if (!exit_code_ && absl::Now() > programs_ended_at_ + kPatienceAfterPrograms) exit_code_ = 0;
     }
     if (cluster_.has_program && exit_code_ == 0 && !stopping_) return AwaitPrograms();
     const absl::Time deadline = absl::Now() + (stopping_ ? absl::ZeroDuration() : kGrace);
@@ -81,11 +85,14 @@ class Launcher {
     Arguments arguments;
     std::optional<absl::Time> start_at = absl::InfinitePast();  // Unless it runs, or is done.
     absl::Status last_death;
-    int deaths = 0;          // Since the job reached `checkpoint`.
-    int64_t checkpoint = 0;  // Its step.
+    int deaths = 0;                       // Since the job reached `checkpoint`.
+    std::pair<Path, int64_t> checkpoint;  // Its folder and its step.
   };
 
   absl::StatusOr<int> AwaitPrograms() {
+    // Its program may have been the one to save the results.
+    if (death_after_job_ && death_after_job_->first == StageFolders::LastIn(cluster_.out))
+      failure_.Update(death_after_job_->second);
     // A worker that has the job's model ignores this. Any other has missed the end.
     for (const auto& [name, unused] : daemons_) children_.Terminate(name);
     while (!children_.empty()) {
@@ -164,9 +171,16 @@ class Launcher {
       exit_code_ = was_killed ? 1 : WEXITSTATUS(exit.status);
       return;
     }
-    if (exit.status == 0) return;
+    const bool ran_program = cluster_.has_program && exit.name.starts_with("worker");
+    if (exit.status == 0) {
+      if (ran_program && ++ended_programs_ == cluster_.worker_arguments.size())
+        programs_ended_at_ = absl::Now();
+      return;
+    }
+    const Path folder = StageFolders::LastIn(cluster_.out);
+    if (ran_program && IsDone(folder)) death_after_job_ = {folder, Cause(exit)};
     Daemon& daemon = daemons_[exit.name];
-    const int64_t checkpoint = NewestCheckpoint();
+    const std::pair checkpoint(folder, NewestCheckpoint(folder));
     daemon.deaths =
         std::exchange(daemon.checkpoint, checkpoint) == checkpoint ? daemon.deaths + 1 : 1;
     daemon.last_death = Cause(exit);
@@ -186,8 +200,13 @@ class Launcher {
                                                    : absl::AbortedError(message);
   }
 
-  int64_t NewestCheckpoint() const {
-    const auto found = CheckpointFiles(FileSystem::Real(), cluster_.out).Find();
+  static bool IsDone(const Path& folder) {
+    const absl::StatusOr<proto::JobStatus> outcome = RunFolder::ReadOutcome(folder);
+    return outcome.ok() && outcome->state() == proto::JobStatus::DONE;
+  }
+
+  static int64_t NewestCheckpoint(const Path& folder) {
+    const auto found = CheckpointFiles(FileSystem::Real(), folder).Find();
     return found.ok() && !found->manifests.empty() ? found->manifests.back().id().version() : 0;
   }
 
@@ -207,6 +226,10 @@ class Launcher {
   bool stopping_ = false;
   absl::Status failure_;
   std::optional<int> exit_code_;
+  size_t ended_programs_ = 0;
+  absl::Time programs_ended_at_ = absl::InfiniteFuture();
+  // The latest death of a worker while its program ran on after a job, with that job's folder.
+  std::optional<std::pair<Path, absl::Status>> death_after_job_;
 };
 
 }  // namespace

@@ -105,6 +105,18 @@ function chart(title, series, steps, format) {
   return card(`${title}, by step`, frame, legend(series.map(({ label }) => label)));
 }
 
+// A chart for each other figure, such as "train/lr", with a line for each variant.
+function otherCharts(curves, steps) {
+  const titles = { "train/lr": "Learning rate", "train/gradient_norm": "Gradient norm" };
+  const names = new Set(curves.flatMap((curve) => curve.others.map(({ name }) => name)));
+  const seriesOf = (name) =>
+    curves.map((curve) => ({
+      label: curve.variant || name,
+      points: curve.others.find((other) => other.name === name)?.points ?? [],
+    }));
+  return [...names].map((name) => chart(titles[name] ?? name, seriesOf(name), steps, brief));
+}
+
 function charts({ curves, variants, steps }) {
   const of = (field, label) =>
     curves.map((curve) => ({ label: curve.variant || label, points: curve[field] }));
@@ -114,7 +126,8 @@ function charts({ curves, variants, steps }) {
     ? [chart("Training loss", loss, steps, brief), chart("Evaluation loss", evalLoss, steps, brief)]
     : [chart("Loss", [...loss, ...evaluated], steps, brief)];
   const share = (value) => `${brief(100 * value)}%`;
-  const all = [...losses, chart("Accuracy", of("accuracy", "evaluation"), steps, share)];
+  const accuracy = chart("Accuracy", of("accuracy", "evaluation"), steps, share);
+  const all = [...losses, accuracy, ...otherCharts(curves, steps)];
   return all.some(Boolean) && html("div", { class: "row" }, all);
 }
 
@@ -129,8 +142,12 @@ function figures(status) {
     evaluation.accuracy === null
       ? ["evaluation loss", evaluation.loss, brief]
       : ["accuracy", evaluation.accuracy, percent],
-    ...own("training", status.train_metrics),
+    ["learning rate", status.lr, brief],
+    ["gradient norm", status.gradient_norm, brief],
+    ...own("training", { ...status.logged, ...status.train_metrics }),
     ...own("evaluation", evaluation.metrics),
+    ["loss of the average", evaluation.ema?.loss, brief],
+    ["accuracy of the average", evaluation.ema?.accuracy, percent],
     ["examples/s", status.examples_per_second, whole],
     ["time left", status.state === "training" ? status.seconds_left : null, duration],
   ];
@@ -154,7 +171,9 @@ function stepTime(time) {
 
 function notes(status) {
   const lines = [
+    status.stage > 0 && `job ${status.stage + 1} of its program`,
     status.parallelism,
+    status.stopped_by_hook && "a hook has stopped the job",
     status.checkpoint !== null &&
       `checkpoint at step ${whole(status.checkpoint)}; rollbacks: ${status.rollbacks}`,
     status.best && `the best evaluation is that of step ${whole(status.best.step)}`,

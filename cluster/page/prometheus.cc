@@ -58,6 +58,9 @@ void AddProgress(const proto::JobStatus& status, Families& all) {
   if (status.has_examples_per_second()) {
     all.Add("examples_per_second", "The job's rate.", status.examples_per_second());
   }
+  if (status.has_lr()) all.Add("learning_rate", "That of the first group of tensors.", status.lr());
+  if (status.has_gradient_norm())
+    all.Add("gradient_norm", "The latest that was measured.", status.gradient_norm());
   if (status.has_seconds_left()) all.Add("remaining_seconds", "Time left.", status.seconds_left());
   if (!status.has_step_time()) return;
   const proto::StepTime& time = status.step_time();
@@ -84,8 +87,9 @@ void AddScores(const Model& model, const Labels& labels, Families& all) {
 }
 
 void AddProgramMetrics(const proto::JobStatus& status, Families& all) {
-  for (const auto& [split, metrics] :
-       {std::pair("train", &status.train_metrics()), {"eval", &status.eval().metrics()}}) {
+  for (const auto& [split, metrics] : {std::pair("train", &status.train_metrics()),
+                                       {"eval", &status.eval().metrics()},
+                                       {"logged", &status.logged()}}) {
     for (const auto& [name, value] : *metrics) {
       all.Add("program_metric", "An attached program's own figures.", value,
               {{"split", split}, {"name", name}});

@@ -10,6 +10,7 @@ unit(
         "//common/base:errors",
         "//common/numbers:layout",
         "//common/protocol:machine",
+        "//common/protocol:plan",
         "//common/protocol:wire",
         "//server/results:event_log",
         "//server/store:checkpoint_files",
@@ -19,6 +20,7 @@ unit(
 unit(
     name = "coordinator",
     deps = [
+        ":deliveries",
         ":registrar",
         ":run",
         "//common/base:errors",
@@ -112,6 +114,7 @@ unit(
         "//job:prepared_job",
         "//server/store:checkpoint_files",
         "//server/store:first_weights_file",
+        "//server/store:run_store",
     ],
 )
 
@@ -148,6 +151,7 @@ unit(
         "//server/optimizer:gradient_clipper",
         "//server/results:event_log",
         "//server/results:step_time",
+        "//server/store:program_result",
         "//server/store:resume_check",
         "//server/store:run_store",
     ],
@@ -193,6 +197,7 @@ unit(
     name = "training",
     deps = [
         ":deadline",
+        ":hooks",
         ":reproducibility",
         ":shard_set",
         ":worker_set",
@@ -201,6 +206,10 @@ unit(
         "//common/protocol:machine",
         "//common/protocol:plan",
         "//common/protocol:wire",
+        "//job:prepared_job",
+        "//server/optimizer:gradient_clipper",
+        "//server/optimizer:learning_rate",
+        "//server/optimizer:loop_changes",
         "//server/results:evaluation",
         "//server/results:event_log",
         "//server/results:run_history",
@@ -230,5 +239,29 @@ unit(
         "//common/protocol:wire",
         "//server/results:evaluation",
         "//server/results:event_log",
+    ],
+)
+
+unit(
+    name = "hooks",
+    deps = [
+        ":worker_set",
+        "//common/protocol:machine",
+        "//server/results:evaluation",
+        "//server/results:event_log",
+        "//server/results:history",
+        "//server/store:checkpoint_files",
+        "//server/store:journal",
+    ],
+)
+
+unit(
+    name = "deliveries",
+    deps = [
+        ":exports",
+        "//common/base:errors",
+        "//common/protocol:machine",
+        "//server/store:program_result",
+        "//server/store:run_store",
     ],
 )

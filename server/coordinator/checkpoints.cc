@@ -1,9 +1,11 @@
 #include "server/coordinator/checkpoints.h"
 
 #include <algorithm>
+#include <functional>
 #include <utility>
 
 #include "common/base/errors.h"
+#include "common/protocol/plan.h"
 #include "common/protocol/wire.h"
 #include "server/coordinator/recent_times.h"
 
@@ -12,6 +14,14 @@ namespace {
 
 constexpr absl::Duration kUsualInterval = absl::Seconds(30);
 constexpr double kShareOfTime = 0.03;
+
+// The job that has written it decides, whatever a later one says.
+bool IsKeptForGood(const proto::Manifest& manifest) {
+  if (!manifest.plan().job().has_checkpoint_every()) return false;
+  const absl::StatusOr<Schedule> schedule = MakeSchedule(manifest.plan());
+  return schedule.ok() &&
+         Intervals(manifest.plan(), *schedule).KeepsCheckpoint(Version(manifest.id().version()));
+}
 
 }  // namespace
 
@@ -44,6 +54,7 @@ bool Checkpoints::FallBack() {
 bool Checkpoints::Resume() {
   const bool is_rollback = !std::exchange(at_rest_, false);
   if (is_rollback) ++rollbacks_;
+  failed_at_.reset();
   ScheduleNext();
 
   // If this fails, the count may come out low after another crash, and nothing else is lost.
@@ -126,8 +137,11 @@ void Checkpoints::Conclude(const absl::Status& status) {
       return earlier.id().version() >= manifest.id().version();
     });
     kept_.push_back(std::move(manifest));
-    while (std::ssize(kept_) > options_.keep) kept_.erase(kept_.begin());
+    int64_t excess = std::ranges::count_if(kept_, std::not_fn(IsKeptForGood)) - options_.keep;
+    std::erase_if(
+        kept_, [&](const proto::Manifest& each) { return !IsKeptForGood(each) && excess-- > 0; });
   } else {
+    failed_at_ = Version(manifest.id().version());
     *prune.mutable_failed() = manifest.id();
   }
   for (const proto::Manifest& each : kept_) *prune.add_keep() = each.id();

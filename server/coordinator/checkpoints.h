@@ -22,7 +22,7 @@ class Checkpoints {
   struct Options {
     // By default every 30 s, or as rarely as keeps their writing under 3% of the time.
     std::optional<absl::Duration> every;
-    int keep = 3;
+    int keep = 3;  // Besides those that the job's `checkpoint_every` asks for.
   };
 
   // Keeps references to `events`, `shards` and `layout`.
@@ -39,6 +39,11 @@ class Checkpoints {
 
   // None is while the job stands at the newest.
   bool due() const;
+  // Whether one of this version has been committed, or has failed.
+  bool HasTried(Version version) const {
+    return failed_at_ == version ||
+           (!kept_.empty() && Version(newest()->id().version()) == version);
+  }
   bool under_way() const { return attempt_.has_value(); }
   bool committing() const { return attempt_ && attempt_->committing; }
   // Of the one under way.
@@ -84,6 +89,7 @@ class Checkpoints {
   bool at_rest_;  // No step has been allowed since the newest.
 
   absl::Time due_at_ = absl::InfinitePast();
+  std::optional<Version> failed_at_;
   RecentTimes costs_;
   std::optional<Attempt> attempt_;
   std::optional<Outcome> outcome_;

@@ -1,12 +1,15 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <memory>
 #include <optional>
 #include <set>
 #include <string>
+#include <vector>
 
 #include "common/protocol/machine.h"
+#include "server/coordinator/deliveries.h"
 #include "server/coordinator/registrar.h"
 #include "server/coordinator/run.h"
 
@@ -14,6 +17,10 @@ namespace tally {
 
 // The role of server 0 that runs the job, as a machine. It admits peers, answers clients, and tells
 // them all how the job has ended; the job itself is its Run.
+//
+// An attached program may have several jobs in a row, its stages. Each is a Run of its own, on the
+// same shards. Between two, the coordinator waits for a worker to register the next, or to say that
+// there is none.
 class Coordinator final : public Machine {
  public:
   struct Options {
@@ -23,10 +30,11 @@ class Coordinator final : public Machine {
     absl::Duration linger;
   };
 
-  // Resumes from the newest of `checkpoints`, if there is any. Keeps a reference to `store`.
-  Coordinator(PreparedJob job, FoundCheckpoints checkpoints, Options options, RunStore& store)
-      : job_({std::move(job), std::move(checkpoints)}), options_(options), store_(store) {}
-  // Waits for an attached program to register the job.
+  // Resumes from the newest of its checkpoints, if there is any.
+  Coordinator(OpenJob job, Options options)
+      : job_(std::move(job)), options_(options), store_(*job_->store) {}
+  // Waits for an attached program to register the job. Keeps a reference to `store`, which is that
+  // of the first stage.
   Coordinator(Registrar::Opener open, Options options, RunStore& store)
       : open_(std::move(open)), options_(options), store_(store) {}
 
@@ -42,6 +50,9 @@ class Coordinator final : public Machine {
 
   absl::Status FromStranger(LinkId link, const proto::Header& header);
   absl::Status OnHello(LinkId link, const proto::Hello& hello);
+  absl::Status Admit(LinkId link, const proto::Hello& hello);
+  // Admits each of them anew, and refuses those that do not fit.
+  void Readmit(const std::map<LinkId, proto::Hello>& peers);
   void Forget(LinkId link, const std::string& reason);
   void Begin(OpenJob job);
   void AdvanceRegistrar();
@@ -52,8 +63,14 @@ class Coordinator final : public Machine {
   void CheckPatience();
 
   void SaveOutcome();
+  void DeliverModel(bool to_all);
+  void AwaitNextStage();
+  void OnProgramEnded();
   void Announce();
   void AnswerClients();
+  // The present one, or else that of the stage before. Null if there has been none.
+  Run* latest() const;
+  bool is_between_stages() const { return !run_ && !finished_.empty(); }
   absl::Time ExitTime() const;
   proto::JobStatus Status(bool with_curves = false) const;
 
@@ -67,7 +84,14 @@ class Coordinator final : public Machine {
   std::unique_ptr<Registrar> registrar_;
   std::unique_ptr<Run> run_;
 
+  // Of the stages before. They may still have exports to send.
+  std::vector<std::unique_ptr<Run>> finished_;
+  Deliveries deliveries_{out()};
+
   std::set<LinkId> peers_;  // Workers and shards.
+  // These go on to the next stage: the shards, and workers that are there already.
+  std::map<LinkId, proto::Hello> shards_;
+  std::map<LinkId, proto::Hello> ahead_;
   // When it gives up on being found. Once any other process has come, it waits for workers for
   // ever.
   absl::Time give_up_at_;

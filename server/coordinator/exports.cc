@@ -61,10 +61,6 @@ void Exports::SendSaved(absl::Span<const Version> versions) {
     Start({client, part, versions[part]});
 }
 
-void Exports::Deliver(LinkId worker, Version version, std::function<void()> at_end) {
-  Start({.link = worker, .part = 0, .version = version, .at_end = std::move(at_end)});
-}
-
 void Exports::Start(Transfer transfer) {
   const auto handle = std::make_shared<Transfer>(std::move(transfer));
   transfers_[handle->link] = handle;
@@ -105,18 +101,16 @@ void Exports::ReadSaved(const Handle& transfer) {
 
 void Exports::Send(const Handle& transfer, const Payload& piece, int64_t file_bytes) {
   const LinkId link = transfer->link;
-  for (size_t at = 0; at < piece.size(); at += kBytesPerMessage) {
-    proto::ExportPiece& label =
-        *out_.Send(link, piece.Subcord(at, kBytesPerMessage)).mutable_export_piece();
-    label.set_version(transfer->version.value());
-    label.set_file_bytes(file_bytes);
-    label.set_offset(transfer->bytes + static_cast<int64_t>(at));
-  }
+  proto::ExportPiece label;
+  label.set_version(transfer->version.value());
+  label.set_file_bytes(file_bytes);
+  label.set_offset(transfer->bytes);
+  SendPiece(out_, link, label, piece);
   ++transfer->pieces;
   transfer->bytes += static_cast<int64_t>(piece.size());
   transfer->blocked_since = last_sent_at_ = out_.now();
   if (transfer->bytes >= file_bytes) {
-    transfer->at_end ? transfer->at_end() : out_.Close(link);
+    out_.Close(link);
     return Forget(link);
   }
   out_.WhenSent(link, [this, transfer] {
@@ -124,6 +118,14 @@ void Exports::Send(const Handle& transfer, const Payload& piece, int64_t file_by
     transfer->blocked_since = absl::InfiniteFuture();
     transfer->encoder ? ReadSnapshot(transfer) : ReadSaved(transfer);
   });
+}
+
+void SendPiece(Outbox& out, LinkId link, const proto::ExportPiece& label, const Payload& piece) {
+  for (size_t at = 0; at < piece.size(); at += kBytesPerMessage) {
+    proto::ExportPiece& own =
+        *out.Send(link, piece.Subcord(at, kBytesPerMessage)).mutable_export_piece() = label;
+    own.set_offset(label.offset() + static_cast<int64_t>(at));
+  }
 }
 
 }  // namespace tally

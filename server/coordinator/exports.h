@@ -1,6 +1,5 @@
 #pragma once
 
-#include <functional>
 #include <map>
 #include <memory>
 #include <optional>
@@ -45,8 +44,6 @@ class Exports {
 
   // To all who wait.
   void SendSaved(absl::Span<const Version> versions);
-  // Sends the first part's, and then calls `at_end` in place of closing the link.
-  void Deliver(LinkId worker, Version version, std::function<void()> at_end);
   bool sending() const { return !transfers_.empty(); }
   absl::Time last_sent_at() const { return last_sent_at_; }
 
@@ -57,8 +54,7 @@ class Exports {
     int part;
     Version version;
     std::shared_ptr<const SafetensorsEncoder> encoder;  // Null for a saved file.
-    std::function<void()> at_end;
-    int pieces = 0;  // That have been sent.
+    int pieces = 0;                                     // That have been sent.
     int64_t bytes = 0;
     absl::Time blocked_since = absl::InfiniteFuture();
   };
@@ -80,5 +76,8 @@ class Exports {
   std::optional<int64_t> snapshot_;  // That all transfers then read.
   absl::Time last_sent_at_ = absl::InfinitePast();
 };
+
+// Sends some of a file, in as many messages as that takes. `label` says where it begins.
+void SendPiece(Outbox& out, LinkId link, const proto::ExportPiece& label, const Payload& piece);
 
 }  // namespace tally

@@ -20,15 +20,17 @@ absl::Status WithRemedy(const absl::Status& error) {
 
 }  // namespace
 
-// One part's file. Only disk tasks write it.
+// One part's model, or its average. Only disk tasks write it.
 class FinalModels::Draft {
  public:
-  Draft(const Plan& plan, int part)
+  Draft(const Plan& plan, int part, bool ema)
       : encoder_(plan.layout.PartAlone(part)),
         name_(plan.parts[part].name),
-        checks_(plan.parts_end_alone) {}
+        checks_(plan.parts_end_alone && !ema),
+        ema_(ema) {}
 
   const SafetensorsEncoder& encoder() const { return encoder_; }
+  bool ema() const { return ema_; }
 
   // Returns the digest after the last piece. That is empty, and comes at once, if a weight is NaN
   // or infinite: a part that may end alone has gone on with those, and no loss need have shown
@@ -36,7 +38,8 @@ class FinalModels::Draft {
   absl::StatusOr<std::optional<std::string>> Append(RunStore& run, int piece,
                                                     absl::Span<const Payload> chunks) {
     RunStore& store = run.Variant(name_);
-    if (piece == 0) store.DiscardModelDraft();
+    const std::string_view file = ema_ ? RunStore::kEmaModel : RunStore::kModel;
+    if (piece == 0) store.DiscardModelDraft(file);
     for (size_t i = 0; checks_ && i < chunks.size(); ++i) {
       if (!NonfiniteTensor(encoder_.layout(), encoder_.ChunksOf(piece)[i], chunks[i])) continue;
       store.DiscardModelDraft();
@@ -44,7 +47,7 @@ class FinalModels::Draft {
     }
     const Payload bytes = encoder_.Encode(piece, chunks);
     hash_.Add(bytes);
-    RETURN_IF_ERROR(store.AppendToModelDraft(bytes));
+    RETURN_IF_ERROR(store.AppendToModelDraft(bytes, file));
     return piece + 1 == encoder_.num_pieces() ? std::optional(hash_.Finish()) : std::nullopt;
   }
 
@@ -52,6 +55,7 @@ class FinalModels::Draft {
   const SafetensorsEncoder encoder_;
   const std::string name_;
   const bool checks_;
+  const bool ema_;
   Sha256Stream hash_;
 };
 
@@ -67,8 +71,9 @@ void FinalModels::DraftNextPart() {
   };
   for (; !drafted() && has_no_model(attempt_->part); ++attempt_->part)
     attempt_->digests.emplace_back();
+  if (job_.plan.job().has_ema()) attempt_->ema_digests.resize(attempt_->part);
   if (drafted()) return reader_.Unpin(attempt_->model.snapshot);
-  CopyPiece(std::make_shared<Draft>(job_.plan, attempt_->part), 0);
+  CopyPiece(std::make_shared<Draft>(job_.plan, attempt_->part, /*ema=*/false), 0);
 }
 
 void FinalModels::CopyPiece(const std::shared_ptr<Draft>& draft, int piece) {
@@ -82,14 +87,18 @@ void FinalModels::CopyPiece(const std::shared_ptr<Draft>& draft, int piece) {
          attempt = attempt_](absl::StatusOr<std::optional<std::string>> digest) {
           if (attempt != attempt_) return;
           if (!digest.ok()) return on_end_(WithRemedy(digest.status()));
-          *digest ? EndPart(**std::move(digest)) : CopyPiece(draft, piece + 1);
+          *digest ? EndDraft(draft->ema(), **std::move(digest)) : CopyPiece(draft, piece + 1);
         });
   };
-  reader_.Read(attempt_->model.snapshot, attempt_->part, draft->encoder().ChunksOf(piece), write);
+  reader_.Read(attempt_->model.snapshot, attempt_->part, draft->encoder().ChunksOf(piece), write,
+               draft->ema());
 }
 
-void FinalModels::EndPart(std::string digest) {
-  attempt_->digests.push_back(std::move(digest));
+void FinalModels::EndDraft(bool ema, std::string digest) {
+  const bool average_follows = !ema && job_.plan.job().has_ema() && !digest.empty();
+  (ema ? attempt_->ema_digests : attempt_->digests).push_back(std::move(digest));
+  if (average_follows)
+    return CopyPiece(std::make_shared<Draft>(job_.plan, attempt_->part, /*ema=*/true), 0);
   ++attempt_->part;
   DraftNextPart();
 }
@@ -100,7 +109,10 @@ void FinalModels::Abandon() {
   out_.Start(
       {TaskKind::kDisk, "discard model"},
       [&store = store_, &plan = job_.plan] {
-        for (const Plan::Part& part : plan.parts) store.Variant(part.name).DiscardModelDraft();
+        for (const Plan::Part& part : plan.parts) {
+          for (const std::string_view file : {RunStore::kModel, RunStore::kEmaModel})
+            store.Variant(part.name).DiscardModelDraft(file);
+        }
         return true;
       },
       [](bool /*done*/) {});
@@ -112,7 +124,8 @@ void FinalModels::Publish(const proto::Manifest& checkpoint,
   for (int part = 0; part < job_.plan.num_parts(); ++part) {
     if (attempt_->digests[part].empty()) training_.Disqualify(part);
   }
-  Outputs outputs{job_, training_.history(), attempt_->digests, {}, checkpoint};
+  Outputs outputs{job_, training_.history(), attempt_->digests,
+                  {},   checkpoint,          attempt_->ema_digests};
   describe(outputs.status);
   out_.Start(
       {TaskKind::kDisk, "save model"},
@@ -137,6 +150,7 @@ void FinalModels::Describe(proto::JobStatus& status) const {
   if (!published_) return;
   const std::vector<int> ranking = training_.history().Ranking();
   status.set_digest(attempt_->digests[ranking[0]]);
+  if (job_.plan.job().has_ema()) status.set_ema_digest(attempt_->ema_digests[ranking[0]]);
   for (int place = 0; place < status.variants_size(); ++place)
     status.mutable_variants(place)->set_digest(attempt_->digests[ranking[place]]);
 }

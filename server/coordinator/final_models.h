@@ -58,13 +58,14 @@ class FinalModels {
   // Tasks share it, and check that it is still the present one.
   struct Attempt {
     PinnedModel model;
-    int part = 0;                      // That is being copied.
-    std::vector<std::string> digests;  // Of those before. Empty for one that has diverged.
+    int part = 0;                          // That is being copied.
+    std::vector<std::string> digests;      // Of those before. Empty for one that has diverged.
+    std::vector<std::string> ema_digests;  // The same, if the job has `ema`.
   };
 
   void DraftNextPart();
   void CopyPiece(const std::shared_ptr<Draft>& draft, int piece);
-  void EndPart(std::string digest);
+  void EndDraft(bool ema, std::string digest);
   void OnPublished(const absl::Status& status);
 
   Outbox& out_;

@@ -59,6 +59,10 @@ void Registrar::Heartbeat() {
   if (upload_ && !busy_ && ++upload_->silent_beats == kMostSilentBeats) out_.Close(upload_->link);
 }
 
+bool Registrar::has_worker() const {
+  return std::ranges::any_of(peers_, [](const auto& peer) { return peer.second.has_worker(); });
+}
+
 void Registrar::Advance() {
   if (busy_ || upload_ || job_) return;
   const auto worker =
@@ -70,9 +74,16 @@ void Registrar::Open(LinkId link, const proto::Hello& hello) {
   busy_ = true;
   out_.Start(
       {TaskKind::kDisk, "open job"},
-      [open = open_, file = file_, plan = hello.worker().plan()]() mutable {
-        file.Remove();
-        return open(std::move(plan));
+      [open = open_, &store = store_, stage = hello.stage(),
+       plan = hello.worker().plan()]() mutable -> absl::StatusOr<OpenJob> {
+        if (stage > 0 && !store.Stage(stage - 1).ReadModel(0).ok()) {
+          return absl::DataLossError(absl::StrCat(
+              "a worker's program is at its job ", stage + 1, ", but ", store.folder().string(),
+              " lacks the one before; put that run's folder in its place, or, to train from the "
+              "start, start all daemons again"));
+        }
+        store.Stage(stage).first_weights().Remove();
+        return open(std::move(plan), stage);
       },
       // A worker that is part way through a run has no first weights any more.
       [this, link, has_weights = hello.run() == 0](absl::StatusOr<OpenJob> open) {
@@ -94,7 +105,8 @@ void Registrar::AskFrom(int64_t chunk) {
     return Encode(upload_->missing,
                   *out_.Send(upload_->link).mutable_first_weights_request()->mutable_chunks());
   }
-  job.first_weights = [file = file_, layout = std::make_shared<Layout>(layout)](ChunkId id) {
+  job.first_weights = [file = upload_->open.store->first_weights(),
+                       layout = std::make_shared<Layout>(layout)](ChunkId id) {
     return file.Read(layout->chunk(id).range);
   };
   job_ = std::move(std::exchange(upload_, std::nullopt)->open);
@@ -104,7 +116,8 @@ void Registrar::Write() {
   busy_ = true;
   out_.Start(
       {TaskKind::kDisk, "first weights"},
-      [file = file_, floats = std::exchange(upload_->unwritten, {})] {
+      [file = upload_->open.store->first_weights(),
+       floats = std::exchange(upload_->unwritten, {})] {
         absl::Status status = file.Append(floats);
         if (!status.ok()) file.Remove();
         return status;

@@ -10,6 +10,7 @@
 #include "job/prepared_job.h"
 #include "server/store/checkpoint_files.h"
 #include "server/store/first_weights_file.h"
+#include "server/store/run_store.h"
 
 namespace tally {
 
@@ -17,6 +18,8 @@ namespace tally {
 struct OpenJob {
   PreparedJob job;
   FoundCheckpoints checkpoints;
+  int stage = 0;              // How many jobs its program has finished before.
+  RunStore* store = nullptr;  // Of its folder.
 };
 
 // Gets a coordinator its job from the first worker that has an attached program: the plan, and
@@ -24,10 +27,11 @@ struct OpenJob {
 class Registrar {
  public:
   // It is called in a disk task, and again if a worker is lost before its first weights are in.
-  using Opener = std::function<absl::StatusOr<OpenJob>(proto::Plan)>;
+  using Opener = std::function<absl::StatusOr<OpenJob>(proto::Plan, int stage)>;
 
-  Registrar(Outbox& out, Opener open, FirstWeightsFile file)
-      : out_(out), open_(std::move(open)), file_(std::move(file)) {}
+  // Keeps a reference to `store`, which is that of a program's first job.
+  Registrar(Outbox& out, Opener open, RunStore& store)
+      : out_(out), open_(std::move(open)), store_(store) {}
 
   // After an error, the peer is to be refused.
   absl::Status OnHello(LinkId link, const proto::Hello& hello);
@@ -38,6 +42,7 @@ class Registrar {
 
   // Once it is open, or has failed to.
   std::optional<absl::StatusOr<OpenJob>> TakeJob() { return std::exchange(job_, std::nullopt); }
+  bool has_worker() const;
   // All who wait, with what they have said.
   const std::map<LinkId, proto::Hello>& peers() const { return peers_; }
 
@@ -56,7 +61,7 @@ class Registrar {
 
   Outbox& out_;
   const Opener open_;
-  const FirstWeightsFile file_;
+  RunStore& store_;
   std::map<LinkId, proto::Hello> peers_;
   std::optional<Upload> upload_;
   bool busy_ = false;  // A disk task runs.

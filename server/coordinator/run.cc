@@ -25,7 +25,7 @@ Run::Run(Outbox& out, PreparedJob job, FoundCheckpoints found, Options options, 
       id_(is_new_ ? options.entropy : checkpoints_.newest()->id().run()),
       first_weights_(out, shards_, job_.first_weights, plan_.layout.num_chunks(),
                      std::bind_front(&Run::Fail, this)),
-      training_({out, events_, plan_, shards_, workers_, store}, options.min_workers,
+      training_({out, events_, job_, shards_, workers_, store}, id_, options.min_workers,
                 checkpoints_.newest()),
       halt_(out, shards_, checkpoints_),
       reader_(shards_, plan_.layout),
@@ -55,7 +55,7 @@ absl::Status Run::LostRun() const {
 }
 
 absl::Status Run::CheckRun(const proto::Hello& hello) {
-  if (hello.run() == 0 || hello.run() == id_) return absl::OkStatus();
+  if (hello.run() == 0 || hello.run() == id_ || hello.stage() != stage()) return absl::OkStatus();
   if (is_new_ && !training_.started()) Fail(LostRun());
   return absl::FailedPreconditionError(
       "this process belongs to another run than server 0 does; start it again to join that one");
@@ -94,10 +94,11 @@ absl::Status Run::OnMessage(LinkId link, const Message& message) {
   }
   if (const std::optional<int> shard = shards_.IndexOf(link)) return FromShard(*shard, message);
   // A claimant of a shard is not listened to before it has its place.
-  return workers_.Has(link) ? FromWorker(link, header) : absl::OkStatus();
+  return workers_.Has(link) ? FromWorker(link, message) : absl::OkStatus();
 }
 
-absl::Status Run::FromWorker(LinkId link, const proto::Header& header) {
+absl::Status Run::FromWorker(LinkId link, const Message& message) {
+  const proto::Header& header = message.header;
   switch (header.kind_case()) {
     case proto::Header::kReady:
       RETURN_IF_ERROR(workers_.CheckReady(link, header.ready()));
@@ -108,7 +109,10 @@ absl::Status Run::FromWorker(LinkId link, const proto::Header& header) {
       workers_.OnPong(link, header.pong());
       return absl::OkStatus();
     case proto::Header::kSliceEvaluated:
-      return training_.OnSliceEvaluated(header.slice_evaluated());
+      return training_.OnSliceEvaluated(header.slice_evaluated(), message.data);
+    case proto::Header::kDecision:
+      training_.OnDecision(link, header.decision());
+      return absl::OkStatus();
     case proto::Header::kChunk:  // A repeat of its first weights.
       return plan_.workers_bring_model ? absl::OkStatus() : Unexpected(header);
     default:
@@ -135,7 +139,7 @@ absl::Status Run::FromShard(int shard, const Message& message) {
       if (!is_current) return absl::OkStatus();
       RETURN_IF_ERROR(shards_.OnProgress(shard, Version(header.progress().version())));
       // Shard 0 has chunk 0, and a link that cannot break.
-      return shard == 0 ? training_.OnProgress(header.progress()) : absl::OkStatus();
+      return shard == 0 ? training_.OnProgress(header.progress(), *clipper_) : absl::OkStatus();
     case proto::Header::kMeasured:
       return is_current ? shards_.OnMeasured(shard, header.measured(), *clipper_)
                         : absl::OkStatus();
@@ -199,7 +203,7 @@ void Run::Advance() {
     BeginTraining();
   if (training()) {
     workers_.Welcome(welcome_);
-    training_.Advance();
+    if (const absl::Status error = training_.Advance(); !error.ok()) return Fail(error);
   }
   const absl::Status stopped =
       halt_.Advance({training(), training_.finished(), training_.version()});
@@ -221,11 +225,15 @@ void Run::SetUpShards() {
     *setup.add_optimizers() = PinnedOptimizer(part.job, plan_.schedule);
   *setup.mutable_param_groups() = plan_.message.program().groups();
   *setup.mutable_batch() = plan_.job().batch();
+  setup.set_stage(stage());
   setup.set_wire(plan_.job().wire());
   setup.set_staleness(plan_.job().staleness());
   setup.set_train_examples(plan_.schedule.examples_per_epoch());
   setup.set_steps(plan_.schedule.end().value());
   setup.set_awaits_verdicts(clipper_.emplace(plan_).needed());
+  const std::vector<int64_t>& line_every = plan_.intervals.line_every();
+  setup.mutable_measure_every()->Assign(line_every.begin(), line_every.end());
+  if (plan_.job().has_ema()) setup.set_ema_decay(plan_.job().ema().decay());
   shards_.SetUp(std::move(setup), checkpoints_.newest());
   if (checkpoints_.newest() == nullptr) first_weights_.Start();
   halt_.OnNewGeneration();
@@ -271,25 +279,14 @@ void Run::OnCheckpointEnded(const Checkpoints::Outcome& outcome) {
       });
 }
 
-std::set<LinkId> Run::DeliverModel() {
-  if (!plan_.workers_bring_model) return {};
+ProgramResult Run::Result() const {
   proto::JobStatus status;
   Describe(status);
-  proto::Result result;
-  result.set_main(true);
-  result.set_json(ResultAndHistory(status, history()[0].Lines()));
-  result.mutable_state()->insert(history()[0].loop_state().begin(),
-                                 history()[0].loop_state().end());
-  std::set<LinkId> links;
-  for (const LinkId link : workers_.ReadyLinks()) {
-    exports_.Deliver(link, final_models_.versions()[0], [&out = out_, link, result] {
-      *out.Send(link).mutable_result() = result;
-      out.SendEnd(link, absl::OkStatus());
-    });
-    result.set_main(false);
-    links.insert(link);
-  }
-  return links;
+  ProgramResult result{.has_ema = plan_.job().has_ema()};
+  result.message.set_json(ResultAndHistory(status, history()[0].Lines()));
+  const LoopState& state = history()[0].loop_state();
+  result.message.mutable_state()->insert(state.begin(), state.end());
+  return result;
 }
 
 absl::Time Run::lacks_a_server_since() const {
@@ -314,6 +311,7 @@ void Run::Describe(proto::JobStatus& status) const {
   if (const proto::Manifest* newest = checkpoints_.newest()) {
     status.set_checkpoint(newest->id().version());
   }
+  status.set_stage(stage());
   status.set_rollbacks(checkpoints_.rollbacks());
   final_models_.Describe(status);
 }

@@ -2,8 +2,8 @@
 
 #include <cstdint>
 #include <optional>
-#include <set>
 #include <string>
+#include <vector>
 
 #include "absl/status/status.h"
 #include "common/protocol/machine.h"
@@ -20,6 +20,7 @@
 #include "server/coordinator/worker_set.h"
 #include "server/optimizer/gradient_clipper.h"
 #include "server/results/event_log.h"
+#include "server/store/program_result.h"
 #include "server/store/run_store.h"
 
 namespace tally {
@@ -40,6 +41,7 @@ class Run {
     int servers = 1;
     int min_workers = 1;  // The first step waits for this many.
     Checkpoints::Options checkpoints;
+    int stage = 0;  // How many jobs its program has finished before.
   };
 
   // Keeps a reference to `store`.
@@ -59,11 +61,15 @@ class Run {
   // Once it has ended: as Cancelled, if it was stopped.
   const std::optional<absl::Status>& outcome() const { return outcome_; }
 
-  // These two are for a job that is done.
+  // These three are for a job that is done.
   void ExportFinalModels() { exports_.SendSaved(final_models_.versions()); }
-  // Sends an attached program's workers the model, the result and End. Returns their links.
-  std::set<LinkId> DeliverModel();
+  ProgramResult Result() const;
+  // Those that have had a part in it. The first is to be the main one.
+  std::vector<LinkId> ReadyWorkers() const { return workers_.ReadyLinks(); }
 
+  const Plan& plan() const { return plan_; }
+  int stage() const { return options_.stage; }
+  RunStore& store() { return store_; }
   EventLog& events() { return events_; }
   Halt& halt() { return halt_; }
   Exports& exports() { return exports_; }
@@ -78,7 +84,7 @@ class Run {
   absl::Status CheckRun(const proto::Hello& hello);
   absl::Status OnWorkerHello(LinkId link, const proto::Hello& hello);
   absl::Status OnFailure(LinkId link, const absl::Status& error);
-  absl::Status FromWorker(LinkId link, const proto::Header& header);
+  absl::Status FromWorker(LinkId link, const Message& message);
   absl::Status FromShard(int shard, const Message& message);
   void OnUnloadable(const absl::Status& error);
 

@@ -271,12 +271,14 @@ void ShardSet::Release(proto::Release release) {
   Broadcast(header);
 }
 
-void ShardSet::Fetch(int64_t snapshot, int64_t request, absl::Span<const ChunkId> chunks) {
+void ShardSet::Fetch(int64_t snapshot, int64_t request, absl::Span<const ChunkId> chunks,
+                     bool ema) {
   std::map<int, proto::Fetch> by_shard;
   for (const ChunkId chunk : chunks) by_shard[OwnerOf(chunk)].add_chunks(chunk.value());
   for (auto& [shard, fetch] : by_shard) {
     fetch.set_snapshot(snapshot);
     fetch.set_request(request);
+    fetch.set_ema(ema);
     if (const auto link = shards_[shard].link) *out_.Send(*link).mutable_fetch() = std::move(fetch);
   }
 }

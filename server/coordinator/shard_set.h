@@ -100,7 +100,7 @@ class ShardSet {
   std::optional<Held> held() const;
   void Release(proto::Release release);
   // Asks each chunk's owner.
-  void Fetch(int64_t snapshot, int64_t request, absl::Span<const ChunkId> chunks);
+  void Fetch(int64_t snapshot, int64_t request, absl::Span<const ChunkId> chunks, bool ema);
   void Unpin(int64_t snapshot);
   void Prune(const proto::Prune& prune);
 

@@ -7,9 +7,10 @@
 
 namespace tally {
 
-void SnapshotReader::Read(int64_t snapshot, int part, std::vector<ChunkId> chunks, Done done) {
+void SnapshotReader::Read(int64_t snapshot, int part, std::vector<ChunkId> chunks, Done done,
+                          bool ema) {
   for (ChunkId& chunk : chunks) chunk = chunk + layout_.parts()[part].chunks.lo;
-  shards_.Fetch(snapshot, ++last_request_, chunks);
+  shards_.Fetch(snapshot, ++last_request_, chunks, ema);
   std::vector<Payload> data(chunks.size());
   requests_[last_request_] = {snapshot, std::move(chunks), std::move(data), std::move(done)};
 }

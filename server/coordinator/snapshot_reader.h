@@ -27,7 +27,7 @@ class SnapshotReader {
 
   // `chunks` count from the part's first. `done` gets them in that order, unless the snapshot is
   // unpinned before. A link that breaks may lose them, so whoever has pinned it must then do that.
-  void Read(int64_t snapshot, int part, std::vector<ChunkId> chunks, Done done);
+  void Read(int64_t snapshot, int part, std::vector<ChunkId> chunks, Done done, bool ema = false);
   absl::Status OnFetched(const proto::Fetched& fetched, Payload data);
   void Unpin(int64_t snapshot);
 

@@ -9,9 +9,12 @@ namespace tally {
 void Snapshots::Advance(bool training, bool ends) {
   // Those who ask for an export at the end get the saved file.
   const bool wants_weights = ends ? !final_models_.begun() : exports_.wants_snapshot();
+  const Version present = training_.version();
+  const bool owes_checkpoint =
+      training && plan_.intervals.KeepsCheckpoint(present) && !checkpoints_.HasTried(present);
   const bool wants_checkpoint =
-      !checkpoints_.under_way() && (halt_.under_way() ? !halt_.settled() : checkpoints_.due());
-
+      !checkpoints_.under_way() &&
+      (halt_.under_way() ? !halt_.settled() : owes_checkpoint || checkpoints_.due());
   const std::optional<ShardSet::Held> held = shards_.held();
   proto::Release release;
   std::optional<PinnedModel> pinned;
@@ -20,6 +23,7 @@ void Snapshots::Advance(bool training, bool ends) {
   if (held && wants_checkpoint) *release.mutable_save() = BeginCheckpoint(held->to_save, training);
   if (training) {
     proto::Limit limit = training_.history().Limit();
+    if (owes_checkpoint) limit.set_version(present.value());
     if (halt_.version()) limit.set_version(halt_.version()->value());
     shards_.Limit(std::move(limit));
   }
@@ -57,6 +61,7 @@ PinnedModel Snapshots::Pin(const ShardSet::Held& held, bool is_final,
     }
   }
   release.set_pin(held.to_pin.value());
+  release.set_with_ema(is_final && plan_.job().has_ema());
   return model;
 }
 

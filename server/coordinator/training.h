@@ -9,10 +9,13 @@
 #include "absl/status/status.h"
 #include "common/protocol/machine.h"
 #include "common/protocol/plan.h"
+#include "job/prepared_job.h"
 #include "server/coordinator/deadline.h"
+#include "server/coordinator/hooks.h"
 #include "server/coordinator/reproducibility.h"
 #include "server/coordinator/shard_set.h"
 #include "server/coordinator/worker_set.h"
+#include "server/optimizer/gradient_clipper.h"
 #include "server/results/evaluation.h"
 #include "server/results/event_log.h"
 #include "server/results/run_history.h"
@@ -29,14 +32,14 @@ class Training {
   struct Context {
     Outbox& out;
     EventLog& events;
-    const Plan& plan;
+    const PreparedJob& job;
     const ShardSet& shards;
     WorkerSet& workers;
     RunStore& store;
   };
 
   // The first step waits for `min_workers`.
-  Training(Context context, int min_workers, const proto::Manifest* checkpoint);
+  Training(Context context, uint32_t run, int min_workers, const proto::Manifest* checkpoint);
 
   // Forgets all that came after the checkpoint.
   void ReturnTo(const proto::Manifest& checkpoint);
@@ -46,14 +49,17 @@ class Training {
   Reproducibility& reproducibility() { return reproducibility_; }
 
   // From shard 0, which reports every step.
-  absl::Status OnProgress(const proto::Progress& progress);
-  absl::Status OnSliceEvaluated(const proto::SliceEvaluated& result);
+  absl::Status OnProgress(const proto::Progress& progress, const GradientClipper& clipper);
+  absl::Status OnSliceEvaluated(const proto::SliceEvaluated& result, Payload outputs);
+  void OnDecision(LinkId worker, const proto::Decision& decision) {
+    hooks_.OnDecision(worker, decision);
+  }
   // True once, after a result that leaves its slice lacking other parts. Nothing follows from
   // that, and to find so by going through a sweep's parts would take time in their square.
   bool TakeNothingNew() { return std::exchange(nothing_new_, false); }
 
   // These three need the shards to be serving.
-  void Advance();
+  absl::Status Advance();
   // Takes an overdue slice from its holder, and takes back workers that are fit again.
   void Heartbeat();
   // Empty while the workers deliver.
@@ -70,7 +76,9 @@ class Training {
   void Describe(proto::JobStatus& status) const;
 
  private:
-  void AdvanceEvaluation();
+  double RateOf(int part, const Totals& totals) const;
+  absl::Status AdvanceEvaluation();
+  void AdvanceHooks();
   void WriteRecords();
   // Says which of `parts` have stopped before the sweep's end.
   void NoteStops(absl::Span<const int> parts);
@@ -84,6 +92,7 @@ class Training {
   Outbox& out_;
   EventLog& events_;
   const Plan& plan_;
+  const proto::Preprocessing& preprocessing_;
   const ShardSet& shards_;
   WorkerSet& workers_;
   RunStore& store_;
@@ -91,7 +100,10 @@ class Training {
 
   bool started_ = false;
   RunHistory history_;
+  std::vector<proto::LrSchedule> rates_;  // By part.
   std::optional<Evaluation> evaluation_;
+  std::vector<Evaluation> evaluated_;  // Of the present version, until its hooks have seen them.
+  Hooks hooks_;
   Throughput throughput_;
   Deadline deadline_;
   absl::Time last_heartbeat_;

@@ -152,11 +152,11 @@ void WorkerSet::Welcome(const proto::Welcome& welcome) {
 }
 
 bool WorkerSet::Lease(Step step, const std::optional<Evaluation>& evaluation) {
-  const std::optional<Version> version =
-      evaluation ? std::optional(evaluation->version()) : std::nullopt;
-  if (!changed_ && version == leased_evaluation_) return false;
+  const std::optional<WeightsId> weights =
+      evaluation ? std::optional(evaluation->weights()) : std::nullopt;
+  if (!changed_ && weights == leased_evaluation_) return false;
   changed_ = false;
-  leased_evaluation_ = version;
+  leased_evaluation_ = weights;
   EnsureOneIsActive();
 
   const std::vector<WorkerSpeed> speeds = Speeds();
@@ -176,12 +176,14 @@ bool WorkerSet::Lease(Step step, const std::optional<Evaluation>& evaluation) {
       session.evaluation = {missing.lo + evaluated[next].lo, missing.lo + evaluated[next].hi};
       ++next;
     }
+    if (decision_) *out_.Send(*session.link).mutable_decision() = *decision_;
     proto::Lease& lease = *out_.Send(*session.link).mutable_lease();
     lease.set_step(step.value());
     Encode(session.full_step, *lease.mutable_full_step());
     Encode(session.short_step, *lease.mutable_short_step());
     if (!session.evaluation.empty()) {
-      lease.mutable_evaluation()->set_version(version->value());
+      lease.mutable_evaluation()->set_version(weights->version.value());
+      lease.mutable_evaluation()->set_ema(weights->ema);
       Encode(session.evaluation, *lease.mutable_evaluation()->mutable_slices());
     }
   }

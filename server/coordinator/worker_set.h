@@ -4,6 +4,7 @@
 #include <map>
 #include <optional>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "absl/status/status.h"
@@ -35,6 +36,8 @@ class WorkerSet {
   // Their links. Those who show their program's output come first.
   std::vector<LinkId> ReadyLinks() const;
   bool IsReady(LinkId link) const { return workers_.at(ids_.at(link)).session.ready; }
+  // Whether it is there and ready, answers pings, and reaches every shard.
+  bool IsInReach(LinkId link) const { return Has(link) && workers_.at(ids_.at(link)).in_reach(); }
   // "worker 2 (host pid 77)".
   std::string Title(LinkId link) const { return Title(ids_.at(link)); }
 
@@ -55,6 +58,11 @@ class WorkerSet {
   // Deals all slices anew if anything has changed since the last time, and returns whether it did.
   // `step` is the oldest that may be unfinished.
   bool Lease(Step step, const std::optional<Evaluation>& evaluation);
+  // The latest decision of the hooks goes out before every lease.
+  void SetDecision(std::optional<proto::Decision> decision) {
+    decision_ = std::move(decision);
+    changed_ = changed_ || decision_;
+  }
 
   // The seconds that the leases of a step should take; next to none if nobody has been timed.
   double PlannedSeconds() const;
@@ -114,7 +122,8 @@ class WorkerSet {
 
   uint32_t all_welcomed_to_ = 0;
   bool changed_ = false;
-  std::optional<Version> leased_evaluation_;
+  std::optional<WeightsId> leased_evaluation_;
+  std::optional<proto::Decision> decision_;
 };
 
 }  // namespace tally

@@ -36,6 +36,7 @@ absl::StatusOr<std::optional<proto::Verdict>> GradientClipper::Add(
     const proto::Job& job = plan_.parts[part].job;
     proto::Verdict::Part& ruling = *verdict.add_parts();
     ruling.set_scale(1);
+    norms_[part] = std::isfinite(sum) ? std::optional(std::sqrt(sum)) : std::nullopt;
     if (!std::isfinite(sum)) {
       ruling.set_skip(job.on_nonfinite() == proto::Job::SKIP);
     } else if (job.optimizer().has_clip_grad_norm()) {

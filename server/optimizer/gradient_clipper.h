@@ -17,7 +17,8 @@ namespace tally {
 class GradientClipper {
  public:
   // For one generation. Keeps a reference to `plan`.
-  explicit GradientClipper(const Plan& plan) : plan_(plan), squares_(plan.layout.num_chunks()) {}
+  explicit GradientClipper(const Plan& plan)
+      : plan_(plan), squares_(plan.layout.num_chunks()), norms_(plan.num_parts()) {}
 
   bool needed() const;
 
@@ -26,11 +27,17 @@ class GradientClipper {
   absl::StatusOr<std::optional<proto::Verdict>> Add(const proto::Measured& measured,
                                                     absl::Span<const ChunkId> chunks);
 
+  // The length of a part's gradient, if this is the step of the latest verdict and it is finite.
+  std::optional<double> NormOf(Step step, int part) const {
+    return step == step_ ? norms_[part] : std::nullopt;
+  }
+
  private:
   const Plan& plan_;
   // No shard can measure a step before all have applied the one before, so one is enough.
   Step step_;
   std::vector<std::optional<double>> squares_;  // By chunk.
+  std::vector<std::optional<double>> norms_;    // By part.
 };
 
 }  // namespace tally

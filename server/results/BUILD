@@ -19,6 +19,7 @@ unit(
     name = "curves",
     deps = [
         ":run_history",
+        ":scalars",
         "//common/base:json",
         "//common/base:range",
         "//proto:status",
@@ -32,6 +33,7 @@ unit(
         "//common/base:errors",
         "//common/base:ids",
         "//common/base:text",
+        "//common/numbers:floats",
         "//common/numbers:sum_tree",
         "//common/numbers:totals",
         "//common/protocol:schedule",
@@ -49,6 +51,7 @@ unit(
     name = "history",
     deps = [
         ":best",
+        ":plateau",
         "//common/base:ids",
         "//common/base:json",
         "//common/numbers:floats",
@@ -76,7 +79,9 @@ unit(
         "//common/base:errors",
         "//common/protocol:plan",
         "//job:sweep",
+        "//model:metrics",
         "//proto:link",
+        "//proto:preprocessing",
     ],
 )
 
@@ -88,6 +93,7 @@ unit(
 unit(
     name = "tensorboard_log",
     deps = [
+        ":scalars",
         "//common/base:file_system",
         "//common/base:json",
         "//common/numbers:floats",
@@ -101,5 +107,22 @@ unit(
     deps = [
         "//common/base:ids",
         "//proto:status",
+    ],
+)
+
+unit(
+    name = "plateau",
+    deps = [
+        ":best",
+        "//proto:checkpoint",
+        "//proto:job",
+    ],
+)
+
+unit(
+    name = "scalars",
+    deps = [
+        "//common/base:json",
+        "@deps//:json",
     ],
 )

@@ -13,6 +13,10 @@ namespace tally {
 
 // Higher is better.
 inline double ScoreOf(const proto::EvaluationResult& result, proto::Job::Measure measure) {
+  if (measure == proto::Job::F1 || measure == proto::Job::AUC) {
+    const auto found = result.metrics().find(measure == proto::Job::F1 ? "f1" : "auc");
+    return found == result.metrics().end() ? -HUGE_VAL : found->second;
+  }
   return measure == proto::Job::ACCURACY ? result.accuracy() : -result.loss();
 }
 

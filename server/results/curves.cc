@@ -2,8 +2,11 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <map>
+#include <ranges>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "absl/strings/match.h"
@@ -11,11 +14,13 @@
 #include "common/base/json.h"
 #include "common/base/range.h"
 #include "nlohmann/json.hpp"
+#include "server/results/scalars.h"
 
 namespace tally {
 namespace {
 
 constexpr int kMostCurves = 8;
+constexpr size_t kMostOthers = 24;
 constexpr int64_t kMostPoints = 200;
 
 // The stride is a power of two, so that the points which are shown stay as the run goes on.
@@ -29,15 +34,18 @@ std::vector<Json> ParseSome(const std::vector<std::string_view>& lines) {
   return parsed;
 }
 
-void Trace(const std::vector<Json>& lines, const char* path,
-           google::protobuf::RepeatedPtrField<proto::Curve::Point>& points) {
-  const Json::json_pointer field(path);
+using Points = google::protobuf::RepeatedPtrField<proto::Curve::Point>;
+
+// Those whose names begin with `prefix`.
+void Trace(const std::vector<Json>& lines, std::string_view prefix,
+           std::map<std::string, Points>& series) {
   for (const Json& line : lines) {
-    // A NaN has become null.
-    if (!line.contains(field) || !line[field].is_number()) continue;
-    proto::Curve::Point& point = *points.Add();
-    point.set_step(line.value("step", int64_t{0}));
-    point.set_value(line[field]);
+    for (const auto& [name, value] : ScalarsOf(line)) {
+      if (!name.starts_with(prefix)) continue;
+      proto::Curve::Point& point = *series[name].Add();
+      point.set_step(line.value("step", int64_t{0}));
+      point.set_value(value);
+    }
   }
 }
 
@@ -46,13 +54,22 @@ void Trace(const std::vector<Json>& lines, const char* path,
 proto::Curve CurveOf(const History& history) {
   const std::string text(history.Lines());
   std::vector<std::string_view> lines = absl::StrSplit(text, '\n', absl::SkipEmpty());
-  proto::Curve curve;
-  Trace(ParseSome(lines), "/loss", *curve.mutable_loss());
+  std::map<std::string, Points> series;
+  Trace(ParseSome(lines), "train/", series);
   std::erase_if(lines,
                 [](std::string_view line) { return !absl::StrContains(line, R"("eval":{)"); });
-  const std::vector<Json> evaluated = ParseSome(lines);
-  Trace(evaluated, "/eval/loss", *curve.mutable_eval_loss());
-  Trace(evaluated, "/eval/accuracy", *curve.mutable_accuracy());
+  Trace(ParseSome(lines), "eval/", series);
+  proto::Curve curve;
+  *curve.mutable_loss() = series["train/loss"];
+  *curve.mutable_eval_loss() = series["eval/loss"];
+  *curve.mutable_accuracy() = series["eval/accuracy"];
+  for (const char* name : {"train/loss", "train/epoch_loss", "eval/loss", "eval/accuracy"})
+    series.erase(name);
+  for (auto& [name, points] : series | std::views::take(kMostOthers)) {
+    proto::Curve::Series& other = *curve.add_others();
+    other.set_name(name);
+    *other.mutable_points() = std::move(points);
+  }
   return curve;
 }
 

@@ -1,5 +1,6 @@
 #include "server/results/evaluation.h"
 
+#include <cmath>
 #include <utility>
 
 #include "absl/strings/str_format.h"
@@ -10,13 +11,17 @@
 
 namespace tally {
 
-Evaluation::Evaluation(Version version, Slicing slices, absl::Span<const int> parts)
-    : version_(version), slices_(slices), arrived_(slices.count()), missing_{0, slices.count()} {
-  for (const int part : parts) results_[part].resize(slices.count());
+Evaluation::Evaluation(WeightsId weights, Slicing slices, absl::Span<const int> parts)
+    : weights_(weights), slices_(slices), arrived_(slices.count()), missing_{0, slices.count()} {
+  for (const int part : parts) {
+    results_[part].resize(slices.count());
+    outputs_[part].resize(slices.count());
+  }
 }
 
-absl::Status Evaluation::Add(const proto::SliceEvaluated& result) {
-  if (Version(result.version()) != version_ || !results_.contains(result.part()))
+absl::Status Evaluation::Add(const proto::SliceEvaluated& result, Payload outputs) {
+  if (WeightsId(Version(result.version()), result.ema()) != weights_ ||
+      !results_.contains(result.part()))
     return absl::OkStatus();
   ASSIGN_OR_RETURN(Totals totals, Decode(result.totals()));
   const int64_t slice = result.slice();
@@ -27,6 +32,7 @@ absl::Status Evaluation::Add(const proto::SliceEvaluated& result) {
   }
   if (Totals& held = results_[result.part()][slice]; held.examples == 0) {
     held = std::move(totals);
+    outputs_[result.part()][slice] = std::move(outputs);
     ++arrived_[slice];
   }
   while (!missing_.empty() && Has(missing_.lo)) ++missing_.lo;
@@ -44,11 +50,14 @@ Totals Evaluation::Sum(int part) const {
 }
 
 std::string DescribeEvaluation(const proto::EvaluationResult& result) {
-  std::string text = absl::StrFormat("eval loss %.4g", result.loss());
+  // A program that scores its evaluation need not give a loss.
+  std::string text =
+      std::isnan(result.loss()) ? "evaluated" : absl::StrFormat("eval loss %.4g", result.loss());
   if (result.has_accuracy()) absl::StrAppendFormat(&text, ", accuracy %.4f", result.accuracy());
   for (const auto& [name, value] : std::map(result.metrics().begin(), result.metrics().end())) {
     absl::StrAppendFormat(&text, ", %s %.4g", Printable(name), value);
   }
+  if (result.has_ema()) absl::StrAppend(&text, "; averaged: ", DescribeEvaluation(result.ema()));
   return text;
 }
 

@@ -7,9 +7,11 @@
 #include <numeric>
 #include <optional>
 #include <tuple>
+#include <utility>
 
 #include "common/base/errors.h"
 #include "job/sweep.h"
+#include "model/metrics.h"
 
 namespace tally {
 
@@ -71,16 +73,41 @@ absl::StatusOr<int> RunHistory::Choose(const std::string& name) const {
   return InputError("variant ", NameOf(*part), " has diverged, and has no model; choose another");
 }
 
-void RunHistory::RecordStep(absl::Span<const Totals> totals) {
-  for (const int part : Live()) parts_[part].RecordStep(totals[part]);
+void RunHistory::RecordStep(absl::Span<const Totals> totals,
+                            absl::Span<const History::StepFigures> figures) {
+  for (const int part : Live()) parts_[part].RecordStep(totals[part], figures[part]);
   step_ = step_ + 1;
 }
 
-void RunHistory::RecordEvaluation(const Evaluation& evaluation) {
-  for (const int part : Live()) parts_[part].RecordEvaluation(evaluation.Sum(part));
+absl::StatusOr<proto::EvaluationResult> RunHistory::ResultOf(
+    const Evaluation& evaluation, int part, const proto::Preprocessing& preprocessing) const {
+  proto::EvaluationResult result = parts_[part].MeansOf(evaluation.Sum(part));
+  const proto::Job& job = plan_->parts[part].job;
+  if (job.metrics().empty()) return result;
+  const std::vector<Payload>& outputs = evaluation.OutputsOf(part);
+  const std::vector<std::string> summaries(outputs.begin(), outputs.end());
+  RETURN_IF_ERROR(AddMetrics(job, preprocessing, summaries, result));
+  return result;
+}
+
+absl::Status RunHistory::RecordEvaluations(absl::Span<const Evaluation> evaluations,
+                                           const proto::Preprocessing& preprocessing) {
+  for (const int part : Live()) {
+    const auto has_diverged = [&](const Evaluation& each) { return each.Sum(part).nonfinite; };
+    if (std::ranges::any_of(evaluations, has_diverged)) {
+      parts_[part].End(proto::VariantStatus::DIVERGED);
+      continue;
+    }
+    ASSIGN_OR_RETURN(proto::EvaluationResult result, ResultOf(evaluations[0], part, preprocessing));
+    if (evaluations.size() > 1) {
+      ASSIGN_OR_RETURN(*result.mutable_ema(), ResultOf(evaluations[1], part, preprocessing));
+    }
+    parts_[part].RecordEvaluation(std::move(result));
+  }
   const proto::Sweep& sweep = plan_->job().sweep();
   if (sweep.has_halving() && plan_->schedule.EpochOf(step_) % sweep.halving().every_epochs() == 0)
     Halve();
+  return absl::OkStatus();
 }
 
 void RunHistory::Halve() {
@@ -98,6 +125,7 @@ proto::Limit RunHistory::Limit() const {
   for (const History& history : parts_) {
     proto::Limit::Part& part = *limit.add_parts();
     if (const std::optional<Version> best = history.best()) part.set_best(best->value());
+    if (history.plateau().active()) part.set_rate(history.plateau().factor());
     part.set_stopped(history.finished() && plan_->parts_end_alone);
     if (!history.finished()) limit.set_version(history.NextHalt().value());
   }

@@ -7,6 +7,7 @@
 #include "absl/types/span.h"
 #include "common/protocol/plan.h"
 #include "proto/link.pb.h"
+#include "proto/preprocessing.pb.h"
 #include "server/results/evaluation.h"
 #include "server/results/history.h"
 
@@ -38,17 +39,21 @@ class RunHistory {
   absl::StatusOr<int> Choose(const std::string& name) const;
 
   // By part.
-  void RecordStep(absl::Span<const Totals> totals);
-  // Takes one that is complete, and halves the sweep if it is time to.
-  void RecordEvaluation(const Evaluation& evaluation);
+  void RecordStep(absl::Span<const Totals> totals, absl::Span<const History::StepFigures> figures);
+  // Takes that of the weights, and then any of their average, each complete. Halves the sweep if it
+  // is time to.
+  absl::Status RecordEvaluations(absl::Span<const Evaluation> evaluations,
+                                 const proto::Preprocessing& preprocessing);
 
-  // Shards make no version beyond one that has yet to be evaluated. So none is skipped, none needs
-  // keeping, and a checkpoint lacks no evaluation but its own.
+  // Shards make no version beyond one that has yet to be evaluated, or to have its hooks. So none
+  // is skipped, none needs keeping, and a checkpoint lacks no evaluation or decision but its own.
   proto::Limit Limit() const;
 
   void Describe(proto::JobStatus& status) const;
 
  private:
+  absl::StatusOr<proto::EvaluationResult> ResultOf(const Evaluation& evaluation, int part,
+                                                   const proto::Preprocessing& preprocessing) const;
   void Halve();
 
   const Plan* plan_;

@@ -11,6 +11,7 @@
 #include "common/base/json.h"
 #include "nlohmann/json.hpp"
 #include "proto/tensorboard.pb.h"
+#include "server/results/scalars.h"
 
 namespace tally {
 namespace {
@@ -40,20 +41,11 @@ proto::TensorBoardEvent EventOf(const Json& line) {
   proto::TensorBoardEvent event;
   if (!line.is_object()) return event;
   event.set_step(line.value("step", int64_t{0}));
-  const auto add = [&](const std::string& tag, const Json& value) {
-    if (!value.is_number()) return;
+  for (const auto& [name, value] : ScalarsOf(line)) {
     proto::TensorBoardEvent::Scalar& scalar = *event.mutable_summary()->add_scalars();
-    scalar.set_tag(tag);
-    scalar.set_value(value);
-  };
-  const auto add_split = [&](const std::string& prefix, const Json& figures) {
-    for (const char* name : {"loss", "accuracy"}) add(prefix + name, figures.value(name, Json()));
-    const Json own = figures.value("metrics", Json::object());
-    for (const auto& [name, value] : own.items()) add(prefix + name, value);
-  };
-  add_split("train/", line);
-  add("train/epoch_loss", line.value("train_loss", Json()));
-  add_split("eval/", line.value("eval", Json::object()));
+    scalar.set_tag(name);
+    scalar.set_value(static_cast<float>(value));
+  }
   return event;
 }
 

@@ -91,6 +91,7 @@ unit(
         "//common/base:errors",
         "//common/numbers:floats",
         "//common/numbers:layout",
+        "//common/protocol:intervals",
         "//common/protocol:schedule",
         "//common/protocol:wire",
         "//proto:link",

@@ -39,6 +39,7 @@ void Shard::OnLinkUp(LinkId link) {
   proto::Hello& hello = *coordinator_->Send().mutable_hello();
   hello.set_protocol(kProtocol);
   hello.set_run(run_);
+  hello.set_stage(stage_);
   hello.mutable_shard()->set_index(options_.index);
   hello.mutable_shard()->set_servers(options_.servers);
   hello.mutable_shard()->set_address(options_.address);
@@ -204,6 +205,7 @@ void Shard::OnSetup(const proto::Setup& setup) {
   measures_sent_.reset();
   busy_since_.reset();
   next_ = {setup};
+  if (std::exchange(stage_, setup.stage()) != setup.stage()) run_ = 0;
   if (setup.has_checkpoint()) run_ = setup.checkpoint().run();
 }
 
@@ -247,11 +249,13 @@ absl::Status Shard::OnRelease(const proto::Release& release) {
 
 absl::Status Shard::Pin(const proto::Release& release) {
   const Version version(release.pin());
-  std::map<ChunkId, Payload>& chunks = pinned_[release.snapshot()];
-  const auto pin = [&](ChunkId chunk, const Payload& data) { chunks[chunk] = data; };
+  Pinned& pinned = pinned_[release.snapshot()];
+  const auto pin = [&](ChunkId chunk, const Payload& data) { pinned.weights[chunk] = data; };
   const auto pin_best = [&](int part) { return state_->retained().VisitBest(part, pin); };
+  const auto pin_ema = [&](ChunkId chunk, const Payload& data) { pinned.ema[chunk] = data; };
   if (version <= state_->version() && state_->versions().VisitExact(version, pin) &&
-      std::ranges::all_of(release.from_best(), pin_best)) {
+      std::ranges::all_of(release.from_best(), pin_best) &&
+      (!release.with_ema() || state_->VisitAverage(version, /*as_served=*/false, pin_ema))) {
     return absl::OkStatus();
   }
   return Malformed(absl::StrCat("version ", version, " is not here to pin"));
@@ -261,9 +265,10 @@ absl::Status Shard::OnFetch(const proto::Fetch& fetch) {
   const auto pinned = pinned_.find(fetch.snapshot());
   if (pinned == pinned_.end()) return Malformed("that snapshot is not pinned");
   std::vector<ChunkState> chunks;
+  const auto& held = fetch.ema() ? pinned->second.ema : pinned->second.weights;
   for (const int64_t id : fetch.chunks()) {
-    const auto chunk = pinned->second.find(ChunkId(id));
-    if (chunk == pinned->second.end()) return Malformed("the snapshot has no such chunk");
+    const auto chunk = held.find(ChunkId(id));
+    if (chunk == held.end()) return Malformed("the snapshot has no such chunk");
     chunks.push_back({chunk->first, chunk->second});
   }
   ++fetches_;
@@ -301,6 +306,7 @@ void Shard::OnPrune(const proto::Prune& prune) {
 absl::Status Shard::BeginGeneration(NextGeneration next) {
   const bool is_first = state_ == nullptr;
   state_.reset();
+  files_ = first_stage_.ForStage(next.setup.stage());
   ASSIGN_OR_RETURN(ShardPlan plan,
                    ShardPlan::Resolve(next.setup, options_.index, options_.servers));
   ASSIGN_OR_RETURN(state_, ShardState::Create(std::move(plan), options_.make_memory, out(), *this));

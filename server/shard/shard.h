@@ -37,13 +37,18 @@ class Shard final : public Machine, private ShardState::Observer {
   };
 
   Shard(Options options, CheckpointFiles files)
-      : options_(std::move(options)), files_(std::move(files)) {}
+      : options_(std::move(options)), first_stage_(files), files_(std::move(files)) {}
 
  private:
   // A Setup that waits for the tasks of the generation before, so that memory holds only one.
   struct NextGeneration {
     proto::Setup setup;
     std::vector<Message> first_weights;
+  };
+
+  struct Pinned {
+    std::map<ChunkId, Payload> weights;
+    std::map<ChunkId, Payload> ema;
   };
 
   void OnStarted() override;
@@ -79,10 +84,12 @@ class Shard final : public Machine, private ShardState::Observer {
   void Save(const proto::CheckpointId& id);
 
   const Options options_;
-  const CheckpointFiles files_;
+  const CheckpointFiles first_stage_;
+  CheckpointFiles files_;  // It changes only while no task uses the disk.
   std::unique_ptr<Uplink> coordinator_;
   int64_t breaks_ = 0;  // Of that link.
   uint32_t run_ = 0;
+  int stage_ = 0;
   bool leaving_ = false;
   std::optional<absl::Status> outcome_;  // It finishes with this once the disk is at rest.
   int disk_tasks_ = 0;
@@ -101,7 +108,7 @@ class Shard final : public Machine, private ShardState::Observer {
   int64_t steps_ = 0;
   std::optional<Step> measures_sent_;
 
-  std::map<int64_t, std::map<ChunkId, Payload>> pinned_;  // By snapshot.
+  std::map<int64_t, Pinned> pinned_;  // By snapshot.
 
   // Each of these three may keep the next version from being made.
   Version limit_;

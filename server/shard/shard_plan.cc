@@ -5,6 +5,7 @@
 
 #include "common/base/errors.h"
 #include "common/numbers/floats.h"
+#include "common/protocol/intervals.h"
 #include "common/protocol/wire.h"
 
 namespace tally {
@@ -13,7 +14,7 @@ absl::StatusOr<ShardPlan> ShardPlan::Resolve(const proto::Setup& setup, int shar
   ASSIGN_OR_RETURN(const Layout layout, Layout::Parse(setup.layout()));
   ASSIGN_OR_RETURN(const Schedule schedule,
                    MakeSchedule(setup.batch(), setup.train_examples(), setup.steps()));
-  if (shard >= layout.Owners(servers) ||
+  if (shard >= layout.Owners(servers) || setup.stage() < 0 ||
       !Range{0, Schedule::kMaxStaleness + 1}.Contains(setup.staleness()) ||
       !Range{0, setup.steps() + 1}.Contains(setup.checkpoint().version())) {
     return Malformed("the shard has no chunk, or the job has no such version");
@@ -31,6 +32,8 @@ absl::StatusOr<ShardPlan> ShardPlan::Resolve(const proto::Setup& setup, int shar
                  .takes_changes = !setup.param_groups().empty(),
                  .bytes = FloatBytes(layout.SizeOfChunks(ids))};
 
+  plan.measure_every.assign(setup.measure_every().begin(), setup.measure_every().end());
+  plan.has_ema = setup.has_ema_decay();
   int64_t offset = 0;
   for (const ChunkId id : ids) {
     const Layout::Chunk& chunk = layout.chunk(id);
@@ -45,11 +48,16 @@ absl::StatusOr<ShardPlan> ShardPlan::Resolve(const proto::Setup& setup, int shar
   }
   for (const proto::Tensor& tensor : layout.proto().tensors()) {
     if (tensor.part() >= std::ssize(plan.optimizers) ||
-        !plan.optimizers[tensor.part()].HasGroup(tensor.group())) {
+        !plan.optimizers[tensor.part()].Suits(tensor)) {
       return Malformed("a tensor is in no group of an optimizer");
     }
   }
   return plan;
+}
+
+bool ShardPlan::AwaitsVerdict(Step step) const {
+  return awaits_verdicts || IsMultiple(step + 1, measure_every) ||
+         (!measure_every.empty() && step + 1 == schedule.end());
 }
 
 absl::StatusOr<size_t> ShardPlan::IndexOf(ChunkId chunk) const {

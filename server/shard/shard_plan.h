@@ -23,6 +23,8 @@ struct ShardPlan {
   static absl::StatusOr<ShardPlan> Resolve(const proto::Setup& setup, int shard, int servers);
 
   absl::StatusOr<size_t> IndexOf(ChunkId chunk) const;
+  // Whether the step's gradient is measured, and the step then waits for the coordinator.
+  bool AwaitsVerdict(Step step) const;
   // The floats of a version's array.
   int64_t version_size() const { return chunks.back().range.hi; }
 
@@ -33,12 +35,14 @@ struct ShardPlan {
   LoopState first_state;
   int staleness;
   bool rounds_sums;      // For `wire: bf16`.
-  bool awaits_verdicts;  // No step is applied without one.
+  bool awaits_verdicts;  // In every step.
   bool parts_end_alone;  // As in Plan.
   bool takes_changes;    // Slices may report what an attached program's loop has changed.
   int64_t bytes;         // Of its weights.
   std::vector<Chunk> chunks;
   std::vector<OptimizerSettings> optimizers;  // By part.
+  std::vector<int64_t> measure_every;         // See Setup in proto/link.proto.
+  bool has_ema = false;
 };
 
 }  // namespace tally

@@ -39,7 +39,7 @@ absl::Status ShardService::OnMessage(LinkId link, Message message) {
   switch (header.kind_case()) {
     case proto::Header::kPull:
       workers_.at(link).has_frozen = header.pull().has_frozen();
-      return OnPull(link, Version(header.pull().version()));
+      return OnPull(link, {Version(header.pull().version()), header.pull().ema()});
     case proto::Header::kOffer: {
       const Node node = Decode(header.offer().node());
       ASSIGN_OR_RETURN(const bool is_current, IsCurrent(Step(header.offer().step()), node));
@@ -70,13 +70,15 @@ void ShardService::OnChunkMade(Version version, ChunkId chunk, const Payload& da
   for (const LinkId link : awaiting_next_) Serve(link, version, chunk, data);
 }
 
-void ShardService::Serve(LinkId link, Version version, ChunkId chunk, const Payload& data) {
+void ShardService::Serve(LinkId link, WeightsId weights, ChunkId chunk, const Payload& data) {
+  const Version version = weights.version;
   const bool is_stopped = state_.retained().IsStopped(chunk, version);
   const bool is_known = workers_.at(link).has_frozen && state_.plan().layout.chunk(chunk).frozen;
   proto::Chunk& label = *out_.Send(link, is_stopped || is_known ? Payload() : data).mutable_chunk();
   Encode(version, chunk, label);
   label.set_stopped(is_stopped);
-  if (chunk != ChunkId(0)) return;
+  label.set_ema(weights.ema);
+  if (chunk != ChunkId(0) || weights.ema) return;
   const LoopState& state = state_.versions().StateOf(version);
   label.mutable_state()->insert(state.begin(), state.end());
 }
@@ -91,14 +93,16 @@ void ShardService::OnVersionMade(proto::Progress& progress) {
   admission_ = Admission(spare_nodes_);
 }
 
-absl::Status ShardService::OnPull(LinkId link, Version version) {
-  if (version < Version(0) || version > state_.version() + 1) {
+absl::Status ShardService::OnPull(LinkId link, WeightsId weights) {
+  const Version version = weights.version;
+  if (version < Version(0) || version > state_.version() + (weights.ema ? 0 : 1)) {
     return Malformed(
         absl::StrCat("version ", version, " is pulled during step ", state_.version()));
   }
   if (version > state_.version()) awaiting_next_.insert(link);
-  const auto send = [&](ChunkId chunk, const Payload& data) { Serve(link, version, chunk, data); };
-  if (!state_.versions().VisitServed(version, send)) {
+  const auto send = [&](ChunkId chunk, const Payload& data) { Serve(link, weights, chunk, data); };
+  if (!(weights.ema ? state_.VisitAverage(version, /*as_served=*/true, send)
+                    : state_.versions().VisitServed(version, send))) {
     proto::Gone& gone = *out_.Send(link).mutable_gone();
     gone.set_version(version.value());
     gone.set_newest(state_.versions().newest().value());

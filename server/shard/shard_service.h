@@ -39,8 +39,8 @@ class ShardService {
     bool has_frozen = false;
   };
 
-  absl::Status OnPull(LinkId link, Version version);
-  void Serve(LinkId link, Version version, ChunkId chunk, const Payload& data);
+  absl::Status OnPull(LinkId link, WeightsId weights);
+  void Serve(LinkId link, WeightsId weights, ChunkId chunk, const Payload& data);
   absl::Status OnPush(WorkerId worker, const proto::Push& push, Payload data);
   // False if the step is over, and an error if a worker cannot have computed such a node.
   absl::StatusOr<bool> IsCurrent(Step step, Node node) const;

@@ -96,6 +96,22 @@ std::vector<ChunkState> ShardState::Snapshot() {
   return states;
 }
 
+bool ShardState::VisitAverage(Version version, bool as_served, VersionStore::Visitor visit) {
+  if (!plan_->has_ema || version != this->version() || versions_.begun() != version) return false;
+  for (size_t index = 0; index < plan_->chunks.size(); ++index) {
+    const ShardPlan::Chunk& chunk = plan_->chunks[index];
+    const VersionStore::Chunk& weights = versions_.Present(index);
+    if (const Floats average =
+            chunk.range.empty() ? nullptr : updater_.optimizer(index).Average()) {
+      const Payload exact = Share(average, 0, chunk.range.size());
+      visit(chunk.id, as_served ? memory_->Served(chunk.id, exact) : exact);
+    } else {
+      visit(chunk.id, as_served ? weights.served : weights.exact);
+    }
+  }
+  return true;
+}
+
 absl::StatusOr<std::vector<ChunkState>> ShardState::Export(std::vector<ChunkState> chunks) const {
   for (ChunkState& chunk : chunks) {
     ASSIGN_OR_RETURN(chunk, memory_->Export(std::move(chunk)));
@@ -104,7 +120,7 @@ absl::StatusOr<std::vector<ChunkState>> ShardState::Export(std::vector<ChunkStat
 }
 
 void ShardState::OnRoot(size_t index, Aggregator::Root root) {
-  if (plan_->awaits_verdicts) updater_.Measure(index, root);
+  if (plan_->AwaitsVerdict(version())) updater_.Measure(index, root);
   roots_[index] = std::move(root);
   Advance(index);
 }
@@ -129,8 +145,8 @@ void ShardState::Advance(size_t index) {
   if (is_frozen || retained_.IsStopped(index)) return CarryOver(index, std::move(root.totals));
 
   if (directions.has_best() && Version(directions.best()) == version()) retained_.KeepAsBest(index);
-  updater_.Apply(index, std::move(root), versions_.PresentFloats(index),
-                 versions_.NextFloats(index));
+  updater_.Apply(index, std::move(root), directions.has_rate() ? directions.rate() : 1,
+                 versions_.PresentFloats(index), versions_.NextFloats(index));
 }
 
 void ShardState::CarryOver(size_t index, Totals totals) {

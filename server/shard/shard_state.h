@@ -66,6 +66,8 @@ class ShardState {
 
   // All chunks at `version()`, while no later one is begun. Copies nothing.
   std::vector<ChunkState> Snapshot();
+  // Visits the averaged weights. False unless all chunks are at `version`, and none is leaving it.
+  bool VisitAverage(Version version, bool as_served, VersionStore::Visitor visit);
   // For a task: brings chunks of a snapshot or a visit to the host.
   absl::StatusOr<std::vector<ChunkState>> Export(std::vector<ChunkState> chunks) const;
 

@@ -81,10 +81,11 @@ void Updater::OnVerdict(const proto::Verdict& verdict) {
     verdict_ = verdict;
 }
 
-void Updater::Apply(size_t index, Aggregator::Root root, Floats weights, Floats new_weights) {
+void Updater::Apply(size_t index, Aggregator::Root root, double rate, Floats weights,
+                    Floats new_weights) {
   const int part = plan_.chunks[index].part;
   const StepFactors factors{
-      .rate = RateFactor(plan_.optimizers[part].options().schedule(), plan_.schedule, step_),
+      .rate = RateFactor(plan_.optimizers[part].options().schedule(), plan_.schedule, step_) * rate,
       .gradient = verdict_ ? verdict_->parts(part).scale() : 1,
       .step = step_,
       .lateness = std::min<int64_t>(plan_.staleness, step_.value())};

@@ -15,7 +15,8 @@
 namespace tally {
 
 // Runs the optimizer on a shard's chunks, and holds its state. In a job that clips or skips steps,
-// it first measures each gradient, and waits for the coordinator's verdict.
+// and in a step that is logged, it first measures each gradient, and waits for the coordinator's
+// verdict.
 class Updater {
  public:
   using OnUpdated = std::function<void(size_t index, const Totals&, const ShardMemory::Updated&)>;
@@ -36,10 +37,10 @@ class Updater {
   void OnVerdict(const proto::Verdict& verdict);
 
   // The rest needs this.
-  bool may_apply() const { return !plan_.awaits_verdicts || verdict_; }
+  bool may_apply() const { return verdict_ || !plan_.AwaitsVerdict(step_); }
   bool Skips(int part) const { return verdict_ && verdict_->parts(part).skip(); }
-  // In each step, every chunk comes to one of these two.
-  void Apply(size_t index, Aggregator::Root root, Floats weights, Floats new_weights);
+  // In each step, every chunk comes to one of these two. `rate` multiplies the schedule's factor.
+  void Apply(size_t index, Aggregator::Root root, double rate, Floats weights, Floats new_weights);
   void PassOver(size_t index) { StartApply(index, std::nullopt); }
 
  private:

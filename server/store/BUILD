@@ -149,6 +149,7 @@ unit(
         "//common/base:json",
         "//common/base:sha256",
         "//common/numbers:floats",
+        "//common/numbers:totals",
         "//job:yaml_proto",
         "//proto:preprocessing",
         "//proto:status",
@@ -172,5 +173,36 @@ unit(
         "//job:prepared_job",
         "//proto:preprocessing",
         "@deps//:json",
+    ],
+)
+
+unit(
+    name = "journal",
+    deps = [
+        ":checkpoint_files",
+        "//common/base:errors",
+        "//common/base:file_system",
+        "//common/numbers:floats",
+        "//proto:checkpoint",
+    ],
+)
+
+unit(
+    name = "program_result",
+    deps = [
+        ":run_store",
+        "//common/base:errors",
+        "//common/protocol:plan",
+        "//job:attached_plan",
+        "//proto:link",
+    ],
+)
+
+unit(
+    name = "stage_folders",
+    deps = [
+        ":run_folder",
+        "//common/base:errors",
+        "//common/base:files",
     ],
 )

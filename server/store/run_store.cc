@@ -5,6 +5,8 @@
 #include <string>
 #include <utility>
 
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_format.h"
 #include "absl/strings/str_split.h"
 #include "common/base/errors.h"
 #include "common/base/json.h"
@@ -158,13 +160,16 @@ absl::StatusOr<RunStore::ModelPiece> RunStore::ReadModel(int64_t offset,
   return ModelPiece{Payload(std::move(bytes)), size};
 }
 
-absl::Status RunStore::SaveOutcome(const proto::JobStatus& status) {
+absl::Status RunStore::SaveOutcome(const proto::JobStatus& status, const LoopState& state) {
   first_weights().Remove();
   Json object = ToJson(status);
   if (status.state() == proto::JobStatus::DONE) {
     RETURN_IF_ERROR(Save(kResult, Payload(JsonText(ResultOf(status)))));
     object["origin"] = checksums_.origin;
     object["files"] = checksums_.files;
+    // As text, since JSON has no infinity.
+    for (const auto& [name, value] : state)
+      object["loop_state"][name] = absl::StrFormat("%.17g", value);
   }
   return disk_.Publish(folder_ / kStatus, Payload(ChecksummedJson(std::move(object))));
 }
@@ -174,6 +179,15 @@ absl::StatusOr<proto::JobStatus> RunStore::ReadOutcome() const {
   proto::JobStatus status;
   if (!FromJson(JsonLine(object), status).ok()) return DamagedFile(folder_ / kStatus);
   return status;
+}
+
+absl::StatusOr<LoopState> RunStore::ReadLoopState() const {
+  ASSIGN_OR_RETURN(Json object, ReadStatusFile(disk_, folder_ / kStatus));
+  LoopState state;
+  for (const auto& [name, text] : object["loop_state"].items()) {
+    if (!absl::SimpleAtod(TextOf(text), &state[name])) return DamagedFile(folder_ / kStatus);
+  }
+  return state;
 }
 
 absl::StatusOr<RunStore::Checksums> RunStore::ReadChecksums() const {

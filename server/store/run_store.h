@@ -8,6 +8,7 @@
 #include "absl/status/statusor.h"
 #include "common/base/file_system.h"
 #include "common/numbers/floats.h"
+#include "common/numbers/totals.h"
 #include "proto/preprocessing.pb.h"
 #include "proto/status.pb.h"
 #include "server/results/tensorboard_log.h"
@@ -88,10 +89,11 @@ class RunStore {
   };
   absl::StatusOr<ModelPiece> ReadModel(int64_t offset, std::string_view file = kModel) const;
 
-  // The last call, however the job has ended.
-  absl::Status SaveOutcome(const proto::JobStatus& status);
+  // The last call, however the job has ended. `state` is what a program's loop has left.
+  absl::Status SaveOutcome(const proto::JobStatus& status, const LoopState& state = {});
   // NotFound if it has not ended.
   absl::StatusOr<proto::JobStatus> ReadOutcome() const;
+  absl::StatusOr<LoopState> ReadLoopState() const;
   absl::StatusOr<Checksums> ReadChecksums() const;
 
  private:

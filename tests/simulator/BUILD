@@ -1,3 +1,4 @@
+load("@rules_cc//cc:cc_binary.bzl", "cc_binary")
 load("//tools/bazel:rules.bzl", "gtest", "unit")
 
 package(default_testonly = True)
@@ -23,6 +24,7 @@ unit(
     visibility = ["//tests:__subpackages__"],
     deps = [
         ":disk",
+        ":toy_hooks",
         ":world",
         "//cluster/launch:prepare",
         "//common/numbers:random",
@@ -37,6 +39,7 @@ unit(
         "//tests/support:jobs",
         "//tests/support:testing",
         "//worker",
+        "//worker:program_ended",
     ],
 )
 
@@ -156,6 +159,23 @@ gtest(
 
 gtest(
     name = "large_model_test",
+    deps = [
+        ":cluster",
+        ":toy_backend",
+    ],
+)
+
+unit(
+    name = "toy_hooks",
+    deps = [
+        "//common/base:errors",
+        "//worker:workload",
+        "//worker/attached:loop_states",
+    ],
+)
+
+gtest(
+    name = "hooks_test",
     deps = [
         ":cluster",
         ":toy_backend",

@@ -11,9 +11,11 @@
 #include "server/coordinator/coordinator.h"
 #include "server/coordinator/finished_job.h"
 #include "server/shard/shard.h"
+#include "tests/simulator/toy_hooks.h"
 #include "tests/support/arrays.h"
 #include "tests/support/jobs.h"
 #include "tests/support/testing.h"
+#include "worker/program_ended.h"
 #include "worker/worker.h"
 
 namespace tally::simulator {
@@ -82,8 +84,11 @@ PreparedJob SmallJob(const std::vector<std::string>& assignments, int examples) 
   return Must(PrepareJob(SampleJob(all)));
 }
 
-PreparedJob AsProgram(PreparedJob job) {
+PreparedJob AsProgram(PreparedJob job, ProgramOptions options) {
   proto::Plan& plan = job.plan.message;
+  if (options.hook_every > 0) plan.mutable_program()->add_hook_every(options.hook_every);
+  plan.mutable_program()->set_hooks_follow_evaluations(options.hook_every > 0);
+  plan.mutable_program()->set_may_continue(options.may_continue);
   plan.mutable_job()->set_program("toy");
   const proto::Optimizer& adam = plan.job().optimizer();
   proto::ParamGroup& group = *plan.mutable_program()->add_groups();
@@ -130,31 +135,60 @@ void Cluster::AddCoordinator(Process& process, RunStore& store) {
                          .servers = options_.servers,
                          .checkpoints = options_.checkpoints};
   const Coordinator::Options options{run, options_.patience, kLinger};
-  const auto open = [found = *found](proto::Plan plan) {
-    return OpenJob{Must(PrepareFromPlan(std::move(plan))), found};
+  const auto open = [&store](proto::Plan plan, int stage) -> absl::StatusOr<OpenJob> {
+    RunStore& own = store.Stage(stage);
+    ASSIGN_OR_RETURN(FoundCheckpoints checkpoints, own.FindCheckpoints());
+    return OpenJob{Must(PrepareFromPlan(std::move(plan))), std::move(checkpoints), stage, &own};
   };
-  process.Add(job_.plan.workers_bring_model
-                  ? std::make_unique<Coordinator>(open, options, store)
-                  : std::make_unique<Coordinator>(job_, *std::move(found), options, store),
-              Peer::Role::kCoordinator);
+  process.Add(
+      job_.plan.workers_bring_model
+          ? std::make_unique<Coordinator>(open, options, store)
+          : std::make_unique<Coordinator>(OpenJob{job_, *std::move(found), 0, &store}, options),
+      Peer::Role::kCoordinator);
 }
 
-Worker::Attachment Cluster::Attach(const Backend& backend, int lanes) {
-  proto::Plan native = job_.plan.message;
+Worker::Attachment Cluster::Attach(const Process& process, const Backend& backend, int lanes,
+                                   int stage) {
+  const PreparedJob& job = stage == 0 ? job_ : options_.later_stages[stage - 1];
+  const proto::Program& program = job.plan.message.program();
+  proto::Plan native = job.plan.message;
   native.mutable_job()->clear_program();
   for (proto::Tensor& tensor : *native.mutable_layout()->mutable_tensors()) tensor.clear_group();
-  return {.plan = job_.plan.message,
-          .first_weights = AllFirstWeights(job_),
-          .open =
-              [native, &backend, lanes] {
-                return OpenWorkload(native, backend, {.lanes = lanes}, ShardPlace::kThisProcess);
-              },
-          .on_result =
-              [this](const proto::Result& result, const Payload& model) {
-                CHECK(model == Read(RunStore::kModel));
-                world_.Log("program",
-                           result.main() ? "has the model, as the main lane" : "has the model");
-              }};
+  const auto open = [this, native, &backend, lanes, &program] {
+    auto workload = OpenWorkload(native, backend, {.lanes = lanes}, ShardPlace::kThisProcess);
+    if (workload.ok() && !program.hook_every().empty())
+      AddToyHooks(**workload, kHooksStopAt, [this](Version version) { ++hook_calls_[version]; });
+    return workload;
+  };
+  const auto on_result = [this, &process, &backend, lanes, stage, &program](
+                             const proto::Result& result, const Payload& model,
+                             const Payload& ema) {
+    const Path folder = RunStore::StageFolder({}, stage);
+    CHECK(model == Read((folder / RunStore::kModel).string()));
+    CHECK(ema == Read((folder / RunStore::kEmaModel).string()));
+    world_.Log("program", result.main() ? "has the model, as the main lane" : "has the model");
+    results_.emplace_back(stage, result.main());
+    if (!program.may_continue()) return;
+    world_.After(absl::Milliseconds(50) + dice_.UpTo(absl::Milliseconds(500)),
+                 [this, &process, &backend, lanes, stage] {
+                   if (process.outcome == absl::OkStatus()) GoOn(backend, lanes, stage + 1);
+                 });
+  };
+  return {.plan = job.plan.message,
+          .first_weights = AllFirstWeights(job),
+          .open = open,
+          .on_result = on_result,
+          .stage = stage};
+}
+
+void Cluster::GoOn(const Backend& backend, int lanes, int stage) {
+  if (stage <= std::ssize(options_.later_stages)) {
+    StartWorker(lanes, &backend, stage);
+    return;
+  }
+  Process& process = world_.NewProcess("program");
+  process.Add(std::make_unique<ProgramEnded>(kFirstServer));
+  world_.Start(process);
 }
 
 // A server comes back at its old address, unless a copy of it is still there.
@@ -171,7 +205,7 @@ void Cluster::StartServers() {
   for (int shard = 0; shard < options_.servers; ++shard) StartServer(shard);
 }
 
-Cluster::Process& Cluster::StartWorker(int lanes, const Backend* backend) {
+Cluster::Process& Cluster::StartWorker(int lanes, const Backend* backend, int stage) {
   Process& process = world_.NewProcess(absl::StrCat("w", workers_.size() + 1));
   workers_.push_back(&process);
   const Worker::Options options{
@@ -181,8 +215,9 @@ Cluster::Process& Cluster::StartWorker(int lanes, const Backend* backend) {
       .patience = options_.patience,
       .shards = dice_.OneIn(4) ? ShardPlace::kThisProcess : ShardPlace::kRemote};
   const Backend& own = backend == nullptr ? backend_ : *backend;
-  process.Add(job_.plan.workers_bring_model ? std::make_unique<Worker>(options, Attach(own, lanes))
-                                            : std::make_unique<Worker>(options, own));
+  process.Add(job_.plan.workers_bring_model
+                  ? std::make_unique<Worker>(options, Attach(process, own, lanes, stage))
+                  : std::make_unique<Worker>(options, own));
   Launch(process);
   return process;
 }
@@ -224,28 +259,40 @@ proto::JobStatus Cluster::Status() {
 Outputs Cluster::ReadOutputs() {
   const auto read = [&](const Path& folder) {
     return Outputs{Read((folder / RunStore::kModel).string()),
-                   Read((folder / RunStore::kMetrics).string())};
+                   Read((folder / RunStore::kMetrics).string()),
+                   Read((folder / RunStore::kEmaModel).string())};
   };
   Outputs outputs = read({});
   for (const proto::Variant& variant : job_.plan.message.variants()) {
     outputs.variants.push_back(read(Path(RunStore::kVariants) / variant.name()));
   }
+  for (int stage = 1; stage <= std::ssize(options_.later_stages); ++stage)
+    outputs.later_stages.push_back(read(RunStore::StageFolder({}, stage)));
   return outputs;
 }
 
 std::optional<proto::JobStatus> Cluster::Outcome() {
-  absl::StatusOr<proto::JobStatus> outcome = RunStore(disk(0), kOut).ReadOutcome();
+  absl::StatusOr<proto::JobStatus> outcome =
+      RunStore(disk(0), kOut).Stage(static_cast<int>(options_.later_stages.size())).ReadOutcome();
   return outcome.ok() ? std::optional(*std::move(outcome)) : std::nullopt;
 }
 
 // This is asked too often to parse the file.
-bool Cluster::Done() { return Read(RunStore::kStatus).starts_with("{\n  \"state\": \"done\""); }
+bool Cluster::Done() {
+  if (!job_.plan.message.program().may_continue())
+    return Read(RunStore::kStatus).starts_with("{\n  \"state\": \"done\"");
+  return std::ranges::any_of(servers_, [](const Server& server) {
+    return server.shard == 0 && server.process->outcome == absl::OkStatus();
+  });
+}
 
-Outputs Undisturbed(const PreparedJob& job, const Backend& backend) {
-  Cluster cluster(job, backend, 0, {});
+Outputs Undisturbed(const PreparedJob& job, const Backend& backend,
+                    absl::Span<const PreparedJob> later_stages) {
+  Cluster cluster(job, backend, 0, {.later_stages = later_stages});
   cluster.StartServers();
   const Cluster::Process& worker = cluster.StartWorker();
   cluster.RunUntil([&] { return worker.outcome.has_value(); });
+  cluster.RunUntil([&] { return cluster.Done(); });
   CHECK(cluster.Done()) << cluster.world().log();
   return cluster.ReadOutputs();
 }

@@ -6,6 +6,7 @@
 #include <map>
 #include <optional>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "job/prepared_job.h"
@@ -23,12 +24,18 @@ namespace tally::simulator {
 PreparedJob SmallJob(const std::vector<std::string>& assignments, int examples = 31);
 // The same job with Adam's defaults, as an attached program would register it. A cluster's servers
 // then start without it, and its workers still compute it with their back end.
-PreparedJob AsProgram(PreparedJob job);
+struct ProgramOptions {
+  int64_t hook_every = 0;  // Steps. If above 0, it has toy hooks, which also follow evaluations.
+  bool may_continue = false;
+};
+PreparedJob AsProgram(PreparedJob job, ProgramOptions options = {});
 
 struct Outputs {
   std::string model;
   std::string metrics;
+  std::string ema;
   std::vector<Outputs> variants;
+  std::vector<Outputs> later_stages;
 
   bool operator==(const Outputs&) const = default;
 };
@@ -38,6 +45,7 @@ class Cluster {
  public:
   using Process = World::Process;
   static constexpr const char* kOut = "run";
+  static constexpr Version kHooksStopAt{28};
 
   struct Options {
     int servers = 1;
@@ -45,6 +53,7 @@ class Cluster {
     int64_t spare_bytes = 1 << 30;
     Checkpoints::Options checkpoints;
     absl::Duration patience = absl::Hours(24);
+    absl::Span<const PreparedJob> later_stages;  // Of a program.
   };
   // What a client has been told.
   struct Answer {
@@ -65,7 +74,8 @@ class Cluster {
   // A server that cannot open its folder has ended on return.
   Process& StartServer(int shard);
   void StartServers();
-  Process& StartWorker(int lanes = 1, const Backend* backend = nullptr);
+  // A program's worker is a new process in each stage.
+  Process& StartWorker(int lanes = 1, const Backend* backend = nullptr, int stage = 0);
   const Answer& Ask(const proto::Header& request);
 
   // All that were ever started.
@@ -76,6 +86,10 @@ class Cluster {
   };
   const std::vector<Server>& servers() const { return servers_; }
   const std::vector<Process*>& workers() const { return workers_; }
+
+  const std::map<Version, int>& hook_calls() const { return hook_calls_; }
+  // Each that a worker has got: its stage, and whether it was for the main lane.
+  const std::vector<std::pair<int, bool>>& results() const { return results_; }
 
   // Returns whether `condition` came to hold within that much virtual time.
   bool RunUntil(const std::function<bool()>& condition, absl::Duration limit = absl::Hours(1));
@@ -92,7 +106,8 @@ class Cluster {
 
  private:
   void AddCoordinator(Process& process, RunStore& store);
-  Worker::Attachment Attach(const Backend& backend, int lanes);
+  Worker::Attachment Attach(const Process& process, const Backend& backend, int lanes, int stage);
+  void GoOn(const Backend& backend, int lanes, int stage);
   std::string FreeAddress(int shard) const;
   void Launch(Process& process);
 
@@ -106,9 +121,12 @@ class Cluster {
   World world_;
   std::vector<Server> servers_;
   std::vector<Process*> workers_;
+  std::map<Version, int> hook_calls_;
+  std::vector<std::pair<int, bool>> results_;
 };
 
 // What one server and one lane give.
-Outputs Undisturbed(const PreparedJob& job, const Backend& backend);
+Outputs Undisturbed(const PreparedJob& job, const Backend& backend,
+                    absl::Span<const PreparedJob> later_stages = {});
 
 }  // namespace tally::simulator

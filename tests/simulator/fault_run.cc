@@ -11,7 +11,8 @@ namespace tally::simulator {
 namespace {
 
 constexpr int kMostServers = 4;
-constexpr absl::Duration kTimeLimit = absl::Hours(1);
+// Hooks on a worker that hangs are waited for for half an hour.
+constexpr absl::Duration kTimeLimit = absl::Hours(6);
 
 using absl::Milliseconds;
 using absl::Seconds;
@@ -51,7 +52,8 @@ FaultRun::FaultRun(const Trial& trial, uint64_t seed, int workers)
                         .shared_disk = dice_.OneIn(2),
                         .spare_bytes = dice_.Among<int64_t>({0, 0, 6000, 1 << 30}),
                         .checkpoints = {.every = compute_time_ * dice_.Among({0, 10, 30, 1000}),
-                                        .keep = dice_.Among({1, 2, 3})}};
+                                        .keep = dice_.Among({1, 2, 3})},
+                        .later_stages = trial.later_stages};
   cluster_.on_new_process = [this](Process& process) { Equip(process); };
 }
 
@@ -106,6 +108,7 @@ void FaultRun::AfterDiskTask() {
 }
 
 void FaultRun::Mend() {
+  done_ = done_ || (!trial_.later_stages.empty() && cluster_.Done());
   for (int shard = 0; shard < (done_ ? 1 : cluster_.options().servers); ++shard) {
     if (!HasServer(shard) && dice_.Below(3) > 0) cluster_.StartServer(shard);
   }
@@ -288,9 +291,10 @@ absl::Status FaultRun::CheckOutputs() {
   const Outputs& wanted = trial_.last;
   if (cluster_.Read(RunStore::kModel) != wanted.model) return Violation("the model differs");
   if (cluster_.Read(RunStore::kMetrics) != wanted.metrics) return Violation("the metrics differ");
-  if (cluster_.ReadOutputs() != wanted) return Violation("a variant differs");
+  if (cluster_.ReadOutputs() != wanted)
+    return Violation("an average, a variant or a later stage differs");
   for (const Cluster::Answer* answer : exports_) {
-    if (!answer->header.has_export_piece()) continue;
+    if (!answer->header.has_export_piece() || trial_.after.empty()) continue;
     const int64_t version = answer->header.export_piece().version();
     world_.Log("client", absl::StrCat("has exported version ", version, "."));
     if (answer->data != trial_.after.at(version).model) {

@@ -18,7 +18,8 @@ struct Trial {
 
   const Backend& backend;
   PreparedJob job;
-  std::vector<Outputs> after;
+  std::vector<PreparedJob> later_stages;
+  std::vector<Outputs> after;  // If empty, exports are not compared.
   Outputs last;
 };
 

@@ -84,7 +84,7 @@ bool WasMisled(Cluster& cluster) {
   };
   return (cluster.servers()[0].process->outcome &&
           (is_logged(" stop_request {") || is_logged(" end {") ||
-           is_logged("part way through a run"))) ||
+           is_logged("part way through a run") || is_logged("lacks the one before"))) ||
          is_logged("w1: exits: INVALID_ARGUMENT: beside the job") ||
          is_logged("w1: exits: INVALID_ARGUMENT: this worker's program");
 }

@@ -127,6 +127,48 @@ TEST(FaultRun, SoDoesOneThatAProgramRegisters) {
            {"rolled back to", "as the main lane", "stopped before a program"});
 }
 
+TEST(FaultRun, SoDoesOneWithIntervalsAPlateauAndAnAverage) {
+  const ToyBackend toy;
+  const std::vector<std::string> recipe = {
+      "eval_every={steps: 2}", "log_every=5", "checkpoint_every={steps: 4}", "ema={decay: 0.7}",
+      "optimizer.schedule={kind: plateau, factor: 0.5, patience: 0}"};
+  const Trial plain(toy, recipe, 31, 13);
+  const Trial sweep(toy, recipe, 31, 13, {"patience=2", "sweep={grid: {seed: [1, 2, 3]}}"});
+  ASSERT_NE(plain.last.ema, plain.last.model);
+  ASSERT_FALSE(plain.last.ema.empty());
+  RunSeeds(600, [&](int seed) { return FaultRun(plain, seed, seed % 4); },
+           {"rolled back to", "the learning rate falls"});
+  const Trial stale(toy, {"staleness=2", "ema={}", "wire=bf16", R"(model.freeze=["0"])"}, 31, 8);
+  RunSeeds(300, [&](int seed) { return FaultRun(seed % 3 == 0 ? sweep : stale, seed, seed % 4); },
+           {"rolled back to", "patience has run out"});
+}
+
+TEST(FaultRun, SoDoesAProgramWhoseHooksSetTheRateAndStopIt) {
+  const ToyBackend toy;
+  Trial trial(toy, {}, 31, 0);
+  trial.job = AsProgram(SmallJob({"steps=40", "eval_every={steps: 10}", "ema={decay: 0.5}"}),
+                        {.hook_every = 4});
+  trial.after.clear();
+  trial.last = Undisturbed(trial.job, toy);
+  ASSERT_THAT(trial.last.metrics, Mentions(R"("outputs":10.0)"));
+  RunSeeds(600, [&](int seed) { return FaultRun(trial, seed, seed % 4); },
+           {"rolled back to", "as the main lane", "hooks may run again"});
+}
+
+TEST(FaultRun, SoDoesAProgramOfThreeJobs) {
+  const ToyBackend toy;
+  Trial trial(toy, {}, 31, 0);
+  trial.job = AsProgram(SmallJob({"steps=2", "ema={}"}), {.may_continue = true});
+  trial.later_stages = {
+      AsProgram(SmallJob({"steps=4", "seed=2"}), {.hook_every = 2, .may_continue = true}),
+      AsProgram(SmallJob({"steps=3", R"(model.freeze=["0"])"}), {.may_continue = true})};
+  trial.after.clear();
+  trial.last = Undisturbed(trial.job, toy, trial.later_stages);
+  ASSERT_NE(trial.last.later_stages[0].model, trial.last.later_stages[1].model);
+  RunSeeds(600, [&](int seed) { return FaultRun(trial, seed, seed % 4); },
+           {"rolled back to", "stopped after a job was done"});
+}
+
 TEST(FaultRun, SoDoesOneWithRealArithmetic) {
   const CpuBackend cpu;
   const Trial trial(cpu, {}, 31, 11);

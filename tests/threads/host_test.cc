@@ -55,8 +55,8 @@ class ThreadedCluster {
  public:
   explicit ThreadedCluster(const PreparedJob& job) {
     const Run::Options run{.servers = 2, .checkpoints = {.every = absl::Milliseconds(5)}};
-    coordinator_ = &Add(std::make_unique<Coordinator>(job, FoundCheckpoints{},
-                                                      Coordinator::Options{.run = run}, store_));
+    coordinator_ = &Add(std::make_unique<Coordinator>(OpenJob{.job = job, .store = &store_},
+                                                      Coordinator::Options{.run = run}));
     coordinator_->Start();
     StartShard(0);
   }

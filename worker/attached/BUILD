@@ -51,10 +51,12 @@ unit(
         "//common/base:text",
         "//common/protocol:plan",
         "//common/protocol:schedule",
+        "//common/protocol:wire",
         "//job:attached_plan",
         "//model:init",
         "//proto:lane",
         "//proto:link",
+        "//worker:workload",
         "@deps//:json",
     ],
 )

@@ -20,6 +20,15 @@ constexpr int kMostLoaders = 256;
 // A longer run would save little more, and must be loaded further ahead.
 constexpr int64_t kLongestRun = 8;
 
+// These take the place of a step in SeedOf.
+constexpr int64_t kEvaluation = -1;
+constexpr int64_t kHooks = -2;
+
+// 63 bits suit every language.
+uint64_t SeedOf(const proto::Plan& plan, int64_t step, int64_t slice) {
+  return Random(plan.job().seed(), Random::Purpose::kProgram, {step, slice}).Bits(0) >> 1;
+}
+
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<AttachedProgram>> AttachedProgram::Start(Options options) {
@@ -30,22 +39,27 @@ absl::StatusOr<std::unique_ptr<AttachedProgram>> AttachedProgram::Start(Options 
   program->common_.timeout = given.timeout;
   program->common_.log = given.log;
   program->AddDriver();
-  ASSIGN_OR_RETURN(program->first_, program->drivers_[0].Register());
-  const auto& registration = program->common_.first.emplace(program->first_.registration);
-  const proto::Plan& plan = registration.plan();
-  ASSIGN_OR_RETURN(program->workload_, EmptyWorkload(plan));
-  program->first_slice_ = program->ComputeFirstSlice();
-
-  int lanes = given.capacity.LanesFor(plan.job());
-  if (given.capacity.lanes == 0) {
-    if (!given.gpus.empty() && registration.device() != proto::LaneMessage::Registration::CPU)
-      lanes = static_cast<int>(given.gpus.size());
-    // Each is a whole process, so there are none that no slice would keep busy.
-    lanes = static_cast<int>(
-        std::min<int64_t>(lanes, program->workload_->plan.schedule.full_step().count()));
-  }
-  while (!given.inherited && program->lanes() < lanes) program->AddDriver();
+  RETURN_IF_ERROR(program->BeginJob());
   return program;
+}
+
+absl::Status AttachedProgram::BeginJob() {
+  ASSIGN_OR_RETURN(first_, drivers_[0].Register());
+  const auto& registration = common_.first.emplace(first_.registration);
+  const proto::Plan& plan = registration.plan();
+  ASSIGN_OR_RETURN(workload_, EmptyWorkload(plan));
+  first_slice_ = ComputeFirstSlice();
+
+  int wanted = options_.capacity.LanesFor(plan.job());
+  if (options_.capacity.lanes == 0) {
+    if (!options_.gpus.empty() && registration.device() != proto::LaneMessage::Registration::CPU)
+      wanted = static_cast<int>(options_.gpus.size());
+    // Each is a whole process, so there are none that no slice would keep busy.
+    wanted =
+        static_cast<int>(std::min<int64_t>(wanted, workload_->plan.schedule.full_step().count()));
+  }
+  while (!options_.inherited && lanes() < wanted) AddDriver();
+  return absl::OkStatus();
 }
 
 void AttachedProgram::AddDriver() {
@@ -93,11 +107,13 @@ Worker::Attachment AttachedProgram::Attach() {
           .shows_output = options_.shown != Shown::kNone,
           .open = [this] { return Open(); },
           .on_result =
-              [this](const proto::Result& result, Payload model) {
+              [this](const proto::Result& result, Payload model, Payload ema) {
                 result_ = result;
                 model_ = std::move(model);
+                ema_ = std::move(ema);
                 has_result_ = true;
-              }};
+              },
+          .stage = stage()};
 }
 
 absl::Status AttachedProgram::OnEveryLane(absl::FunctionRef<absl::Status(int)> work) {
@@ -132,6 +148,18 @@ absl::StatusOr<std::unique_ptr<Workload>> AttachedProgram::Open() {
   workload->AddPart(MakeModel(*workload));
   // A local shard would add two halves for free, but each would have to leave the device.
   workload->adds_root = registration.sums() && lanes() == 1;
+  Workload::Part& part = workload->parts[0];
+  part.evaluate = [this, &part](int lane, const Batch& batch,
+                                const Weights& weights) -> absl::StatusOr<Evaluated> {
+    ASSIGN_OR_RETURN(Totals totals, part.compiled.engines[lane]->Evaluate(batch, weights, {}));
+    return Evaluated{std::move(totals), drivers_[lane].TakeOutputs()};
+  };
+  // The first lane is the one whose output is shown.
+  workload->run_hooks = [this](const HookCall& call, const Weights& weights) {
+    return drivers_[0].RunHooks(call,
+                                SeedOf(first_.registration.plan(), kHooks, call.request.version()),
+                                static_cast<const SharedVector&>(weights));
+  };
   workload->take_warnings = [this] { return common_.warnings.TakeNew(); };
   workload->on_loop_state = std::bind_front(&LoopStates::Add, &common_.states);
   workload->load = [this, &opened = *workload](SliceKey key, Batch& batch) {
@@ -182,11 +210,8 @@ void AttachedProgram::Load(const Workload& workload, SliceKey key, Batch& batch)
       batch.examples.push_back(trains && plan.job().data().shuffle() ? order(position) : position);
     }
   }
-  // Every evaluation draws the same, so that versions compare fairly. 63 bits suit every language.
-  batch.seed = Random(plan.job().seed(), Random::Purpose::kProgram,
-                      {trains ? key.step.value() : -1, key.slice})
-                   .Bits(0) >>
-               1;
+  // Every evaluation draws the same, so that versions compare fairly.
+  batch.seed = SeedOf(plan, trains ? key.step.value() : kEvaluation, key.slice);
 }
 
 absl::Status AttachedProgram::CompareLanes(Workload& workload) {
@@ -222,22 +247,51 @@ absl::Status AttachedProgram::CompareLanes(Workload& workload) {
   return absl::OkStatus();
 }
 
-absl::Status AttachedProgram::Finish(absl::FunctionRef<bool()> interrupted) {
-  if (!has_result_) return absl::OkStatus();
+absl::StatusOr<SharedVector> AttachedProgram::Unpack(Payload file) {
   ASSIGN_OR_RETURN(std::vector<Payload> chunks,
-                   SafetensorsEncoder(*layout_).Decode(std::move(model_)));
+                   SafetensorsEncoder(*layout_).Decode(std::move(file)));
   ASSIGN_OR_RETURN(const auto weights, memory_->Load(std::move(chunks)));
-  std::future<absl::Status> end = std::async(std::launch::async, [&] {
-    return OnEveryLane([&](int lane) {
-      RETURN_IF_ERROR(drivers_[lane].Finish(static_cast<const SharedVector&>(*weights), result_,
-                                            result_.main() && lane == 0));
-      return drivers_[lane].AwaitExit();
-    });
-  });
+  return static_cast<const SharedVector&>(*weights);
+}
+
+absl::StatusOr<bool> AttachedProgram::Finish(absl::FunctionRef<bool()> interrupted) {
+  if (!has_result_) return false;
+  ASSIGN_OR_RETURN(SharedVector weights, Unpack(std::exchange(model_, {})));
+  Ending ending{*layout_, first_.registration.state(), result_, std::move(weights)};
+  if (!ema_.empty()) {
+    ASSIGN_OR_RETURN(ending.ema, Unpack(std::exchange(ema_, {})));
+  }
+  std::future<absl::StatusOr<bool>> end =
+      std::async(std::launch::async, [&] { return EndJob(ending); });
   while (end.wait_for(std::chrono::milliseconds(50)) != std::future_status::ready) {
     if (interrupted()) common_.cancelled = true;
   }
   return end.get();
+}
+
+absl::StatusOr<bool> AttachedProgram::EndJob(const Ending& ending) {
+  std::atomic<int> going_on = 0;
+  RETURN_IF_ERROR(OnEveryLane([&](int lane) {
+    ASSIGN_OR_RETURN(const bool goes_on,
+                     drivers_[lane].Finish(ending, ending.result.main() && lane == 0));
+    if (goes_on) ++going_on;
+    return absl::OkStatus();
+  }));
+  if (going_on == 0) return false;
+  if (going_on < lanes()) {
+    return InputError(
+        "some lanes go on to another job, and others have ended; make each job in every lane, and "
+        "not under `if job.is_main`");
+  }
+  common_.earlier_jobs.push_back(ending);
+  common_.first.reset();
+  common_.warnings.Clear();
+  first_inputs_ = {};
+  fixed_lanes_.reset();
+  memory_->Release();
+  RETURN_IF_ERROR(BeginJob());
+  has_result_ = false;
+  return true;
 }
 
 }  // namespace tally::attached

@@ -51,13 +51,23 @@ class AttachedProgram {
     if (!has_result_) common_.cancelled = true;
   }
   // Once the worker has ended: gives the lanes the job's model, if it has come, and waits for them
-  // to exit, or for `interrupted` to say that they are not to be waited for.
-  absl::Status Finish(absl::FunctionRef<bool()> interrupted);
+  // to exit, or for `interrupted` to say that they are not to be waited for. If they go on to
+  // another job instead, it returns true, and all is as after Start.
+  absl::StatusOr<bool> Finish(absl::FunctionRef<bool()> interrupted);
+
+  // How many jobs it has finished before the present one.
+  int stage() const { return static_cast<int>(common_.earlier_jobs.size()); }
+  bool has_result() const { return has_result_; }
+  // Whether the servers wait to hear if there is another job.
+  bool may_continue() const { return first_.registration.plan().program().may_continue(); }
 
  private:
   explicit AttachedProgram(Options options) : options_(std::move(options)) {}
 
+  absl::Status BeginJob();
   void AddDriver();
+  absl::StatusOr<SharedVector> Unpack(Payload file);
+  absl::StatusOr<bool> EndJob(const Ending& ending);
   Audits MakeAudits();
   absl::StatusOr<FirstSlice> ComputeFirstSlice();
   absl::StatusOr<std::unique_ptr<Workload>> Open();
@@ -84,7 +94,8 @@ class AttachedProgram {
 
   std::atomic<bool> has_result_ = false;
   proto::Result result_;
-  Payload model_;  // Its safetensors file.
+  Payload model_;  // These two are safetensors files.
+  Payload ema_;
 };
 
 }  // namespace tally::attached

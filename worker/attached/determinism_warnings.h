@@ -16,6 +16,12 @@ class DeterminismWarnings {
     if (seen_.insert(warning).second) new_.push_back(std::move(warning));
   }
 
+  void Clear() {
+    const std::scoped_lock lock(mutex_);
+    seen_.clear();
+    new_.clear();
+  }
+
   bool any() {
     const std::scoped_lock lock(mutex_);
     return !seen_.empty();

@@ -4,7 +4,9 @@
 #include <cmath>
 #include <utility>
 
+#include "absl/cleanup/cleanup.h"
 #include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
@@ -15,6 +17,7 @@
 #include "common/base/sha256.h"
 #include "common/base/text.h"
 #include "common/protocol/plan.h"
+#include "common/protocol/wire.h"
 #include "job/attached_plan.h"
 #include "model/init.h"
 #include "nlohmann/json.hpp"
@@ -30,10 +33,33 @@ constexpr absl::Duration kFirstPatience = absl::Minutes(30);
 constexpr size_t kMaxFailure = 32 << 10;
 // They travel with every chunk.
 constexpr size_t kMaxChanges = 1 << 20;
+// An evaluation's outputs travel a slice to a message, and server 0 holds them all.
+constexpr size_t kMaxSliceOutputs = 48 << 20;
+constexpr double kMaxOutputs = 2.0 * (1 << 30);
 
 std::string SliceWords(const Batch& batch) {
   return absl::StrCat(batch.seed, " ", absl::StrJoin(batch.examples, " "));
 }
+
+// The order that gives a program its state, if it has registered for that.
+template <typename Numbers>
+std::string StateOrder(bool takes_state, const Numbers& state) {
+  if (!takes_state) return "";
+  Json numbers = Json::object();
+  for (const auto& [name, value] : LoopState(state.begin(), state.end()))
+    numbers[name] = std::isfinite(value) ? Json(value) : Json(absl::StrCat(value));
+  return absl::StrCat("state ", numbers.dump(), "\n");
+}
+
+std::string FinishOrder(const Ending& ending, bool is_main) {
+  return absl::StrCat(StateOrder(ending.takes_state, ending.result.state()),
+                      ending.ema ? absl::StrCat("ema ", ending.ema->offset(), "\n") : "", "finish ",
+                      ending.weights.offset(), " ", ending.weights.stamp, " ", is_main ? 1 : 0, " ",
+                      ending.result.json());
+}
+
+// Text from another host must not end an order's line.
+bool IsOneLine(std::string_view text) { return !absl::StrContains(text, '\n'); }
 
 absl::Status BrokenProtocol(std::string_view how) {
   return InputError("the program does not follow docs/lanes.md: ", how,
@@ -132,16 +158,35 @@ absl::StatusOr<Registered> Driver::Register() {
   }
 }
 
+absl::StatusOr<proto::LaneMessage::Registration> Driver::TakeRegistration() {
+  if (!next_job_) {
+    ASSIGN_OR_RETURN(next_job_, Exchange("", layout_ ? kFirstPatience : absl::InfiniteDuration()));
+  }
+  proto::LaneMessage message = *std::exchange(next_job_, std::nullopt);
+  if (!message.has_register_()) return BrokenProtocol("it has not registered");
+  RETURN_IF_ERROR(ResolveProgram(*message.mutable_register_()->mutable_plan()));
+  return std::move(*message.mutable_register_());
+}
+
+absl::Status Driver::Skip(const Ending& job) {
+  ASSIGN_OR_RETURN(const proto::LaneMessage::Registration registration, TakeRegistration());
+  if (registration.plan().layout().SerializeAsString() != job.layout.proto().SerializeAsString()) {
+    return InputError("lane ", number_,
+                      " has another model in a job that is done; every run of the program must "
+                      "set up the same jobs");
+  }
+  RETURN_IF_ERROR(TakeFirstWeights(job.layout).status());
+  return Exchange(FinishOrder(job, /*is_main=*/false) + "\n", kFirstPatience).status();
+}
+
 absl::StatusOr<Registered> Driver::TryToRegister() {
   if (!process_) {
     ASSIGN_OR_RETURN(process_, ProgramProcess::Start(launch_));
+    for (const Ending& job : common_.earlier_jobs) RETURN_IF_ERROR(Skip(job));
   }
-  ASSIGN_OR_RETURN(proto::LaneMessage message,
-                   Exchange("", layout_ ? kFirstPatience : absl::InfiniteDuration()));
-  if (!message.has_register_()) return BrokenProtocol("it has not registered");
-  Registered registered{std::move(*message.mutable_register_())};
+  Registered registered;
+  ASSIGN_OR_RETURN(registered.registration, TakeRegistration());
   proto::Plan& plan = *registered.registration.mutable_plan();
-  RETURN_IF_ERROR(ResolveProgram(plan));
   ASSIGN_OR_RETURN(schedule_, MakeSchedule(plan));
   if (const auto other = common_.first
                              ? Difference(registered.registration, *common_.first, schedule_->end())
@@ -150,23 +195,23 @@ absl::StatusOr<Registered> Driver::TryToRegister() {
                       "; every run of the program must set up the same job");
   }
   ASSIGN_OR_RETURN(layout_, Layout::Parse(plan.layout()));
-  ASSIGN_OR_RETURN(registered.first_weights, TakeFirstWeights());
+  ASSIGN_OR_RETURN(registered.first_weights, TakeFirstWeights(*layout_));
   Payload all;
   for (const Payload& chunk : registered.first_weights) all.Append(chunk);
   plan.set_init_sha256(Sha256(all));
   return registered;
 }
 
-absl::StatusOr<std::vector<Payload>> Driver::TakeFirstWeights() {
-  const int64_t size = layout_->size();
+absl::StatusOr<std::vector<Payload>> Driver::TakeFirstWeights(const Layout& layout) {
+  const int64_t size = layout.size();
   ASSIGN_OR_RETURN(const SharedFile::Region region, common_.file->Allocate(size));
   const Floats floats(region.floats.get(),
                       [file = common_.file, region, size](float*) { file->Discard(region, size); });
   std::string line = absl::StrCat("place ", region.offset, " ", FloatBytes(size));
-  for (const proto::Tensor& tensor : layout_->proto().tensors())
+  for (const proto::Tensor& tensor : layout.proto().tensors())
     absl::StrAppend(&line, " ", FloatBytes(tensor.offset()));
   RETURN_IF_ERROR(Exchange(line + "\n", kFirstPatience).status());
-  return CutIntoChunks(*layout_, floats);
+  return CutIntoChunks(layout, floats);
 }
 
 absl::StatusOr<proto::LaneMessage> Driver::Exchange(std::string_view lines, absl::Duration time) {
@@ -207,6 +252,7 @@ void Driver::Replace(const absl::Status& cause) {
       absl::IsAborted(cause) ? LastLine(message) : message.substr(0, message.find(", having said")),
       "; starting it again"));
   process_.reset();
+  next_job_.reset();
   is_warm_ = false;
   const std::scoped_lock lock(mutex_);
   queued_.clear();
@@ -215,7 +261,7 @@ void Driver::Replace(const absl::Status& cause) {
 
 absl::Duration Driver::TimeAllowed() const {
   if (!replaceable_) return absl::InfiniteDuration();  // It may be in a debugger.
-  if (!first_slice_) return std::max(kFirstPatience, common_.timeout.value_or(kSlack));
+  if (!first_slice_ || in_hooks_) return std::max(kFirstPatience, common_.timeout.value_or(kSlack));
   return common_.timeout.value_or(kSlack + 10 * slowest_) +
          (is_warm_ ? absl::ZeroDuration() : 2 * *first_slice_);
 }
@@ -241,7 +287,8 @@ absl::StatusOr<Driver::Done> Driver::Order(const std::string& line, std::string_
     absl::StatusOr<proto::LaneMessage> answer = Exchange(lines, TimeAllowed() * (1 << hangs));
     if (answer.ok()) {
       if (!first_slice_) first_slice_ = absl::Now() - start;
-      if (std::exchange(is_warm_, true)) slowest_ = std::max(slowest_, absl::Now() - start);
+      if (!in_hooks_ && std::exchange(is_warm_, true))
+        slowest_ = std::max(slowest_, absl::Now() - start);
       if (!answer->has_done()) return BrokenProtocol("an order has no answer");
       return std::move(*answer->mutable_done());
     }
@@ -269,20 +316,12 @@ void Driver::Expect(const Batch& batch, bool for_evaluation) {
                   "\n");
 }
 
-std::string Driver::StateOrder(const LoopState& state) const {
-  if (!common_.first->state()) return "";
-  Json numbers = Json::object();
-  for (const auto& [name, value] : state)
-    numbers[name] = std::isfinite(value) ? Json(value) : Json(absl::StrCat(value));
-  return absl::StrCat("state ", numbers.dump(), "\n");
-}
-
 absl::StatusOr<Totals> Driver::Compute(std::string_view order, const SliceTask& task,
                                        const LoopState& state, const SharedVector& weights,
                                        int64_t target) {
-  const std::string lines =
-      absl::StrCat(StateOrder(state), order, " ", weights.offset(), " ", weights.stamp, " ", target,
-                   " ", task.step, " ", schedule_->EpochOf(task.step), " ", SliceWords(task.batch));
+  const std::string lines = absl::StrCat(
+      StateOrder(common_.first->state(), state), order, " ", weights.offset(), " ", weights.stamp,
+      " ", target, " ", task.step, " ", schedule_->EpochOf(task.step), " ", SliceWords(task.batch));
   ASSIGN_OR_RETURN(const Done done,
                    Order(lines, absl::StrCat("slice ", task.slice, " of step ", task.step + 1)));
   ASSIGN_OR_RETURN(Totals totals, TotalsOf(done, task.batch.size));
@@ -333,8 +372,48 @@ absl::StatusOr<Totals> Driver::Evaluate(const Batch& batch, const SharedVector& 
   const std::string line =
       absl::StrCat("evaluate ", weights.offset(), " ", weights.stamp, " ", SliceWords(batch));
   const std::scoped_lock turn(turn_);
-  ASSIGN_OR_RETURN(const Done done, Order(line, "its evaluation"));
+  ASSIGN_OR_RETURN(Done done, Order(line, "its evaluation"));
+  const proto::Plan& plan = common_.first->plan();
+  const size_t bytes = done.outputs().size();
+  const int64_t slices = CeilDiv(plan.eval_examples(), plan.job().batch().slice());
+  if (bytes > kMaxSliceOutputs ||
+      static_cast<double>(bytes) * static_cast<double>(slices) > kMaxOutputs) {
+    return InputError("the outputs of one evaluation slice of ", slices, " take ", Bytes(bytes),
+                      ", and the limit is ", Bytes(kMaxSliceOutputs), " for each and ",
+                      Bytes(kMaxOutputs), " for all; return less, such as the predicted classes");
+  }
+  outputs_ = Payload(std::move(*done.mutable_outputs()));
   return TotalsOf(done, batch.size);
+}
+
+Payload Driver::TakeOutputs() {
+  const std::scoped_lock turn(turn_);
+  return std::exchange(outputs_, {});
+}
+
+absl::StatusOr<proto::Decision> Driver::RunHooks(const HookCall& call, uint64_t seed,
+                                                 const SharedVector& weights) {
+  const proto::RunHooks& request = call.request;
+  std::string lines = StateOrder(common_.first->state(), request.state());
+  for (const auto& [key, outputs] : call.outputs) {
+    const std::string word(outputs);
+    if (!IsOneLine(word)) return BrokenProtocol("its outputs are not one word");
+    absl::StrAppend(&lines, "outputs ", key.first ? "ema " : "model ", word, "\n");
+  }
+  const std::string_view figures = absl::StripTrailingAsciiWhitespace(request.line());
+  if (!IsOneLine(figures)) return Malformed("the hooks' figures are not one line");
+  absl::StrAppend(&lines, "hooks ", weights.offset(), " ", weights.stamp, " ", request.version(),
+                  " ", seed, " ", figures);
+  const std::scoped_lock turn(turn_);
+  in_hooks_ = true;
+  const absl::Cleanup leave = [this] { in_hooks_ = false; };
+  ASSIGN_OR_RETURN(const Done done,
+                   Order(lines, absl::StrCat("its hooks of step ", request.version())));
+  if (done.decision().ByteSizeLong() > kMaxChanges) {
+    return InputError("the hooks' state and figures pass the limit of ", Bytes(kMaxChanges),
+                      "; keep fewer");
+  }
+  return done.decision();
 }
 
 absl::StatusOr<std::pair<Totals, Driver::Sum>> Driver::Keep(const SliceTask& task,
@@ -362,27 +441,37 @@ void Driver::Drop(Sum sum) {
   if (sum.process == replaced_) absl::StrAppend(&queued_, "drop ", sum.number, "\n");
 }
 
-absl::Status Driver::Finish(const SharedVector& weights, const proto::Result& result,
-                            bool is_main) {
-  const std::string line =
-      absl::StrCat(StateOrder({result.state().begin(), result.state().end()}), "finish ",
-                   weights.offset(), " ", weights.stamp, " ", is_main ? 1 : 0, " ", result.json());
+absl::StatusOr<bool> Driver::Finish(const Ending& ending, bool is_main) {
   const std::scoped_lock turn(turn_);
-  return Order(line, "taking its model").status();
+  for (int deaths = 1;; ++deaths) {
+    RETURN_IF_ERROR(Order(FinishOrder(ending, is_main), "taking its model").status());
+    absl::StatusOr<bool> goes_on = AwaitExitOrJob();
+    if (goes_on.ok() || absl::IsCancelled(goes_on.status())) return goes_on;
+    // Only a new process can tell whether another job was to come.
+    if (!common_.first->plan().program().may_continue() || !process_->was_killed() ||
+        deaths == kMostDeaths) {
+      return absl::AbortedError(
+          absl::StrCat("the job is done, and the same command goes straight to its end; but the "
+                       "program failed after its loop:\n",
+                       goes_on.status().message()));
+    }
+    Replace(goes_on.status());
+  }
 }
 
-absl::Status Driver::AwaitExit() {
-  const auto last_message = process_->AwaitExit({absl::InfiniteFuture(), common_.cancelled});
-  absl::Status end = last_message.status();
-  if (end.ok() && *last_message) {
-    const absl::StatusOr<proto::LaneMessage> message = Parse(**last_message, common_);
-    end = message.ok() ? FailureIn(*message) : message.status();
-  }
-  if (end.ok() || absl::IsCancelled(end)) return end;
-  return absl::AbortedError(
-      absl::StrCat("the job is done, and the same command goes straight to its end; but the "
-                   "program failed after its loop:\n",
-                   end.message()));
+absl::StatusOr<bool> Driver::AwaitExitOrJob() {
+  ASSIGN_OR_RETURN(const std::optional<std::string> line,
+                   process_->AwaitExit({absl::InfiniteFuture(), common_.cancelled}));
+  if (!line) return false;
+  ASSIGN_OR_RETURN(proto::LaneMessage message, Parse(*line, common_));
+  RETURN_IF_ERROR(FailureIn(message));
+  if (!message.has_register_()) return false;
+  if (!common_.first->plan().program().may_continue())
+    return BrokenProtocol("it registers a second job without `may_continue`");
+  next_job_ = std::move(message);
+  first_slice_.reset();  // That of the next job may take far longer.
+  is_warm_ = false;
+  return true;
 }
 
 std::unique_ptr<Engine> EngineOf(Driver& driver) { return std::make_unique<DriverEngine>(driver); }

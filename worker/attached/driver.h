@@ -20,6 +20,7 @@
 #include "worker/attached/program_process.h"
 #include "worker/attached/shared_memory.h"
 #include "worker/attached/unknown_fields.h"
+#include "worker/workload.h"
 
 namespace tally::attached {
 
@@ -27,6 +28,15 @@ namespace tally::attached {
 struct Registered {
   proto::LaneMessage::Registration registration;  // Its plan is resolved, and has `init_sha256`.
   std::vector<Payload> first_weights;
+};
+
+// The end of one of a program's jobs, as its lanes are told it.
+struct Ending {
+  Layout layout;
+  bool takes_state;
+  proto::Result result;
+  SharedVector weights;
+  std::optional<SharedVector> ema;
 };
 
 // Drives one lane of an attached program. It speaks the protocol of docs/lanes.md, and replaces the
@@ -46,6 +56,7 @@ class Driver {
     DeterminismWarnings warnings;  // That have come up in slices.
     LoopStates states;
     UnknownFields unknown_fields;
+    std::vector<Ending> earlier_jobs;  // A new process skips through these.
   };
 
   // A gradient that a process of the lane keeps, and that is lost with it.
@@ -76,6 +87,10 @@ class Driver {
   // names those that differ from the time before, or refuses them. Without `audits` it names none.
   absl::StatusOr<proto::LaneMessage::Done> Audit(bool again);
   absl::StatusOr<Totals> Evaluate(const Batch& batch, const SharedVector& weights);
+  // Of the latest evaluation: what its hooks are to get back.
+  Payload TakeOutputs();
+  absl::StatusOr<proto::Decision> RunHooks(const HookCall& call, uint64_t seed,
+                                           const SharedVector& weights);
 
   // For a program that has registered `sums`. This is Train, with the result left in the process.
   absl::StatusOr<std::pair<Totals, Sum>> Keep(const SliceTask& task, const SharedVector& weights);
@@ -85,15 +100,19 @@ class Driver {
   absl::Status Write(Sum sum, SharedVector& gradient);
   void Drop(Sum sum);
 
-  // Lets the program go on after its loop, and then waits for its end.
-  absl::Status Finish(const SharedVector& weights, const proto::Result& result, bool is_main);
-  absl::Status AwaitExit();
+  // Lets the program go on after its loop. Returns once it has ended, or, with true, once it has
+  // another job for Register to take.
+  absl::StatusOr<bool> Finish(const Ending& ending, bool is_main);
 
  private:
   using Done = proto::LaneMessage::Done;
 
   absl::StatusOr<Registered> TryToRegister();
-  absl::StatusOr<std::vector<Payload>> TakeFirstWeights();
+  // Waits for a registration, unless one has come, and resolves its plan.
+  absl::StatusOr<proto::LaneMessage::Registration> TakeRegistration();
+  absl::Status Skip(const Ending& job);
+  absl::StatusOr<std::vector<Payload>> TakeFirstWeights(const Layout& layout);
+  absl::StatusOr<bool> AwaitExitOrJob();
   absl::StatusOr<proto::LaneMessage> Exchange(std::string_view lines, absl::Duration time);
   absl::Status TakeWarnings(const proto::LaneMessage& message);
   // Tries again on a new process, until it is clear that none will do better, or the sum that it
@@ -104,9 +123,6 @@ class Driver {
   absl::StatusOr<Totals> Compute(std::string_view order, const SliceTask& task,
                                  const LoopState& state, const SharedVector& weights,
                                  int64_t target);
-  // The line that gives the program its state, if it has registered for that.
-  std::string StateOrder(const LoopState& state) const;
-
   absl::Duration TimeAllowed() const;
   void Replace(const absl::Status& cause);
 
@@ -122,7 +138,10 @@ class Driver {
   bool is_warm_ = false;  // The process has computed a slice.
   std::optional<absl::Duration> first_slice_;
   absl::Duration slowest_;
+  bool in_hooks_ = false;  // They may take far longer than a slice.
   int64_t last_sum_ = 0;
+  Payload outputs_;
+  std::optional<proto::LaneMessage> next_job_;
 
   std::mutex mutex_;
   std::string queued_;    // Orders without an answer, which go out with the next that has one.

@@ -67,6 +67,14 @@ absl::StatusOr<std::unique_ptr<SharedVector>> SharedMemory::Take(
   return vector;
 }
 
+void SharedMemory::Release() {
+  for (FreeList* list : {weights_.get(), gradients_.get()}) {
+    const std::scoped_lock lock(list->mutex);
+    for (const auto& slot : std::exchange(list->free, {}))
+      file_->Discard(slot->region, layout_.size());
+  }
+}
+
 absl::StatusOr<std::unique_ptr<Buffer>> SharedMemory::Acquire(int /*lane*/) {
   return NewGradient();
 }

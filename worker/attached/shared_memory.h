@@ -65,6 +65,9 @@ class SharedMemory final : public Memory {
 
   absl::StatusOr<std::unique_ptr<SharedVector>> NewGradient() { return Take(gradients_); }
 
+  // Gives back the pages of all vectors that are free. It must not be used again.
+  void Release();
+
   absl::StatusOr<std::unique_ptr<Buffer>> Acquire(int lane) override;
   absl::StatusOr<std::unique_ptr<Weights>> Load(std::vector<Payload> chunks) override;
   absl::Status Add(Buffer& left, const Buffer& right) override;

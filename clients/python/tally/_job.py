@@ -3,28 +3,33 @@
 import atexit
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
-from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 import torch
 from torch import Tensor, nn
-from torch.optim.lr_scheduler import LRScheduler
+from torch.optim import Optimizer
+from torch.optim.lr_scheduler import LRScheduler, ReduceLROnPlateau
 
-from tally import _link, _optimizer, _random
+from tally import _arguments, _link, _random
+from tally._arguments import Interval, check_choice, check_counts, given, parse_interval, steps_in
 from tally._data import Collate, Data
 from tally._determinism import Determinism
 from tally._errors import UsageError
-from tally._loop import Figures, Loop, Measure, Parts
+from tally._hooks import Call, Figures, Hook, Hooks, Plateau, Score, as_numbers
+from tally._loop import Loop, Measure, Parts
+from tally._optimizer import GroupSchedule, Optimizers
 from tally._settings import Settings
 from tally._tensors import Tensors
 from tally._variables import Variables
 from tally._vectors.layout import Layout
 
+AnyHook = TypeVar("AnyHook", bound=Hook)
+
 LEFT_EARLY = (
     "the loop was left before the job's end, but it sees only some of the slices; "
-    "in place of break, give the job steps= or patience="
+    "in place of break, give the job steps= or patience=, or call job.stop() in a hook"
 )
 
 
@@ -35,16 +40,28 @@ class Job:
     weights. docs/pytorch.md says what the loop may do.
 
     Args:
-        train_set: A map-style data set.
+        optimizer: One of torch.optim's, or a list of them.
+        train_set: A map-style data set, or an IterableDataset.
         global_batch: Examples per optimizer step, over the whole cluster.
         slice_size: The most examples in one batch of the loop. Default 32.
         epochs: The job's length; or else `steps`.
+        shuffle: By default, it does unless there is a `sampler`.
         num_workers: Processes that load ahead, for each lane.
-        scheduler: Takes a step after each of the optimizer's, or with `schedule_by="epoch"` after
-            each epoch.
-        evaluate: A data set, and a function of one of its batches, run after each epoch. That
-            returns the mean loss, or means by name, with "loss" among them. "weight" says over how
-            many they are, if not the examples.
+        scheduler: One, or a list. Takes a step after each of the optimizer's, or with
+            `schedule_by="epoch"` after each epoch. ReduceLROnPlateau follows evaluations.
+        plateau_on: The metric that ReduceLROnPlateau goes by. Default: in its mode "min" the loss,
+            and otherwise that of `keep_best`, or the accuracy.
+        evaluate: A data set, and a function of one of its batches. That returns the mean loss, or
+            means by name, with "loss" among them. "weight" says over how many they are, if not the
+            examples. With `score`, it also returns tensors with a row for each example.
+        score: Gets those rows for the whole set, in order, and returns figures by name.
+        eval_every: Steps, or {"epochs": N}. Default: each epoch.
+        checkpoint_every: The same, for checkpoints that are kept for good.
+        log_every: The steps between lines of the history. Default 100.
+        ema: The decay of averaged weights, which the servers keep; see `Job.ema`.
+        start_from: "RUN" or "RUN@STEP", whose weights, optimizer state and step it goes on from.
+        store_frozen: False leaves frozen parameters to the script, out of the run's files. By
+            default that is done for LoRA adapters.
         keep_best: Ends with the weights that evaluate best by "loss", "accuracy", "min:NAME" or
             "max:NAME".
         patience: Ends the job after so many evaluations that are no better than the best.
@@ -57,22 +74,32 @@ class Job:
     def __init__(
         self,
         model: nn.Module,
-        optimizer: torch.optim.Optimizer,
+        optimizer: Optimizer | Sequence[Optimizer],
         train_set: Any,
         *,
         global_batch: int,
         slice_size: int | None = None,
         epochs: int | None = None,
         steps: int | None = None,
-        shuffle: bool = True,
+        shuffle: bool | None = None,
+        sampler: Iterable[int] | None = None,
+        drop_last: bool = False,
         collate_fn: Collate | None = None,
         num_workers: int = 0,
-        scheduler: LRScheduler | None = None,
+        scheduler: LRScheduler | Sequence[LRScheduler] | None = None,
         schedule_by: Literal["step", "epoch"] = "step",
+        plateau_on: str | None = None,
         clip_grad_norm: float | None = None,
         evaluate: tuple[Any, Measure] | None = None,
+        score: Score | None = None,
+        eval_every: Interval | None = None,
+        checkpoint_every: Interval | None = None,
+        log_every: int | None = None,
         keep_best: str | None = None,
         patience: int | None = None,
+        ema: float | None = None,
+        start_from: str | os.PathLike[str] | None = None,
+        store_frozen: bool | None = None,
         on_nonfinite: Literal["stop", "skip"] = "stop",
         reproducible: Literal["warn", "require"] = "warn",
         wire: Literal["fp32", "bf16"] = "fp32",
@@ -84,14 +111,22 @@ class Job:
     ) -> None:
         if (epochs is None) == (steps is None):
             raise UsageError("give the job either epochs= or steps=")
+        schedulers: list[Any] = list(scheduler) if isinstance(scheduler, Sequence) else [scheduler]
+        schedulers = [each for each in schedulers if each is not None]
+        plateaus = [each for each in schedulers if isinstance(each, ReduceLROnPlateau)]
         if evaluate is None and (keep_best or patience):
             raise UsageError("keep_best and patience need evaluation; add evaluate=")
+        if evaluate is None and (score or eval_every or plateaus):
+            raise UsageError(
+                "score, eval_every and ReduceLROnPlateau need evaluation; add evaluate="
+            )
         check_counts(
             1,
             global_batch=global_batch,
             slice_size=slice_size,
             epochs=epochs,
             patience=patience,
+            log_every=log_every,
             threads_per_slice=threads_per_slice,
         )
         check_counts(0, steps=steps, num_workers=num_workers, staleness=staleness)
@@ -100,25 +135,55 @@ class Job:
         check_choice("on_nonfinite", on_nonfinite, "stop", "skip")
         check_choice("reproducible", reproducible, "warn", "require")
 
-        self._model, self._optimizer, self._scheduler = model, optimizer, scheduler
-        self._data = Data(train_set, evaluate[0] if evaluate else None, collate_fn)
+        self._model, self._optimizers = model, Optimizers(optimizer)
+        self._schedulers = [each for each in schedulers if each not in plateaus]
+        self._plateaus = plateaus
+        self._data = Data(
+            train_set,
+            evaluate[0] if evaluate else None,
+            collate_fn,
+            sampler=sampler,
+            shuffle=shuffle,
+            steps=steps,
+            global_batch=global_batch,
+        )
         self._measure = evaluate[1] if evaluate else None
         self._loaders, self._threads = num_workers, threads_per_slice
         self._deterministic = deterministic
-        self._out = Path(out) if out is not None else default_folder()
+        self._folder, self._parent = _arguments.Folder(out), _arguments.parse_parent(start_from)
+        self._store_frozen = store_frozen
 
-        steps_per_epoch = -(-self._data.size("train") // global_batch)
+        examples = self._data.size("train")
+        steps_per_epoch = examples // global_batch if drop_last else -(-examples // global_batch)
+        if steps_per_epoch == 0:
+            raise UsageError(
+                f"drop_last would leave out all {examples} examples, which do not fill one batch; "
+                "lower global_batch"
+            )
         self.steps: int = steps if steps is not None else (epochs or 0) * steps_per_epoch
         self._steps_per_epoch = steps_per_epoch
         self._schedule_every = steps_per_epoch if schedule_by == "epoch" else 1
         self._is_seeded = _random.is_seeded()
 
-        _optimizer.kind_of(optimizer)
-        direction, self._best_metric = parse_keep_best(keep_best)
+        direction, self._best_metric = _arguments.parse_keep_best(keep_best)
+        self._needed_metric = self._best_metric or direction or ("loss" if patience else None)
+        highest = self._needed_metric if direction == "accuracy" else None
+        evaluations = parse_interval("eval_every", eval_every)
+        self._hooks = Hooks(
+            score,
+            [
+                Plateau(
+                    each, plateau_on or ("loss" if each.mode == "min" else highest or "accuracy")
+                )
+                for each in plateaus
+            ],
+            steps_in(evaluations or {"epochs": 1}, steps_per_epoch),
+            self._needed_metric,
+        )
         self._fields: dict[str, Any] = {
             "program": "pytorch",
             "seed": _random.job_seed,
-            "data": {"shuffle": bool(shuffle)},
+            "data": {"shuffle": self._data.shuffle} | given(drop_last=bool(drop_last)),
             "batch": {
                 "global": global_batch,
                 "slice": slice_size,
@@ -132,18 +197,23 @@ class Job:
             "reproducible": reproducible,
             "wire": wire,
             "staleness": staleness,
-        }
+        } | given(
+            eval_every=evaluations,
+            checkpoint_every=parse_interval("checkpoint_every", checkpoint_every),
+            log_every=log_every,
+            ema=_arguments.parse_ema(ema),
+        )
 
         self._state: Literal["new", "running", "left", "done"] = "new"
         self._is_main = _link.lane is None or _link.lane.is_main
         self._loop: Loop | None = None
         self._layout: Layout
         self._tensors: Tensors
-        self._schedules: list[_optimizer.GroupSchedule]
+        self._schedules: list[GroupSchedule]
 
     @property
     def step(self) -> int:
-        """That of the batch in hand, from 0."""
+        """That of the batch in hand, from 0. In a hook, the number of steps that are done."""
         return self._loop.step if self._loop else 0
 
     @property
@@ -166,6 +236,61 @@ class Job:
         """The lines of metrics.jsonl, once the loop has ended."""
         return list(self._after_the_loop("history"))
 
+    @property
+    def ema(self) -> dict[str, Any]:
+        """The averaged weights, once the loop has ended, for `model.load_state_dict`."""
+        if "ema" not in self._fields:
+            raise UsageError("this job keeps no averaged weights; give it ema=0.999")
+        return dict(self._after_the_loop("ema"))
+
+    @property
+    def state(self) -> dict[str, Any]:
+        """Numbers by name that hooks and the loop share. Set their first values before the loop."""
+        if self._loop is not None and self._loop.is_evaluating:
+            raise UsageError("the evaluate= function cannot use job.state; use it in score=")
+        return self._hooks.state.values
+
+    @property
+    def evaluation(self) -> dict[str, float] | None:
+        """In a hook: this version's figures, if it is evaluated, with the average's as ema/NAME."""
+        return self._in_hook("job.evaluation").evaluation
+
+    @property
+    def latest(self) -> dict[str, Any]:
+        """In a hook: this version's line of the history, without what hooks add to it."""
+        return self._in_hook("job.latest").line
+
+    def every(
+        self, *, steps: int | None = None, epochs: int | None = None
+    ) -> Callable[[AnyHook], AnyHook]:
+        """Makes a function a hook, which runs in one lane after so many steps or epochs.
+
+        The model then has that version's weights. docs/hooks.md says what a hook may do.
+        """
+        if (steps is None) == (epochs is None):
+            raise UsageError("give job.every either steps= or epochs=")
+        check_counts(1, steps=steps, epochs=epochs)
+        apart = steps_in(given(steps=steps, epochs=epochs), self._steps_per_epoch)
+        return lambda hook: self._add_hook(apart, hook)
+
+    def after_evaluation(self, hook: AnyHook) -> AnyHook:
+        """Makes a function a hook that follows each evaluation."""
+        if self._measure is None:
+            raise UsageError("job.after_evaluation needs evaluation; add evaluate=")
+        return self._add_hook(None, hook)
+
+    def stop(self) -> None:
+        """In a hook: ends the job at this version."""
+        self._in_hook("job.stop()").stop = True
+
+    def log(self, figures: Figures | None = None, /, **more: float | Tensor) -> None:
+        """Adds figures to the history. Those from the loop are averaged, as the loss is."""
+        numbers = as_numbers({**(figures or {}), **more}, "job.log")
+        if self._hooks.call is not None:
+            self._hooks.call.logged |= numbers
+        elif self._loop is None or not self._loop.log(numbers):
+            raise UsageError("job.log belongs inside `for batch in job:`, or in a hook")
+
     def backward(
         self, loss: Tensor, weight: float | Tensor | None = None, metrics: Figures | None = None
     ) -> None:
@@ -183,32 +308,52 @@ class Job:
     def __iter__(self) -> Iterator[Any]:
         if self._state != "new" or (_link.lane is not None and _link.lane.taken):
             raise UsageError(
-                "a program has one loop over one job, which runs through all its epochs; "
-                "remove the loop around it"
+                "a job has one loop, which runs through all its epochs and ends before the next "
+                "job's begins; remove the loop around it"
             )
         # Whatever has happened to the model and the optimizer since the job was made counts.
-        optimizer = self._optimizer
-        kind = _optimizer.kind_of(optimizer)
-        self._schedules = _optimizer.tabulate(
-            optimizer, self._scheduler, self.steps, self._schedule_every
+        optimizers = self._optimizers
+        self._schedules = optimizers.tabulate(self._schedulers, self.steps, self._schedule_every)
+        self._fields["optimizer"] |= optimizers.summarize(self._schedules)
+        self._check_plateaus()
+        self._layout = Layout(
+            self._model,
+            optimizers,
+            is_stale=self._fields["staleness"] > 0,
+            store_frozen=self._store_frozen,
         )
-        self._fields["optimizer"] |= _optimizer.summarize(kind, self._schedules)
-        self._layout = Layout(self._model, optimizer, is_stale=self._fields["staleness"] > 0)
         self._tensors = Tensors(self._model, self._layout)
+        self._hooks.state.begin_job()
         self._state = "running"
         return self._run()
 
+    def _check_plateaus(self) -> None:
+        for plateau in self._plateaus:
+            if plateau.optimizer not in self._optimizers:
+                raise UsageError(
+                    "the scheduler belongs to another optimizer; give the job that one"
+                )
+            if self._fields["staleness"] or any(
+                each.optimizer is plateau.optimizer for each in self._schedulers
+            ):
+                raise UsageError(
+                    "ReduceLROnPlateau goes with neither staleness nor another scheduler= of the "
+                    "same optimizer; remove those, and step that scheduler in the loop"
+                )
+
     def _run(self) -> Iterator[Any]:
-        variables = Variables(self._layout, self._optimizer, self)
-        settings = Settings(
-            self._optimizer, self._schedules, self._scheduler, variables.schedulers()
-        )
+        variables = Variables(self._layout, self._optimizers, self, self._hooks.state.values)
+        own = variables.schedulers()
+        for place, plateau in enumerate(self._plateaus):
+            if plateau not in own.values():
+                own[f"scheduler[{place}]"] = plateau
+        settings = Settings(self._optimizers, self._schedules, self._schedulers, own)
         with ExitStack() as undo:
             loop = self._begin_loop(undo, variables, settings)
             registration = self._registration()
             self._data.start_loaders(self._loaders)
             undo.callback(self._data.stop_loaders)
-            link = _link.lane or _link.OwnLink(self._out)
+            link = _link.lane or _link.OwnLink(self._folder.path)
             undo.callback(lambda: link.close(done=self._state == "done"))
             if _link.lane is not None:
                 _link.lane.taken = True
@@ -226,6 +371,10 @@ class Job:
         loop.step = max(self.result["steps"] - 1, 0)
         loop.epoch = loop.step // self._steps_per_epoch
         settings.finish(loop.state, self.result["steps"] // self._schedule_every)
+        self._hooks.state.restore(loop.state)
+        self._folder.note_done()
+        # Each lane has drawn for other slices, and what follows may set up another job.
+        _random.reseed(int(self.result["digest"][:15], 16))
 
     def _begin_loop(self, undo: ExitStack, variables: Variables, settings: Settings) -> Loop:
         undo.callback(torch.set_num_threads, torch.get_num_threads())
@@ -237,7 +386,7 @@ class Job:
         self._loop = Loop(
             Parts(
                 model=self._model,
-                optimizer=self._optimizer,
+                optimizers=self._optimizers,
                 layout=self._layout,
                 tensors=self._tensors,
                 data=self._data,
@@ -245,7 +394,9 @@ class Job:
                 variables=variables,
                 determinism=determinism,
                 measure=self._measure,
-                needed_metric=self._best_metric or self._fields["keep_best"] or "loss",
+                needed_metric=self._needed_metric or "loss",
+                hooks=self._hooks,
+                steps_per_epoch=self._steps_per_epoch,
                 job=self._fields,
             )
         )
@@ -259,19 +410,25 @@ class Job:
             else torch.backends.cpu.get_cpu_capability().lower()
             for each in {parameter.device for parameter in self._layout.parameters}
         }
-        groups = [
-            {**schedule, "nesterov": group.get("nesterov", False)}
-            for schedule, group in zip(self._schedules, self._optimizer.param_groups, strict=True)
-        ]
+        program = {
+            "groups": self._optimizers.describe(self._schedules),
+            "best_metric": self._best_metric,
+            **self._hooks.describe(),
+            **given(may_continue=_link.lane is not None),
+        }
+        fingerprint = self._data.fingerprint()
+        if fingerprint != "unrepeatable":
+            fingerprint += self._layout.fingerprint
         return {
             "plan": {
                 "job": self._fields,
                 "layout": {"tensors": [entry.description for entry in self._layout.entries]},
                 "train_examples": self._data.size("train"),
                 "eval_examples": self._data.size("evaluate"),
-                "data_fingerprint": self._data.fingerprint(),
-                "program": {"groups": groups, "best_metric": self._best_metric},
+                "data_fingerprint": fingerprint,
+                "program": program,
                 "probe": {"seeded": self._is_seeded, "data": self._data.sketch()},
+                **given(parent=self._parent),
             },
             "description": f"PyTorch {torch.__version__}, {', '.join(sorted(devices))}",
             "loaders": self._loaders,
@@ -280,7 +437,22 @@ class Job:
             "state": True,
             "audits": True,
             "doubts": [] if self._deterministic else ["the job has deterministic=False"],
+            **given(positions=self._data.by_position),
         }
+
+    def _add_hook(self, steps: int | None, hook: AnyHook) -> AnyHook:
+        if self._state != "new":
+            raise UsageError("a hook must be there before the loop begins; move it up")
+        self._hooks.add(steps, hook)
+        return hook
+
+    def _in_hook(self, what: str) -> Call:
+        if self._hooks.call is None:
+            raise UsageError(
+                f"{what} belongs in a hook, since the loop sees only some of the slices; put it in "
+                "a function under @job.every(steps=N) or @job.after_evaluation"
+            )
+        return self._hooks.call
 
     def _after_the_loop(self, key: str) -> Any:
         self._refuse_if_left()
@@ -299,32 +471,3 @@ class Job:
             print(f"tally: {LEFT_EARLY}", file=sys.stderr)
             sys.stdout.flush()
             os._exit(_link.WRONG_INPUT)
-
-
-def parse_keep_best(text: str | None) -> tuple[str | None, str]:
-    """Returns the job's field, and the metric that it stands for if that is another."""
-    if text in {None, "loss", "accuracy"}:
-        return text, ""
-    side, _, name = str(text).partition(":")
-    if side not in {"min", "max"} or name in {"", "loss", "accuracy", "weight"}:
-        raise UsageError(
-            f"keep_best={text!r}: write 'loss' or 'accuracy', or for another metric say which "
-            "way is better, as in 'max:f1'"
-        )
-    return "loss" if side == "min" else "accuracy", name
-
-
-def check_counts(least: int, **counts: int | None) -> None:
-    for name, count in counts.items():
-        if count is not None and (not isinstance(count, int) or count < least):
-            raise UsageError(f"{name} must be a whole number of at least {least}, not {count!r}")
-
-
-def check_choice(name: str, value: str, *choices: str) -> None:
-    if value not in choices:
-        raise UsageError(f"{name} must be {' or '.join(map(repr, choices))}, not {value!r}")
-
-
-def default_folder() -> Path:
-    script = getattr(sys.modules["__main__"], "__file__", "notebook")
-    return Path("runs", "notebook" if "ipykernel" in sys.modules else Path(script).stem)

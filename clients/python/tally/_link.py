@@ -77,13 +77,12 @@ class LaneLink(Link):
         super().__init__(socket.socket(fileno=connection), memory)
         self.is_main = bool(main)
         self.after_doubt = os.environ.get("TALLY_AFTER_DOUBT") == "1"
-        self.taken = False
-        self._is_done = False
+        self.taken = False  # By a loop that has not ended, or that was left.
         self._has_failed = False
         sys.excepthook = self._on_exception
 
     def close(self, *, done: bool) -> None:
-        self._is_done = done
+        self.taken = not done
 
     def fail(self, message: str, *, refusal: bool = False, doubt: bool = False) -> None:
         if not self._has_failed:
@@ -100,7 +99,7 @@ class LaneLink(Link):
         theirs = [frame for frame in frames if not Path(frame.filename).is_relative_to(package)]
         if isinstance(error, UsageError) and theirs:
             self.fail(f"{theirs[-1].filename}:{theirs[-1].lineno}: {error}", refusal=True)
-        elif self.taken and not self._is_done and (doubt := doubt_from(error)):
+        elif self.taken and (doubt := doubt_from(error)):
             self.fail(doubt, doubt=True)  # From the loop's own code, where the job cannot catch it.
         else:
             self.fail("".join(traceback.format_exception(kind, error, trace)))

@@ -11,23 +11,25 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from tally import _link, _random
+from tally import _link, _outputs, _random
 from tally._changes import Changes, State
 from tally._data import Data, Slice
 from tally._determinism import Determinism
 from tally._errors import UsageError, Warnings, some
 from tally._gradients import Gradients
+from tally._hooks import Figures, Hooks
 from tally._modes import Modes
+from tally._optimizer import Optimizers
 from tally._settings import Settings
 from tally._tensors import Tensors
 from tally._unsaved import UnsavedBuffers
 from tally._variables import Variables
 from tally._vectors.device import DeviceVectors
-from tally._vectors.layout import Layout, bits
+from tally._vectors.layout import Layout, SharedVectors, bits
 
-Figures = Mapping[str, float | Tensor]
-Measure = Callable[[Any], Figures | Tensor | float]
+Measure = Callable[[Any], Mapping[str, Any] | Tensor | float]
 
+WORDS_BEFORE_JSON = {"finish": 3, "hooks": 4}
 NO_MEAN = re.compile(
     r"(?<![a-z])(f_?(1|2|beta|score)|au_?(c|roc|prc?)|roc|precision|recall|specificity|sensitivity"
     r"|rmsl?e|psnr|r2|ppl|perplexity|bleu|m?iou|dice|m?ap|mcc|kappa|pearsonr?|spearmanr?"
@@ -41,7 +43,7 @@ class Parts:
     """What a loop works with."""
 
     model: nn.Module
-    optimizer: torch.optim.Optimizer
+    optimizers: Optimizers
     layout: Layout
     tensors: Tensors
     data: Data
@@ -50,6 +52,8 @@ class Parts:
     determinism: Determinism
     measure: Measure | None
     needed_metric: str
+    hooks: Hooks
+    steps_per_epoch: int
     job: dict[str, Any]  # As it is registered.
 
 
@@ -77,10 +81,10 @@ class Outcome:
 class Loop:
     def __init__(self, parts: Parts) -> None:
         self._parts, self._tensors, self._settings = parts, parts.tensors, parts.settings
-        self._determinism = parts.determinism
+        self._determinism, self._hooks = parts.determinism, parts.hooks
         self._warn = Warnings()
         self._modes = Modes(parts.model, self._warn)
-        self._gradients = Gradients(parts.layout, parts.optimizer)
+        self._gradients = Gradients(parts.layout, parts.optimizers)
         self._unsaved = UnsavedBuffers(parts.layout.unsaved_buffers)
         batch = parts.job["batch"]
         self._threads = batch["threads_per_slice"]
@@ -88,11 +92,14 @@ class Loop:
 
         self.step = self.epoch = 0
         self.state: State = {}
-        self.is_main = False
+        self.is_main = self.is_evaluating = False
         self.report: dict[str, Any] | None = None  # The result and the history, at the end.
         self._told_state = ""
         self._examples = 0  # Of the batch that awaits its backward.
         self._outcome: Outcome | None = None
+        self._logged: dict[str, float] = {}  # By that batch.
+        self._vectors: SharedVectors  # Once they are placed.
+        self._ema: dict[str, Any] = {}
         self._guards = ExitStack()
         self._gradients.watch(self._guards)
         self._tried: set[str] = set()  # What has changed before.
@@ -108,7 +115,7 @@ class Loop:
     def obey(self, link: _link.Link) -> Iterator[Any]:
         while self.report is None:
             order, rest = link.receive()
-            words = rest.split(" ", 3) if order == "finish" else rest.split()
+            words = rest.split(maxsplit=WORDS_BEFORE_JSON.get(order, -1))
             done: dict[str, Any] | None = None
             match order:
                 case "state":
@@ -117,6 +124,10 @@ class Loop:
                     done = yield from self._train(words, keep=order == "keep")
                 case "evaluate":
                     done = self._evaluate(words)
+                case "outputs":
+                    self._hooks.outputs.add(*words)
+                case "ema":
+                    self._take_ema(int(words[0]))
                 case "load":
                     self._parts.data.expect(Slice.parse(words[0], words[1:]))
                 case "add":
@@ -139,6 +150,10 @@ class Loop:
             case "place":
                 at, size, *offsets = map(int, words)
                 self._tensors.place(partial(link.map, size=size), offsets, at)
+                entries = self._parts.layout.entries
+                self._vectors = SharedVectors(entries, offsets, partial(link.map, size=size))
+            case "hooks":
+                return {"decision": self._run_hooks(words)}
             case "write":
                 self._sums.write(*map(int, words))
             case "audit" if words == ["again"]:
@@ -147,8 +162,58 @@ class Loop:
                 self._parts.variables.remember()
             case "finish":
                 self._begin_slice(int(words[0]), int(words[1]))
-                self.is_main, self.report = words[2] == "1", json.loads(words[3])
+                self.is_main, self.report = (
+                    words[2] == "1",
+                    json.loads(words[3]) | {"ema": self._ema},
+                )
         return {}
+
+    def _take_ema(self, at: int) -> None:
+        entries = self._parts.layout.entries
+        averages = {
+            id(entry.tensor): view.to(entry.tensor.device, copy=True)
+            for entry, view in zip(entries, self._vectors.views(at), strict=True)
+        }
+        for buffer in self._parts.layout.buffers:
+            buffer.reinstate()
+        for name, own in self._parts.model.state_dict(keep_vars=True).items():
+            self._ema[name] = averages.get(
+                id(own), own.detach() if isinstance(own, Tensor) else own
+            )
+
+    def _begin_step(self, step: int) -> None:
+        self._settings.begin_slice(step, self.state)
+        self._hooks.state.restore(self.state)
+
+    def _state_left(self) -> State:
+        return self._settings.state() | self._hooks.state.changed()
+
+    def _run_hooks(self, words: list[str]) -> dict[str, Any]:
+        weights, stamp, self.step, seed = map(int, words[:4])
+        self.epoch = self.step // self._parts.steps_per_epoch
+        self._begin_slice(weights, stamp)
+        self._begin_step(self.step)
+        before = self._state_left()
+        _random.reseed(seed)
+        decision: dict[str, Any] = {}
+
+        def run() -> None:
+            decision.update(self._hooks.run(self.step, json.loads(words[4])))
+
+        if self._modes.has_own_switches:
+            with self._tensors.switched(run, self._modes.restore):
+                pass
+        else:
+            run()
+            self._modes.restore()
+        self._tensors.check_untouched()
+        self._warn_of_changed_buffers("a hook")
+        state = self._state_left()
+        if state != before:
+            self._check_can_keep(next(iter((state | before).keys())))
+        # What is carried of buffers that are not persistent stays as it is.
+        state |= {name: value for name, value in self.state.items() if name not in before}
+        return decision | {"state": {name: _link.number(value) for name, value in state.items()}}
 
     @property
     def _sums(self) -> DeviceVectors:
@@ -193,7 +258,8 @@ class Loop:
         for name, values in (unsaved or {}).items():
             self._unsaved.set(name, values)
         self.step, self.epoch = order.step, order.epoch
-        self._settings.begin_slice(order.step, self.state)
+        self._begin_step(order.step)
+        self._logged = {}
         batch = self._take(order.wanted)
         self._examples = len(order.wanted.examples)
         self._modes.watch(self._examples)
@@ -210,11 +276,17 @@ class Loop:
         if self._determinism.must_repeat:
             return (yield from self._run_body(order, unsaved))
         outcome.found = self._gradients.take() | self._tensors.changed_buffers(outcome.changes)
-        outcome.changes.state = self._settings.state()
+        outcome.changes.state = self._state_left()
+        outcome.answer["metrics"] |= self._means(self._logged)
         if changed := self._unsaved.changed():
             outcome.unsaved = changed
             outcome.changes.state |= self._unsaved.state(changed)
         return outcome
+
+    def log(self, figures: dict[str, float]) -> bool:
+        """False unless the loop's body is running."""
+        self._logged |= figures
+        return self._examples > 0
 
     def backward(self, loss: Tensor, weight: float | Tensor | None, metrics: Figures) -> None:
         if self._outcome is not None:
@@ -291,46 +363,55 @@ class Loop:
             else:
                 self._parts.model.eval()
                 switch.callback(self._modes.restore)
+            self.is_evaluating = True
+            switch.callback(setattr, self, "is_evaluating", False)
             with self._determinism.watch(), torch.no_grad():
                 found = self._parts.measure(batch)
         if self._determinism.must_repeat:
             return self._evaluate(words)
         self._check_evaluation(before)
-        figures = dict(found) if isinstance(found, Mapping) else {"loss": found}
-        for name in ("loss", self._parts.needed_metric):
-            if figures.get(name) is None:
-                raise UsageError(f"the evaluate= function returns no '{name}'; add it")
+        more = {}
+        if self._hooks.scores:
+            figures, more["outputs"] = _outputs.split(found, len(wanted.examples))
+        else:
+            figures = dict(found) if isinstance(found, Mapping) else {"loss": found}
+            for name in ("loss", self._parts.needed_metric):
+                if figures.get(name) is None:
+                    raise UsageError(f"the evaluate= function returns no '{name}'; add it")
         weight = float(figures.pop("weight", len(wanted.examples)))
-        return self._answer(figures.pop("loss"), weight, figures)
+        return self._answer(figures.pop("loss"), weight, figures) | more
 
     def _check_evaluation(self, before: State) -> None:
         self._tensors.check_untouched()
         if self._settings.state() != before:
             raise UsageError(
                 "the evaluate= function changes the optimizer or its scheduler, but it sees only "
-                "one slice, in one lane; do that in the loop, by job.step, or use patience="
+                "one slice, in one lane; do that in a hook, under @job.after_evaluation"
             )
+        self._warn_of_changed_buffers("the evaluate= function")
+
+    def _warn_of_changed_buffers(self, culprit: str) -> None:
         entries = self._parts.layout.entries
         if names := [entries[index].name for index in self._tensors.vectors.changed_buffers()]:
             self._warn(
-                f"the evaluate= function changes {some(names)}, and that is undone after each "
-                "slice; only training moves a buffer"
+                f"{culprit} changes {some(names)}, and that is undone afterwards; only training "
+                "moves a buffer"
             )
 
     def _answer(self, loss: float | Tensor, weight: float, metrics: Figures) -> dict[str, Any]:
-        def number(value: float | Tensor) -> float | str:
-            return _link.number(float(value.item() if isinstance(value, Tensor) else value))
+        return {"loss": scalar(loss), "weight": scalar(weight), "metrics": self._means(metrics)}
 
+    def _means(self, metrics: Figures) -> dict[str, float | str]:
         for name in metrics.keys() - self._metrics:
             self._metrics.add(name)
             if NO_MEAN.search(name):
                 self._warn(
                     f"the metric '{name}' is averaged over slices, so unless it is a mean over "
-                    "examples it differs from that of the whole set; report means, such as the "
-                    "shares of true and false positives, or score the model after the loop"
+                    "examples it differs from that of the whole set; compute it in a score= "
+                    "function"
                 )
-        return {
-            "loss": number(loss),
-            "weight": number(weight),
-            "metrics": {name: number(value) for name, value in metrics.items()},
-        }
+        return {name: scalar(value) for name, value in metrics.items()}
+
+
+def scalar(value: float | Tensor) -> float | str:
+    return _link.number(float(value.item() if isinstance(value, Tensor) else value))

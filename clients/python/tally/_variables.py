@@ -16,6 +16,7 @@ from torch import Tensor, nn, optim
 from torch.optim.lr_scheduler import LRScheduler
 
 from tally._errors import UsageError, Warnings, some
+from tally._optimizer import Optimizers
 from tally._vectors.layout import Layout, bits
 
 MOST_OBJECTS = 20_000
@@ -38,20 +39,20 @@ class Seen(NamedTuple):
 class Variables:
     """All that the script's frames reach, but for what tally keeps alike in every lane."""
 
-    def __init__(self, layout: Layout, optimizer: optim.Optimizer, *hidden: object) -> None:
-        self._layout, self._optimizer = layout, optimizer
-        self._hidden = [optimizer, *hidden, *layout.parameters]
+    def __init__(self, layout: Layout, optimizers: Optimizers, *hidden: object) -> None:
+        self._layout, self._optimizers = layout, optimizers
+        self._hidden = [optimizers, *optimizers.each, *hidden, *layout.parameters]
         self._hidden += [buffer.tensor for buffer in layout.buffers]
         self._remembered: dict[str, Seen] = {}
         self._has_compared = False
 
     def schedulers(self) -> dict[str, LRScheduler]:
-        """Those of the job's optimizer, by name. They are hidden from then on."""
+        """Those of the job's optimizers, by name. They are hidden from then on."""
         found = {
             name: value
             for name, value in self._walk()
             if issubclass(type(value), LRScheduler)
-            and vars(value).get("optimizer") is self._optimizer
+            and vars(value).get("optimizer") in self._optimizers
         }
         self._hidden += found.values()
         return found
@@ -103,13 +104,13 @@ class Variables:
                 raise UsageError(
                     f"the loop trains '{names[0]}' with an optimizer of its own, '{name}', which "
                     "would step once for each slice, in each lane apart. What works is one module "
-                    "that holds both models, one optimizer with a group for each, and the sum of "
+                    "that holds both models, both optimizers in a list for the job, and the sum of "
                     "their losses, with detach() where a loss must not reach the other model"
                 )
         raise UsageError(
             f"the loop changes '{names[0]}', which is outside the job's model, once for each slice "
-            "and in each lane apart. Averaged weights are for the servers to keep, and the job has "
-            "no ema= yet; so keep an average or a teacher in float32 buffers of the model"
+            "and in each lane apart. For averaged weights, give the job ema=0.999 instead; keep a "
+            "teacher in float32 buffers of the model"
         )
 
     def _look(self) -> dict[str, Seen]:

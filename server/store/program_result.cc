@@ -1,0 +1,33 @@
+#include "server/store/program_result.h"
+
+#include <string>
+#include <utility>
+
+#include "common/base/errors.h"
+#include "common/protocol/plan.h"
+#include "job/attached_plan.h"
+
+namespace tally {
+
+absl::StatusOr<ProgramResult> ReadProgramResult(const RunStore& store,
+                                                const proto::Plan& registered) {
+  ASSIGN_OR_RETURN(const FoundCheckpoints found, store.FindCheckpoints());
+  const absl::StatusOr<proto::JobStatus> status = store.ReadOutcome();
+  if (found.manifests.empty() || !status.ok() || status->state() != proto::JobStatus::DONE) {
+    return absl::DataLossError(
+        absl::StrCat("other workers are past the job in ", store.folder().string(),
+                     ", but it has no result; restore the folder, or start all daemons again"));
+  }
+  ASSIGN_OR_RETURN(const Plan plan, Plan::Resolve(found.manifests.back().plan()));
+  RETURN_IF_ERROR(CheckWorkerFits(&registered, plan));
+
+  const CheckpointFiles files = store.checkpoints();
+  ASSIGN_OR_RETURN(std::string metrics, files.disk().ReadAll(store.folder() / RunStore::kMetrics));
+  ASSIGN_OR_RETURN(const LoopState state, store.ReadLoopState());
+  ProgramResult result{.has_ema = plan.job().has_ema()};
+  result.message.set_json(ResultAndHistory(*status, Payload(std::move(metrics))));
+  result.message.mutable_state()->insert(state.begin(), state.end());
+  return result;
+}
+
+}  // namespace tally
