@@ -1,4 +1,3 @@
-load("@rules_cc//cc:cc_binary.bzl", "cc_binary")
 load("//tools/bazel:rules.bzl", "gtest", "unit")
 
 package(default_testonly = True)

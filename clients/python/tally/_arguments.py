@@ -49,10 +49,6 @@ def parse_interval(name: str, interval: Interval | None) -> dict[str, int] | Non
     return fields
 
 
-def steps_in(interval: Mapping[str, int], steps_per_epoch: int) -> int:
-    return interval.get("steps") or interval["epochs"] * steps_per_epoch
-
-
 def parse_ema(decay: float | None) -> dict[str, float] | None:
     if decay is None:
         return None

@@ -13,7 +13,7 @@ from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler, ReduceLROnPlateau
 
 from tally import _arguments, _link, _random
-from tally._arguments import Interval, check_choice, check_counts, given, parse_interval, steps_in
+from tally._arguments import Interval, check_choice, check_counts, given, parse_interval
 from tally._data import Collate, Data
 from tally._determinism import Determinism
 from tally._errors import UsageError
@@ -162,13 +162,14 @@ class Job:
             )
         self.steps: int = steps if steps is not None else (epochs or 0) * steps_per_epoch
         self._steps_per_epoch = steps_per_epoch
-        self._schedule_every = steps_per_epoch if schedule_by == "epoch" else 1
+        self._schedule_every = self._steps_in({"epochs": 1}) if schedule_by == "epoch" else 1
         self._is_seeded = _random.is_seeded()
 
         direction, self._best_metric = _arguments.parse_keep_best(keep_best)
         self._needed_metric = self._best_metric or direction or ("loss" if patience else None)
         highest = self._needed_metric if direction == "accuracy" else None
         evaluations = parse_interval("eval_every", eval_every)
+        checkpoints = parse_interval("checkpoint_every", checkpoint_every)
         self._hooks = Hooks(
             score,
             [
@@ -177,7 +178,7 @@ class Job:
                 )
                 for each in plateaus
             ],
-            steps_in(evaluations or {"epochs": 1}, steps_per_epoch),
+            self._steps_in(evaluations) if evaluations else steps_per_epoch,
             self._needed_metric,
         )
         self._fields: dict[str, Any] = {
@@ -199,7 +200,7 @@ class Job:
             "staleness": staleness,
         } | given(
             eval_every=evaluations,
-            checkpoint_every=parse_interval("checkpoint_every", checkpoint_every),
+            checkpoint_every=checkpoints and {"steps": self._steps_in(checkpoints)},
             log_every=log_every,
             ema=_arguments.parse_ema(ema),
         )
@@ -270,7 +271,7 @@ class Job:
         if (steps is None) == (epochs is None):
             raise UsageError("give job.every either steps= or epochs=")
         check_counts(1, steps=steps, epochs=epochs)
-        apart = steps_in(given(steps=steps, epochs=epochs), self._steps_per_epoch)
+        apart = self._steps_in(given(steps=steps, epochs=epochs))
         return lambda hook: self._add_hook(apart, hook)
 
     def after_evaluation(self, hook: AnyHook) -> AnyHook:
@@ -439,6 +440,13 @@ class Job:
             "doubts": [] if self._deterministic else ["the job has deterministic=False"],
             **given(positions=self._data.by_position),
         }
+
+    def _steps_in(self, interval: dict[str, int]) -> int:
+        if "steps" in interval:
+            return interval["steps"]
+        if not self._data.has_epochs:
+            raise UsageError("the data set has no length, and so no epochs; count in steps")
+        return interval["epochs"] * self._steps_per_epoch
 
     def _add_hook(self, steps: int | None, hook: AnyHook) -> AnyHook:
         if self._state != "new":

@@ -160,6 +160,7 @@ class Loop:
                 return self._parts.variables.compare(self._warn)
             case "audit":
                 self._parts.variables.remember()
+                self._parts.data.keep_latest()
             case "finish":
                 self._begin_slice(int(words[0]), int(words[1]))
                 self.is_main, self.report = (
