@@ -341,7 +341,6 @@ def test_a_job_that_cannot_be_is_refused():
     model = nn.Linear(3, 2)
     optimizer = optim.SGD(model.parameters())
     refusals = {
-        "ReduceLROnPlateau": {"scheduler": lr_scheduler.ReduceLROnPlateau(optimizer)},
         "ends before step": {
             "scheduler": lr_scheduler.OneCycleLR(optimizer, 1, total_steps=20),
             "epochs": 50,

@@ -20,8 +20,6 @@ ONLY_A_SLICE = "but it is only one slice's; to clip, give the job clip_grad_norm
 
 class Gradients:
     def __init__(self, layout: Layout, optimizers: Optimizers) -> None:
-        if isinstance(optimizers, optim.Optimizer):  # Until _job.py holds an Optimizers.
-            optimizers.owners = [optimizers] * len(optimizers.param_groups)
         self._layout, self._optimizers = layout, optimizers
         self._found: dict[int, Tensor] = {}  # By entry.
         self._shown: set[int] = set()  # The loop has had these, and `_found` has a copy.

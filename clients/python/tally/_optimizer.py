@@ -223,16 +223,3 @@ def settings_of(group: dict[str, Any]) -> dict[str, float]:
     if "betas" in group:
         settings["beta1"], settings["beta2"] = map(float, group["betas"])
     return settings
-
-
-# Until _job.py holds an Optimizers.
-def kind_of(optimizer: Any) -> Any:
-    return Optimizers(optimizer)
-
-
-def tabulate(optimizer: Any, scheduler: Any, steps: int, every: int) -> Any:
-    return Optimizers(optimizer).tabulate([scheduler] if scheduler else [], steps, every)
-
-
-def summarize(optimizers: Any, schedules: Any) -> Any:
-    return optimizers.summarize(schedules)

@@ -137,9 +137,6 @@ class Settings:
         schedulers: Sequence[LRScheduler],
         own: dict[str, LRScheduler],
     ) -> None:
-        if isinstance(optimizers, optim.Optimizer):  # Until _job.py holds an Optimizers.
-            optimizers = _optimizer.Optimizers(optimizers)
-            schedulers = [schedulers] if schedulers else []
         self._optimizers, self._schedulers = optimizers, schedulers
         scheduled = {id(scheduler.optimizer) for scheduler in schedulers}
         self._groups = [
