@@ -62,15 +62,18 @@ DEFAULTS = ["adadelta", "adafactor", "adamax", "asgd", "muon", "nadam", "radam",
 CASES = {kind: {"kind": kind} for kind in DEFAULTS} | {
     f"{kind}-options": {"kind": kind, **options} for kind, options in OPTIONS.items()
 }
+CASES["muon-short"] = {"kind": "muon", "ns_steps": 1}
 # What Muon cannot train stays as it is, so that nothing else inherits its rounding.
 IDLE = {"kind": "sgd", "lr": 0}
+# As a share of the distance moved. Each round of Muon's iteration amplifies what bfloat16 rounds
+# off: with the usual five, PyTorch differs from itself by 5% if it sums the batch in two halves.
+TOLERANCES = {"muon": 0.1, "muon-short": 0.005, "muon-options": 0.005}
 
 
 def assert_moved_alike(start, ours, theirs, case):
-    """Muon rounds to bfloat16 again and again, and so amplifies the last bit of a gradient."""
     for name, first in start.items():
         distance, error = (theirs[name] - first).norm(), (ours[name] - theirs[name]).norm()
-        assert error <= (0.02 if "muon" in case(name) else 1e-3) * distance, (case(name), name)
+        assert error <= TOLERANCES.get(case, 1e-4) * distance, (case, name)
 
 
 def test_each_agrees_with_pytorch_and_is_the_same_on_three_servers_through_a_resume(tally):
@@ -113,7 +116,7 @@ def test_each_agrees_with_pytorch_and_is_the_same_on_three_servers_through_a_res
             model.zero_grad()
             torch_twin.loss_function(job)(model(x), y).backward()
             optimizer.step()
-        assert_moved_alike(start, load(ours), model.state_dict(), lambda _, name=name: name)
+        assert_moved_alike(start, load(ours), model.state_dict(), name)
 
 
 def test_a_program_with_all_of_them_does_so_too(tally, python):
@@ -135,7 +138,10 @@ def test_a_program_with_all_of_them_does_so_too(tally, python):
         script["loss"](model, *batch).backward()
         for each in [*optimizers.values(), *schedulers]:
             each.step()
-    assert_moved_alike(start, load(tally.model("one")), model.state_dict(), str)
+    ours = load(tally.model("one"))
+    for kind in optimizers:
+        own = {name: first for name, first in start.items() if name.startswith(f"{kind}.")}
+        assert_moved_alike(own, ours, model.state_dict(), "muon-short" if kind == "muon" else kind)
 
 
 def test_whole_tensors_that_are_longer_than_a_chunk_cross_a_slow_link(tally):

@@ -22,7 +22,9 @@ OPTIMIZERS = {
     "adamax": lambda p: optim.Adamax(halves(p, maximize=True)),
     "adamw": lambda p: optim.AdamW(halves(p, amsgrad=True), 0.01, betas=(0.9, 0.5)),
     "asgd": lambda p: optim.ASGD(halves(p, alpha=2), 0.1, lambd=0.1, t0=3),
-    "muon": lambda p: optim.Muon(halves(p, nesterov=False, adjust_lr_fn="match_rms_adamw"), 0.01),
+    "muon": lambda p: optim.Muon(
+        halves(p, nesterov=False, adjust_lr_fn="match_rms_adamw"), 0.01, ns_steps=2
+    ),
     "nadam": lambda p: optim.NAdam(halves(p, momentum_decay=0.5)),
     "radam": lambda p: optim.RAdam(halves(p, decoupled_weight_decay=True), 0.05, weight_decay=0.1),
     "rmsprop": lambda p: optim.RMSprop(halves(p, centered=True, momentum=0.5), 0.002, eps=1e-4),
