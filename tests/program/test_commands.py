@@ -15,7 +15,8 @@ MODES = pytest.mark.parametrize("mode", [[], ["--servers", 2, "--workers", 2]], 
 
 
 @pytest.mark.parametrize(
-    "command", ["train", "server", "worker", "status", "export", "stop", "verify"]
+    "command",
+    ["train", "server", "worker", "status", "export", "stop", "verify", "predict", "eval"],
 )
 def test_help_has_an_example(tally, command):
     assert re.search(rf"Example.*\n.*tally {command} ", tally.run(command, "--help"))
@@ -38,6 +39,7 @@ def test_help_has_an_example(tally, command):
         (["worker", "--join", "run", "--patience", "soon"], "30s"),
         (["status", "nowhere"], "not a run's folder"),
         (["stop", "nowhere"], "not a run's folder"),
+        (["eval", "nowhere"], "give the --out"),
         (["verify", "nowhere"], "give the --out"),
     ],
 )
