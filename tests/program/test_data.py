@@ -66,6 +66,7 @@ def test_balanced_and_mixed_examples_give_the_same_bytes_on_any_cluster_and_afte
     tally.train("many", *mixed, "--set", "epochs=", "--set", "steps=7")
     tally.train("many", *mixed, "--servers", 2, "--workers", 3)
     assert tally.model("many") == tally.model("one")
+    tally.run("verify", "many")
     assert tally.train("unmixed", *flags)["digest"] != result["digest"]
     classes = [int(row["prediction"]) for row in tally.predict("one", "eval_x.npy")]
     assert np.mean(classes == np.load(tally.folder / "eval_y.npy")) == result["eval"]["accuracy"]
@@ -81,7 +82,6 @@ def test_balanced_and_mixed_examples_give_the_same_bytes_on_any_cluster_and_afte
 
 def write_job_of_unit_vectors(tally, labels, data, **changes):
     """Example i moves column i of the weights, and no other."""
-    tally.save(x=np.eye(len(labels), dtype="f4"), y=np.array(labels))
     tally.write_job(
         model={"input": [len(labels)], "layers": [{"linear": {"features": 3, "bias": False}}]},
         data={"train": {"inputs": "x.npy", "targets": "y.npy"}} | data,
@@ -89,6 +89,7 @@ def write_job_of_unit_vectors(tally, labels, data, **changes):
         epochs=None,
         **changes,
     )
+    tally.save(x=np.eye(len(labels), dtype="f4"), y=np.array(labels))
 
 
 def weights_after(tally, steps):
