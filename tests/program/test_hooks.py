@@ -256,6 +256,7 @@ def set_rate(_, __, optimizer):
         (set_rate, {"staleness": 1}, "with staleness"),
         (set_rate, {"scheduler": lambda each: StepLR(each, 2)}, "scheduler sets too"),
         (lambda job, *_: job.state.update(seen=[1]), {}, "single numbers .* 'seen' is a list"),
+        (lambda job, *_: job.state.update(best=np.nan), {}, "'best'. is NaN"),
         (lambda job, *_: job.log(text="a"), {}, "single numbers .* 'text' is a str"),
     ],
 )

@@ -26,6 +26,7 @@ unit(
         ":toy_hooks",
         ":world",
         "//cluster/launch:prepare",
+        "//common/base:errors",
         "//common/numbers:random",
         "//job:prepared_job",
         "//model:backend",

@@ -7,6 +7,7 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "cluster/launch/prepare.h"
+#include "common/base/errors.h"
 #include "common/numbers/random.h"
 #include "server/coordinator/coordinator.h"
 #include "server/coordinator/finished_job.h"

@@ -1,5 +1,6 @@
 """The script's functions that run between two steps, once, in one lane."""
 
+import math
 import numbers
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -42,9 +43,12 @@ class ScriptState:
     def changed(self) -> State:
         for key in self._first.keys() - self.values.keys():
             raise UsageError(f"job.state[{key!r}] is deleted; give it another value instead")
+        values = as_numbers(self.values, "job.state")
+        for key in filter(lambda key: math.isnan(values[key]), values):
+            raise UsageError(f"job.state[{key!r}] is NaN, which equals nothing; use another value")
         return {
             STATE_PREFIX + key: value
-            for key, value in as_numbers(self.values, "job.state").items()
+            for key, value in values.items()
             if value != self._first.get(key)
         }
 
