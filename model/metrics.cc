@@ -18,7 +18,7 @@ using Form = SliceSummary::Form;
 using Kind = Metric::Kind;
 using Task = SliceSummary::Task;
 
-// Each evaluation's matrix is kept in metrics.jsonl, and so in checkpoints.
+// The matrix is part of the status, and of checkpoints.
 constexpr int64_t kMaxConfusionClasses = 100;
 // Server 0 holds and ranks them, while training waits.
 constexpr int64_t kMaxScores = 10'000'000;
