@@ -10,6 +10,7 @@
 #include "absl/strings/str_cat.h"
 #include "cli/remote_job.h"
 #include "common/base/errors.h"
+#include "common/base/json.h"
 #include "common/protocol/plan.h"
 #include "job/sweep.h"
 #include "server/results/run_history.h"
@@ -68,6 +69,22 @@ absl::StatusOr<MappedWeights> MapModel(const Flags& flags, const proto::JobStatu
                    flags.ema ? MapAverage(folder, status) : MapStoredModel(folder));
   const Version version(status.has_best() && !flags.ema ? status.best().step() : status.step());
   return MappedWeights{{Source::kModel, version, variant, flags.ema}, std::move(file), folder};
+}
+
+// People copy a finished run without its status or its checkpoints. Its result tells of the model.
+bool HasOnlyAModel(const Flags& flags) {
+  const auto found = CheckpointFiles(FileSystem::Real(), flags.target).Find();
+  return !flags.ema && flags.variant.empty() && found.ok() && found->manifests.empty() &&
+         Exists(RunFolder::ModelPath(flags.target));
+}
+
+absl::StatusOr<MappedWeights> MapByResult(const Path& folder) {
+  ASSIGN_OR_RETURN(MappedFile file, MapStoredModel(folder));
+  ASSIGN_OR_RETURN(const std::string text, ReadFile(folder / RunStore::kResult));
+  proto::JobStatus result;
+  RETURN_IF_ERROR(FromJson(text, result));
+  const Version version(result.has_eval() ? result.eval().step() : result.steps());
+  return MappedWeights{{Source::kModel, version}, std::move(file), folder};
 }
 
 // Without a variant, of the one that led a sweep at the checkpoint.
@@ -152,6 +169,7 @@ absl::StatusOr<WeightsOrigin> CopyWeights(const Flags& flags, const PendingFile&
 absl::StatusOr<MappedWeights> MapWeights(const Flags& flags) {
   const absl::StatusOr<proto::JobStatus> outcome = RunFolder::ReadOutcome(flags.target);
   if (IsDone(outcome)) return MapModel(flags, *outcome);
+  if (HasOnlyAModel(flags)) return MapByResult(flags.target);
   std::error_code error;
   const Path scratch = std::filesystem::temp_directory_path(error);
   if (error) return InputError("there is no folder for temporary files; set TMPDIR to one");

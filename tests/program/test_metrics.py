@@ -348,3 +348,11 @@ def test_ema_takes_the_averaged_weights_of_a_finished_run(tally):
 
     path.write_bytes(tally.model("run"))
     assert "model.ema.safetensors has changed" in tally.run("eval", "run", "--ema", code=1)
+
+
+def test_a_copy_without_its_status_and_checkpoints_still_predicts(tally):
+    tally.train("run")
+    wanted = tally.predict("run", "eval_x.npy")
+    (tally.folder / "run/status.json").unlink()
+    shutil.rmtree(tally.folder / "run/checkpoints")
+    assert tally.predict("run", "eval_x.npy") == wanted

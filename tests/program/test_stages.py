@@ -25,6 +25,8 @@ def test_the_head_and_then_all_gives_pytorchs_weights_however_it_is_run(tally, p
         np.testing.assert_array_equal(saved, trained[name])
     assert not np.allclose(load(tally.model("one"))["0.weight"], wanted["0.weight"], atol=1e-6)
 
+    assert "the last is in one/stage-2" in tally.run("export", "one", "head.safetensors")
+
     tally.output(*python, SCRIPT, "save=alone")
     assert models(tally, "runs/two_stages") == models(tally, "one")
 
