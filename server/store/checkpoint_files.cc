@@ -91,12 +91,8 @@ bool CoversItsLayout(const proto::Manifest& manifest) {
                             });
 }
 
-absl::StatusOr<Floats> ReadFloats(FileSystem& disk, const Path& path, int64_t offset,
-                                  int64_t count) {
-  Floats floats = AllocateFloats(count);
-  RETURN_IF_ERROR(disk.Read(
-      path, offset, absl::MakeSpan(reinterpret_cast<char*>(floats.get()), FloatBytes(count))));
-  return floats;
+absl::Span<char> BytesOf(const Floats& floats, int64_t count) {
+  return absl::MakeSpan(reinterpret_cast<char*>(floats.get()), FloatBytes(count));
 }
 
 using FrozenPlaces = std::multimap<ChunkId, FrozenPlace>;
@@ -105,8 +101,8 @@ absl::StatusOr<Payload> ReadFrozenAt(const CheckpointFiles& files, const FrozenP
                                      const proto::StoredChunk& stored) {
   const Path path = files.folder() / place.file;
   if (!Range{0, FloatBytes(Layout::kMaxSize)}.Contains(place.offset)) return Damaged(path);
-  ASSIGN_OR_RETURN(const Floats floats,
-                   ReadFloats(files.disk(), path, place.offset, stored.floats()));
+  const Floats floats = AllocateUnalignedFloats(stored.floats());
+  RETURN_IF_ERROR(files.disk().Read(path, place.offset, BytesOf(floats, stored.floats())));
   Payload weights = Share(floats, 0, stored.floats());
   if (Checksum(weights) != stored.crc32c()) return Damaged(path);
   return weights;
@@ -333,8 +329,9 @@ absl::StatusOr<ChunkState> CheckpointFiles::ReadChunk(const proto::CheckpointId&
   const int64_t size = FloatBytes(stored.floats());
   const int first_past = 1 + stored.moments() + (stored.has_best() ? 1 : 0);
   for (int array = 0; array < first_past + stored.past(); ++array) {
-    ASSIGN_OR_RETURN(Floats floats,
-                     ReadFloats(*disk_, path, stored.offset() + array * size, stored.floats()));
+    Floats floats = AllocateFloats(stored.floats());
+    RETURN_IF_ERROR(
+        disk_->Read(path, stored.offset() + array * size, BytesOf(floats, stored.floats())));
     if (array == 0) {
       chunk.weights = Share(floats, 0, stored.floats());
     } else if (array >= first_past) {

@@ -290,7 +290,7 @@ absl::StatusOr<ChunkState> Inheritance::Chunk(ChunkId id, ReadChunk read) {
   const Layout::Chunk& chunk = plan_->layout.chunk(id);
   // Where the parent has no such array, its weights stand in.
   const auto join = [&](const auto& array_of) {
-    const Floats floats = AllocateFloats(chunk.range.size());
+    const Floats floats = AllocateUnalignedFloats(chunk.range.size());
     for (const Stretch& stretch : stretches) {
       const Payload array = stretch.source.goes_on ? array_of(stretch.chunk) : Payload();
       stretch.Copy(array.empty() ? stretch.chunk.weights : array, floats);
@@ -317,7 +317,7 @@ OptimizerState Inheritance::OptimizerStateOf(ChunkId id,
   OptimizerState state{.updates = std::vector<int64_t>(chunk.segments.size())};
   if (chunk.frozen) return state;
   for (size_t i = 0; i < settings_.moments(); ++i)
-    state.moments.push_back(AllocateFloats(chunk.range.size()));
+    state.moments.push_back(AllocateUnalignedFloats(chunk.range.size()));
   if (settings_.keeps_scalars()) state.scalars.resize(state.updates.size());
   for (const Stretch& stretch : stretches) {
     const OptimizerState& old = stretch.chunk.optimizer;

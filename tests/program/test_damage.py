@@ -117,6 +117,18 @@ def test_each_file_of_a_stopped_run_that_was_taken_further_is_damaged_in_turn(ta
     damage_each_file(tally, [*READERS, ["stop", "run"], ["verify", "run"], further])
 
 
+def test_the_frozen_file_and_the_record_of_a_parent_are_damaged_in_turn(tally):
+    wide = [{"linear": {"features": 200}}, *LAYERS[1:]]
+    write_table_job(tally, model={"layers": wide, "freeze": ["0"]}, epochs=2)
+    tally.train("parent", "--set", "epochs=1")
+    tally.train("run", "--from", "parent")
+    again = [*TRAIN, "--from", "parent"]
+    commands = [["verify", "run"], again, [*again, "--set", "epochs=3"]]
+    names = damage_each_file(tally, commands, lambda name: "frozen" in name or "parent" in name)
+    assert "parent.json" in names
+    assert any("frozen" in name for name in names)
+
+
 def write_sweep(tally):
     # The other activation would fit the winner's weights, and give other predictions.
     tanh = {"model.layers": [LAYERS[0], "tanh", LAYERS[2]]}

@@ -183,9 +183,9 @@ def test_what_cannot_go_on_is_refused_with_a_remedy(tally):
     assert "has no checkpoint" in refusal("--from", "nowhere")
     assert "'last' is no step" in refusal("--from", "parent@last")
     assert "more epochs or steps" in refusal("--from", "parent", *sets("epochs=1"))
-    assert "a sweep starts at step 0" in refusal(
-        "--from", "parent", *sets("sweep.grid.seed=[1, 2]")
-    )
+    tally.write_job(sweep={"grid": {"optimizer.lr": [0.1, 0.01]}})
+    assert "a sweep starts at step 0" in refusal("--from", "parent")
+    tally.write_job()
 
     (piece,) = (tally.folder / "parent/checkpoints").glob("*step6*.shard1")
     piece.unlink()

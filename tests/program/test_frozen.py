@@ -24,9 +24,9 @@ def frozen_files(tally, out="run"):
     return {path: (path.stat().st_size, path.stat().st_mtime_ns) for path in paths}
 
 
-def flip_a_bit(path):
+def change_a_byte(path):
     data = bytearray(path.read_bytes())
-    data[100] ^= 1
+    data[100] = (data[100] + 1) % 256
     path.write_bytes(data)
 
 
@@ -61,7 +61,9 @@ def test_servers_keep_their_frozen_chunks_on_disks_of_their_own(tally):
     assert len(frozen_files(tally)) == 2
 
 
-@pytest.mark.parametrize("damage", [flip_a_bit, lambda path: path.unlink()], ids=["flip", "lose"])
+@pytest.mark.parametrize(
+    "damage", [change_a_byte, lambda path: path.unlink()], ids=["change", "lose"]
+)
 def test_a_damaged_frozen_file_is_noticed_and_mended(tally, damage):
     tally.write_job(model=MODEL, epochs=1_000_000)
     job = tally.start(*TRAIN)

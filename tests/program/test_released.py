@@ -52,6 +52,26 @@ def test_a_finished_run_trains_on(tally, name):
     assert_as_released(tally.model("run"), name)
 
 
+def test_a_run_of_format_2_opens_and_trains_on(tally):
+    shutil.copytree(SAMPLES / "frozen_format2", tally.folder / "run")
+    assert tally.export("run") == (4, tally.model("run"))
+    further = ["train", SAMPLES / "frozen.yaml", "--set", "epochs=3"]
+    tally.run(*further, "--out", "child", "--from", "run")
+    output = tally.run(*further, "--out", "run")
+    assert "resuming from the checkpoint of step 4" in output
+    assert "written anew" not in output
+    for out in ["run", "child"]:
+        assert_as_released(tally.model(out), "frozen")
+
+
+def test_a_new_run_starts_from_one_of_format_1(tally):
+    flags = ["--out", "run", "--from", SAMPLES / "table_run", "--set", "epochs=3"]
+    tally.run("train", SAMPLES / "table.yaml", *flags)
+    assert_as_released(tally.model("run"), "table")
+    tally.run("train", "--out", "program", "--from", SAMPLES / "batch_norm_run", *PROGRAM)
+    assert_as_released(tally.model("program"), "batch_norm")
+
+
 def test_a_sweeps_halved_variant_opens(tally):
     shutil.copytree(SAMPLES / "sweep_run", tally.folder / "run")
     ranking = [(each["name"], each["state"]) for each in tally.status("run")["variants"]]

@@ -13,6 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from tally._errors import UsageError
+from tally._optimizer import Optimizers
 
 # As safetensors names them.
 TYPES = {
@@ -109,7 +110,7 @@ class Layout(Contents):
     def __init__(
         self,
         model: nn.Module,
-        optimizer: torch.optim.Optimizer,
+        optimizer: Optimizers | torch.optim.Optimizer,
         *,
         is_stale: bool = False,
         store_frozen: bool | None = None,
@@ -221,7 +222,9 @@ def describe(name: str, tensor: Tensor, **more: Any) -> Entry:
     return Entry(name, tensor, description, strides)
 
 
-def parameters_of(model: nn.Module, optimizer: torch.optim.Optimizer) -> Iterator[Entry]:
+def parameters_of(
+    model: nn.Module, optimizer: Optimizers | torch.optim.Optimizer
+) -> Iterator[Entry]:
     groups = {
         id(parameter): number
         for number, group in enumerate(optimizer.param_groups, start=1)
