@@ -104,3 +104,18 @@ find_promtool() {
   local own=$cache/promtool
   if [[ -x $own ]] || unpack_debian prometheus usr/bin/promtool "$own"; then echo "$own"; fi
 }
+
+# Puts the King James Bible, a verse to a line, where the examples' tests look for it. Where that
+# cannot be done, they are skipped.
+fetch_bible() (
+  target=$cache/datasets/kjv.txt
+  [[ ! -e $target ]] || return 0
+  mkdir -p "$cache/datasets"
+  parts=$(mktemp -d "$target.XXXXXX")
+  trap 'rm -rf "$parts"' EXIT
+  # The program looks for its text in the current folder.
+  if unpack_debian bible-kjv-text usr/lib "$parts/text" && unpack_debian bible-kjv usr/bin/bible "$parts/bible" &&
+    cd "$parts/text" && ../bible -f gen1:1-rev22:21 </dev/null >verses; then
+    mv verses "$target"
+  fi
+)

@@ -241,9 +241,20 @@ def notebook(tally, monkeypatch):
 @pytest.fixture(scope="session")
 def python():
     """A command that acts as `python`, but has PyTorch imported already."""
+    yield from warm_python()
+
+
+@pytest.fixture(scope="session")
+def hf_python():
+    """The same, with transformers too."""
+    yield from warm_python("transformers.trainer")
+
+
+def warm_python(*modules):
     script = Path(__file__).parent / "programs/warm_python.py"
     with tempfile.TemporaryDirectory() as folder:  # A socket's path must be short.
         settings = {"OMP_NUM_THREADS": "1", "MKL_NUM_THREADS": "1", "CUDA_VISIBLE_DEVICES": ""}
+        settings["WARM_MODULES"] = " ".join(modules)
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
         command = [script, f"{folder}/socket"]
         with subprocess.Popen(

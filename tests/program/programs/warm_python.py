@@ -2,6 +2,8 @@
 
 python warm_python.py SOCKET                  serves, until its standard input ends
 python -S warm_python.py SOCKET SCRIPT ARG..  acts as `python SCRIPT ARG..`, also as a lane
+
+The server also imports the modules that $WARM_MODULES names.
 """
 
 import marshal
@@ -58,6 +60,8 @@ def serve(address):
     import torch
 
     torch.set_num_threads(1)
+    for module in os.environ.get("WARM_MODULES", "").split():
+        __import__(module)
     weight = torch.zeros(1, requires_grad=True)
     torch.autograd.backward(weight, torch.ones(1))
     torch.optim.SGD([weight]).step()  # These import much more.
