@@ -30,6 +30,7 @@ Flags ForDaemon(Flags launcher) {
   flags.min_workers = std::max(flags.workers, 1);
   flags.linger = absl::ZeroDuration();
   flags.progress_bar = flags.program.empty();  // It would be in the way of a program's own output.
+  flags.is_launched = true;
   flags.inherited.clear();
   flags.device = {};  // Each worker is given its share.
   return flags;

@@ -45,6 +45,7 @@ struct Flags {
   absl::Duration linger = absl::Seconds(2);
   int address_pipe = -1;
   bool progress_bar = true;
+  bool is_launched = false;  // By `tally train`, which sees its workers end.
 
   std::string tls;
   std::string token_file;

@@ -149,15 +149,17 @@ absl::Status WorkThroughJobs(attached::AttachedProgram& program, const WorkerOpt
 }
 
 absl::StatusOr<ServerOptions> ServerOptionsOf(const Flags& flags) {
-  ServerOptions options{.shard = flags.shard,
-                        .out = OutFolder(flags),
+  ServerOptions options{
+      .shard = flags.shard,
+      .out = OutFolder(flags),
 
-                        .patience = flags.patience,
-                        .spare_bytes = flags.spare_mib << 20,
-                        .min_workers = flags.min_workers,
-                        .checkpoints = CheckpointOptions(flags),
-                        .linger = flags.linger,
-                        .address_pipe = flags.address_pipe};
+      .patience = flags.patience,
+      .spare_bytes = flags.spare_mib << 20,
+      .min_workers = flags.min_workers,
+      .checkpoints = CheckpointOptions(flags),
+      .linger = flags.linger,
+      .stage_patience = flags.is_launched ? absl::InfiniteDuration() : flags.patience,
+      .address_pipe = flags.address_pipe};
   ASSIGN_OR_RETURN(options.parent, ParentOf(flags));
   for (const std::string& text : flags.cluster) {
     ASSIGN_OR_RETURN(options.cluster.emplace_back(), Address::Parse(text));

@@ -39,7 +39,7 @@ TEST(JobFile, AMisspeltWordGetsItsLineAndASuggestion) {
   EXPECT_THAT(ErrorWith("- relu", "- ReLU"), Mentions("job.yaml:6:", "'relu'?"));
   EXPECT_THAT(ErrorWith("cross_entropy", "crossentropy"),
               Mentions("job.yaml:8:", "'cross_entropy'?"));
-  EXPECT_THAT(ErrorWith("adam", "lion"), Mentions("sgd, adam, adamw"));
+  EXPECT_THAT(ErrorWith("adam", "shampoo"), Mentions("sgd, adam, adamw"));
 }
 
 TEST(JobFile, AWrongValueGetsItsLineAndCause) {

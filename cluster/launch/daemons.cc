@@ -300,7 +300,8 @@ absl::StatusOr<Path> RunFirstServer(const std::optional<JobFile>& job, const Ser
   const Coordinator::Options settings{
       {Entropy(), listener.shard.servers, options.min_workers, options.checkpoints},
       options.patience,
-      options.linger};
+      options.linger,
+      options.stage_patience};
   std::unique_ptr<Coordinator> coordinator;
   if (prepared) {
     ASSIGN_OR_RETURN(OpenJob open, BeginJob(*std::exchange(prepared, std::nullopt), /*stage=*/0,

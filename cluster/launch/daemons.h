@@ -35,6 +35,7 @@ struct ServerOptions {
   int min_workers = 1;
   Checkpoints::Options checkpoints;
   absl::Duration linger;
+  absl::Duration stage_patience;
   std::optional<proto::Parent> parent;  // Of --from.
   int address_pipe = -1;  // Gets its address once it has its folder; for the local launcher.
 };

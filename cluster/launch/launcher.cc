@@ -91,8 +91,13 @@ class Launcher {
 
   absl::StatusOr<int> AwaitPrograms() {
     // Its program may have been the one to save the results.
-    if (death_after_job_ && death_after_job_->first == StageFolders::LastIn(cluster_.out))
+    if (death_after_job_ && death_after_job_->first == StageFolders::LastIn(cluster_.out)) {
       failure_.Update(death_after_job_->second);
+    } else if (death_after_job_) {
+      reporter_.Log(absl::StrCat("warning: a worker was lost after the job in ",
+                                 death_after_job_->first.string(),
+                                 "; if what the program saves there is missing, run it again"));
+    }
     // A worker that has the job's model ignores this. Any other has missed the end.
     for (const auto& [name, unused] : daemons_) children_.Terminate(name);
     while (!children_.empty()) {

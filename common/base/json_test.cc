@@ -24,7 +24,8 @@ TEST(Json, HasEveryFieldInTheSchemasOrderAndNumbersAsNumbers) {
   EXPECT_EQ(ToJson(variant).dump(),
             R"({"name":"","settings":"","state":"out_of_patience","step":1099511627776,)"
             R"("train_loss":null,"eval":{"step":0,"examples":0,"loss":2.0,"accuracy":null,)"
-            R"("metrics":{"a":1e+300,"b":0.0,"c":0.30000000000000004}},"digest":""})");
+            R"("metrics":{"a":1e+300,"b":0.0,"c":0.30000000000000004},)"
+            R"("confusion":[],"ema":null},"digest":""})");
 }
 
 TEST(Json, LeavesOutAnEmptyMapAndSurvivesTextThatIsNotUtf8) {

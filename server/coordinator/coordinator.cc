@@ -52,6 +52,13 @@ void Coordinator::OnTick() {
 }
 
 void Coordinator::CheckPatience() {
+  if (is_between_stages() && !outcome_ && !registrar_->has_worker() &&
+      now() - stage_done_at_ > options_.stage_patience) {
+    out().Log(absl::StrCat("no program has gone on to another job for ",
+                           absl::FormatDuration(options_.stage_patience),
+                           "; if one takes longer to, raise --patience"));
+    return OnProgramEnded();
+  }
   if (now() < give_up_at_ && (!run_ || now() - run_->lacks_a_server_since() < options_.patience))
     return;
   Fail(absl::UnavailableError(absl::StrCat(
@@ -247,6 +254,7 @@ void Coordinator::DeliverModel(bool to_all) {
 void Coordinator::AwaitNextStage() {
   AnswerClients();
   outcome_.reset();
+  stage_done_at_ = now();
   finished_.push_back(std::move(run_));
   registrar_ = std::make_unique<Registrar>(out(), open_, store_);
   Readmit(std::map(shards_));

@@ -28,6 +28,8 @@ class Coordinator final : public Machine {
     absl::Duration patience = absl::InfiniteDuration();
     // How long it goes on telling latecomers that the job is over.
     absl::Duration linger;
+    // How long it waits to hear whether a program has another job.
+    absl::Duration stage_patience = absl::InfiniteDuration();
   };
 
   // Resumes from the newest of its checkpoints, if there is any.
@@ -95,6 +97,7 @@ class Coordinator final : public Machine {
   // When it gives up on being found. Once any other process has come, it waits for workers for
   // ever.
   absl::Time give_up_at_;
+  absl::Time stage_done_at_;
   absl::Time heartbeat_at_;
 
   bool interrupted_ = false;

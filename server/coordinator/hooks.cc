@@ -16,9 +16,9 @@ std::optional<proto::Decision> Hooks::Advance(const History& history,
   if (!busy_ && !decisions_) ReadJournal();
   if (busy_) return std::nullopt;
   const bool evaluated = !evaluations.empty();
-  // A job that is made shorter evaluates a version that it once passed by.
+  // The last version is evaluated out of turn, so a job of another length must ask again.
   if (const auto found = decisions_->find(history.step());
-      found != decisions_->end() && (found->second.evaluated() || !evaluated)) {
+      found != decisions_->end() && found->second.evaluated() == evaluated) {
     question_.reset();
     return found->second;
   }

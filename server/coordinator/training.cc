@@ -195,6 +195,9 @@ absl::Status Training::AdvanceEvaluation() {
 void Training::AdvanceHooks() {
   History& history = history_[0];
   if (!started_ || !history.awaits_hooks() || shards_.version() != history.step()) return;
+  // Without a server, every worker is cut off, and none would do better than the one that was
+  // asked.
+  if (shards_.LongestAbsence()) return;
   throughput_.Disturb();
   const std::optional<proto::Decision> decision = hooks_.Advance(history, evaluated_);
   if (!decision) return;

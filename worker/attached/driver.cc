@@ -273,7 +273,8 @@ absl::StatusOr<Driver::Done> Driver::Order(const std::string& line, std::string_
   for (int deaths = 1;; ++deaths) {
     if (needs && needs->process != replaced_) return absl::DataLossError("its process has ended");
     // The program has started well before, so this is the host's trouble, and not the job's.
-    if (const absl::Status back = process_ ? absl::OkStatus() : Register().status(); !back.ok()) {
+    if (const absl::Status back = process_ && !next_job_ ? absl::OkStatus() : Register().status();
+        !back.ok()) {
       return absl::IsCancelled(back)
                  ? back
                  : absl::UnavailableError(

@@ -36,7 +36,7 @@ class ScriptState:
         self.values |= self._first
         for name, value in state.items():
             if (key := name.removeprefix(STATE_PREFIX)) != name:
-                kind = type(self._first.get(key))
+                kind: Any = type(self._first.get(key))
                 is_whole = kind in (bool, int) and value.is_integer()
                 self.values[key] = kind(value) if is_whole else value
 

@@ -213,7 +213,7 @@ class Loop:
         if state != before:
             self._check_can_keep(next(iter((state | before).keys())))
         # What is carried of buffers that are not persistent stays as it is.
-        state |= {name: value for name, value in self.state.items() if name not in before}
+        state = {name: value for name, value in self.state.items() if name not in before} | state
         return decision | {"state": {name: _link.number(value) for name, value in state.items()}}
 
     @property
