@@ -240,6 +240,27 @@ def test_a_stop_ends_the_job_there_and_holds_when_it_is_run_again():
     assert run("short", 9, stop_at=None)["digest"] == stopped["digest"]
 
 
+@pytest.mark.usefixtures("notebook")
+def test_a_job_made_longer_forgets_what_followed_its_last_evaluation():
+    def run(out, steps):
+        client.seed(1)
+        model = nn.Linear(4, 2)
+        optimizer = optim.SGD(model.parameters(), 0.05)
+        evaluate = (points(5), loss_of(model))
+        job = make_job(model, optimizer, steps=steps, out=out, evaluate=evaluate, eval_every=3)
+        job.every(steps=2)(lambda: job.log(seen=1))
+
+        @job.after_evaluation
+        def cut():
+            optimizer.param_groups[0]["lr"] /= 2
+
+        fit(job, model)
+        return job.result["digest"], job.history
+
+    run("extended", 4)
+    assert run("extended", 8) == run("unbroken", 8)
+
+
 def write_weight(_, model, __):
     model.weight.data.zero_()
 

@@ -10,7 +10,7 @@ SCRIPT = Path(__file__).parent / "programs/two_stages.py"
 
 
 def models(tally, out):
-    return tally.model(out), tally.model(f"{out}/stage-2")
+    return [file.read_bytes() for file in sorted((tally.folder / out).rglob("model.safetensors"))]
 
 
 def test_the_head_and_then_all_gives_pytorchs_weights_however_it_is_run(tally, python, monkeypatch):
@@ -36,7 +36,7 @@ def test_the_head_and_then_all_gives_pytorchs_weights_however_it_is_run(tally, p
     assert (tally.folder / "saved").read_bytes() == (tally.folder / "alone").read_bytes()
 
 
-def test_lanes_workers_and_servers_that_are_replaced_skip_the_job_that_is_done(tally, python):
+def test_lanes_workers_and_servers_that_are_replaced_skip_the_jobs_that_are_done(tally, python):
     # What is drawn between two jobs must be the same in every lane.
     program = ["--", *python, SCRIPT, "redraw=1"]
     tally.run("train", "--out", "one", "--lanes", 1, *program, "save=one.saved")
@@ -54,23 +54,25 @@ def test_lanes_workers_and_servers_that_are_replaced_skip_the_job_that_is_done(t
         return tally.start("server", "--shard", shard, "--cluster", addresses, "--out", "many")
 
     def worker():
-        return tally.start("worker", "--join", "many", "--lanes", 1, *program, *waits)
+        return tally.start("worker", "--join", "many", "--lanes", 2, *program, *waits)
 
     waits = ["wait=all2", "save=many.saved"]
     servers, first = [server(0), server(1)], worker()
-    tally.eventually((tally.folder / "waiting").exists, "the second job")
-    assert tally.status("many")["stage"] == tally.status("many/stage-2")["stage"] == 1
+    tally.eventually((tally.folder / "waiting").exists, "the last job")
+    assert tally.status("many")["stage"] == tally.status("many/stage-3")["stage"] == 2
     servers[0].process.kill()
     servers[0].wait()
     servers[0] = server(0)
     servers[0].says("rolled back")
     first.process.kill()
     (tally.folder / "go").touch()
-    assert [daemon.wait() for daemon in [worker(), *servers]] == [0] * 3
+    second = worker()
+    assert [daemon.wait() for daemon in [second, *servers]] == [0] * 3
+    assert "starting it again" not in second.output
 
     for out in ["two", "local", "many"]:
         assert models(tally, out) == models(tally, "one")
-        assert tally.result(f"{out}/stage-2")["reproducible"]
+        assert tally.result(f"{out}/stage-3")["reproducible"]
         saved = [(tally.folder / f"{each}.saved").read_bytes() for each in [out, "one"]]
         assert saved[0] == saved[1]
 

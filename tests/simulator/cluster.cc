@@ -135,7 +135,7 @@ void Cluster::AddCoordinator(Process& process, RunStore& store) {
   const Run::Options run{.entropy = static_cast<uint32_t>(1 + dice_.Below(int64_t{1} << 31)),
                          .servers = options_.servers,
                          .checkpoints = options_.checkpoints};
-  const Coordinator::Options options{run, options_.patience, kLinger};
+  const Coordinator::Options options{run, options_.patience, kLinger, options_.stage_patience};
   const auto open = [&store](proto::Plan plan, int stage) -> absl::StatusOr<OpenJob> {
     RunStore& own = store.Stage(stage);
     ASSIGN_OR_RETURN(FoundCheckpoints checkpoints, own.FindCheckpoints());

@@ -53,6 +53,7 @@ class Cluster {
     int64_t spare_bytes = 1 << 30;
     Checkpoints::Options checkpoints;
     absl::Duration patience = absl::Hours(24);
+    absl::Duration stage_patience = absl::InfiniteDuration();
     absl::Span<const PreparedJob> later_stages;  // Of a program.
   };
   // What a client has been told.

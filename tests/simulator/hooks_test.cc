@@ -101,5 +101,21 @@ TEST(Stages, AWorkerThatComesLateSkipsThroughTheJobsThatAreDone) {
   EXPECT_TRUE(cluster.ReadOutputs() == Undisturbed(first, kToy, later));
 }
 
+TEST(Stages, ServersEndInTimeIfNoProgramSaysThatItHasEnded) {
+  const PreparedJob job = AsProgram(SmallJob({"steps=5"}), {.may_continue = true});
+  Cluster cluster(job, kToy, 1, {.servers = 2, .stage_patience = absl::Minutes(1)});
+  cluster.world().tamper = [](const World::Process& /*sender*/, Message& message) {
+    if (message.header.has_program_ended()) message.header.mutable_status_request();
+  };
+  cluster.StartServers();
+  cluster.StartWorker();
+  cluster.RunFor(Seconds(50));
+  EXPECT_EQ(cluster.Status().state(), proto::JobStatus::DONE);
+  EXPECT_FALSE(cluster.Done());
+  cluster.RunFor(Seconds(20));
+  for (const Cluster::Server& server : cluster.servers())
+    EXPECT_EQ(server.process->outcome, absl::OkStatus());
+}
+
 }  // namespace
 }  // namespace tally::simulator

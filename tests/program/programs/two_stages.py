@@ -56,6 +56,7 @@ if "only_main" in settings and not is_main:
     sys.exit()
 if "redraw" in settings:
     model[2].reset_parameters()
+    train("again", torch.optim.SGD(model[2].parameters(), 0.01))
 model.requires_grad_(True)
 if train("all", torch.optim.SGD(model.parameters(), 0.005, momentum=0.9)):
     save_file(model.state_dict(), settings["save"])
