@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include <filesystem>
 #include <string>
 #include <utility>
 #include <vector>
@@ -16,8 +17,12 @@ namespace tally {
 absl::StatusOr<std::unique_ptr<attached::AttachedProgram>> StartProgram(const Flags& flags,
                                                                         Reporter& reporter) {
   using Shown = attached::AttachedProgram::Shown;
+  // A worker that joins an address names a folder that is not there.
+  const Path folder =
+      flags.target.empty() || flags.is_launched ? OutFolder(flags) : Path(flags.target);
   attached::AttachedProgram::Options options{
       .command = flags.program,
+      .out = std::filesystem::absolute(folder).string(),
       .capacity = {flags.device.cores > 0 ? flags.device.cores : UsableCores(), flags.device.lanes},
       .shown = flags.show_output == "main"
                    ? Shown::kMain

@@ -224,6 +224,13 @@ void ResolveRanking(Sweep& sweep, absl::Span<const proto::Variant> variants, con
   if (sweep.rank_by() == proto::Job::MEASURE_UNSPECIFIED) {
     const bool by_loss = !has_accuracy || (first.keep_best() == proto::Job::LOSS && has_one_loss);
     sweep.set_rank_by(by_loss ? proto::Job::LOSS : proto::Job::ACCURACY);
+    if (first.keep_best() == proto::Job::F1 || first.keep_best() == proto::Job::AUC)
+      sweep.set_rank_by(first.keep_best());
+  }
+  if (sweep.rank_by() == proto::Job::F1 || sweep.rank_by() == proto::Job::AUC) {
+    const std::string name = sweep.rank_by() == proto::Job::F1 ? "f1" : "auc";
+    check.That(std::ranges::count(first.metrics(), name) > 0, "rank_by", "needs '", name,
+               "' in 'metrics'");
   }
   check.That(sweep.rank_by() == proto::Job::LOSS || has_accuracy, "rank_by",
              "accuracy needs evaluation, and another loss than mse; write 'rank_by: loss'");

@@ -354,3 +354,22 @@ def test_the_same_bytes_and_decisions_when_a_worker_and_server_0_die_around_hook
     assert outputs("many") == outputs("one")
     assert tally.result("many")["rollbacks"] == 2
     assert calls("many") == calls("one")
+
+
+def test_a_sweep_ranks_by_the_metric_that_it_keeps_its_best_by(tally):
+    sweep = {"grid": {"seed": [1, 2, 3, 4, 5]}}
+    tally.write_job(sweep=sweep, epochs=1, metrics=["auc"], keep_best="auc")
+    scores = [each["eval"]["metrics"]["auc"] for each in tally.train("run")["variants"]]
+    assert scores == sorted(set(scores), reverse=True)
+    output = tally.run("check", "job.yaml", "--set", "sweep.rank_by=f1", code=2)
+    assert "needs 'f1' in 'metrics'" in output
+
+
+@pytest.mark.usefixtures("notebook")
+def test_an_optimizer_that_a_second_job_starts_afresh_gets_a_warning(capsys):
+    model = nn.Linear(4, 2)
+    optimizer = optim.Adam(model.parameters())
+    fit(make_job(model, optimizer, steps=1), model)
+    assert "an earlier job" not in capsys.readouterr().err
+    fit(make_job(model, optimizer, steps=1, out="second"), model)
+    assert "an earlier job has used this Adam" in capsys.readouterr().err

@@ -72,7 +72,7 @@ void AttachedProgram::AddDriver() {
       .environment =
           {"CUDA_VISIBLE_DEVICES=" + (gpus.empty() ? "" : gpus[number % gpus.size()]),
            "OMP_NUM_THREADS=1", "MKL_NUM_THREADS=1", "OPENBLAS_NUM_THREADS=1", "PYTHONHASHSEED=0",
-           "PYTHONUNBUFFERED=1",
+           "PYTHONUNBUFFERED=1", "TALLY_OUT=" + options_.out,
            // Each slice frees what the next will need, which would cost a fault for every page.
            "MALLOC_MMAP_THRESHOLD_=33554432", "MALLOC_TRIM_THRESHOLD_=1073741824"},
       .memory = common_.file->descriptor(),

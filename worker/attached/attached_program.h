@@ -29,6 +29,7 @@ class AttachedProgram {
     std::vector<std::string> command;
     // In place of that: the socket and the shared file of a program that has started this process.
     std::optional<std::array<int, 2>> inherited;
+    std::string out;  // The run's folder, if it is known here.
     Capacity capacity;
     // What CUDA_VISIBLE_DEVICES is for each lane, in turn. If empty, they see no GPU.
     std::vector<std::string> gpus;

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler, ReduceLROnPlateau
 
-from tally import _arguments, _link, _random
+from tally import _arguments, _earlier_jobs, _link, _random
 from tally._arguments import Interval, check_choice, check_counts, given, parse_interval
 from tally._data import Collate, Data
 from tally._determinism import Determinism
@@ -317,11 +317,17 @@ class Job:
         self._schedules = optimizers.tabulate(self._schedulers, self.steps, self._schedule_every)
         self._fields["optimizer"] |= optimizers.summarize(self._schedules)
         self._check_plateaus()
+        folder = _link.lane.folder if _link.lane is not None else self._folder.path
+        if self._parent is None:
+            _earlier_jobs.warn_of_lost_state(optimizers, folder)
+        store_frozen = self._store_frozen
+        if store_frozen is None and _earlier_jobs.has_all_frozen(folder):
+            store_frozen = True
         self._layout = Layout(
             self._model,
             optimizers,
             is_stale=self._fields["staleness"] > 0,
-            store_frozen=self._store_frozen,
+            store_frozen=store_frozen,
         )
         self._tensors = Tensors(self._model, self._layout)
         self._hooks.state.begin_job()
@@ -373,6 +379,7 @@ class Job:
         loop.epoch = loop.step // self._steps_per_epoch
         settings.finish(loop.state, self.result["steps"] // self._schedule_every)
         self._hooks.state.restore(loop.state)
+        _earlier_jobs.note_trained(self._optimizers, None if _link.lane else self._folder.path)
         self._folder.note_done()
         # Each lane has drawn for other slices, and what follows may set up another job.
         _random.reseed(int(self.result["digest"][:15], 16))
@@ -417,16 +424,13 @@ class Job:
             **self._hooks.describe(),
             **given(may_continue=_link.lane is not None),
         }
-        fingerprint = self._data.fingerprint()
-        if fingerprint != "unrepeatable":
-            fingerprint += self._layout.fingerprint
         return {
             "plan": {
                 "job": self._fields,
                 "layout": {"tensors": [entry.description for entry in self._layout.entries]},
                 "train_examples": self._data.size("train"),
                 "eval_examples": self._data.size("evaluate"),
-                "data_fingerprint": fingerprint,
+                "data_fingerprint": self._data.fingerprint() + self._layout.fingerprint,
                 "program": program,
                 "probe": {"seeded": self._is_seeded, "data": self._data.sketch()},
                 **given(parent=self._parent),

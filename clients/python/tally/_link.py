@@ -77,12 +77,14 @@ class LaneLink(Link):
         super().__init__(socket.socket(fileno=connection), memory)
         self.is_main = bool(main)
         self.after_doubt = os.environ.get("TALLY_AFTER_DOUBT") == "1"
+        # That of the program's first job, if this host knows it.
+        self.folder = Path(out) if (out := os.environ.get("TALLY_OUT")) else None
         self.taken = False  # By a loop that has not ended, or that was left.
         self._has_failed = False
         sys.excepthook = self._on_exception
 
     def close(self, *, done: bool) -> None:
-        self.taken = not done
+        self.taken, self.folder = not done, None
 
     def fail(self, message: str, *, refusal: bool = False, doubt: bool = False) -> None:
         if not self._has_failed:

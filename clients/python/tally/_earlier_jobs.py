@@ -1,0 +1,45 @@
+"""What a job must know of those before it: in this process, and in its folder."""
+
+import sys
+from pathlib import Path
+from weakref import WeakKeyDictionary
+
+from torch import optim
+
+from tally._optimizer import Optimizers
+
+_trained_in: WeakKeyDictionary[optim.Optimizer, Path | None] = WeakKeyDictionary()
+
+
+def note_trained(optimizers: Optimizers, folder: Path | None) -> None:
+    for optimizer in optimizers.each:
+        _trained_in[optimizer] = folder
+
+
+def warn_of_lost_state(optimizers: Optimizers, folder: Path | None) -> None:
+    """A job in the same folder resumes the earlier one, with its state."""
+    for optimizer in optimizers.each:
+        if optimizer not in _trained_in or (folder and _trained_in[optimizer] == folder):
+            continue
+        if type(optimizer) is optim.SGD and not any(
+            group["momentum"] for group in optimizer.param_groups
+        ):
+            continue
+        print(
+            f"warning: an earlier job has used this {type(optimizer).__name__}, but this one "
+            "starts without the state that it built up; make a new optimizer, or carry the state "
+            "over with start_from=",
+            file=sys.stderr,
+            flush=True,
+        )
+
+
+def has_all_frozen(folder: Path | None) -> bool:
+    """Whether it has a run that leaves no frozen weights out, as none of the first release does."""
+    manifests = sorted(folder.glob("checkpoints/*.manifest")) if folder else []
+    for manifest in reversed(manifests):
+        try:
+            return b"+frozen:" not in manifest.read_bytes()  # See Layout.fingerprint.
+        except OSError:  # A running job may just have removed it.
+            continue
+    return False
