@@ -109,7 +109,9 @@ Cluster::Process& Cluster::StartServer(int shard) {
   servers_.push_back({&process, shard, options_.servers});
   RunStore& store = stores_.emplace_back(disk(shard), kOut);
   if (shard == 0 && Done()) {
-    process.Add(std::make_unique<FinishedJob>(*Outcome(), kLinger), Peer::Role::kCoordinator);
+    // An operator starts it again and again, and the file is slow to parse.
+    if (!final_status_) final_status_ = Outcome();
+    process.Add(std::make_unique<FinishedJob>(*final_status_, kLinger), Peer::Role::kCoordinator);
   } else {
     if (shard == 0) AddCoordinator(process, store);
     process.Add(std::make_unique<Shard>(

@@ -122,6 +122,7 @@ class Cluster {
   World world_;
   std::vector<Server> servers_;
   std::vector<Process*> workers_;
+  std::optional<proto::JobStatus> final_status_;
   std::map<Version, int> hook_calls_;
   std::vector<std::pair<int, bool>> results_;
 };

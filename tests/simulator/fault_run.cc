@@ -213,7 +213,8 @@ void FaultRun::DamageNewestCheckpoint() {
   const Path file =
       in_manifest ? files.ManifestPath(newest.id()) : files.PiecePath(newest.id(), shard);
   Disk& disk = cluster_.disk(in_manifest ? 0 : shard);
-  if (!disk.Size(file).ok()) return;  // It is that of a commit which failed.
+  // It is that of a commit which failed, or all of the shard is frozen and lies elsewhere.
+  if (disk.Size(file).value_or(0) == 0) return;
   world_.Log("disk", "flips a bit of " + file.string());
   disk.FlipABit(file, dice_);
   KillAllServers();
