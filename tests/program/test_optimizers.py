@@ -70,6 +70,15 @@ IDLE = {"kind": "sgd", "lr": 0}
 TOLERANCES = {"muon": 0.1, "muon-short": 0.005, "muon-options": 0.005}
 
 
+@pytest.fixture(autouse=True)
+def one_thread():
+    """On tensors this small, PyTorch's threads only wait for each other."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    yield
+    torch.set_num_threads(threads)
+
+
 def assert_moved_alike(start, ours, theirs, case):
     for name, first in start.items():
         distance, error = (theirs[name] - first).norm(), (ours[name] - theirs[name]).norm()
