@@ -1,5 +1,6 @@
 #include "server/coordinator/hooks.h"
 
+#include <algorithm>
 #include <utility>
 #include <vector>
 
@@ -25,7 +26,12 @@ std::optional<proto::Decision> Hooks::Advance(const History& history,
   if (!question_) question_ = {history.step(), evaluated};
   const bool is_held = question_->holder && workers_.IsInReach(*question_->holder);
   if (is_held && out_.now() - question_->held_since < kLongestWait) return std::nullopt;
-  for (const LinkId worker : workers_.ReadyLinks()) {
+  if (is_held) stuck_.insert(*question_->holder);
+  std::vector<LinkId> candidates = workers_.ReadyLinks();
+  std::ranges::stable_partition(candidates, [&](LinkId worker) {
+    return !workers_.IsBenched(worker) && !stuck_.contains(worker);
+  });
+  for (const LinkId worker : candidates) {
     if (!workers_.IsInReach(worker) || !question_->asked.insert(worker).second) continue;
     question_->holder = worker;
     question_->held_since = out_.now();

@@ -56,6 +56,7 @@ class Hooks {
   bool journal_fails_ = false;
   std::optional<std::map<Version, proto::Decision>> decisions_;  // Once the journal is read.
   std::optional<Question> question_;
+  std::set<LinkId> stuck_;  // Workers that have once kept it waiting too long. They are asked last.
 };
 
 }  // namespace tally

@@ -38,6 +38,7 @@ class WorkerSet {
   bool IsReady(LinkId link) const { return workers_.at(ids_.at(link)).session.ready; }
   // Whether it is there and ready, answers pings, and reaches every shard.
   bool IsInReach(LinkId link) const { return Has(link) && workers_.at(ids_.at(link)).in_reach(); }
+  bool IsBenched(LinkId link) const { return workers_.at(ids_.at(link)).health.benched(); }
   // "worker 2 (host pid 77)".
   std::string Title(LinkId link) const { return Title(ids_.at(link)); }
 

@@ -17,10 +17,13 @@ namespace {
 
 // Between them, they use every kind of message.
 const PreparedJob& JobFor(int seed) {
-  static const auto* const jobs = new std::array{
-      SmallJob({"steps=5"}), SmallJob({"steps=5", "optimizer.clip_grad_norm=1", "keep_best=loss"}),
-      SmallJob({"steps=5", "wire=bf16", "staleness=1"}),
-      SmallJob({"steps=5", "sweep.grid={seed: [1, 2]}"}), AsProgram(SmallJob({"steps=5"}))};
+  static const auto* const jobs =
+      new std::array{SmallJob({"steps=5"}),
+                     SmallJob({"steps=5", "optimizer.clip_grad_norm=1", "keep_best=loss"}),
+                     SmallJob({"steps=5", "wire=bf16", "staleness=1"}),
+                     SmallJob({"steps=5", "sweep.grid={seed: [1, 2]}"}),
+                     AsProgram(SmallJob({"steps=5"})),
+                     AsProgram(SmallJob({"steps=5", "ema={}"}), {.hook_every = 2})};
   return (*jobs)[seed % jobs->size()];
 }
 
@@ -67,6 +70,10 @@ class Trial {
       cluster_.Ask(request);
     }
     cluster_.RunUntil(has_ended, absl::Minutes(2));
+    // A decision that is lost is asked of another worker after half an hour.
+    if (!has_ended() && absl::StrContains(cluster_.Status().waiting_for(), "hooks")) {
+      cluster_.RunUntil(has_ended, absl::Minutes(35));
+    }
   }
 
  private:
@@ -77,14 +84,16 @@ class Trial {
 };
 
 // Damage may leave a message that is well-formed, and so is believed: that the job is to stop, or
-// has failed; that a new folder has lost its run; that the program to be registered is another.
+// has failed; that a new folder has lost its run; that a program's slices disagree; that the
+// program to be registered is another.
 bool WasMisled(Cluster& cluster) {
   const auto is_logged = [&](const char* text) {
     return absl::StrContains(cluster.world().log(), text);
   };
   return (cluster.servers()[0].process->outcome &&
           (is_logged(" stop_request {") || is_logged(" end {") ||
-           is_logged("part way through a run") || is_logged("lacks the one before"))) ||
+           is_logged("part way through a run") || is_logged("lacks the one before") ||
+           is_logged("leave different values"))) ||
          is_logged("w1: exits: INVALID_ARGUMENT: beside the job") ||
          is_logged("w1: exits: INVALID_ARGUMENT: this worker's program");
 }
