@@ -191,7 +191,8 @@ def test_a_run_goes_on_only_with_the_frozen_weights_that_it_had():
 
     go(steps=2, out="whole", store_frozen=True)
     with pytest.raises(client.Error, match="store_frozen=True"):
-        go(out="whole")
+        go(out="whole", store_frozen=False)
+    assert bits(go(out="whole")) == bits(go(out="unbroken_whole", store_frozen=True))
 
 
 SCRIPT = """
