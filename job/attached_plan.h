@@ -2,6 +2,7 @@
 
 #pragma once
 
+#include <cstdint>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -19,6 +20,9 @@ absl::Status CheckSetting(std::string_view name, double value);
 // A determinism warning that both a worker and the coordinator may come to have.
 inline constexpr std::string_view kOtherFirstWeights =
     "the lanes start from different weights (call tally.seed before making the model)";
+
+// The `train_examples` of a stream without a length. No run gets to the end of its one epoch.
+inline constexpr int64_t kEndlessExamples = int64_t{1} << 39;
 
 // Checks a plan that an attached program has registered, and fills in its job's defaults.
 absl::Status ResolveProgram(proto::Plan& plan);

@@ -90,6 +90,7 @@ unit(
         "//common/protocol:plan",
         "//common/protocol:wire",
         "//data:dataset",
+        "//job:attached_plan",
         "//job:data_rules",
         "//job:prepared_job",
         "//job:sweep",

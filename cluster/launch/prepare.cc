@@ -12,6 +12,7 @@
 #include "common/protocol/plan.h"
 #include "common/protocol/wire.h"
 #include "data/dataset.h"
+#include "job/attached_plan.h"
 #include "job/data_rules.h"
 #include "job/sweep.h"
 #include "model/builder.h"
@@ -139,12 +140,13 @@ std::vector<std::string> DescribeJob(const PreparedJob& job) {
                                  " classes: ", Some(std::vector(classes.begin(), classes.end()))));
   }
   const int64_t frozen = job.plan.layout.FrozenParameters();
+  const int64_t trained = job.plan.message.train_examples();
   const int64_t evaluated = job.plan.message.eval_examples();
   lines.push_back(absl::StrCat(
       job.plan.has_variants ? Count(job.plan.num_parts(), "variant") + " with, in all, " : "",
       Count(job.plan.layout.Parameters(), "parameter"),
       frozen == 0 ? "" : absl::StrCat(" (", Grouped(frozen), " frozen)"), "; ",
-      Grouped(job.plan.message.train_examples()), " training and ",
+      trained == kEndlessExamples ? "a stream of" : Grouped(trained), " training and ",
       evaluated == 0 ? "no" : Grouped(evaluated), " evaluation examples; ",
       Count(job.plan.schedule.end().value(), "step")));
   for (std::string& line : lines) line = Printable(line);

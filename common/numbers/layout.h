@@ -74,8 +74,8 @@ class Layout {
   int num_parts() const { return static_cast<int>(parts_.size()); }
   Layout PartAlone(int part) const;
 
-  // Each part's chunks are dealt out in turn. They are of one size, so shards are balanced; and
-  // shard 0 sees every part.
+  // Each part's chunks are dealt out in turn. All but whole tensors are about as long, so shards
+  // are balanced; and shard 0 sees every part.
   int OwnerOf(ChunkId id, int servers) const;
   // How many of the servers own a chunk. They are the first.
   int Owners(int servers) const;

@@ -82,8 +82,15 @@ class GpuMemory final : public ShardMemory {
     return Share(std::move(copy), 0, SizeOf(chunk));
   }
 
-  // With `wire: bf16`, a lane rounds them as it reads them.
-  Payload Served(ChunkId /*chunk*/, const Payload& weights) override { return weights; }
+  // With `wire: bf16`, a lane rounds them as it reads them. It reads on its own GPU, and averaged
+  // weights lie on their owner's alone.
+  Payload Served(ChunkId chunk, const Payload& weights) override {
+    if (weights.empty() || !group_->status().ok()) return weights;
+    const Location from = group_->Find(weights);
+    const auto has_them = [&](int rank) { return from.array->on(rank) != nullptr; };
+    if (from.array == nullptr || std::ranges::all_of(all_ranks_, has_them)) return weights;
+    return CopyOf(chunk, Share(Download(chunk, from), 0, SizeOf(chunk)));
+  }
 
   absl::StatusOr<ChunkState> Import(ChunkState state) override {
     if (!state.best.empty()) state.best = CopyOf(state.id, state.best);

@@ -8,6 +8,7 @@
 #include <tuple>
 
 #include "absl/strings/str_join.h"
+#include "absl/strings/strip.h"
 #include "common/base/errors.h"
 #include "common/base/text.h"
 #include "job/attached_plan.h"
@@ -92,14 +93,34 @@ bool HaveSameOptimizer(const proto::Job& a, const proto::Job& b) {
   return JobDifferences(optimizer(a), optimizer(b)).empty();
 }
 
-std::map<std::string_view, double> SettingsAt(const proto::ParamGroup& group, Step step) {
-  return {{"lr", ValueAt(group.lr(), step)},
-          {"weight_decay", ValueAt(group.weight_decay(), step)},
-          {"momentum", ValueAt(group.momentum(), step)},
-          {"beta1", ValueAt(group.beta1(), step)},
-          {"beta2", ValueAt(group.beta2(), step)},
-          {"eps", ValueAt(group.eps(), step)},
-          {"alpha", ValueAt(group.alpha(), step)}};
+std::map<std::string_view, const google::protobuf::RepeatedField<double>*> ListsOf(
+    const proto::ParamGroup& group) {
+  return {{"lr", &group.lr()},
+          {"weight_decay", &group.weight_decay()},
+          {"momentum", &group.momentum()},
+          {"beta1", &group.beta1()},
+          {"beta2", &group.beta2()},
+          {"eps", &group.eps()},
+          {"alpha", &group.alpha()}};
+}
+
+// Erases what a program's ReduceLROnPlateau has counted, which its client keeps under the
+// scheduler's name, and the rates that it has cut. Returns whether there was one.
+bool ErasePlateaus(google::protobuf::Map<std::string, double>& state) {
+  std::vector<std::string> schedulers;
+  for (const auto& [name, value] : state) {
+    std::string_view scheduler = name;
+    if (!name.starts_with("job.state.") && absl::ConsumeSuffix(&scheduler, ".best"))
+      schedulers.push_back(absl::StrCat(scheduler, "."));
+  }
+  for (auto entry = state.begin(); entry != state.end() && !schedulers.empty();) {
+    const std::string& name = entry->first;
+    const bool is_rate = name.starts_with("param_groups[") && name.ends_with("].lr");
+    const auto is_own = [&](const std::string& prefix) { return name.starts_with(prefix); };
+    entry =
+        is_rate || std::ranges::any_of(schedulers, is_own) ? state.erase(entry) : std::next(entry);
+  }
+  return !schedulers.empty();
 }
 
 // The chunk that holds a float of the vector.
@@ -232,20 +253,25 @@ void Inheritance::DecideHistory(const proto::Manifest& parent) {
     notes_.emplace_back("patience starts afresh");
   }
 
-  if (history_.has_plateau() && !(is_comparable && HaveSameOptimizer(parent_.job(), job))) {
+  if ((history_.has_plateau() && !(is_comparable && HaveSameOptimizer(parent_.job(), job))) ||
+      (!is_comparable && ErasePlateaus(*history_.mutable_state()))) {
     history_.clear_plateau();
     notes_.emplace_back("the rate is this job's own, without the cuts of the parent's plateau");
   }
 }
 
-// What the parent's loop or hooks have set would hide a value that this program has changed.
+// What the parent's loop or hooks have set would hide a value that this program has changed, or
+// a schedule.
 void Inheritance::DecideLoopState(Step step) {
   const auto& before = parent_.message.program().groups();
   const auto& now = plan_->message.program().groups();
   std::vector<std::string> dropped;
   for (int group = 0; group < before.size(); ++group) {
-    for (const auto& [setting, value] : SettingsAt(before[group], step)) {
-      if (now.size() == before.size() && SettingsAt(now[group], step)[setting] == value) continue;
+    for (const auto& [setting, old] : ListsOf(before[group])) {
+      if (now.size() == before.size()) {
+        const auto& own = *ListsOf(now[group])[setting];
+        if (own.size() <= 1 && ValueAt(own, step) == ValueAt(*old, step)) continue;
+      }
       std::string name = absl::StrCat("param_groups[", group, "].", setting);
       if (history_.mutable_state()->erase(name) > 0) dropped.push_back(std::move(name));
     }

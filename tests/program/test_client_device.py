@@ -109,7 +109,7 @@ def test_integers_and_settings_that_change_on_the_device_give_the_hosts_bytes(mo
     def run(model, out):
         def each_slice(job):
             model.flags[job.step % 4].logical_not_()
-            job._optimizer.param_groups[0]["lr"] *= 0.5
+            job._optimizers.param_groups[0]["lr"] *= 0.5
 
         return train(model, out, each_slice=each_slice, wire="bf16")
 

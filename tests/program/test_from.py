@@ -280,3 +280,43 @@ def test_a_rate_that_the_parents_loop_has_set_holds_until_the_program_has_anothe
     assert rates(0.25, 2, out="a") == 0.125
     assert rates(0.25, 4, out="b", start_from="a") == 0.25 / 8
     assert rates(0.01, 4, out="c", start_from="a") == 0.01 / 2
+
+
+@pytest.mark.usefixtures("notebook")
+def test_a_scheduler_replaces_the_rate_that_the_parents_loop_has_set():
+    model, seen = nn.Linear(4, 1), {}
+    optimizer = optim.SGD(model.parameters(), 0.25)
+    fit(model, optimizer, lambda _: optimizer.param_groups[0].update(lr=0.5), steps=2, out="a")
+
+    optimizer = optim.SGD(model.parameters(), 0.25)
+    scheduler = optim.lr_scheduler.MultiStepLR(optimizer, [3], 0.5)
+
+    def look(job):
+        seen[job.step] = optimizer.param_groups[0]["lr"]
+
+    fit(model, optimizer, look, steps=4, scheduler=scheduler, out="b", start_from="a")
+    assert (seen[2], seen[3]) == (0.25, 0.125)
+
+
+@pytest.mark.usefixtures("notebook")
+def test_a_programs_plateau_carries_over_unless_the_evaluation_is_another():
+    first = nn.Linear(4, 1)
+
+    def last_rate(steps, examples, **options):
+        model, seen = copy.deepcopy(first), {}
+        optimizer = optim.SGD(model.parameters(), 0.25)
+        fit(
+            model,
+            optimizer,
+            lambda job: seen.update({job.step: optimizer.param_groups[0]["lr"]}),
+            steps=steps,
+            evaluate=(TensorDataset(*points()[:examples]), lambda _: torch.tensor(1.0)),
+            scheduler=optim.lr_scheduler.ReduceLROnPlateau(optimizer, factor=0.5, patience=0),
+            **options,
+        )
+        return seen[steps - 1]
+
+    # Each evaluation but a scheduler's first is a cut.
+    assert last_rate(4, 16, out="a") == 0.25 / 4
+    assert last_rate(6, 16, out="b", start_from="a") == 0.25 / 16
+    assert last_rate(6, 8, out="c", start_from="a") == 0.25 / 2

@@ -217,6 +217,16 @@ def test_a_shard_on_gpus_gives_the_bytes_of_one_on_the_host_even_if_it_is_killed
         assert outputs(cuda, out) == outputs(cuda, "host")
 
 
+def test_averaged_weights_on_gpus_are_those_of_the_host(cuda):
+    data = {"train": {"inputs": "x.npy", "targets": "y.npy"}, "eval": {"fraction": 0.5}}
+    cuda.write_job(ema={"decay": 0.9}, data=data)
+    wanted = cuda.train("host", *ON_HOST)
+    for gpus in on_gpus(cuda):
+        out = f"on{gpus[1]}"
+        assert cuda.train(out, *gpus)["ema_digest"] == wanted["ema_digest"]
+        assert outputs(cuda, out) == outputs(cuda, "host")
+
+
 @pytest.mark.parametrize("gpus", [3, 5])
 def test_more_gpus_than_the_root_has_children_keep_the_bytes(stand_in, monkeypatch, gpus):
     """The model has four chunks, so one of five GPUs owns none."""

@@ -253,7 +253,7 @@ def test_the_same_bytes_on_any_lanes_through_a_crash_and_in_an_extended_run(tall
         program = [*python, SAMPLED, f"from={source}", *settings]
         return tally.run("train", "--out", out, *flags, "--", *program, code=code)
 
-    train("one", "--lanes", 1)
+    assert ("a stream of training" in train("one", "--lanes", 1)) == (source == "stream")
     train("many", "--lanes", 2, settings=["steps=9"])
     if source == "sampler":
         assert "other data" in train("many", "--lanes", 1, settings=["floor=9"], code=2)

@@ -22,7 +22,7 @@ from tally._sketch import outline, sketch
 from tally._stream import Stream
 
 SAMPLED = 16
-ENDLESS = 2**39  # The one epoch of a stream without a length. No run gets to its end.
+ENDLESS = 2**39  # The one epoch of a stream without a length. See kEndlessExamples.
 PR_SET_PDEATHSIG = 1
 
 Collate = Callable[[list[Any]], Any]
