@@ -74,9 +74,9 @@ void Coordinator::Stop(bool force) {
   if (run_) return run_->halt().Stop(force);
   if (!is_between_stages())
     return Fail(absl::CancelledError("stopped before a program had registered the job"));
-  if (told_to_stop_ && !registrar_->has_worker()) return OnProgramEnded();
-  Fail(absl::CancelledError(
-      "stopped after a job was done; the same command goes straight to its end"));
+  // The program may be saving its results, so it is stopped only if it comes with another job.
+  if (!force && !registrar_->has_worker()) return AnswerClients();
+  Fail(absl::CancelledError("stopped after a job was done; the same command goes on from there"));
 }
 
 void Coordinator::RefuseToStop(const absl::Status& refusal) {
@@ -195,6 +195,7 @@ void Coordinator::Forget(LinkId link, const std::string& reason) {
 }
 
 void Coordinator::AdvanceRegistrar() {
+  if (told_to_stop_ && registrar_->has_worker()) return Stop(/*force=*/false);
   registrar_->Advance();
   std::optional<absl::StatusOr<OpenJob>> job = registrar_->TakeJob();
   if (!job) return;
@@ -232,8 +233,7 @@ void Coordinator::SaveOutcome() {
           out().Log(absl::StrCat("warning: ", saved.message()));
         outcome_->Update(saved);
         if (!outcome_->ok() || !run_->plan().workers_bring_model) return Announce();
-        const bool may_continue = open_ && run_->plan().message.program().may_continue() &&
-                                  !told_to_stop_ && !interrupted_;
+        const bool may_continue = open_ && run_->plan().message.program().may_continue();
         DeliverModel(/*to_all=*/may_continue);
         may_continue ? AwaitNextStage() : Announce();
       });
@@ -259,6 +259,7 @@ void Coordinator::AwaitNextStage() {
   registrar_ = std::make_unique<Registrar>(out(), open_, store_);
   Readmit(std::map(shards_));
   Readmit(std::exchange(ahead_, {}));
+  if (interrupted_) Stop(/*force=*/true);
 }
 
 void Coordinator::OnProgramEnded() {

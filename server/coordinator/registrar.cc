@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <memory>
+#include <ranges>
 
 #include "common/base/errors.h"
 #include "common/protocol/wire.h"
@@ -14,6 +15,15 @@ namespace {
 constexpr int64_t kChunksAtOnce = 8;
 // A worker that sends no chunk for this many heartbeats makes way for the next.
 constexpr int kMostSilentBeats = 20;
+
+// A job that is done goes through its end again if a new worker is the first to register it with a
+// new server 0. Its folder is not whole until it has.
+bool AreDoneBefore(int stage, RunStore& first_stage) {
+  return std::ranges::all_of(std::views::iota(0, stage), [&](int earlier) {
+    const absl::StatusOr<proto::JobStatus> status = first_stage.Stage(earlier).ReadOutcome();
+    return status.ok() && status->state() == proto::JobStatus::DONE;
+  });
+}
 
 }  // namespace
 
@@ -75,26 +85,35 @@ void Registrar::Open(LinkId link, const proto::Hello& hello) {
   out_.Start(
       {TaskKind::kDisk, "open job"},
       [open = open_, &store = store_, stage = hello.stage(),
-       plan = hello.worker().plan()]() mutable -> absl::StatusOr<OpenJob> {
+       plan = hello.worker().plan()]() mutable -> std::optional<absl::StatusOr<OpenJob>> {
         if (stage > 0 && !store.Stage(stage - 1).ReadModel(0).ok()) {
           return absl::DataLossError(absl::StrCat(
               "a worker's program is at its job ", stage + 1, ", but ", store.folder().string(),
               " lacks the one before; put that run's folder in its place, or, to train from the "
               "start, start all daemons again"));
         }
+        if (!AreDoneBefore(stage, store)) return std::nullopt;
         store.Stage(stage).first_weights().Remove();
         return open(std::move(plan), stage);
       },
       // A worker that is part way through a run has no first weights any more.
-      [this, link, has_weights = hello.run() == 0](absl::StatusOr<OpenJob> open) {
+      [this, link, has_weights = hello.run() == 0](std::optional<absl::StatusOr<OpenJob>> open) {
         busy_ = false;
-        if (!open.ok() || !open->checkpoints.manifests.empty() || !has_weights) {
+        if (!open) return SendBackToFirstJob(link);
+        if (!open->ok() || !(*open)->checkpoints.manifests.empty() || !has_weights) {
           job_ = std::move(open);
         } else if (peers_.contains(link)) {
-          upload_ = {link, *std::move(open)};
+          upload_ = {link, **std::move(open)};
           AskFrom(0);
         }
       });
+}
+
+void Registrar::SendBackToFirstJob(LinkId worker) {
+  if (peers_.erase(worker) == 0) return;
+  out_.SendEnd(worker, absl::AbortedError("server 0 was lost while it saved an earlier job of this "
+                                          "program; start this worker again"));
+  out_.Close(worker);
 }
 
 void Registrar::AskFrom(int64_t chunk) {

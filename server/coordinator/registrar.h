@@ -56,6 +56,7 @@ class Registrar {
   };
 
   void Open(LinkId link, const proto::Hello& hello);
+  void SendBackToFirstJob(LinkId worker);
   void AskFrom(int64_t chunk);
   void Write();
 

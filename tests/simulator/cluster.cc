@@ -111,6 +111,7 @@ Cluster::Process& Cluster::StartServer(int shard) {
   if (shard == 0 && Done()) {
     // An operator starts it again and again, and the file is slow to parse.
     if (!final_status_) final_status_ = Outcome();
+    CHECK(final_status_) << "server 0 has ended before the last job:\n" << world_.log();
     process.Add(std::make_unique<FinishedJob>(*final_status_, kLinger), Peer::Role::kCoordinator);
   } else {
     if (shard == 0) AddCoordinator(process, store);
@@ -141,6 +142,7 @@ void Cluster::AddCoordinator(Process& process, RunStore& store) {
   const auto open = [&store](proto::Plan plan, int stage) -> absl::StatusOr<OpenJob> {
     RunStore& own = store.Stage(stage);
     ASSIGN_OR_RETURN(FoundCheckpoints checkpoints, own.FindCheckpoints());
+    own.Remove(RunStore::kStatus);  // As RunFolder::Begin does.
     return OpenJob{Must(PrepareFromPlan(std::move(plan))), std::move(checkpoints), stage, &own};
   };
   process.Add(

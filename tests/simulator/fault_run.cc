@@ -112,7 +112,11 @@ void FaultRun::Mend() {
   for (int shard = 0; shard < (done_ ? 1 : cluster_.options().servers); ++shard) {
     if (!HasServer(shard) && dice_.Below(3) > 0) cluster_.StartServer(shard);
   }
-  if (!done_ && std::ranges::none_of(cluster_.workers(), &Process::sound)) StartWorker();
+  // A sound worker is of no use to a job that its program is past, and a restarted server 0 may be
+  // at one whose only worker hangs.
+  const bool may_be_ahead = !trial_.later_stages.empty() && dice_.OneIn(1000);
+  if (!done_ && (may_be_ahead || std::ranges::none_of(cluster_.workers(), &Process::sound)))
+    StartWorker();
   world_.After(dice_.UpTo(Milliseconds(dice_.Among({20, 1000}))), [this] { Mend(); });
 }
 
@@ -267,7 +271,8 @@ absl::Status FaultRun::CheckExits() const {
     const absl::Status outcome = process->outcome.value_or(absl::OkStatus());
     if (outcome.ok() || absl::IsCancelled(outcome) ||
         absl::StrContains(outcome.message(), "the disk is full") ||
-        absl::StrContains(outcome.message(), "is already served")) {
+        absl::StrContains(outcome.message(), "is already served") ||
+        absl::StrContains(outcome.message(), "start this worker again")) {
       continue;
     }
     return Violation(process->name, " has failed: ", outcome.message());

@@ -56,8 +56,7 @@ TEST(Hooks, ASlowOneRunsOnceAndBenchesNobody) {
   cluster.StartServers();
   cluster.StartWorker();
   cluster.StartWorker();
-  RunToStep(cluster, 4);
-  cluster.RunFor(absl::Minutes(1));
+  cluster.RunFor(absl::Minutes(7));
   EXPECT_EQ(cluster.Status().waiting_for(), "the program's hooks of step 4");
   RunToItsEnd(cluster);
   EXPECT_THAT(cluster.hook_calls(),
@@ -99,6 +98,26 @@ TEST(Stages, AWorkerThatComesLateSkipsThroughTheJobsThatAreDone) {
   EXPECT_EQ(cluster.Outcome()->rollbacks(), 0);
   EXPECT_THAT(cluster.results(), ElementsAre(Pair(0, true), Pair(0, false), Pair(1, true)));
   EXPECT_TRUE(cluster.ReadOutputs() == Undisturbed(first, kToy, later));
+}
+
+TEST(Stages, AStopAfterAJobEndsTheRunAsDoneOnlyIfTheProgramHasNoOther) {
+  const PreparedJob job = AsProgram(SmallJob({"steps=2"}), {.may_continue = true});
+  for (const int later_jobs : {0, 1}) {
+    const std::vector<PreparedJob> later(later_jobs, job);
+    Cluster cluster(job, kToy, 1, {.servers = 2, .later_stages = later});
+    cluster.StartServers();
+    cluster.StartWorker();
+    ASSERT_TRUE(cluster.RunUntil([&] { return !cluster.results().empty(); }));
+    proto::Header stop;
+    stop.mutable_stop_request();
+    const Cluster::Answer& answer = cluster.Ask(stop);
+    cluster.RunFor(Seconds(20));
+    EXPECT_EQ(answer.header.status().state(), proto::JobStatus::DONE);
+    for (const Cluster::Server& server : cluster.servers()) {
+      EXPECT_EQ(server.process->outcome.value().code(),
+                later_jobs == 0 ? absl::StatusCode::kOk : absl::StatusCode::kCancelled);
+    }
+  }
 }
 
 TEST(Stages, ServersEndInTimeIfNoProgramSaysThatItHasEnded) {
