@@ -44,7 +44,6 @@ library(
     ],
     hdrs = ["commands.h"],
     deps = [
-        ":columns",
         ":console",
         ":flags",
         ":output",
@@ -52,11 +51,12 @@ library(
         ":program",
         ":remote_job",
         ":run_weights",
-        ":scores_view",
         ":starter",
-        ":status_view",
         ":terminal",
         ":trained_model",
+        "//cli/views:columns",
+        "//cli/views:scores_view",
+        "//cli/views:status_view",
         "//cluster/grpc:grpc_client",
         "//cluster/grpc:grpc_server",
         "//cluster/grpc:tls",
@@ -143,34 +143,6 @@ unit(
 )
 
 unit(
-    name = "scores_view",
-    deps = [
-        ":columns",
-        "//common/base:json",
-        "//common/base:text",
-        "//proto:preprocessing",
-        "//proto:status",
-        "@deps//:json",
-    ],
-)
-
-unit(
-    name = "status_view",
-    deps = [
-        ":columns",
-        "//common/base:text",
-        "//proto:status",
-        "//server/results:evaluation",
-        "//server/results:ranking",
-    ],
-)
-
-unit(
-    name = "columns",
-    deps = ["//common/base:text"],
-)
-
-unit(
     name = "output",
     deps = [
         "//common/base:errors",
@@ -191,8 +163,8 @@ unit(
     name = "console",
     deps = [
         ":flags",
-        ":status_view",
         ":terminal",
+        "//cli/views:status_view",
         "//cluster/host:reporter",
         "//cluster/page:live_page",
         "//common/base:errors",

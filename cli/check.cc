@@ -9,8 +9,8 @@
 
 #include "absl/status/statusor.h"
 #include "absl/strings/str_cat.h"
-#include "cli/columns.h"
 #include "cli/commands.h"
+#include "cli/views/columns.h"
 #include "cluster/launch/prepare.h"
 #include "common/base/errors.h"
 #include "common/base/host_limits.h"

@@ -10,8 +10,8 @@
 #include "absl/status/statusor.h"
 #include "absl/strings/strip.h"
 #include "cli/commands.h"
-#include "cli/scores_view.h"
 #include "cli/trained_model.h"
+#include "cli/views/scores_view.h"
 #include "common/base/errors.h"
 #include "common/base/host_limits.h"
 #include "common/numbers/sum_tree.h"
@@ -93,6 +93,7 @@ absl::StatusOr<proto::EvaluationResult> Score(const TrainedModel& model, const p
     }
   };
   std::vector<std::thread> lanes;
+  lanes.reserve(loaded.compiled.engines.size());
   for (const auto& engine : loaded.compiled.engines)
     lanes.emplace_back(run_lane, std::ref(*engine));
   for (std::thread& lane : lanes) lane.join();

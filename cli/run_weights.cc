@@ -92,7 +92,7 @@ absl::StatusOr<WeightsOrigin> CopyCheckpoint(const Flags& flags, IfNewestIsLost 
                                              const PendingFile& file) {
   const CheckpointFiles files(FileSystem::Real(), flags.target);
   ASSIGN_OR_RETURN(const FoundCheckpoints found, files.Find());
-  if (const absl::Status newest = CheckNewestCheckpoint(flags.target, found); !newest.ok()) {
+  if (absl::Status newest = CheckNewestCheckpoint(flags.target, found); !newest.ok()) {
     if (if_lost == IfNewestIsLost::kFail) return newest;
     Warn(newest.message());
   } else {

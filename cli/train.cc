@@ -17,7 +17,7 @@
 #include "cli/commands.h"
 #include "cli/console.h"
 #include "cli/program.h"
-#include "cli/status_view.h"
+#include "cli/views/status_view.h"
 #include "cluster/grpc/grpc_server.h"
 #include "cluster/launch/daemons.h"
 #include "cluster/launch/launcher.h"

@@ -82,7 +82,7 @@ absl::Span<const T> Take(int64_t count, std::string_view& bytes, std::vector<T>&
   if (count == 0) return {};
   const size_t first = list.size();
   list.resize(first + count);
-  std::memcpy(&list[first], bytes.data(), count * sizeof(T));
+  bytes.copy(reinterpret_cast<char*>(&list[first]), count * sizeof(T));
   bytes.remove_prefix(count * sizeof(T));
   return absl::MakeConstSpan(list).subspan(first);
 }

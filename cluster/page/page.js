@@ -187,6 +187,8 @@ function notes(status) {
 function tables(status) {
   const link = ({ connected }) =>
     html("span", { class: connected ? "done" : "lost" }, connected ? "connected" : "away");
+  const metrics = status.variants.flatMap((variant) => Object.keys(variant.eval?.metrics ?? {}));
+  const metric = (name) => [name, (variant) => brief(variant.eval?.metrics?.[name])];
   return [
     table("Ranking", status.variants, {
       rank: (_, i) => i + 1,
@@ -196,6 +198,7 @@ function tables(status) {
       "training loss": (variant) => brief(variant.train_loss),
       "evaluation loss": (variant) => brief(variant.eval?.loss),
       accuracy: (variant) => percent(variant.eval?.accuracy),
+      ...Object.fromEntries(metrics.sort().map(metric)),
       settings: (variant) => variant.settings,
     }),
     table("Workers", status.workers, {

@@ -105,7 +105,7 @@ absl::StatusOr<FoundCheckpoints> RunFolder::Begin(PreparedJob& job, uint32_t new
   bool is_new = found.manifests.empty();
   if (!is_new) {
     const proto::Manifest& newest = found.manifests.back();
-    const absl::Status resumes = CheckResumes(path(), newest, job.plan);
+    absl::Status resumes = CheckResumes(path(), newest, job.plan);
     // With only the first weights there is nothing to lose, so a job that is mended may start.
     is_new = !resumes.ok();
     if (is_new && (newest.id().version() > newest.plan().parent().step() ||

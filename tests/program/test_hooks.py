@@ -1,6 +1,7 @@
 """What happens between steps: evaluations, lines, checkpoints, plateaus, averages and hooks."""
 
 import copy
+import csv
 import json
 import re
 import sys
@@ -361,6 +362,8 @@ def test_a_sweep_ranks_by_the_metric_that_it_keeps_its_best_by(tally):
     tally.write_job(sweep=sweep, epochs=1, metrics=["auc"], keep_best="auc")
     scores = [each["eval"]["metrics"]["auc"] for each in tally.train("run")["variants"]]
     assert scores == sorted(set(scores), reverse=True)
+    with (tally.folder / "run/ranking.csv").open() as ranking:
+        assert [float(row["auc"]) for row in csv.DictReader(ranking)] == pytest.approx(scores)
     output = tally.run("check", "job.yaml", "--set", "sweep.rank_by=f1", code=2)
     assert "needs 'f1' in 'metrics'" in output
 

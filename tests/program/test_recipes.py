@@ -46,7 +46,7 @@ def test_the_model_is_the_best_version_even_across_a_resume(tally, measure, pick
     tally.write_job(keep_best=measure, epochs=12)
     result = tally.train("run")
     best = pick(evaluations(tally, "run"), key=lambda each: each[measure])
-    assert result["eval"] == best
+    assert result["eval"] == best | {"confusion": [], "ema": None}
     assert best["step"] < 66
     tally.train("then", "--set", "keep_best=", "--set", f"steps={best['step']}")
     assert tally.model("run") == tally.model("then")

@@ -211,6 +211,7 @@ def test_sixty_four_workers_give_the_bytes_of_one_process(tally):
     assert tally.model("many") == tally.model("one")
 
 
+@pytest.mark.long
 def test_a_model_above_two_gibibytes_trains_and_checkpoints_on_two_servers(tally):
     if os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") < 20 << 30:
         pytest.skip("this needs 20 GiB of memory")

@@ -92,7 +92,7 @@ def test_the_page_follows_a_run_in_a_browser_and_is_left_as_a_report(tally):
     for text in ["training", "examples/s", "time left", "Events", *names]:
         assert text in live.texts
     assert any(text.startswith("The bottleneck is") for text in live.texts)
-    assert live.count("polyline") == 3
+    assert live.count("polyline") == 5  # Two losses, accuracy, rate and gradient norm.
     links = {each.get("src") or each.get("href") for _, each in live.tags}
     assert links == {None, "data:,"}
 
@@ -101,7 +101,7 @@ def test_the_page_follows_a_run_in_a_browser_and_is_left_as_a_report(tally):
     report = Page(tally, (tally.folder / "run/report.html").as_uri())
     assert "stopped" in report.texts
     assert report.figure("step, of") == f"{tally.status('run')['step']:,}"
-    assert report.count("polyline") == 3
+    assert report.count("polyline") == 5
 
 
 def test_a_sweeps_report_ranks_its_variants(tally):
@@ -110,7 +110,7 @@ def test_a_sweeps_report_ranks_its_variants(tally):
     page = Page(tally, (tally.folder / "run/report.html").as_uri())
     table = page.texts[page.texts.index("Ranking") :]
     assert [text for text in table if text in ranked] == ranked
-    assert page.count("polyline") == 9
+    assert page.count("polyline") == 3 * 5
 
 
 def test_names_from_users_and_peers_stay_text(tally):
@@ -211,7 +211,7 @@ def assert_events_mirror_the_metrics(folder):
     for line in lines:
         scalars = {"train/epoch_loss": line.get("train_loss")}
         for split, figures in [("train", line), ("eval", line.get("eval", {}))]:
-            own = {name: figures.get(name) for name in ["loss", "accuracy"]}
+            own = {name: figures.get(name) for name in ["loss", "accuracy", "lr", "gradient_norm"]}
             scalars |= {f"{split}/{k}": v for k, v in (own | figures.get("metrics", {})).items()}
         for tag, value in scalars.items():
             if value is not None:

@@ -1,4 +1,4 @@
-#include "cli/status_view.h"
+#include "cli/views/status_view.h"
 
 #include <algorithm>
 #include <array>
@@ -9,7 +9,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
-#include "cli/columns.h"
+#include "cli/views/columns.h"
 #include "common/base/text.h"
 #include "server/results/evaluation.h"
 #include "server/results/ranking.h"

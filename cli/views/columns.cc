@@ -1,4 +1,4 @@
-#include "cli/columns.h"
+#include "cli/views/columns.h"
 
 #include <algorithm>
 

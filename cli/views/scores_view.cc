@@ -1,4 +1,4 @@
-#include "cli/scores_view.h"
+#include "cli/views/scores_view.h"
 
 #include <algorithm>
 #include <cstdint>
@@ -8,7 +8,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
-#include "cli/columns.h"
+#include "cli/views/columns.h"
 #include "common/base/json.h"
 #include "common/base/text.h"
 #include "nlohmann/json.hpp"

@@ -1,4 +1,4 @@
-#include "cli/status_view.h"
+#include "cli/views/status_view.h"
 
 #include "tests/support/testing.h"
 
