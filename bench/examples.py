@@ -1,6 +1,6 @@
-"""Runs each example with a pretrained model beside three seeds of its plain form.
+"""Runs each example with a pretrained model beside its plain form, on three seeds.
 
-tally's run has the first of those seeds. Run it as ./dev bench examples.
+Run it as ./dev bench examples.
 """
 
 import argparse
@@ -66,16 +66,17 @@ def compare(example: str, flags: list[str], folder: Path) -> list[list[str]]:
     def command(script: Path, seed: int) -> list[str | Path]:
         return [sys.executable, script, data_of(example), f"--seed={seed}", *flags]
 
-    train: list[str | Path] = [ROOT / "bazel-bin/cli/tally", "train", "--out=run", "--"]
-    ours = run(train + command(script_of(example), SEEDS[0]), folder)
+    def train(seed: int) -> list[str | Path]:
+        return [ROOT / "bazel-bin/cli/tally", "train", f"--out=run-{seed}", "--"]
+
+    on_tally = [run(train(seed) + command(script_of(example), seed), folder) for seed in SEEDS]
     plain = [run(command(plain_form(example, folder), seed), folder) for seed in SEEDS]
     rows = []
-    for name, value in ours.items():
-        theirs = [figures[name] for figures in plain]
-        beyond = value - min(max(value, min(theirs)), max(theirs))
-        verdict = f"no, {'above' if beyond > 0 else 'below'} by {abs(beyond):.2g}"
-        seeds = ", ".join(f"{each:.4f}" for each in theirs)
-        rows.append([f"{example}.py", name, f"{value:.4f}", seeds, verdict if beyond else "yes"])
+    for name in plain[0]:
+        ours, theirs = ([figures[name] for figures in runs] for runs in (on_tally, plain))
+        within = sum(min(theirs) <= value <= max(theirs) for value in ours)
+        by_seed = [", ".join(f"{value:.4f}" for value in values) for values in (ours, theirs)]
+        rows.append([f"{example}.py", name, *by_seed, f"{within} of {len(SEEDS)}"])
     return rows
 
 
@@ -96,7 +97,7 @@ def main() -> None:
         with tempfile.TemporaryDirectory() as scratch:
             rows += compare(example, flags, Path(scratch))
     print(f"\n{machine}\n")
-    print_table(["example", "held out", "tally", "plain, by seed", "within their range"], rows)
+    print_table(["example", "held out", "tally", "plain", "within plain's range"], rows)
 
 
 if __name__ == "__main__":
