@@ -117,6 +117,7 @@ unit(
         "//job:sweep",
         "//server/results:run_history",
         "//server/store:run_folder",
+        "//server/store:run_store",
         "//server/store:stored_run",
     ],
 )

@@ -15,6 +15,7 @@
 #include "job/sweep.h"
 #include "server/results/run_history.h"
 #include "server/store/run_folder.h"
+#include "server/store/run_store.h"
 #include "server/store/stored_run.h"
 
 namespace tally {
@@ -28,10 +29,6 @@ enum class IfNewestIsLost : uint8_t { kWarn, kFail };
 constexpr int kCheckpointAttempts = 10;
 
 void Warn(std::string_view text) { std::cerr << "warning: " + Printable(text) + "\n"; }
-
-bool IsDone(const absl::StatusOr<proto::JobStatus>& outcome) {
-  return outcome.ok() && outcome->state() == proto::JobStatus::DONE;
-}
 
 // The name of the variant that is wanted, or of the best; empty if there is no sweep.
 absl::StatusOr<std::string> ChooseVariant(const std::string& wanted,

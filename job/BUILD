@@ -119,6 +119,7 @@ unit(
     name = "sweep",
     test_deps = [
         ":job_file",
+        ":metric_rules",
         "//tests/support:jobs",
     ],
     deps = [

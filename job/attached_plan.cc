@@ -25,16 +25,6 @@ using Values = google::protobuf::RepeatedField<double>;
 
 constexpr size_t kMaxGroupBytes = 32 << 20;
 
-std::array<std::pair<std::string_view, const Values*>, 7> ListsOf(const proto::ParamGroup& group) {
-  return {{{"lr", &group.lr()},
-           {"weight_decay", &group.weight_decay()},
-           {"momentum", &group.momentum()},
-           {"beta1", &group.beta1()},
-           {"beta2", &group.beta2()},
-           {"eps", &group.eps()},
-           {"alpha", &group.alpha()}}};
-}
-
 absl::Status ResolveGroups(proto::Program& program) {
   if (program.ByteSizeLong() > kMaxGroupBytes) {
     return InputError("the scheduler's values for all steps and groups pass the limit of ",
@@ -142,6 +132,16 @@ bool HasFrozenWeights(const proto::Plan& plan) {
 }
 
 }  // namespace
+
+SettingLists ListsOf(const proto::ParamGroup& group) {
+  return {{{"lr", &group.lr()},
+           {"weight_decay", &group.weight_decay()},
+           {"momentum", &group.momentum()},
+           {"beta1", &group.beta1()},
+           {"beta2", &group.beta2()},
+           {"eps", &group.eps()},
+           {"alpha", &group.alpha()}}};
+}
 
 absl::Status CheckSetting(std::string_view name, double value) {
   if (std::isfinite(value) && value >= 0 && (value < 1 || !name.starts_with("beta")))

@@ -2,10 +2,12 @@
 
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <optional>
 #include <string>
 #include <string_view>
+#include <utility>
 
 #include "absl/status/status.h"
 #include "common/base/ids.h"
@@ -13,6 +15,11 @@
 #include "proto/plan.pb.h"
 
 namespace tally {
+
+// Each setting of a group by its name, with its values by step.
+using SettingLists =
+    std::array<std::pair<std::string_view, const google::protobuf::RepeatedField<double>*>, 7>;
+SettingLists ListsOf(const proto::ParamGroup& group);
 
 // Refuses a value that the optimizer cannot take for "lr", "beta1" or another of a ParamGroup.
 absl::Status CheckSetting(std::string_view name, double value);

@@ -5,7 +5,6 @@
 #include <string>
 #include <string_view>
 
-#include "absl/strings/ascii.h"
 #include "common/base/errors.h"
 #include "common/protocol/schedule.h"
 #include "job/checker.h"
@@ -50,18 +49,11 @@ void Check(const proto::Interval& interval, const Checker& check) {
   if (interval.has_epochs()) check.Whole(interval.epochs(), "epochs", 1);
 }
 
-void CheckHasEvaluation(const proto::Job& job, std::string_view key, const Checker& check) {
-  check.That(HasEvaluation(job.data()) || !job.program().empty(), key,
-             "needs evaluation; add 'eval: {fraction: 0.1}' to 'data'");
-}
-
 void CheckMeasure(const proto::Job& job, proto::Job::Measure measure, std::string_view key,
                   const Checker& check) {
   check.That(measure != proto::Job::ACCURACY || job.loss() != proto::Job::MSE, key,
              "mse has no accuracy; write '", key.substr(key.rfind('.') + 1), ": loss'");
-  if (measure != proto::Job::F1 && measure != proto::Job::AUC) return;
-  const std::string name = absl::AsciiStrToLower(proto::Job::Measure_Name(measure));
-  check.That(std::ranges::count(job.metrics(), name) > 0, key, "needs '", name, "' in 'metrics'");
+  CheckIsAmongMetrics(job, measure, key, check);
 }
 
 // What happens between steps.

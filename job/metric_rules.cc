@@ -1,5 +1,6 @@
 #include "job/metric_rules.h"
 
+#include <algorithm>
 #include <array>
 #include <set>
 #include <string>
@@ -49,11 +50,22 @@ std::optional<Metric> Metric::Parse(std::string_view name) {
   return std::nullopt;
 }
 
+void CheckHasEvaluation(const proto::Job& job, std::string_view key, const Checker& check) {
+  check.That(HasEvaluation(job.data()) || !job.program().empty(), key,
+             "needs evaluation; add 'eval: {fraction: 0.1}' to 'data'");
+}
+
+void CheckIsAmongMetrics(const proto::Job& job, proto::Job::Measure measure, std::string_view key,
+                         const Checker& check) {
+  if (measure != proto::Job::F1 && measure != proto::Job::AUC) return;
+  const std::string name = measure == proto::Job::F1 ? "f1" : "auc";
+  check.That(std::ranges::count(job.metrics(), name) > 0, key, "needs '", name, "' in 'metrics'");
+}
+
 void CheckMetricNames(const proto::Job& job, const Checker& check) {
   if (job.metrics().empty()) return;
   check.That(job.program().empty(), "metrics", "is for job files; a program passes 'score'");
-  check.That(HasEvaluation(job.data()), "metrics",
-             "needs evaluation; add 'eval: {fraction: 0.1}' to 'data'");
+  CheckHasEvaluation(job, "metrics", check);
   std::set<std::string_view> seen;
   for (const std::string& name : job.metrics()) {
     const std::optional<Metric> metric = Metric::Parse(name);

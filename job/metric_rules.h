@@ -30,6 +30,11 @@ struct Metric {
   int k = 0;  // For kTopK.
 };
 
+// These two are for the field `key`, which goes by evaluations.
+void CheckHasEvaluation(const proto::Job& job, std::string_view key, const Checker& check);
+void CheckIsAmongMetrics(const proto::Job& job, proto::Job::Measure measure, std::string_view key,
+                         const Checker& check);
+
 // Checks the names against the job's loss. model/metrics.h checks them against its model and data.
 void CheckMetricNames(const proto::Job& job, const Checker& check);
 

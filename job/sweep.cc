@@ -23,6 +23,7 @@
 #include "job/checker.h"
 #include "job/data_rules.h"
 #include "job/job_rules.h"
+#include "job/metric_rules.h"
 #include "job/yaml_proto.h"
 
 namespace tally {
@@ -227,11 +228,7 @@ void ResolveRanking(Sweep& sweep, absl::Span<const proto::Variant> variants, con
     if (first.keep_best() == proto::Job::F1 || first.keep_best() == proto::Job::AUC)
       sweep.set_rank_by(first.keep_best());
   }
-  if (sweep.rank_by() == proto::Job::F1 || sweep.rank_by() == proto::Job::AUC) {
-    const std::string name = sweep.rank_by() == proto::Job::F1 ? "f1" : "auc";
-    check.That(std::ranges::count(first.metrics(), name) > 0, "rank_by", "needs '", name,
-               "' in 'metrics'");
-  }
+  CheckIsAmongMetrics(first, sweep.rank_by(), "rank_by", check);
   check.That(sweep.rank_by() == proto::Job::LOSS || has_accuracy, "rank_by",
              "accuracy needs evaluation, and another loss than mse; write 'rank_by: loss'");
   if (!sweep.has_halving()) return;

@@ -77,6 +77,7 @@ unit(
         "//common/base:files",
         "//server/store:checkpoint_files",
         "//server/store:run_folder",
+        "//server/store:run_store",
         "//server/store:stage_folders",
     ],
 )
@@ -120,6 +121,7 @@ unit(
         "//cluster/host:reporter",
         "//common/base:errors",
         "//server/store:run_folder",
+        "//server/store:run_store",
     ],
 )
 

@@ -22,6 +22,7 @@
 #include "common/base/errors.h"
 #include "server/store/checkpoint_files.h"
 #include "server/store/run_folder.h"
+#include "server/store/run_store.h"
 #include "server/store/stage_folders.h"
 
 namespace tally {
@@ -183,7 +184,8 @@ class Launcher {
       return;
     }
     const Path folder = StageFolders::LastIn(cluster_.out);
-    if (ran_program && IsDone(folder)) death_after_job_ = {folder, Cause(exit)};
+    if (ran_program && IsDone(RunFolder::ReadOutcome(folder)))
+      death_after_job_ = {folder, Cause(exit)};
     Daemon& daemon = daemons_[exit.name];
     const std::pair checkpoint(folder, NewestCheckpoint(folder));
     daemon.deaths =
@@ -203,11 +205,6 @@ class Launcher {
                                              " ends: ", LastMessage(text));
     return WEXITSTATUS(exit.status) == kWrongInput ? InputError(message)
                                                    : absl::AbortedError(message);
-  }
-
-  static bool IsDone(const Path& folder) {
-    const absl::StatusOr<proto::JobStatus> outcome = RunFolder::ReadOutcome(folder);
-    return outcome.ok() && outcome->state() == proto::JobStatus::DONE;
   }
 
   static int64_t NewestCheckpoint(const Path& folder) {

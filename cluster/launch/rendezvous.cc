@@ -8,6 +8,7 @@
 #include "absl/time/clock.h"
 #include "common/base/errors.h"
 #include "server/store/run_folder.h"
+#include "server/store/run_store.h"
 
 namespace tally {
 namespace {
@@ -22,7 +23,7 @@ absl::StatusOr<std::optional<std::string>> AwaitAddress(const Path& folder, absl
     const absl::Duration waited = absl::Now() - start;
     if (waited >= std::min(patience, kWaitIfDone)) {
       const absl::StatusOr<proto::JobStatus> outcome = RunFolder::ReadOutcome(folder);
-      if (outcome.ok() && outcome->state() == proto::JobStatus::DONE) return std::nullopt;
+      if (IsDone(outcome)) return std::nullopt;
     }
     if (waited >= patience) break;
     if (first) reporter.Log(absl::StrCat("waiting for server 0 to start in ", folder.string()));

@@ -116,7 +116,7 @@ absl::StatusOr<std::string> DigestOf(const CheckpointFiles& files,
 absl::Status CheckModelFile(const Path& folder, Version end, const std::string& digest) {
   const absl::StatusOr<proto::JobStatus> outcome = RunFolder::ReadOutcome(folder);
   if (absl::IsDataLoss(outcome.status())) return outcome.status();
-  if (!outcome.ok() || outcome->state() != proto::JobStatus::DONE) return absl::OkStatus();
+  if (!IsDone(outcome)) return absl::OkStatus();
   const Path path = RunFolder::ModelPath(folder);
   if (Version(outcome->step()) != end || !Exists(path)) return absl::OkStatus();
   ASSIGN_OR_RETURN(const MappedFile model, MappedFile::Open(path));

@@ -274,10 +274,7 @@ void Coordinator::OnProgramEnded() {
   out().Start(
       {TaskKind::kDisk, "read status"}, [&store = store_] { return store.ReadOutcome(); },
       [this](const absl::StatusOr<proto::JobStatus>& status) {
-        if (latest() != nullptr || outcome_ || !status.ok() ||
-            status->state() != proto::JobStatus::DONE) {
-          return;
-        }
+        if (latest() != nullptr || outcome_ || !IsDone(status)) return;
         outcome_ = absl::OkStatus();
         Announce();
       });

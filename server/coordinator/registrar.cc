@@ -20,8 +20,7 @@ constexpr int kMostSilentBeats = 20;
 // new server 0. Its folder is not whole until it has.
 bool AreDoneBefore(int stage, RunStore& first_stage) {
   return std::ranges::all_of(std::views::iota(0, stage), [&](int earlier) {
-    const absl::StatusOr<proto::JobStatus> status = first_stage.Stage(earlier).ReadOutcome();
-    return status.ok() && status->state() == proto::JobStatus::DONE;
+    return IsDone(first_stage.Stage(earlier).ReadOutcome());
   });
 }
 

@@ -93,17 +93,6 @@ bool HaveSameOptimizer(const proto::Job& a, const proto::Job& b) {
   return JobDifferences(optimizer(a), optimizer(b)).empty();
 }
 
-std::map<std::string_view, const google::protobuf::RepeatedField<double>*> ListsOf(
-    const proto::ParamGroup& group) {
-  return {{"lr", &group.lr()},
-          {"weight_decay", &group.weight_decay()},
-          {"momentum", &group.momentum()},
-          {"beta1", &group.beta1()},
-          {"beta2", &group.beta2()},
-          {"eps", &group.eps()},
-          {"alpha", &group.alpha()}};
-}
-
 // Erases what a program's ReduceLROnPlateau has counted, which its client keeps under the
 // scheduler's name, and the rates that it has cut. Returns whether there was one.
 bool ErasePlateaus(google::protobuf::Map<std::string, double>& state) {
@@ -267,9 +256,11 @@ void Inheritance::DecideLoopState(Step step) {
   const auto& now = plan_->message.program().groups();
   std::vector<std::string> dropped;
   for (int group = 0; group < before.size(); ++group) {
-    for (const auto& [setting, old] : ListsOf(before[group])) {
+    const SettingLists lists = ListsOf(before[group]);
+    for (size_t i = 0; i < lists.size(); ++i) {
+      const auto [setting, old] = lists[i];
       if (now.size() == before.size()) {
-        const auto& own = *ListsOf(now[group])[setting];
+        const auto& own = *ListsOf(now[group])[i].second;
         if (own.size() <= 1 && ValueAt(own, step) == ValueAt(*old, step)) continue;
       }
       std::string name = absl::StrCat("param_groups[", group, "].", setting);

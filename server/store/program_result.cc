@@ -13,7 +13,7 @@ absl::StatusOr<ProgramResult> ReadProgramResult(const RunStore& store,
                                                 const proto::Plan& registered) {
   ASSIGN_OR_RETURN(const FoundCheckpoints found, store.FindCheckpoints());
   const absl::StatusOr<proto::JobStatus> status = store.ReadOutcome();
-  if (found.manifests.empty() || !status.ok() || status->state() != proto::JobStatus::DONE) {
+  if (found.manifests.empty() || !IsDone(status)) {
     return absl::DataLossError(
         absl::StrCat("other workers are past the job in ", store.folder().string(),
                      ", but it has no result; restore the folder, or start all daemons again"));

@@ -110,4 +110,9 @@ class RunStore {
   std::map<int, std::unique_ptr<RunStore>> stages_;
 };
 
+// Of what ReadOutcome gives.
+inline bool IsDone(const absl::StatusOr<proto::JobStatus>& outcome) {
+  return outcome.ok() && outcome->state() == proto::JobStatus::DONE;
+}
+
 }  // namespace tally

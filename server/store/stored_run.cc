@@ -33,10 +33,6 @@ RunStore::Checksums ChecksumsIn(const Path& folder) {
   return RunStore(FileSystem::Real(), folder).ReadChecksums().value_or(RunStore::Checksums());
 }
 
-bool IsDone(const absl::StatusOr<proto::JobStatus>& outcome) {
-  return outcome.ok() && outcome->state() == proto::JobStatus::DONE;
-}
-
 // A variant's folder is also a run's own, which may have been trained further since.
 std::vector<std::string> FindDamageInVariant(const Path& folder) {
   const absl::StatusOr<proto::JobStatus> outcome =

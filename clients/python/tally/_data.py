@@ -7,7 +7,7 @@ import multiprocessing
 import pickle
 import signal
 from array import array
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from concurrent.futures import Future, ProcessPoolExecutor
 from typing import Any, NamedTuple
 
@@ -195,11 +195,16 @@ class Data:
             items = examples.read(wanted.examples)
             if self._collate is not None:  # It may change them, and they may be needed again.
                 items = copied(items)
-        elif fetch := getattr(examples, "__getitems__", None):
-            items = fetch(list(wanted.examples))
         else:
-            items = [examples[index] for index in wanted.examples]
+            items = fetch(examples, wanted.examples)
         return (self._collate or default_collate)(items)
+
+
+def fetch(dataset: Any, indices: Iterable[int]) -> list[Any]:
+    """As a data loader does."""
+    if at_once := getattr(dataset, "__getitems__", None):
+        return at_once(list(indices))  # type: ignore[no-any-return]
+    return [dataset[index] for index in indices]
 
 
 def size_of(examples: Any) -> int:

@@ -336,10 +336,7 @@ class Job:
 
     def _check_plateaus(self) -> None:
         for plateau in self._plateaus:
-            if plateau.optimizer not in self._optimizers:
-                raise UsageError(
-                    "the scheduler belongs to another optimizer; give the job that one"
-                )
+            self._optimizers.check_scheduler(plateau)
             if self._fields["staleness"] or any(
                 each.optimizer is plateau.optimizer for each in self._schedulers
             ):

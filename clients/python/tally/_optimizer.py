@@ -75,7 +75,7 @@ class Optimizers:
         """
         self.check()
         for scheduler in schedulers:
-            self._check_scheduler(scheduler)
+            self.check_scheduler(scheduler)
         groups, options = self.param_groups, self._options()
         saved = [copy.deepcopy(group | {"params": None}) for group in groups]
         states = [copy.deepcopy(scheduler.state_dict()) for scheduler in schedulers]
@@ -144,7 +144,7 @@ class Optimizers:
             for owner, options in zip(self.owners, self._options(), strict=True)
         ]
 
-    def _check_scheduler(self, scheduler: object) -> None:
+    def check_scheduler(self, scheduler: object) -> None:
         if not isinstance(scheduler, LRScheduler):
             raise UsageError(
                 f"{type(scheduler).__name__} is none of torch.optim's schedulers, so it cannot be "

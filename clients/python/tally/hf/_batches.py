@@ -1,12 +1,13 @@
 """Takes a Trainer's data loader apart, so that each of its batches becomes a slice."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from itertools import chain, islice, repeat
 from typing import Any
 
 from torch.utils.data import BatchSampler, IterableDataset
 
+from tally._data import fetch
 from tally._epoch import length_of
 from tally._errors import UsageError
 
@@ -67,13 +68,6 @@ class Batches:
         if self.sampler is None:
             return self.collate(list(islice(self.dataset, self.size)))
         return self.collate(fetch(self.dataset, range(min(self.size, len(self.dataset)))))
-
-
-def fetch(dataset: Any, indices: Iterable[int]) -> list[Any]:
-    """As a data loader does."""
-    if at_once := getattr(dataset, "__getitems__", None):
-        return at_once(list(indices))  # type: ignore[no-any-return]
-    return [dataset[index] for index in indices]
 
 
 class WithGap:

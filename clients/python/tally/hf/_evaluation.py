@@ -13,9 +13,9 @@ from torch.utils.data import BatchSampler, IterableDataset
 from transformers import EvalPrediction
 from transformers.trainer_utils import denumpify_detensorize
 
+from tally._data import fetch
 from tally._errors import Warnings
 from tally._outputs import Rows, join
-from tally.hf._batches import fetch
 
 PADDING = -100
 
