@@ -39,3 +39,9 @@ cc_binary(
         "//model:builder",
     ],
 )
+
+cc_binary(
+    name = "cpu",
+    srcs = ["cpu.cc"],
+    deps = ["//common/base:errors", "//cpu:backend", "//cpu/products:product", "//cpu/vectors:isa", "//job:job_file", "//model:builder", "//model:init", "//model:probe"],
+)

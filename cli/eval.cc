@@ -65,17 +65,10 @@ proto::Job WithAllMetrics(proto::Job job, const EvaluationShape& shape, Notes& n
 absl::StatusOr<proto::EvaluationResult> Score(const TrainedModel& model, const proto::Job& job,
                                               const EvaluationSet& set, const Backend& backend) {
   const Slicing slices(set.size, job.batch().slice());
-  const int threads = job.batch().threads_per_slice();
-  const int64_t most_lanes = backend.is_accelerator() ? 1 : std::max(1, UsableCores() / threads);
-  ASSIGN_OR_RETURN(
-      const TrainedModel::Loaded loaded,
-      model.Load(backend,
-                 {.lanes = static_cast<int>(std::min(most_lanes, slices.count())),
-                  .threads_per_slice = threads,
-                  .evaluation_sizes = slices.Sizes(),
-                  // A host that lacks AVX-512 may still score a model that was trained with it.
-                  .cpu_isa = job.cpu_isa() == proto::Job::AVX2 ? job.cpu_isa() : proto::Job::NATIVE,
-                  .conv_algorithm = job.conv_algorithm()}));
+  const int64_t most_lanes = backend.is_accelerator() ? 1 : UsableCores();
+  ASSIGN_OR_RETURN(const TrainedModel::Loaded loaded,
+                   model.Load(backend, {.lanes = static_cast<int>(std::min(most_lanes, slices.count())),
+                  .evaluation_sizes = slices.Sizes()}));
 
   std::vector<absl::StatusOr<Totals>> totals(slices.count(), Totals());
   std::vector<std::string> summaries(slices.count());

@@ -18,7 +18,6 @@
 #include "cli/prediction.h"
 #include "cli/trained_model.h"
 #include "common/base/errors.h"
-#include "common/base/host_limits.h"
 #include "data/queries.h"
 #include "data/table/csv.h"
 #include "server/store/run_store.h"
@@ -121,7 +120,7 @@ Outcome Predict(const Flags& flags) {
   const int64_t slice = model.job.batch().slice();
   ASSIGN_OR_RETURN(const TrainedModel::Loaded loaded,
                    model.Load(*device.backend,
-                              {.threads_per_slice = UsableCores(), .evaluation_sizes = {slice}}));
+                              {.evaluation_sizes = {slice}}));
   Predictor predictor(
       model.graph, slice, *loaded.compiled.engines[0], *loaded.weights,
       {model.job.loss(), model.preprocessing, model.graph.outputs(), flags.logits},

@@ -10,7 +10,6 @@
 #include "absl/strings/str_cat.h"
 #include "cluster/launch/interrupts.h"
 #include "common/base/errors.h"
-#include "common/base/host_limits.h"
 
 namespace tally {
 
@@ -23,7 +22,7 @@ absl::StatusOr<std::unique_ptr<attached::AttachedProgram>> StartProgram(const Fl
   attached::AttachedProgram::Options options{
       .command = flags.program,
       .out = std::filesystem::absolute(folder).string(),
-      .capacity = {flags.device.cores > 0 ? flags.device.cores : UsableCores(), flags.device.lanes},
+      .capacity = {flags.device.Cores(), flags.device.lanes},
       .shown = flags.show_output == "main"
                    ? Shown::kMain
                    : (flags.show_output == "all" ? Shown::kAll : Shown::kNone),

@@ -206,7 +206,7 @@ Outcome Train(const Flags& flags) {
   RETURN_IF_ERROR(Prepare(console, flags, /*fresh=*/true));
   if (WantsDaemons(flags)) {
     ASSIGN_OR_RETURN(const SharedDevice device,
-                     ShareDevice(flags.device, std::max(flags.workers, 1), job.job()));
+                     ShareDevice(flags.device, std::max(flags.workers, 1)));
     console.Log(device.choice);
     return RunLocalCluster(ClusterFor(flags, device.shares), console);
   }

@@ -64,8 +64,8 @@ absl::StatusOr<TrainedModel::Loaded> TrainedModel::Load(const Backend& backend,
   }
   weights.file.Evict();
   options.tf32 = job.tf32();
-  // A CPU computes in fp32, whatever a GPU trained in.
-  options.precision = backend.is_accelerator() ? job.precision() : proto::FP32;
+  options.precision = job.precision();
+  options.conv_algorithm = job.conv_algorithm();
   Loaded loaded;
   ASSIGN_OR_RETURN(loaded.compiled, backend.Compile(graph, options));
   ASSIGN_OR_RETURN(loaded.weights, loaded.compiled.memory->Load(*std::move(chunks)));

@@ -24,7 +24,7 @@ struct TrainedModel {
     CompiledModel compiled;
     std::unique_ptr<Weights> weights;
   };
-  // It sets the precision among the options.
+  // It sets those of the options that decide how the job rounds.
   absl::StatusOr<Loaded> Load(const Backend& backend, CompileOptions options) const;
 
   // "the weights after 18 steps, from the newest checkpoint".

@@ -87,6 +87,8 @@ void AddDeviceFlags(CLI::App& command, Flags& flags) {
 void AddLaneFlags(CLI::App& command, Flags& flags) {
   AddCount(command, "--lanes", flags.device.lanes, 1,
            "Slices that each worker computes at once (default: one for each usable core or GPU)");
+  AddCount(command, "--threads", flags.device.threads, 1,
+           "Cores for each slice on a CPU; it changes no byte (default: any that are idle)");
   AddDeviceFlags(command, flags);
 }
 

@@ -17,6 +17,8 @@ Outcome Verify(const Flags& flags) {
   RETURN_IF_ERROR(verified.status());
   console.Log(absl::StrCat("verified: steps ", verified->from, " to ", verified->to,
                            " give the checkpoint's weights and optimizer state"));
+  if (verified->first_replayable > Version(0))
+    console.Log("note: " + EarlierSteps(verified->first_replayable));
   console.Log(absl::StrCat("sha256: ", verified->digest));
   return 0;
 }

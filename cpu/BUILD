@@ -1,16 +1,19 @@
 load("//tools/bazel:rules.bzl", "gtest", "library", "unit")
 
+package(default_visibility = ["//cpu:__subpackages__"])
+
 unit(
     name = "backend",
     test_deps = ["//tests/conformance"],
     visibility = ["//:above_backends"],
     deps = [
         ":engine",
-        ":isa",
-        ":kernels",
         ":memory",
+        ":threads",
         "//common/base:errors",
         "//common/base:host_limits",
+        "//cpu/conv",
+        "//cpu/vectors:isa",
         "//model:backend",
         "//model:bands",
         "//model:dataflow",
@@ -19,11 +22,21 @@ unit(
 )
 
 unit(
+    name = "channel_sums",
+    deps = [
+        ":scratch",
+        ":threads",
+        "//cpu/vectors:channels",
+    ],
+)
+
+unit(
     name = "engine",
     deps = [
         ":kernels",
-        ":memory",
+        ":ops",
         "//common/numbers:vector_add",
+        "//cpu/conv",
         "//model:backend",
         "//model:bands",
         "//model:dataflow",
@@ -32,41 +45,14 @@ unit(
 )
 
 unit(
-    name = "isa",
-    deps = [
-        "//common/base:errors",
-        "//proto:job",
-        "@deps//:onednn",
-    ],
-)
-
-library(
     name = "kernels",
-    srcs = [
-        "batch_norm.cc",
-        "bias.cc",
-        "conv.cc",
-        "elementwise.cc",
-        "group_norm.cc",
-        "linear.cc",
-        "spatial.cc",
-        "taps.cc",
-        "unpacked_linear.cc",
-        "unpacked_linear.h",
-        "winograd.cc",
-    ],
-    hdrs = [
-        "kernels.h",
-        "own_convs.h",
-    ],
     deps = [
         ":memory",
-        ":primitive",
+        ":threads",
         "//common/base:ids",
         "//common/numbers:totals",
         "//common/numbers:vector_add",
-        "//cpu/products:product",
-        "//cpu/products:winograd_transforms",
+        "//cpu/vectors:channels",
         "//model:graph",
     ],
 )
@@ -74,7 +60,7 @@ library(
 unit(
     name = "memory",
     deps = [
-        ":primitive",
+        ":threads",
         "//common/numbers:vector_add",
         "//common/protocol:narrow",
         "//cpu/products:filters",
@@ -82,13 +68,34 @@ unit(
     ],
 )
 
-unit(
-    name = "primitive",
-    deps = [
-        "//common/numbers:floats",
-        "//model:graph",
-        "@deps//:onednn",
+library(
+    name = "ops",
+    srcs = [
+        "batch_norm.cc",
+        "elementwise.cc",
+        "group_norm.cc",
+        "spatial.cc",
     ],
+    deps = [
+        ":channel_sums",
+        ":kernels",
+        ":scratch",
+        ":threads",
+        "//common/numbers:vector_add",
+        "//cpu/vectors:functions",
+        "//cpu/vectors:max_pool",
+        "//cpu/vectors:transpose",
+    ],
+)
+
+unit(
+    name = "scratch",
+    deps = ["//common/numbers:floats"],
+)
+
+unit(
+    name = "threads",
+    deps = ["//common/base:range"],
 )
 
 gtest(

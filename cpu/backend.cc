@@ -10,26 +10,19 @@
 #include "common/base/errors.h"
 #include "common/base/host_limits.h"
 #include "cpu/engine.h"
-#include "cpu/isa.h"
 #include "cpu/memory.h"
-#include "cpu/own_convs.h"
+#include "cpu/conv/methods.h"
+#include "cpu/vectors/isa.h"
 #include "model/bands.h"
 #include "model/dataflow.h"
 #include "model/fusion.h"
 
 namespace tally {
 
-absl::Status CheckPrecisionOnCpu(proto::Precision precision) {
-  if (precision != proto::BF16) return absl::OkStatus();
-  return FieldError("precision", "bf16 needs a GPU, and the CPU is to compute; write ",
-                    "'precision: fp32', or use --device cuda on a host with a GPU");
-}
-
 absl::StatusOr<CompiledModel> CpuBackend::Compile(const Graph& graph,
                                                   const CompileOptions& options) const {
-  RETURN_IF_ERROR(CheckPrecisionOnCpu(options.precision));
-  RETURN_IF_ERROR(cpu::HoldToIsa(options.cpu_isa));
-  const auto fused = std::make_shared<const Graph>(Fuse(graph, {}));
+  if (options.cpu_isa == proto::Job::AVX2) cpu::LimitIsa(cpu::Isa::kAvx2);
+  const auto fused = std::make_shared<const Graph>(Fuse(graph, {.additions = true}));
   const Dataflow flow = PlanDataflow(*fused);
   const double floats_per_lane =
       std::accumulate(flow.buffer_sizes.begin(), flow.buffer_sizes.end(), 0.0) *
@@ -41,14 +34,13 @@ absl::StatusOr<CompiledModel> CpuBackend::Compile(const Graph& graph,
 
   const std::vector<Band> bands = CutIntoBands(*fused, options.least_band);
   cpu::Packings packings;
-  CompiledModel compiled{.description = cpu::DescribeArithmetic(), .folds = !options.rounds_sums};
-  try {
-    for (int lane = 0; lane < options.lanes; ++lane) {
-      compiled.engines.push_back(
-          std::make_unique<cpu::CpuEngine>(fused, flow, bands, options, lane, packings));
-    }
-  } catch (const dnnl::error& error) {
-    return absl::InternalError(absl::StrCat("oneDNN cannot run this model: ", error.what()));
+  CompiledModel compiled{.description = absl::StrCat("cpu, arithmetic ", kArithmeticVersion, ", ",
+                                                     cpu::NameOf(cpu::CurrentIsa())),
+                         .arithmetic_version = kArithmeticVersion,
+                         .folds = !options.rounds_sums};
+  for (int lane = 0; lane < options.lanes; ++lane) {
+    compiled.engines.push_back(
+        std::make_unique<cpu::CpuEngine>(fused, flow, bands, options, lane, packings, team_));
   }
   std::vector<Range> ranges(bands.size());
   std::ranges::transform(bands, ranges.begin(), &Band::floats);
@@ -60,16 +52,18 @@ absl::StatusOr<CompiledModel> CpuBackend::Compile(const Graph& graph,
 }
 
 int64_t PackedOnCpu(const Graph& graph, const CompileOptions& options) {
+  const cpu::Factors factors = cpu::FactorsOf(options);
+  const auto direct = [&](int weight) {
+    return cpu::StepsFor(graph.layout.RangeOf(weight).size(), factors);
+  };
   int64_t floats = 0;
   for (const Graph::Value& value : graph.values) {
     if (const auto* conv = std::get_if<op::Conv>(&value.op)) {
       const cpu::OpSpec spec{.in = graph.values[value.inputs[0]].dims, .out = value.dims};
-      floats += cpu::TakesWinograd(*conv, spec, options)
-                    ? cpu::WinogradFloats(*conv, spec)
-                    : graph.layout.RangeOf(conv->weight).size();
+      floats += cpu::TakesWinograd(*conv, spec, options) ? cpu::WinogradFloats(*conv, spec)
+                                                         : direct(conv->weight);
     } else if (const auto* linear = std::get_if<op::Linear>(&value.op)) {
-      const int64_t size = graph.layout.RangeOf(linear->weight).size();
-      if (size >= cpu::kUncachedWeights) floats += size;
+      floats += direct(linear->weight);
     }
   }
   return 2 * floats;  // For forward and for backward.

@@ -1,121 +1,120 @@
 #include <algorithm>
 #include <cmath>
-#include <utility>
+#include <memory>
 
+#include "cpu/channel_sums.h"
 #include "cpu/kernels.h"
 
 namespace tally::cpu {
 namespace {
 
-using Flags = dnnl::normalization_flags;
-using ForwardDesc = dnnl::batch_normalization_forward::primitive_desc;
-
-// oneDNN's fused ReLU turns a NaN into 0. In training, the statistics still show it.
-bool DoesOwnRelu(const OpSpec& spec) {
-  return spec.then_relu && spec.trains && spec.in.channels % 8 == 0;
-}
-
-Flags FlagsOf(const OpSpec& spec) {
-  return Flags::use_scale | Flags::use_shift |
-         (spec.trains ? Flags::none : Flags::use_global_stats) |
-         (DoesOwnRelu(spec) ? Flags::fuse_norm_relu : Flags::none);
-}
-
 class BatchNorm final : public Kernel {
  public:
-  BatchNorm(const op::BatchNorm& op, const OpSpec& spec, const ForwardDesc& desc,
-            LaneResources& resources)
+  BatchNorm(const op::BatchNorm& op, const OpSpec& spec)
       : op_(op),
         spec_(spec),
-        mean_(AllocateFloats(spec.in.channels)),
-        variance_(AllocateFloats(spec.in.channels)),
-        signs_(AllocateFloats(
-            CeilDiv(static_cast<int64_t>(desc.workspace_desc().get_size()), sizeof(float)))),
-        forward_(resources, desc,
-                 {DNNL_ARG_SRC, DNNL_ARG_SCALE, DNNL_ARG_SHIFT, DNNL_ARG_MEAN, DNNL_ARG_VARIANCE,
-                  DNNL_ARG_DST, DNNL_ARG_WORKSPACE}) {
-    if (!spec.trains) return;
-    const Desc value = desc.src_desc();
-    backward_ = Primitive(
-        resources,
-        dnnl::batch_normalization_backward::primitive_desc(Device(), dnnl::prop_kind::backward,
-                                                           value, value, value, op.eps,
-                                                           FlagsOf(spec), desc, Attributes()),
-        {DNNL_ARG_SRC, DNNL_ARG_SCALE, DNNL_ARG_MEAN, DNNL_ARG_VARIANCE, DNNL_ARG_DIFF_DST,
-         DNNL_ARG_DIFF_SRC, DNNL_ARG_DIFF_SCALE, DNNL_ARG_DIFF_SHIFT, DNNL_ARG_WORKSPACE});
-  }
+        rows_(spec.OutputRows()),
+        mean_(AllocateFloats(rows_.channels)),
+        inverse_deviation_(AllocateFloats(rows_.channels)),
+        scale_(AllocateFloats(rows_.channels)),
+        by_x_(AllocateFloats(rows_.channels)),
+        constant_(AllocateFloats(rows_.channels)) {}
 
   void Forward(const Pass& pass) override {
-    const float* mean = spec_.trains ? mean_.get() : pass.Weight(op_.running_mean);
-    const float* variance = spec_.trains ? variance_.get() : pass.Weight(op_.running_var);
-    forward_({spec_.x, pass.Weight(op_.weight), pass.Weight(op_.bias), mean, variance, spec_.y,
-              signs_.get()});
-    if (spec_.trains) ReportStatistics(pass);
+    const float* weight = pass.Weight(op_.weight);
+    const auto normalize = [&](int64_t c, Moments moments) {
+      const double inverse = 1 / std::sqrt(moments.variance + op_.eps);
+      mean_[c] = static_cast<float>(moments.mean);
+      inverse_deviation_[c] = static_cast<float>(inverse);
+      scale_[c] = static_cast<float>(inverse * weight[c]);
+    };
+    if (spec_.trains) {
+      Measure(pass, normalize);
+    } else {
+      const float* mean = pass.Weight(op_.running_mean);
+      const float* variance = pass.Weight(op_.running_var);
+      for (int64_t c = 0; c < rows_.channels; ++c) normalize(c, {mean[c], variance[c]});
+    }
+    ForEachPart(rows_, [&, affine = AffineOf(pass)](Rows part) {
+      ApplyAffine(part, spec_.x, affine, spec_.x2, spec_.then_relu, spec_.y);
+    });
   }
 
   void Backward(const Pass& pass) override {
-    if (!backward_) return BackwardFrozen(pass);
-    // oneDNN always writes dx; if it is not wanted, it lands on dy.
-    float* dx = spec_.dx != nullptr ? spec_.dx : spec_.dy;
-    (*backward_)({spec_.x, pass.Weight(op_.weight), mean_.get(), variance_.get(), spec_.dy, dx,
-                  pass.Gradient(op_.weight), pass.Gradient(op_.bias), signs_.get()});
+    OutputGradient gradient{spec_.dy, spec_.x, AffineOf(pass)};
+    float* copy = spec_.dx2;
+    if (spec_.then_relu && spec_.x2 == nullptr) {
+      gradient.rectifies_affine = true;
+    } else if (spec_.then_relu) {
+      gradient.y = spec_.y;
+    }
+    if (spec_.trains || copy != nullptr) SumOver(gradient, copy, pass);
+    if (spec_.dx == nullptr) return;
+    if (copy != nullptr) gradient = {copy, spec_.x, gradient.affine};
+    ForEachPart(rows_, [&](Rows part) {
+      DifferentiateAffine(part, gradient, spec_.trains ? by_x_.get() : nullptr, constant_.get(),
+                          spec_.dx);
+    });
   }
 
  private:
-  void BackwardFrozen(const Pass& pass) const {
-    const int64_t channels = spec_.in.channels;
-    const float* weight = pass.Weight(op_.weight);
-    const float* variance = pass.Weight(op_.running_var);
-    float* slope = variance_.get();  // A frozen layer measures none.
-    for (int64_t c = 0; c < channels; ++c) slope[c] = weight[c] / std::sqrt(variance[c] + op_.eps);
-    for (int64_t at = 0; at < spec_.examples * spec_.in.size(); at += channels) {
-      for (int64_t c = 0; c < channels; ++c) spec_.dx[at + c] = spec_.dy[at + c] * slope[c];
-    }
+  Affine AffineOf(const Pass& pass) const {
+    return {mean_.get(), scale_.get(), pass.Weight(op_.bias)};
   }
 
-  void ReportStatistics(const Pass& pass) const {
+  // It also reports the moments, in the place of the running ones' gradients.
+  void Measure(const Pass& pass, absl::FunctionRef<void(int64_t, Moments)> take) const {
+    float* mean = pass.Gradient(op_.running_mean);
+    float* variance = pass.Gradient(op_.running_var);
+    const auto examples = static_cast<double>(spec_.examples);
+    const auto values = static_cast<double>(rows_.count);
+    const double unbias = values / std::max(values - 1, 1.0);
+    MeasureChannels(rows_, spec_.x, [&](int64_t c, Moments moments) {
+      take(c, moments);
+      mean[c] = static_cast<float>(examples * moments.mean);
+      variance[c] = static_cast<float>(examples * unbias * moments.variance);
+    });
     const auto fill = [&](int tensor, float value) {
       std::fill_n(pass.Gradient(tensor), pass.layout.RangeOf(tensor).size(), value);
     };
-    const int64_t values = spec_.examples * spec_.in.pixels();
-    if (values == 1) {
-      for (const int tensor : {op_.running_mean, op_.running_var, op_.batches}) {
-        fill(tensor, -0.0F);
-        pass.totals->absent[tensor] = spec_.examples;
-      }
-      return;
-    }
-    const auto examples = static_cast<float>(spec_.examples);
-    const float unbias = static_cast<float>(values) / static_cast<float>(values - 1);
-    float* mean = pass.Gradient(op_.running_mean);
-    float* variance = pass.Gradient(op_.running_var);
-    for (int64_t c = 0; c < spec_.in.channels; ++c) {
-      mean[c] = examples * mean_[c];
-      variance[c] = examples * (unbias * variance_[c]);
-    }
     fill(op_.batches, 0);
+    if (rows_.count > 1) return;
+    for (const int tensor : {op_.running_mean, op_.running_var, op_.batches}) {
+      fill(tensor, -0.0F);
+      pass.totals->absent[tensor] = spec_.examples;
+    }
+  }
+
+  void SumOver(const OutputGradient& gradient, float* copy, const Pass& pass) const {
+    float* to_weight = pass.Gradient(op_.weight);
+    float* to_bias = pass.Gradient(op_.bias);
+    const double share = 1 / static_cast<double>(rows_.count);
+    SumChannels(rows_, gradient, copy, [&](int64_t c, GradientSums sums) {
+      if (!spec_.trains) return;
+      const double inverse = inverse_deviation_[c];
+      to_weight[c] = static_cast<float>(sums.of_products * inverse);
+      to_bias[c] = static_cast<float>(sums.of_gradient);
+      by_x_[c] = static_cast<float>(-sums.of_products * share * inverse * inverse * scale_[c]);
+      constant_[c] = static_cast<float>(-sums.of_gradient * share * scale_[c]);
+    });
   }
 
   op::BatchNorm op_;
   OpSpec spec_;
+  Rows rows_;
   Floats mean_;
-  Floats variance_;
-  Floats signs_;  // Of the outputs, if it does its own ReLU.
-  Primitive forward_;
-  std::optional<Primitive> backward_;
+  Floats inverse_deviation_;
+  Floats scale_;
+  // See DifferentiateAffine.
+  Floats by_x_;
+  Floats constant_;
 };
 
 }  // namespace
 
 std::unique_ptr<Kernel> PlanKernel(const op::BatchNorm& op, const OpSpec& spec,
-                                   PlanContext context) {
-  const Desc value = ValueDesc(spec.examples, spec.in);
-
-  const auto kind = spec.trains ? ForwardKind(spec) : dnnl::prop_kind::forward_inference;
-  const ForwardDesc desc(Device(), kind, value, value, op.eps, FlagsOf(spec), Attributes());
-  auto kernel = std::make_unique<BatchNorm>(op, spec, desc, context.resources);
-  if (DoesOwnRelu(spec)) return kernel;
-  return WithRelu(std::move(kernel), ReluLeft::kBoth, spec, context);
+                                   PlanContext /*context*/) {
+  return std::make_unique<BatchNorm>(op, spec);
 }
 
 }  // namespace tally::cpu

@@ -1,7 +1,5 @@
 #include "cpu/engine.h"
 
-#include <omp.h>
-
 #include <algorithm>
 #include <variant>
 
@@ -12,29 +10,20 @@
 #include "model/loss.h"
 
 namespace tally::cpu {
-namespace {
-
-// oneDNN splits its sums by the calling thread's OpenMP setting, both as it plans and as it runs.
-void UseThreads(int threads) {
-  omp_set_dynamic(0);
-  omp_set_num_threads(threads);
-}
-
-}  // namespace
 
 CpuEngine::CpuEngine(std::shared_ptr<const Graph> graph, Dataflow flow, std::vector<Band> bands,
-                     const CompileOptions& options, int lane, Packings& packings)
+                     const CompileOptions& options, int lane, Packings& packings,
+ std::shared_ptr<ThreadTeam> team)
     : graph_(std::move(graph)),
       flow_(std::move(flow)),
       bands_(std::move(bands)),
-      threads_(options.threads_per_slice),
+      team_(std::move(team)),
       scores_(options.LargestBatch()) {
-  UseThreads(threads_);
   for (const int64_t size : flow_.buffer_sizes) {
     buffers_.push_back(
         options.workspace->Get(lane, buffers_.size(), size * options.LargestBatch()));
   }
-  const PlanContext context{resources_, packings, options};
+  const PlanContext context{packings, options};
   for (const int64_t examples : options.training_sizes) AddPlan(examples, true, context);
   for (const int64_t examples : options.evaluation_sizes) AddPlan(examples, false, context);
   unfolded_ = packings.WrittenRanges(graph_->layout, /*with_folded=*/false);
@@ -48,6 +37,7 @@ void CpuEngine::AddPlan(int64_t examples, bool training, PlanContext context) {
     const auto gradient = [&](std::optional<int> buffer) {
       return training && buffer ? buffers_[*buffer].get() : nullptr;
     };
+    const bool adds_to_dx = AddsToInputGradient(i);
     const OpSpec spec{.examples = examples,
                       .training = training,
                       .in = graph_->values[value.inputs[0]].dims,
@@ -55,11 +45,12 @@ void CpuEngine::AddPlan(int64_t examples, bool training, PlanContext context) {
                       .x = ValueOf(value.inputs[0]),
                       .y = ValueOf(i),
                       .dy = gradient(placement.gradient),
-                      .dx = gradient(placement.to_inputs[0]),
-                      .x2 = ValueOf(value.inputs.back()),
+                      .dx = gradient(adds_to_dx ? placement.merges[0].to : placement.to_inputs[0]),
+                      .x2 = value.inputs.size() > 1 ? ValueOf(value.inputs[1]) : nullptr,
                       .dx2 = gradient(placement.to_inputs[1]),
                       .trains = training && value.trains,
-                      .then_relu = value.then_relu};
+                      .then_relu = value.then_relu,
+ .adds_to_dx = adds_to_dx};
     plan.push_back(
         std::visit(absl::Overload{[](op::Input) { return std::unique_ptr<Kernel>(); },
                                   [&](const auto& op) { return PlanKernel(op, spec, context); }},
@@ -95,15 +86,11 @@ absl::StatusOr<Totals> CpuEngine::Run(const Batch& batch, const Pass& pass, Part
   if (plan == plans_.end()) {
     return absl::InternalError(absl::StrCat("no plan for a slice of ", batch.size));
   }
-  UseThreads(threads_);
-  try {
-    for (int64_t band = partial.forward.lo; band < partial.forward.hi; ++band)
-      Forward(plan->second, pass, batch, band);
-    for (int64_t band = partial.backward.hi; band-- > partial.backward.lo;)
-      Backward(plan->second, pass, batch.size, bands_[band]);
-  } catch (const dnnl::error& error) {
-    return absl::InternalError(absl::StrCat("oneDNN failed: ", error.what()));
-  }
+  const SliceOfTeam slice(*team_);
+  for (int64_t band = partial.forward.lo; band < partial.forward.hi; ++band)
+    Forward(plan->second, pass, batch, band);
+  for (int64_t band = partial.backward.hi; band-- > partial.backward.lo;)
+    Backward(plan->second, pass, batch.size, bands_[band]);
   return totals_;
 }
 
@@ -123,25 +110,16 @@ void CpuEngine::Backward(const Plan& plan, const Pass& pass, int64_t examples, c
   for (auto i = static_cast<int>(band.values.hi); i-- > band.values.lo;) {
     if (GradientOf(i) == nullptr) continue;
     plan[i - 1]->Backward(pass);
-    for (const auto& [from, to, size] : flow_.placements[i].merges) {
-      VectorAdd(buffers_[to].get(), buffers_[from].get(), examples * size, buffers_[to].get());
+    if (AddsToInputGradient(i)) continue;
+    for (const Dataflow::Merge& merge : flow_.placements[i].merges) {
+      ForEachPiece(examples * merge.size, [&](int64_t at, int64_t size) {
+        float* sum = &buffers_[merge.to][at];
+        VectorAdd(sum, &buffers_[merge.from][at], size, sum);
+      });
     }
   }
-  if (!pass.onto.empty()) FoldTheRest(pass, band.floats);
-}
-
-void CpuEngine::FoldTheRest(const Pass& pass, Range floats) const {
-  // A piece goes through all its additions while it is in the first cache.
-  static constexpr int64_t kPiece = 2048;
-  for (const Range range : unfolded_) {
-    const auto [lo, hi] = range.Within(floats);
-    for (int64_t at = lo; at < hi; at += kPiece) {
-      for (float* addend : pass.onto) {
-        VectorAdd(addend + at, pass.gradients + at, std::min(kPiece, hi - at),
-                  (addend == pass.onto.back() ? addend : pass.gradients) + at);
-      }
-    }
-  }
+  if (pass.onto.empty()) return;
+  for (const Range range : unfolded_) pass.Fold(range.Within(band.floats));
 }
 
 void CpuEngine::ScoreOutputs(const Batch& batch, bool training) {
@@ -154,7 +132,16 @@ void CpuEngine::ScoreOutputs(const Batch& batch, bool training) {
       .gradient = training ? GradientOf(Output()) : nullptr,
       .smoothing = graph_->label_smoothing,
       .class_weights = graph_->class_weights.empty() ? nullptr : graph_->class_weights.data()};
-  for (int64_t example = 0; example < batch.size; ++example) scores_[example] = score(example);
+  ParallelForRanges(batch.size, 512 / score.width, [&](Range examples) {
+    for (int64_t i = examples.lo; i < examples.hi; ++i) scores_[i] = score(i);
+  });
+}
+
+// That spares the merge its own pass.
+bool CpuEngine::AddsToInputGradient(int value) const {
+  const Op& op = graph_->values[value].op;
+  return !flow_.placements[value].merges.empty() &&
+         (std::holds_alternative<op::Conv>(op) || std::holds_alternative<op::Linear>(op));
 }
 
 float* CpuEngine::ValueOf(int value) const { return buffers_[flow_.placements[value].value].get(); }

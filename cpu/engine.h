@@ -17,9 +17,10 @@ namespace tally::cpu {
 // One lane: a buffer for each value and gradient, and a list of kernels for each batch size.
 class CpuEngine final : public Engine {
  public:
-  // `graph` is fused. Throws dnnl::error.
+  // `graph` is fused.
   CpuEngine(std::shared_ptr<const Graph> graph, Dataflow flow, std::vector<Band> bands,
-            const CompileOptions& options, int lane, Packings& packings);
+            const CompileOptions& options, int lane, Packings& packings,
+ std::shared_ptr<ThreadTeam> team);
 
   absl::StatusOr<Totals> Train(const SliceTask& task, const Weights& weights,
                                Buffer& gradient) override;
@@ -33,9 +34,9 @@ class CpuEngine final : public Engine {
   absl::StatusOr<Totals> Run(const Batch& batch, const Pass& pass, PartialPass partial);
   void Forward(const Plan& plan, const Pass& pass, const Batch& batch, int64_t band);
   void Backward(const Plan& plan, const Pass& pass, int64_t examples, const Band& band);
-  void FoldTheRest(const Pass& pass, Range floats) const;
   void ScoreOutputs(const Batch& batch, bool training);
 
+  bool AddsToInputGradient(int value) const;
   float* ValueOf(int value) const;
   float* GradientOf(int value) const;
   Range AllBands() const { return {0, std::ssize(bands_)}; }
@@ -44,12 +45,11 @@ class CpuEngine final : public Engine {
   std::shared_ptr<const Graph> graph_;
   Dataflow flow_;
   std::vector<Band> bands_;
-  int threads_;
+  std::shared_ptr<ThreadTeam> team_;
   Totals totals_;  // Of the slice in hand.
 
   std::vector<Score> scores_;
   std::vector<Range> unfolded_;
-  LaneResources resources_;
   std::vector<Floats> buffers_;
   std::map<std::pair<int64_t, bool>, Plan> plans_;  // By examples, and whether for training.
 };

@@ -1,16 +1,17 @@
-#include <algorithm>
 #include <cmath>
 #include <cstdint>
 #include <memory>
 #include <vector>
 
+#include "cpu/channel_sums.h"
 #include "cpu/kernels.h"
+#include "cpu/scratch.h"
+#include "cpu/threads.h"
 
 namespace tally::cpu {
 namespace {
 
-// One example at a time, which stays in the cache between passes. Sums are by channel, in double
-// precision, so that one pass gives a variance.
+// One example at a time, which stays in the cache between passes.
 class GroupNorm final : public Kernel {
  public:
   GroupNorm(const op::GroupNorm& op, const OpSpec& spec)
@@ -18,122 +19,117 @@ class GroupNorm final : public Kernel {
         spec_(spec),
         channels_(spec.in.channels),
         width_(channels_ / op.groups),
-        count_(static_cast<double>(width_ * spec.in.pixels())),
-        moments_(spec.examples * op.groups),
-        sums_(channels_),
-        lines_(channels_) {}
+        inverse_deviations_(spec.examples * op.groups),
+        means_(spec.examples * channels_),
+        scales_(means_.size()),
+        zeros_(channels_),
+        moments_(means_.size()),
+        sums_(spec.dy == nullptr ? 0 : means_.size()) {}
 
   void Forward(const Pass& pass) override {
-    const float* bias = pass.Weight(op_.bias);
-    for (int64_t example = 0; example < spec_.examples; ++example) {
-      const int64_t start = example * spec_.in.size();
-      SumChannels(spec_.x + start, spec_.x + start);
-      for (int64_t group = 0; group < op_.groups; ++group) {
-        Sums total;
-        for (int64_t c = group * width_; c < (group + 1) * width_; ++c) {
-          total.of_values += sums_[c].of_values;
-          total.of_products += sums_[c].of_products;
-        }
-        const double mean = total.of_values / count_;
-        const double variance = std::max(total.of_products / count_ - mean * mean, 0.0);
-        const double scale = 1 / std::sqrt(variance + op_.eps);
-        moments_[example * op_.groups + group] = {mean, scale};
-        for (int64_t c = group * width_; c < (group + 1) * width_; ++c) {
-          lines_[c] = {.mean = Narrow(mean),
-                       .by_x = Narrow(scale * WeightOf(pass, c)),
-                       .constant = bias == nullptr ? 0 : bias[c]};
-        }
-      }
-      for (int64_t at = start; at < start + spec_.in.size(); at += channels_) {
-        for (int64_t c = 0; c < channels_; ++c) spec_.y[at + c] = lines_[c](spec_.x[at + c]);
-      }
-    }
+    ParallelFor(spec_.examples, [&](int64_t example) {
+      MeasureChannels(RowsOf(example), spec_.x, [&](int64_t c, Moments moments) {
+        moments_[example * channels_ + c] = moments;
+      });
+      for (int64_t group = 0; group < op_.groups; ++group) Normalize(pass, example, group);
+      ApplyAffine(RowsOf(example), spec_.x, AffineOf(pass, example), nullptr, /*rectifies=*/false,
+                  spec_.y);
+    });
   }
 
   void Backward(const Pass& pass) override {
-    if (spec_.trains) {
-      std::fill_n(pass.Gradient(op_.weight), channels_, 0.0F);
-      std::fill_n(pass.Gradient(op_.bias), channels_, 0.0F);
-    }
-    for (int64_t example = 0; example < spec_.examples; ++example) {
-      const int64_t start = example * spec_.in.size();
-      SumChannels(spec_.dy + start, spec_.x + start);
-      for (int64_t group = 0; group < op_.groups; ++group) {
-        Differentiate(pass, group, moments_[example * op_.groups + group]);
-      }
-      if (spec_.dx == nullptr) continue;
-      for (int64_t at = start; at < start + spec_.in.size(); at += channels_) {
-        for (int64_t c = 0; c < channels_; ++c) {
-          spec_.dx[at + c] = lines_[c].by_dy * spec_.dy[at + c] + lines_[c](spec_.x[at + c]);
-        }
-      }
-    }
+    ParallelFor(spec_.examples, [&](int64_t example) {
+      const OutputGradient gradient{spec_.dy, spec_.x, AffineOf(pass, example)};
+      SumChannels(RowsOf(example), gradient, nullptr, [&](int64_t c, GradientSums sums) {
+        sums.of_products *= inverse_deviations_[example * op_.groups + c / width_];
+        sums_[example * channels_ + c] = sums;
+      });
+      if (spec_.dx == nullptr) return;
+      const Scratch by_x(channels_);
+      const Scratch constant(channels_);
+      for (int64_t group = 0; group < op_.groups; ++group)
+        Differentiate(pass, example, group, by_x.data(), constant.data());
+      DifferentiateAffine(RowsOf(example), gradient, by_x.data(), constant.data(), spec_.dx);
+    });
+    if (spec_.trains) SumExamples(pass.Gradient(op_.weight), pass.Gradient(op_.bias));
   }
 
  private:
-  struct Moments {
-    double mean;
-    double scale;  // What makes the variance 1.
-  };
-  struct Sums {
-    double of_values = 0;
-    double of_products = 0;
-  };
-  // Within a channel of one example, both y and dx are linear.
-  struct Line {
-    float mean;
-    float by_x;
-    float by_dy;
-    float constant;
+  Rows RowsOf(int64_t example) const {
+    return {example * spec_.in.pixels(), spec_.in.pixels(), channels_};
+  }
+  Range ChannelsOf(int64_t group) const { return {group * width_, (group + 1) * width_}; }
 
-    float operator()(float x) const { return (x - mean) * by_x + constant; }
-  };
-
-  static float Narrow(double value) { return static_cast<float>(value); }
-
-  double WeightOf(const Pass& pass, int64_t channel) const {
-    return op_.weight ? pass.Weight(op_.weight)[channel] : 1;
+  Affine AffineOf(const Pass& pass, int64_t example) const {
+    return {&means_[example * channels_], &scales_[example * channels_],
+            op_.bias ? pass.Weight(op_.bias) : zeros_.data()};
   }
 
-  void SumChannels(const float* values, const float* factors) {
-    std::ranges::fill(sums_, Sums());
-    for (int64_t at = 0; at < spec_.in.size(); at += channels_) {
-      for (int64_t c = 0; c < channels_; ++c) {
-        sums_[c].of_values += values[at + c];
-        sums_[c].of_products += double{values[at + c]} * factors[at + c];
-      }
+  static double WeightOf(const float* weights, int64_t c) {
+    return weights == nullptr ? 1 : weights[c];
+  }
+
+  void Normalize(const Pass& pass, int64_t example, int64_t group) {
+    const auto [lo, hi] = ChannelsOf(group);
+    const Moments* moments = &moments_[example * channels_];
+    double mean = 0;
+    for (int64_t c = lo; c < hi; ++c) mean += moments[c].mean;
+    mean /= static_cast<double>(width_);
+    double variances = 0;
+    for (int64_t c = lo; c < hi; ++c)
+      variances += moments[c].variance + (moments[c].mean - mean) * (moments[c].mean - mean);
+    const double inverse = 1 / std::sqrt(variances / static_cast<double>(width_) + op_.eps);
+    inverse_deviations_[example * op_.groups + group] = inverse;
+    const float* weights = pass.Weight(op_.weight);
+    for (int64_t c = lo; c < hi; ++c) {
+      means_[example * channels_ + c] = static_cast<float>(mean);
+      scales_[example * channels_ + c] = static_cast<float>(inverse * WeightOf(weights, c));
     }
   }
 
-  // Turns the sums of dy into a group's lines, and its share of the tensors' gradients.
-  void Differentiate(const Pass& pass, int64_t group, Moments moments) {
-    const auto [mean, scale] = moments;
+  // See DifferentiateAffine.
+  void Differentiate(const Pass& pass, int64_t example, int64_t group, float* by_x,
+                     float* constant) const {
+    const auto [lo, hi] = ChannelsOf(group);
+    const GradientSums* sums = &sums_[example * channels_];
+    const float* weights = pass.Weight(op_.weight);
     double through_mean = 0;
-    double through_scale = 0;
-    for (int64_t c = group * width_; c < (group + 1) * width_; ++c) {
-      const double to_weight = (sums_[c].of_products - mean * sums_[c].of_values) * scale;
-      through_mean += WeightOf(pass, c) * sums_[c].of_values / count_;
-      through_scale += WeightOf(pass, c) * to_weight / count_;
-      if (!spec_.trains) continue;
-      pass.Gradient(op_.weight)[c] += Narrow(to_weight);
-      pass.Gradient(op_.bias)[c] += Narrow(sums_[c].of_values);
+    double through_deviation = 0;
+    for (int64_t c = lo; c < hi; ++c) {
+      through_mean += WeightOf(weights, c) * sums[c].of_gradient;
+      through_deviation += WeightOf(weights, c) * sums[c].of_products;
     }
-    for (int64_t c = group * width_; c < (group + 1) * width_; ++c) {
-      lines_[c] = {.mean = Narrow(mean),
-                   .by_x = Narrow(-scale * scale * through_scale),
-                   .by_dy = Narrow(scale * WeightOf(pass, c)),
-                   .constant = Narrow(-scale * through_mean)};
+    const double inverse = inverse_deviations_[example * op_.groups + group];
+    const double share = inverse / static_cast<double>(width_ * spec_.in.pixels());
+    for (int64_t c = lo; c < hi; ++c) {
+      by_x[c] = static_cast<float>(-through_deviation * share * inverse);
+      constant[c] = static_cast<float>(-through_mean * share);
+    }
+  }
+
+  void SumExamples(float* to_weight, float* to_bias) const {
+    for (int64_t c = 0; c < channels_; ++c) {
+      GradientSums total{};
+      for (int64_t example = 0; example < spec_.examples; ++example) {
+        total.of_gradient += sums_[example * channels_ + c].of_gradient;
+        total.of_products += sums_[example * channels_ + c].of_products;
+      }
+      to_weight[c] = static_cast<float>(total.of_products);
+      to_bias[c] = static_cast<float>(total.of_gradient);
     }
   }
 
   op::GroupNorm op_;
   OpSpec spec_;
   int64_t channels_;
-  int64_t width_;                 // Channels in a group.
-  double count_;                  // Values in a group.
-  std::vector<Moments> moments_;  // [example][group].
-  std::vector<Sums> sums_;
-  std::vector<Line> lines_;
+  int64_t width_;                           // Channels in a group.
+  std::vector<double> inverse_deviations_;  // [example][group].
+  // [example][channel], but for the zeros.
+  std::vector<float> means_;
+  std::vector<float> scales_;
+  std::vector<float> zeros_;
+  std::vector<Moments> moments_;
+  std::vector<GradientSums> sums_;  // Their products are with the normalised x.
 };
 
 }  // namespace

@@ -7,7 +7,8 @@
 #include "common/base/ids.h"
 #include "common/numbers/totals.h"
 #include "cpu/memory.h"
-#include "cpu/primitive.h"
+#include "cpu/threads.h"
+#include "cpu/vectors/channels.h"
 #include "model/graph.h"
 
 namespace tally::cpu {
@@ -24,16 +25,20 @@ struct OpSpec {
   float* y;
   float* dy;  // Null if Backward is never called.
   float* dx;  // Null if no trained tensor needs it.
-  // The same for a second input.
+  // The same for a second input, or null.
   const float* x2;
   float* dx2;
   bool trains;     // Backward is called, and the op's tensors want their gradients.
   bool then_relu;  // y and dy are those of a ReLU after the op; see model/fusion.h.
+  // Backward adds to dx, where a later op has begun it. Only for convolutions and linear layers.
+  bool adds_to_dx;
+
+  int64_t OutputSize() const { return examples * out.size(); }
+  Rows OutputRows() const { return {0, examples * out.pixels(), out.channels}; }
 };
 
 // What only planning needs.
 struct PlanContext {
-  LaneResources& resources;
   Packings& packings;
   const CompileOptions& options;
 };
@@ -59,6 +64,8 @@ struct Pass {
   float* Gradient(std::optional<int> tensor) const {
     return tensor ? gradients + layout.tensor(*tensor).offset() : nullptr;
   }
+  // Adds a finished range of the gradient to `onto`.
+  void Fold(Range range) const;
 };
 
 class Kernel {
@@ -82,18 +89,5 @@ std::unique_ptr<Kernel> PlanKernel(const op::GroupNorm& op, const OpSpec& spec,
                                    PlanContext context);
 std::unique_ptr<Kernel> PlanKernel(const op::Add& op, const OpSpec& spec, PlanContext context);
 std::unique_ptr<Kernel> PlanKernel(const op::Reshape& op, const OpSpec& spec, PlanContext context);
-
-// Completes a kernel that does not do all of `then_relu` itself: these directions of the ReLU run
-// beside it, in place. Without `then_relu`, it returns the kernel as it is.
-enum class ReluLeft : uint8_t { kBackward, kBoth };
-std::unique_ptr<Kernel> WithRelu(std::unique_ptr<Kernel> kernel, ReluLeft left, const OpSpec& spec,
-                                 PlanContext context);
-
-// Writes the gradient of the op's bias, if it has one: the sum of dy over examples and pixels.
-void SumBiasGradient(const OpSpec& spec, float* gradient);
-
-inline dnnl::prop_kind ForwardKind(const OpSpec& spec) {
-  return spec.training ? dnnl::prop_kind::forward_training : dnnl::prop_kind::forward_inference;
-}
 
 }  // namespace tally::cpu

@@ -6,6 +6,7 @@
 
 #include "common/numbers/vector_add.h"
 #include "common/protocol/narrow.h"
+#include "cpu/threads.h"
 
 namespace tally::cpu {
 
@@ -26,7 +27,7 @@ std::vector<Range> Packings::WrittenRanges(const Layout& layout, bool with_folde
       continue;
     }
     next = layout.RangeOf(tensor).lo;
-    for (int64_t output = 0; output < filters.outputs;
+    for (int64_t output = 0; output < filters.groups * filters.outputs;
          ++output, next += filters.inputs * filters.taps) {
       for (const int tap : filters.live)
         add({next + tap * filters.inputs, next + (tap + 1) * filters.inputs});
@@ -36,12 +37,12 @@ std::vector<Range> Packings::WrittenRanges(const Layout& layout, bool with_folde
   return ranges;
 }
 
-int Packings::Request(int tensor, const Format& format, int64_t size) {
+int Packings::Request(int tensor, std::string_view format, int64_t size) {
   const auto known = std::ranges::find_if(packings_, [&](const Packing& packing) {
     return packing.tensor == tensor && packing.format == format;
   });
   if (known != packings_.end()) return static_cast<int>(known - packings_.begin());
-  packings_.push_back({tensor, format, size_});
+  packings_.push_back({tensor, std::string(format), size_});
   size_ += RoundUp(size, Layout::kAlignment);
   return count() - 1;
 }
@@ -51,10 +52,12 @@ const float* HostWeights::Packed(int packing, int64_t pieces,
   float* packed = packed_.get() + packings_.offset(packing);
   auto& [begun, done] = progress_[packing];
   if (done == pieces) return packed;
-  for (int64_t piece = begun++; piece < pieces; piece = begun++) {
+  ParallelFor(pieces - std::min<int64_t>(begun, pieces), [&](int64_t /*call*/) {
+    const int64_t piece = begun++;
+    if (piece >= pieces) return;
     pack(piece, packed);
     ++done;
-  }
+  });
   while (done < pieces) std::this_thread::yield();  // The others are at their last.
   return packed;
 }

@@ -7,12 +7,11 @@
 #include <mutex>
 #include <set>
 #include <string>
+#include <string_view>
 #include <utility>
-#include <variant>
 #include <vector>
 
 #include "absl/functional/function_ref.h"
-#include "cpu/primitive.h"
 #include "cpu/products/filters.h"
 #include "model/backend.h"
 
@@ -22,11 +21,8 @@ namespace tally::cpu {
 // one list.
 class Packings {
  public:
-  // oneDNN's, or the name of one of ours.
-  using Format = std::variant<Desc, std::string>;
-
   // Returns the number of a copy of the tensor that has `size` floats. Equal requests share one.
-  int Request(int tensor, const Format& format, int64_t size);
+  int Request(int tensor, std::string_view format, int64_t size);
   void WritesGradientOf(const Filters& filters) { unordered_.emplace(filters.tensor, filters); }
   // Its kernel adds it to `Pass::onto` as it writes it.
   void FoldsGradientOf(int tensor) { folded_.insert(tensor); }
@@ -41,7 +37,7 @@ class Packings {
  private:
   struct Packing {
     int tensor;
-    Format format;
+    std::string format;
     int64_t offset;
   };
 

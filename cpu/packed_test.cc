@@ -27,7 +27,8 @@ TEST(PackedOnCpu, WinogradKeepsAPlaneForEachPointOfATile) {
 
 TEST(PackedOnCpu, AConvolutionThatDoesNotTakeWinogradKeepsOnlyItsFilters) {
   EXPECT_EQ(Packed("kernel: 3", {.conv_algorithm = proto::Job::DIRECT}), 9 * kPairs);
-  EXPECT_EQ(Packed("kernel: 3", {.threads_per_slice = 2}), 9 * kPairs);
+  EXPECT_EQ(Packed("kernel: 3", {.precision = proto::BF16}), 6 * 6 * kPairs);
+  EXPECT_EQ(Packed("kernel: 1", {.precision = proto::BF16}), kPairs / 2);
   EXPECT_EQ(Packed("kernel: 3, groups: 4"), 9 * kPairs / 4);
   EXPECT_EQ(Packed("kernel: 3, stride: 2"), 9 * kPairs);
 }

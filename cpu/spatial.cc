@@ -4,75 +4,83 @@
 
 #include "common/numbers/vector_add.h"
 #include "cpu/kernels.h"
+#include "cpu/vectors/max_pool.h"
+#include "cpu/vectors/transpose.h"
 
 namespace tally::cpu {
 namespace {
 
+// Gives where each one starts in the input, and in the output.
+void ForEachExample(const OpSpec& spec, absl::FunctionRef<void(int64_t in, int64_t out)> visit) {
+  ParallelFor(spec.examples,
+              [&](int64_t example) { visit(example * spec.in.size(), example * spec.out.size()); });
+}
+
 class MaxPool final : public Kernel {
  public:
-  MaxPool(const OpSpec& spec, const dnnl::pooling_forward::primitive_desc& desc,
-          LaneResources& resources)
-      : spec_(spec), forward_(resources, desc, {DNNL_ARG_SRC, DNNL_ARG_WORKSPACE, DNNL_ARG_DST}) {
-    winners_.Reserve(desc.workspace_desc());
-    if (spec.dx == nullptr) return;
-    backward_ = Primitive(resources,
-                          dnnl::pooling_backward::primitive_desc(
-                              Device(), desc.get_algorithm(), desc.src_desc(), desc.dst_desc(),
-                              desc.get_strides(), desc.get_kernel(), desc.get_dilations(),
-                              desc.get_padding_l(), desc.get_padding_r(), desc, Attributes()),
-                          {DNNL_ARG_DIFF_DST, DNNL_ARG_WORKSPACE, DNNL_ARG_DIFF_SRC});
+  MaxPool(const op::MaxPool& op, const OpSpec& spec)
+      : op_(op), spec_(spec), winners_(AllocateFloats(spec.OutputSize())) {}
+
+  void Forward(const Pass& /*pass*/) override {
+    ForEachExample(spec_, [&](int64_t in, int64_t out) {
+      PoolLargest(op_.rows, op_.columns, spec_.in.channels, spec_.x + in, spec_.y + out,
+                  &winners_[out]);
+    });
   }
 
-  void Forward(const Pass& /*pass*/) override { forward_({spec_.x, winners_.data(), spec_.y}); }
-
   void Backward(const Pass& /*pass*/) override {
-    if (backward_) (*backward_)({spec_.dy, winners_.data(), spec_.dx});
+    ForEachExample(spec_, [&](int64_t in, int64_t out) {
+      UnpoolLargest(op_.rows, op_.columns, spec_.in.channels, spec_.dy + out, &winners_[out],
+                    spec_.dx + in);
+    });
   }
 
  private:
+  op::MaxPool op_;
   OpSpec spec_;
-  Scratch winners_;
-  Primitive forward_;
-  std::optional<Primitive> backward_;
+  Floats winners_;
 };
 
-// oneDNN has no adaptive pooling.
 class AvgPool final : public Kernel {
  public:
   AvgPool(const op::AvgPool& op, const OpSpec& spec)
       : op_(op), spec_(spec), channels_(spec.in.channels) {}
 
   void Forward(const Pass& /*pass*/) override {
-    std::fill_n(spec_.y, spec_.examples * spec_.out.size(), 0.0F);
-    ForEachWindow([&](int64_t out, float area, const auto& for_each_input) {
-      float* y = spec_.y + out;
-      for_each_input([&](int64_t in) { VectorAdd(y, spec_.x + in, channels_, y); });
-      for (int64_t c = 0; c < channels_; ++c) y[c] /= area;
+    ForEachExample(spec_, [&](int64_t first_in, int64_t first_out) {
+      std::fill_n(spec_.y + first_out, spec_.out.size(), 0.0F);
+      ForEachWindow([&](int64_t out, float area, const auto& for_each_input) {
+        float* y = spec_.y + first_out + out;
+        for_each_input([&](int64_t in) { VectorAdd(y, spec_.x + first_in + in, channels_, y); });
+        for (int64_t c = 0; c < channels_; ++c) y[c] /= area;
+      });
     });
   }
 
   void Backward(const Pass& /*pass*/) override {
-    std::fill_n(spec_.dx, spec_.examples * spec_.in.size(), 0.0F);
-    ForEachWindow([&](int64_t out, float area, const auto& for_each_input) {
-      float* dy = spec_.dy + out;
-      for (int64_t c = 0; c < channels_; ++c) dy[c] /= area;
-      for_each_input([&](int64_t in) { VectorAdd(spec_.dx + in, dy, channels_, spec_.dx + in); });
+    ForEachExample(spec_, [&](int64_t first_in, int64_t first_out) {
+      float* dx = spec_.dx + first_in;
+      std::fill_n(dx, spec_.in.size(), 0.0F);
+      ForEachWindow([&](int64_t out, float area, const auto& for_each_input) {
+        float* dy = spec_.dy + first_out + out;
+        for (int64_t c = 0; c < channels_; ++c) dy[c] /= area;
+        for_each_input([&](int64_t in) { VectorAdd(dx + in, dy, channels_, dx + in); });
+      });
     });
   }
 
  private:
-  // Pixels are given by where their channels start.
+  // Pixels are given by where their channels start, within an example.
   template <typename Visit>
   void ForEachWindow(const Visit& visit) const {
-    for (int64_t pixel = 0; pixel < spec_.examples * spec_.out.pixels(); ++pixel) {
-      const int64_t top = pixel / spec_.out.pixels() * spec_.in.height;
-      const auto row = static_cast<int>(pixel / spec_.out.width % spec_.out.height);
+    for (int64_t pixel = 0; pixel < spec_.out.pixels(); ++pixel) {
+      const auto row = static_cast<int>(pixel / spec_.out.width);
       const auto column = static_cast<int>(pixel % spec_.out.width);
       const Axis::Span down = op_.rows.InputsUnder(row);
       const Axis::Span across = op_.columns.InputsUnder(column);
       visit(pixel * channels_, op_.rows.Length(row) * op_.columns.Length(column),
             [&](const auto& visit_input) {
-              for (int64_t y = top + down.lo; y < top + down.hi; ++y) {
+              for (int64_t y = down.lo; y < down.hi; ++y) {
                 for (int x = across.lo; x < across.hi; ++x) {
                   visit_input((y * spec_.in.width + x) * channels_);
                 }
@@ -88,39 +96,34 @@ class AvgPool final : public Kernel {
 
 class Reshape final : public Kernel {
  public:
-  Reshape(const OpSpec& spec, const Desc& from, const Desc& to, LaneResources& resources)
-      : spec_(spec),
-        forward_(Primitive::Reorder(resources, from, to)),
-        backward_(Primitive::Reorder(resources, to, from)) {}
+  explicit Reshape(const OpSpec& spec) : spec_(spec) {}
 
-  void Forward(const Pass& /*pass*/) override { forward_({spec_.x, spec_.y}); }
-  void Backward(const Pass& /*pass*/) override { backward_({spec_.dy, spec_.dx}); }
+  void Forward(const Pass& /*pass*/) override { Move(spec_.x, spec_.y, spec_.out.flat); }
+  void Backward(const Pass& /*pass*/) override { Move(spec_.dy, spec_.dx, !spec_.out.flat); }
 
  private:
+  void Move(const float* from, float* to, bool flattens) const {
+    const Dims image = spec_.out.flat ? spec_.in : spec_.out;
+    const int64_t rows = flattens ? image.pixels() : image.channels;
+    const int64_t columns = image.size() / rows;
+    ForEachExample(spec_, [&](int64_t in, int64_t out) {
+      Transpose(rows, columns, from + in, columns, to + out, rows);
+    });
+  }
+
   OpSpec spec_;
-  Primitive forward_;
-  Primitive backward_;
 };
 
 }  // namespace
 
-std::unique_ptr<Kernel> PlanKernel(const op::MaxPool& op, const OpSpec& spec, PlanContext context) {
-  const auto& [rows, columns] = op;
-  const dnnl::memory::dims padding{rows.padding, columns.padding};
-  const dnnl::pooling_forward::primitive_desc desc(
-      Device(), ForwardKind(spec), dnnl::algorithm::pooling_max, ValueDesc(spec.examples, spec.in),
-      ValueDesc(spec.examples, spec.out), {rows.stride, columns.stride},
-      {rows.kernel, columns.kernel},
-      /*dilation=*/{0, 0}, padding, padding, Attributes());
-  return std::make_unique<MaxPool>(spec, desc, context.resources);
+std::unique_ptr<Kernel> PlanKernel(const op::MaxPool& op, const OpSpec& spec,
+                                   PlanContext /*context*/) {
+  return std::make_unique<MaxPool>(op, spec);
 }
 
 std::unique_ptr<Kernel> PlanKernel(const op::Reshape& /*op*/, const OpSpec& spec,
-                                   PlanContext context) {
-  const Desc image = ValueDesc(spec.examples, spec.out.flat ? spec.in : spec.out);
-  const Desc flat = FloatDesc(image.get_dims(), Tag::nchw);
-  return spec.out.flat ? std::make_unique<Reshape>(spec, image, flat, context.resources)
-                       : std::make_unique<Reshape>(spec, flat, image, context.resources);
+                                   PlanContext /*context*/) {
+  return std::make_unique<Reshape>(spec);
 }
 
 std::unique_ptr<Kernel> PlanKernel(const op::AvgPool& op, const OpSpec& spec,

@@ -38,9 +38,8 @@ void operator delete[](void* memory, std::align_val_t /*alignment*/) noexcept { 
 namespace tally {
 namespace {
 
-// Handles still come from the heap, and so do oneDNN's lists of arguments and copies of its
-// settings (under 6 KiB). This model's activations, masks and flat vectors are all larger than the
-// bound.
+// Handles still come from the heap. This model's activations, masks and flat vectors are all larger
+// than the bound.
 TEST(CpuBackend, AllocatesNoBufferOnceItHasRunAStep) {
   const Graph graph = Must(BuildGraph(
       JobWithModel("[3, 12, 12]",

@@ -20,7 +20,6 @@ unit(
         ":init",
         ":probe",
         "//common/base:errors",
-        "//common/base:host_limits",
         "//common/numbers:bfloat16",
         "//common/numbers:random",
     ],

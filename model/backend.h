@@ -123,7 +123,6 @@ class Workspace {
 
 struct CompileOptions {
   int lanes = 1;
-  int threads_per_slice = 1;
   // The batch sizes that Train and Evaluate will see. Each is planned now, once.
   std::set<int64_t> training_sizes;
   std::set<int64_t> evaluation_sizes;
@@ -158,6 +157,7 @@ struct CompiledModel {
   std::vector<std::unique_ptr<Engine>> engines;
   // For people: the back end, its libraries' versions, and the instruction set or GPU.
   std::string description;
+  int arithmetic_version = 0;  // See ArithmeticClass in proto/checkpoint.proto.
   std::vector<std::string> warnings;
   // Which of the worker's lanes each engine takes up. Empty if there is an engine for every lane.
   std::vector<int> engine_lanes;

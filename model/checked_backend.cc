@@ -11,7 +11,6 @@
 
 #include "absl/strings/str_format.h"
 #include "common/base/errors.h"
-#include "common/base/host_limits.h"
 #include "common/numbers/bfloat16.h"
 #include "common/numbers/random.h"
 #include "model/init.h"
@@ -219,8 +218,7 @@ absl::StatusOr<Fault> FindFault(const Graph& graph, const CompileOptions& option
                                 const CompiledModel& compiled, const Backend& cpu) {
   // The CPU computes in fp32, whatever the job's precision.
   ASSIGN_OR_RETURN(const CompiledModel reference,
-                   cpu.Compile(graph, {.threads_per_slice = UsableCores(),
-                                       .training_sizes = options.training_sizes,
+                   cpu.Compile(graph, {.training_sizes = options.training_sizes,
                                        .evaluation_sizes = options.evaluation_sizes}));
   for (const bool training : {true, false}) {
     for (const int64_t examples : training ? options.training_sizes : options.evaluation_sizes) {

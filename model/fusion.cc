@@ -14,8 +14,8 @@ bool TakesAddition(const Value& value) {
          !value.then_relu;
 }
 
-bool TakesRelu(const Value& value, FusionOptions options) {
-  if (value.then_relu) return options.repeated_relus;
+// A ReLU that follows a fused one changes nothing, and so is dropped.
+bool TakesRelu(const Value& value) {
   return std::holds_alternative<op::BatchNorm>(value.op) ||
          std::holds_alternative<op::Conv>(value.op) || std::holds_alternative<op::Linear>(value.op);
 }
@@ -42,7 +42,7 @@ Graph Fuse(Graph graph, FusionOptions options) {
     if (options.additions && std::holds_alternative<op::Add>(value.op) &&
         TakesAddition(values[first])) {
       values[first].inputs.push_back(value.inputs[1]);
-    } else if (IsPlainRelu(value) && TakesRelu(values[first], options)) {
+    } else if (IsPlainRelu(value) && TakesRelu(values[first])) {
       values[first].then_relu = true;
     } else {
       continue;

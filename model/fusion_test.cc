@@ -32,12 +32,13 @@ TEST(Fuse, ABlocksLastNormTakesInTheShortcutAndTheRelu) {
                           "batch_norm(1,3) relu"));
 }
 
-TEST(Fuse, TakesInAnAdditionOrASecondReluOnlyIfAsked) {
+TEST(Fuse, TakesInAnAdditionOnlyIfAsked) {
   EXPECT_THAT(Fused("residual: {layers: [batch_norm]}, relu", {}),
               ElementsAre("input()", "batch_norm(0)", "residual(1,0)", "relu(2)"));
+}
+
+TEST(Fuse, DropsASecondRelu) {
   EXPECT_THAT(Fused("batch_norm, relu, relu", {}),
-              ElementsAre("input()", "batch_norm(0) relu", "relu(1)"));
-  EXPECT_THAT(Fused("batch_norm, relu, relu", {.repeated_relus = true}),
               ElementsAre("input()", "batch_norm(0) relu"));
 }
 

@@ -31,12 +31,12 @@ check_visibility() {
   refuse_targets "a lower layer can see these libraries; narrow their visibility:" "$query"
 }
 
-# Visibility cannot hide an external library, so this does: only cluster/ knows gRPC, only cpu/
-# knows oneDNN, and only cuda/ knows CUDA.
+# Visibility cannot hide an external library, so this does: only cluster/ knows gRPC, and only cuda/
+# knows CUDA.
 check_external_libraries() {
   local machines='//server/... + //worker/... + //model/... + //data/... + //job/... + //common/...'
   refuse_targets "this chain of dependencies breaks the layers:" \
-    "somepath(kind(cc_library, $machines), @deps//:grpc + @deps//:onednn + @cuda//:headers)"
+    "somepath(kind(cc_library, $machines), @deps//:grpc + @cuda//:headers)"
 }
 
 # No folder may hold more than $1 units of C++. A header with its source and its test is one.

@@ -27,8 +27,8 @@ namespace {
 constexpr int64_t kLeastBand = 1 << 16;
 constexpr int64_t kChunksPerEvenBand = 4;
 
-// Libraries choose their blocking by instruction set and cache size, so only a result can tell
-// whether two hosts compute alike. Returns its hash.
+// Only a result can tell whether two hosts compute alike: a GPU's libraries choose their own order,
+// and a processor may be faulty. Returns its hash.
 absl::StatusOr<std::string> Probe(const Graph& graph, int64_t examples,
                                   const CompiledModel& compiled) {
   const Batch batch = ProbeBatch(graph, examples, /*seed=*/0);
@@ -221,7 +221,6 @@ absl::StatusOr<std::unique_ptr<Workload>> OpenWorkload(const proto::Plan& plan,
         workload->loads_ahead = LoadsForEachLane(graph, options, capacity.cores);
       options.staged_batches = workload->LoadDepth() + options.lanes;
       options.flat_vectors = MostFlatVectors(*workload);
-      options.threads_per_slice = job.batch().threads_per_slice();
       options.tf32 = job.tf32();
       options.precision = job.precision();
       options.cpu_isa = job.cpu_isa();
@@ -231,6 +230,7 @@ absl::StatusOr<std::unique_ptr<Workload>> OpenWorkload(const proto::Plan& plan,
     ASSIGN_OR_RETURN(hashes.emplace_back(),
                      Probe(graph, schedule.full_step().Slice(0).size(), compiled));
     workload->arithmetic.set_description(compiled.description);
+    workload->arithmetic.set_version(compiled.arithmetic_version);
     workload->AddPart(std::move(compiled), graph.outputs());
     ++options.part;
   }

@@ -197,6 +197,10 @@ std::string StatusReport(const proto::JobStatus& status) {
     absl::StrAppend(&text, "checkpoint at step ", status.checkpoint(), "; ",
                     Count(status.rollbacks(), "rollback"), "\n");
   }
+  if (status.has_arithmetic_changed_at()) {
+    absl::StrAppend(&text, "the arithmetic changed at step ", status.arithmetic_changed_at(),
+                    ", with the release of tally\n");
+  }
   if (!status.reproducible()) {
     absl::StrAppend(&text, "not reproducible: the workers' results differ\n");
   }

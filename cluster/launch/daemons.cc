@@ -17,7 +17,6 @@
 #include "cluster/page/page.h"
 #include "common/base/errors.h"
 #include "common/base/host_limits.h"
-#include "cpu/backend.h"
 #include "server/coordinator/coordinator.h"
 #include "server/coordinator/finished_job.h"
 #include "server/shard/shard.h"
@@ -55,7 +54,7 @@ WorkerSetup SetupFor(const Device& device) {
   // Loaders sleep unless they are needed, and heavy augmentation needs every core.
   return {{.compute_threads = device.threads, .loader_threads = device.threads},
           [&device](Worker::Options options) {
-            options.capacity = {UsableCores(), device.lanes};
+            options.capacity = {device.cores, device.lanes};
             return std::make_unique<Worker>(std::move(options), *device.backend);
           }};
 }
@@ -109,11 +108,10 @@ absl::StatusOr<OpenJob> BeginJob(PreparedJob job, int stage, StageFolders& folde
 }
 
 // Idle threads look out for work if no other thread needs their cores.
-WorkerSetup SetupForOneProcess(const Device& device, const PreparedJob& job) {
+WorkerSetup SetupForOneProcess(const Device& device) {
   WorkerSetup worker = SetupFor(device);
   worker.shard_memory = device.shard_memory;
-  if (job.plan.job().batch().threads_per_slice() == 1 && device.threads <= UsableCores())
-    worker.threads.spin = kSpin;
+  if (device.threads <= UsableCores()) worker.threads.spin = kSpin;
   return worker;
 }
 
@@ -251,10 +249,8 @@ absl::StatusOr<bool> HoldsResult(const Path& out, const JobFile& job,
 
 absl::StatusOr<Path> TrainInProcess(const JobFile& job, const TrainOptions& options,
                                     const Device& device, Reporter& reporter) {
-  if (!device.backend->is_accelerator())
-    RETURN_IF_ERROR(CheckPrecisionOnCpu(job.job().precision()));
   ASSIGN_OR_RETURN(PreparedJob prepared, Prepare(job, options.parent));
-  const WorkerSetup worker = SetupForOneProcess(device, prepared);
+  const WorkerSetup worker = SetupForOneProcess(device);
   return TrainAlone(std::move(prepared), /*stage=*/0, options, worker, reporter);
 }
 
@@ -269,7 +265,7 @@ absl::StatusOr<Path> TrainInProcess(attached::AttachedProgram& program, const Tr
 
 absl::Status ReplayInProcess(PreparedJob job, FoundCheckpoints checkpoints, RunStore& store,
                              const Device& device, Reporter& reporter) {
-  const WorkerSetup worker = SetupForOneProcess(device, job);
+  const WorkerSetup worker = SetupForOneProcess(device);
   return RunAlone({std::move(job), std::move(checkpoints), /*stage=*/0, &store},
                   store.checkpoints(), {.every = absl::InfiniteDuration()}, worker, nullptr,
                   reporter);

@@ -13,6 +13,7 @@
 #include "common/base/host_limits.h"
 #include "common/base/text.h"
 #include "cpu/backend.h"
+#include "cpu/vectors/isa.h"
 #include "cuda/discovery.h"
 #include "model/checked_backend.h"
 
@@ -83,39 +84,53 @@ absl::StatusOr<Choice> Choose(const DeviceRequest& request) {
   return Choice{.reason = absl::StrCat("since ", error.substr(0, error.find("; ")))};
 }
 
+Device OnCpu(const DeviceRequest& request, std::string choice) {
+  const int cores = request.Cores();
+  int lanes = request.lanes;
+  cpu::Threads threads{cores, cores};
+  if (request.threads > 0) {
+    if (lanes == 0) lanes = std::max(1, cores / request.threads);
+    threads = {lanes * request.threads, request.threads};
+  }
+  return {std::make_unique<CpuBackend>(threads), lanes, cores, lanes > 0 ? lanes : cores,
+          std::move(choice)};
+}
+
 }  // namespace
+
+int DeviceRequest::Cores() const { return cores > 0 ? cores : UsableCores(); }
 
 std::vector<std::string> DeviceRequest::AsFlags() const {
   std::vector<std::string> flags = {"--device", kind};
   if (!gpus.empty()) flags.insert(flags.end(), {"--gpus", absl::StrJoin(gpus, ",")});
   if (lanes > 0) flags.insert(flags.end(), {"--lanes", absl::StrCat(lanes)});
+  if (threads > 0) flags.insert(flags.end(), {"--threads", absl::StrCat(threads)});
   if (cores > 0) flags.insert(flags.end(), {"--cores", absl::StrCat(cores)});
   return flags;
 }
 
 absl::StatusOr<Device> ChooseDevice(const DeviceRequest& request) {
   ASSIGN_OR_RETURN(Choice choice, Choose(request));
-  auto cpu = std::make_unique<CpuBackend>();
-  if (!choice.gpus) {
-    return Device{std::move(cpu), request.lanes, request.lanes > 0 ? request.lanes : UsableCores(),
-                  choice.Describe(0)};
-  }
+  RETURN_IF_ERROR(cpu::LimitIsaByEnvironment());
+  const int cores = request.Cores();
+  if (!choice.gpus) return OnCpu(request, choice.Describe(0));
+  auto cpu = std::make_unique<CpuBackend>(cpu::Threads{cores, cores});
   const int lanes =
       request.lanes > 0 ? request.lanes : static_cast<int>(choice.gpus->ordinals.size());
   // A lane's thread mostly waits for its GPU, and must not keep sums and copies from being queued.
-  const int threads = std::max(lanes + 1, UsableCores());
+  const int threads = std::max(lanes + 1, cores);
   return Device{std::make_unique<CheckedBackend>(std::move(choice.gpus->backend), std::move(cpu)),
-                lanes, threads, choice.Describe(lanes),
+                lanes, cores, threads, choice.Describe(lanes),
                 std::bind_front(choice.gpus->shard_memory, lanes)};
 }
 
-absl::StatusOr<SharedDevice> ShareDevice(const DeviceRequest& request, int workers,
-                                         const proto::Job& job) {
+absl::StatusOr<SharedDevice> ShareDevice(const DeviceRequest& request, int workers) {
   ASSIGN_OR_RETURN(const Choice choice, Choose(request));
   if (!choice.gpus) {
-    RETURN_IF_ERROR(CheckPrecisionOnCpu(job.precision()));
-    const int fair = std::max(1, UsableCores() / workers / job.batch().threads_per_slice());
-    const DeviceRequest share{.kind = "cpu", .lanes = request.lanes > 0 ? request.lanes : fair};
+    const DeviceRequest share{.kind = "cpu",
+                              .lanes = request.lanes,
+                              .threads = request.threads,
+                              .cores = std::max(1, UsableCores() / workers)};
     return SharedDevice{std::vector(workers, share), choice.Describe(0)};
   }
   const std::vector<int>& gpus = choice.gpus->ordinals;
@@ -125,6 +140,10 @@ absl::StatusOr<SharedDevice> ShareDevice(const DeviceRequest& request, int worke
 
 absl::StatusOr<std::vector<std::string>> GpusForProgram(const DeviceRequest& request) {
   RETURN_IF_ERROR(CheckFlags(request));
+  if (request.threads > 0) {
+    return InputError("--threads is for job files; a program's threads change its sums, so it sets "
+                      "them itself, with threads_per_slice");
+  }
   std::vector<std::string> chosen;
   if (request.kind == "cpu") return chosen;
   std::vector<std::string> visible = VisibleGpus();

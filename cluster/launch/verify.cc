@@ -30,11 +30,20 @@ absl::Status CannotCheck(const Pieces&... reason) {
   return absl::FailedPreconditionError(absl::StrCat("cannot check this run: ", reason...));
 }
 
-absl::Status CheckClass(const proto::Manifest& manifest, const proto::Plan& plan,
+absl::Status CheckClass(const proto::Manifest& manifest, Version from, const proto::Plan& plan,
                         const Device& device) {
   if (manifest.mixed()) return CannotCheck("workers that round differently took part in it");
   ASSIGN_OR_RETURN(const auto workload,
                    OpenWorkload(plan, *device.backend, {.lanes = 1}, ShardPlace::kThisProcess));
+  const int64_t changed_at = Supersedes(workload->arithmetic, manifest.arithmetic())
+                                 ? manifest.id().version()
+                                 : manifest.arithmetic_changed_at();
+  if (from < Version(changed_at)) {
+    return CannotCheck("its checkpoints are intact, but ", EarlierSteps(Version(changed_at)),
+                       "; verify it with the release that ran them, or train on and verify the "
+                       "steps after ",
+                       changed_at);
+  }
   if (workload->arithmetic.hash() == manifest.arithmetic().hash()) return absl::OkStatus();
   return CannotCheck("its class is ", DescribeClass(manifest.arithmetic()), ", and this host's is ",
                      DescribeClass(workload->arithmetic), "; use a host like its workers");
@@ -127,6 +136,11 @@ absl::Status CheckModelFile(const Path& folder, Version end, const std::string& 
 
 }  // namespace
 
+std::string EarlierSteps(Version first_replayable) {
+  return absl::StrCat("steps 0 to ", first_replayable,
+                      " were computed in an earlier arithmetic, which this release cannot replay");
+}
+
 absl::StatusOr<Verified> VerifyRun(const Path& folder, absl::Span<const std::string> assignments,
                                    const Device& device, Reporter& reporter) {
   const CheckpointFiles files(FileSystem::Real(), folder);
@@ -148,10 +162,11 @@ absl::StatusOr<Verified> VerifyRun(const Path& folder, absl::Span<const std::str
   }
   const proto::Manifest& from = found.manifests[found.manifests.size() - 2];
   ASSIGN_OR_RETURN(PreparedJob job, JobUpTo(to, folder, assignments, reporter));
-  RETURN_IF_ERROR(CheckClass(to, job.plan.message, device));
   RETURN_IF_ERROR(DigestOf(files, from).status());
   ASSIGN_OR_RETURN(const std::string stored, DigestOf(files, to));
-  Verified verified{Version(from.id().version()), Version(to.id().version()), stored};
+  Verified verified{Version(from.id().version()), Version(to.id().version()), stored,
+                    Version(to.arithmetic_changed_at())};
+  RETURN_IF_ERROR(CheckClass(to, verified.from, job.plan.message, device));
 
   std::string scratch_path = std::filesystem::temp_directory_path() / "tally-verify-XXXXXX";
   if (mkdtemp(scratch_path.data()) == nullptr) return FileError("create", scratch_path);

@@ -15,7 +15,11 @@ struct Verified {
   Version from;
   Version to;
   std::string digest;  // Of the weights at `to`, as a safetensors file.
+  Version first_replayable;  // If not 0, the steps before it were of an earlier arithmetic.
 };
+
+// Says that the steps before this version cannot be replayed.
+std::string EarlierSteps(Version first_replayable);
 
 // Replays, in this process, the steps between a folder's two newest checkpoints, and fails unless
 // that gives the newer one. It changes nothing in the folder. `assignments` say where the data is

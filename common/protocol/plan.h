@@ -51,7 +51,7 @@ struct Plan {
   // Every worker registers the plan, and gets the trained model back. So one must be there at the
   // end.
   bool workers_bring_model = false;
-  // tally's back ends compute the slices. They repeat their results on one kind of processor.
+  // tally's back ends compute the slices. They repeat their results.
   bool uses_own_back_end = false;
   // Steps with work that a job pays for once, however long it runs. They are left out of its rate.
   std::vector<Step> untimed_steps;

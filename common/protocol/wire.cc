@@ -52,6 +52,11 @@ absl::Status Diverged(Step step, std::string_view symptom) {
                    "; lower 'optimizer.lr', or scale the data with 'data.normalize'"));
 }
 
+bool Supersedes(const proto::ArithmeticClass& later, const proto::ArithmeticClass& earlier) {
+  const bool is_of_cpus = earlier.version() > 0 || earlier.description().starts_with("cpu, oneDNN");
+  return is_of_cpus && later.version() > earlier.version();
+}
+
 std::string DescribeClass(const proto::ArithmeticClass& arithmetic) {
   return Printable(absl::StrCat(arithmetic.hash().substr(0, 8), " (",
                                 arithmetic.description().substr(0, 100), ")"));

@@ -33,8 +33,10 @@ bool Overtakes(const proto::Header& message, const proto::Header& queued);
 // The error that ends a job whose numbers are no longer finite.
 absl::Status Diverged(Step step, std::string_view symptom);
 
-// "3f9a1c2e (oneDNN 3.13, AVX2)".
+// "3f9a1c2e (cpu, arithmetic 1, avx2)".
 std::string DescribeClass(const proto::ArithmeticClass& arithmetic);
+// Whether both are of CPUs, and `later` is of a later version of their arithmetic.
+bool Supersedes(const proto::ArithmeticClass& later, const proto::ArithmeticClass& earlier);
 
 inline Range Decode(const proto::Range& range) { return {range.lo(), range.hi()}; }
 void Encode(Range range, proto::Range& encoded);

@@ -1,27 +1,31 @@
-load("//tools/bazel:rules.bzl", "unit")
+load("//tools/bazel:rules.bzl", "library", "unit")
 
-package(default_visibility = ["//cpu:__pkg__"])
+package(default_visibility = ["//cpu:__subpackages__"])
 
 unit(
-    name = "product",
-    deps = ["@deps//:highway"],
-)
-
-cc_library(
-    name = "winograd_transforms",
-    srcs = [
-        "winograd_matrices.h",
-        "winograd_transforms.cc",
-    ],
-    hdrs = ["winograd_transforms.h"],
-    linkstatic = True,
-    deps = [
-        "//common/base:range",
-        "@deps//:highway",
-    ],
+    name = "depthwise",
+    deps = [":product", "//cpu/vectors:vector"],
 )
 
 unit(
     name = "filters",
-    deps = [":product"],
+    deps = [":product", "//cpu/vectors:transpose"],
+)
+
+unit(
+    name = "panels",
+    deps = [":product", "//cpu/vectors:vector"],
+)
+
+unit(
+    name = "product",
+    visibility = ["//bench:__pkg__", "//cpu:__subpackages__"],
+    deps = ["//common/base:range", "//cpu/vectors:isa", "//cpu/vectors:vector"],
+)
+
+library(
+    name = "winograd_transforms",
+    srcs = ["winograd_matrices.h", "winograd_transforms.cc"],
+    hdrs = ["winograd_transforms.h"],
+    deps = ["//common/base:range", "//cpu/vectors:vector"],
 )

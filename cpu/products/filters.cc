@@ -1,11 +1,10 @@
 #include "cpu/products/filters.h"
 
-#include <xmmintrin.h>
-
 #include <algorithm>
 #include <cstring>
 
 #include "cpu/products/product.h"
+#include "cpu/vectors/transpose.h"
 
 namespace tally::cpu {
 
@@ -31,6 +30,13 @@ void CopyGrid(const float* from, Stride outer, Stride inner, int64_t next, float
   }
 }
 
+// Reads [step][column][tap] or [column][step][tap], and writes [tap][step][column].
+void GatherAllTaps(const float* from, Stride steps, int64_t columns, int64_t from_column, int taps,
+                   int64_t to_tap, float* to) {
+  for (int64_t step = 0; step < steps.count; ++step, from += steps.from, to += steps.to)
+    Transpose(columns, taps, from, from_column, to, to_tap);
+}
+
 }  // namespace
 
 void Filters::GatherPanel(const float* weights, bool backward, int64_t panel, float* to) const {
@@ -39,11 +45,18 @@ void Filters::GatherPanel(const float* weights, bool backward, int64_t panel, fl
   const int64_t column_step = backward ? taps : inputs * taps;
   const int64_t depth_step = backward ? inputs * taps : taps;
   if (columns < kPanel) std::fill_n(to, std::ssize(live) * depth * kPanel, 0.0F);
+  if (taps == 1 && !backward && !live.empty())
+    return Transpose(columns, depth, weights + panel * kPanel * inputs, inputs, to, kPanel);
   // In small squares, so that what is read and what is written both stay in the first cache.
   for (int64_t first = 0; first < depth; first += kPanel) {
     const int64_t steps = std::min(kPanel, depth - first);
     const float* corner = weights + panel * kPanel * column_step + first * depth_step;
     const int64_t next = first + 3 * kPanel <= depth ? 2 * kPanel * depth_step : 0;
+    if (taps > 1 && std::ssize(live) == taps) {
+      GatherAllTaps(corner, {steps, depth_step, kPanel}, columns, column_step, taps, depth * kPanel,
+                    to + first * kPanel);
+      continue;
+    }
     for (int64_t i = 0; i < std::ssize(live); ++i) {
       float* square = to + (i * depth + first) * kPanel;
       if (backward) {
@@ -57,26 +70,18 @@ void Filters::GatherPanel(const float* weights, bool backward, int64_t panel, fl
   }
 }
 
-void Filters::StreamBackwardBlock(const float* weights, int64_t block, float* panels) const {
-  for (int64_t first = 0; first < inputs; first += kPanel) {
-    const float* from = weights + block * kPanel * inputs + first;
-    float* to = panels + first * outputs + block * kPanel * kPanel;
-    for (int64_t step = 0; step < kPanel; ++step, from += inputs, to += kPanel) {
-#pragma GCC unroll 4
-      for (int64_t i = 0; i < kPanel; i += 4) _mm_stream_ps(to + i, _mm_loadu_ps(from + i));
-    }
-  }
-  _mm_sfence();
-}
-
 void Filters::PutInOrder(float* gradient) const {
   if (taps == 1 && !live.empty()) return;
   thread_local std::vector<float> row;
   row.resize(live.size() * inputs);
-  for (float* own = gradient; own < gradient + outputs * inputs * taps; own += inputs * taps) {
+  for (float* own = gradient; own < gradient + size(); own += inputs * taps) {
     for (size_t i = 0; i < live.size(); ++i)
       std::copy_n(own + live[i] * inputs, inputs, &row[i * inputs]);
-    if (std::ssize(live) < taps) std::fill_n(own, inputs * taps, 0.0F);
+    if (std::ssize(live) == taps) {
+      Transpose(taps, inputs, row.data(), inputs, own, taps);
+      continue;
+    }
+    std::fill_n(own, inputs * taps, 0.0F);
     for (size_t i = 0; i < live.size(); ++i) {
       const float* from = &row[i * inputs];
       float* to = own + live[i];

@@ -2,146 +2,238 @@
 
 #include <algorithm>
 
-// Highway compiles this file once for each instruction set that is worth it.
+#include "common/base/range.h"
+#include "cpu/vectors/isa.h"
+
 // clang-format off
-#define HWY_DISABLED_TARGETS (~(HWY_AVX3 | HWY_AVX2 | HWY_SSE2 | HWY_EMU128 | HWY_SCALAR))
+#include "cpu/vectors/targets.h"
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "cpu/products/product.cc"
 #include "hwy/foreach_target.h"
-#include "hwy/highway.h"
+#include "cpu/vectors/vector-inl.h"
 // clang-format on
 
 HWY_BEFORE_NAMESPACE();
 namespace tally::cpu::HWY_NAMESPACE {
-namespace hn = hwy::HWY_NAMESPACE;
 
-using D = hn::CappedTag<float, kPanel>;
-constexpr int kLanes = hn::MaxLanes(D());
 constexpr int kVectorsPerPanel = kPanel / kLanes;
-// A block's sums must fit in the registers: 12 of AVX2's 16, or 24 of AVX-512's 32.
-constexpr int kMostRows = kVectorsPerPanel <= 2 ? 6 : 2;
+// A block's sums must fit in the registers: 12 of AVX2's 16, or 24 of the 32 of AVX-512 and NEON.
 constexpr int kMostPanels = kVectorsPerPanel == 1 ? 4 : 1;
+template <int kPanels>
+constexpr int kMostRows = HWY_NATIVE_FMA == 0 ? 1 : (kPanels * kVectorsPerPanel > 2 || kLanes < 16 ? 6 : 8);
+
+// The ways to take a step of depth. Each goes through a block `kRounds` times.
+struct ByFloats {
+  static constexpr int kRounds = 1;
+  static HWY_INLINE V Factor(V word, int /*round*/) { return word; }
+  static HWY_INLINE V Add(V a, V b, V sum) { return Fma(a, b, sum); }
+};
+
+struct ByHalves {
+  static constexpr int kRounds = 2;
+  static HWY_INLINE V Factor(V word, int round) {
+    const Words bits = hn::BitCast(WordTag(), word);
+    return hn::BitCast(
+        D(), round == 0 ? bits & hn::Set(WordTag(), 0xffff0000) : hn::ShiftLeft<16>(bits));
+  }
+  static HWY_INLINE V Add(V a, V b, V sum) { return Fma(a, b, sum); }
+};
+
+#if HWY_TARGET == HWY_AVX3
+// Highway offers this instruction only to targets that ask more of the processor.
+struct ByPairs {
+  static constexpr int kRounds = 1;
+  static HWY_INLINE V Factor(V word, int /*round*/) { return word; }
+  static HWY_INLINE V Add(V a, V b, V sum) {
+    asm("vdpbf16ps %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
+    return sum;
+  }
+};
+#endif
 
 struct Prefetcher {
   const char* next;
   int64_t bytes_per_step;
 };
 
-// `row + distance`, hidden from the compiler. It would work out each vector's address beforehand
-// and spill them all, which slows a shallow product.
+HWY_INLINE Product::Row RowOf(const Product& product, int64_t row) {
+  return product.scattered != nullptr ? product.scattered[row]
+                                      : Product::Row{row * product.a_row, row * product.c_row};
+}
+
+// A pointer that the compiler cannot see through. It would work out each vector's address
+// beforehand and spill them all, which slows a shallow product.
 template <typename Float>
-HWY_INLINE Float* Walk(Float* row, int64_t distance) {
-  row += distance;
-  asm("" : "+r"(row));
-  return row;
+HWY_INLINE Float* Opaque(Float* pointer) {
+  asm("" : "+r"(pointer));
+  return pointer;
 }
 
 // NOLINTBEGIN(modernize-avoid-c-arrays): std::array drops a vector's alignment.
-template <int kRows, int kPanels>
-HWY_NOINLINE void Block(const Product& product, int64_t row, int64_t panel,
-                        Prefetcher& prefetcher) {
-  constexpr int kVectors = kPanels * kVectorsPerPanel;
-  const D d;
-  const int64_t a_row = product.a_row;
+
+template <int kRows, int kVectors, typename Visit>
+HWY_INLINE void ForEachSum(V (&sums)[kRows][kVectors], const Visit& visit) {
+#pragma GCC unroll 8
+  for (int r = 0; r < kRows; ++r) {
+#pragma GCC unroll 16
+    for (int v = 0; v < kVectors; ++v) visit(sums[r][v], r, v);
+  }
+}
+
+// Visits each sum with its place in a matrix, whose rows start at `start(row)`. Only a block of one
+// panel may have fewer `columns` than it has room for.
+template <int kRows, int kVectors, typename Start, typename Visit>
+HWY_INLINE void Across(V (&sums)[kRows][kVectors], int64_t columns, const Start& start,
+                       const Visit& visit) {
+  decltype(start(0)) row = nullptr;
+  if (kVectors > kVectorsPerPanel || columns >= kPanel) {
+    return ForEachSum(sums, [&](V& sum, int r, int64_t v) TALLY_LAMBDA {
+      if (v == 0) row = Opaque(start(r));
+      visit(sum, WholeVector{v * kLanes}, row);
+    });
+  }
+  ForEachSum(sums, [&](V& sum, int r, int64_t v) TALLY_LAMBDA {
+    if (v == 0) row = Opaque(start(r));
+    if (v * kLanes < columns)
+      visit(sum, PartialVector{v * kLanes, static_cast<size_t>(columns - v * kLanes)}, row);
+  });
+}
+
+template <typename Way, int kRows, int kVectors>
+HWY_INLINE void AddTerms(const Product& product, const float* const (&a)[kRows], int64_t panel,
+                         Prefetcher& prefetcher, V (&sums)[kRows][kVectors]) {
   const int64_t a_step = product.a_step;
   const int64_t b_step = product.b_step;
   const int64_t b_panel = product.b_panel;
   auto [ahead, ahead_step] = prefetcher;
-
-  hn::Vec<D> sums[kRows][kVectors];
-#pragma GCC unroll 8
-  for (int v = 0; v < kVectors; ++v) {
-    const auto start = product.bias == nullptr
-                           ? hn::Zero(d)
-                           : hn::LoadU(d, product.bias + panel * kPanel + v * kLanes);
-#pragma GCC unroll 8
-    for (int r = 0; r < kRows; ++r) sums[r][v] = start;
-  }
   for (const Product::Term& term : product.terms) {
-    const float* a = product.a + term.a + row * a_row;
     const float* b = product.b + term.b + panel * b_panel;
-    for (int64_t left = product.depth; left > 0;
-         --left, a += a_step, b += b_step, ahead += ahead_step) {
+    const int64_t end = term.a + term.depth * a_step;
+    for (int64_t at = term.a; at != end; at += a_step, b += b_step, ahead += ahead_step) {
       __builtin_prefetch(ahead, 0, 2);
-      hn::Vec<D> factors[kVectors];
-#pragma GCC unroll 8
-      for (int v = 0; v < kVectors; ++v) {
-        factors[v] =
-            hn::LoadU(d, b + v / kVectorsPerPanel * b_panel + v % kVectorsPerPanel * kLanes);
+#pragma GCC unroll 2
+      for (int round = 0; round < Way::kRounds; ++round) {
+        V factors[kVectors];
+#pragma GCC unroll 16
+        for (int v = 0; v < kVectors; ++v) {
+          const float* from = b + v / kVectorsPerPanel * b_panel + v % kVectorsPerPanel * kLanes;
+          factors[v] = Way::Factor(hn::LoadU(D(), from), round);
+        }
+        V factor;
+        ForEachSum(sums, [&](V& sum, int r, int v) TALLY_LAMBDA {
+          if (v == 0) factor = Way::Factor(Splat(a[r][at]), round);
+          sum = Way::Add(factor, factors[v], sum);
+        });
+        // Or the compiler keeps the words for the next round, and has no registers for that.
+        if (Way::kRounds > 1) asm("" : "+r"(at), "+r"(b));
       }
-#pragma GCC unroll 8
-      for (int r = 0; r < kRows; ++r) {
-        const auto value = hn::Set(d, a[r * a_row]);
-#pragma GCC unroll 8
-        for (int v = 0; v < kVectors; ++v) sums[r][v] = hn::MulAdd(value, factors[v], sums[r][v]);
-      }
     }
-  }
-  const int64_t c_row = product.c_row;
-  const int64_t corner = row * c_row + panel * kPanel;
-  for (const float* addend : product.addends) {
-    addend += product.addends_at + corner;
-#pragma GCC unroll 8
-    for (int r = 0; r < kRows; ++r, addend = Walk(addend, c_row)) {
-#pragma GCC unroll 8
-      for (int v = 0; v < kVectors; ++v) sums[r][v] += hn::LoadU(d, addend + v * kLanes);
-    }
-  }
-  if (product.rectifies) {
-#pragma GCC unroll 8
-    for (int r = 0; r < kRows; ++r) {
-#pragma GCC unroll 8
-      for (int v = 0; v < kVectors; ++v)
-        sums[r][v] = hn::IfThenZeroElse(sums[r][v] < hn::Zero(d), sums[r][v]);
-    }
-  }
-  float* c = product.c + corner;
-#pragma GCC unroll 8
-  for (int r = 0; r < kRows; ++r, c = Walk(c, c_row)) {
-#pragma GCC unroll 8
-    for (int v = 0; v < kVectors; ++v) hn::StoreU(sums[r][v], d, c + v * kLanes);
   }
   prefetcher.next = ahead;
 }
+
+// Makes so many `blocks`, one below the other, each of which stays in registers.
+template <typename Way, int kRows, int kPanels>
+HWY_NOINLINE void Blocks(const Product& product, int64_t row, int64_t blocks, int64_t panel,
+                         Prefetcher& prefetcher) {
+  const int64_t column = panel * kPanel;
+  const int64_t columns = product.columns - column;
+  const auto add = [](V& sum, auto vector, const float* from)
+                       TALLY_LAMBDA { sum += vector.Load(from); };
+  for (; blocks > 0; --blocks, row += kRows) {
+    const float* a[kRows];
+    int64_t c[kRows];
+#pragma GCC unroll 8
+    for (int r = 0; r < kRows; ++r) {
+      const Product::Row start = RowOf(product, row + r);
+      a[r] = Opaque(product.a + start.a);
+      c[r] = start.c + column;
+    }
+    const auto like_c = [&c](auto* matrix) { return [&c, matrix](int r) { return matrix + c[r]; }; };
+
+    V sums[kRows][kPanels * kVectorsPerPanel];
+    ForEachSum(sums, [](V& sum, int /*r*/, int /*v*/) TALLY_LAMBDA { sum = hn::Zero(D()); });
+    if (product.resumed != nullptr) {
+      Across(sums, columns, like_c(product.resumed),
+             [](V& sum, auto vector, const float* from) TALLY_LAMBDA { sum = vector.Load(from); });
+    }
+    AddTerms<Way>(product, a, panel, prefetcher, sums);
+    if (product.bias != nullptr)
+      Across(sums, columns, [&](int /*r*/) { return product.bias + column; }, add);
+    for (const float* addend : product.addends)
+      Across(sums, columns, like_c(addend + product.addends_at), add);
+    if (product.rectifies)
+      ForEachSum(sums, [](V& sum, int /*r*/, int /*v*/) TALLY_LAMBDA { sum = Relu(sum); });
+    Across(sums, columns, like_c(product.c),
+           [](V& sum, auto vector, float* to) TALLY_LAMBDA { vector.Store(sum, to); });
+  }
+}
+
+double RunBareMultiplyAdds(int64_t count) {
+  constexpr int kVectors = kMostPanels * kVectorsPerPanel;
+  constexpr int kSums = kMostRows<kMostPanels> * kVectors;
+  static volatile float unknown = 0;
+  const V factor = Splat(unknown);
+  V sums[kMostRows<kMostPanels>][kVectors];
+  ForEachSum(sums, [](V& sum, int /*r*/, int /*v*/) TALLY_LAMBDA { sum = Splat(unknown); });
+  int64_t done = 0;
+  for (; done < count; done += kSums) {
+    ForEachSum(sums,
+               [&](V& sum, int /*r*/, int /*v*/) TALLY_LAMBDA { sum = Fma(factor, factor, sum); });
+  }
+  ForEachSum(sums, [](V& sum, int /*r*/, int /*v*/) TALLY_LAMBDA { unknown = hn::GetLane(sum); });
+  return 2.0 * kLanes * static_cast<double>(done);
+}
+
 // NOLINTEND(modernize-avoid-c-arrays)
 
-template <int kPanels, int kRows = kMostRows>
-HWY_INLINE void BlockOf(int64_t rows, const Product& product, int64_t row, int64_t panel,
-                        Prefetcher& prefetcher) {
+template <typename Way, int kPanels, int kRows = kMostRows<kPanels>>
+HWY_INLINE void BlocksOf(int64_t rows, const Product& product, int64_t row, int64_t blocks,
+                         int64_t panel, Prefetcher& prefetcher) {
   if constexpr (kRows > 1) {
-    if (rows < kRows) return BlockOf<kPanels, kRows - 1>(rows, product, row, panel, prefetcher);
+    if (rows < kRows)
+      return BlocksOf<Way, kPanels, kRows - 1>(rows, product, row, blocks, panel, prefetcher);
   }
-  Block<kRows, kPanels>(product, row, panel, prefetcher);
+  if (blocks > 0) Blocks<Way, kRows, kPanels>(product, row, blocks, panel, prefetcher);
 }
 
 // Does as many of the panels from `panel` as come in groups of this size, and then the rest.
-template <int kPanels>
+template <typename Way, int kPanels = kMostPanels>
 void Panels(const Product& product, int64_t panel, Prefetcher& prefetcher) {
-  // Even blocks, since a block of few rows has too few sums to hide the latency of each.
-  const int64_t blocks = (product.rows + kMostRows - 1) / kMostRows;
-  const int64_t least = product.rows / blocks;
-  const int64_t taller = product.rows % blocks;
-  for (; (panel + kPanels) * kPanel <= product.columns; panel += kPanels) {
-    for (int64_t block = 0; block < blocks; ++block) {
-      BlockOf<kPanels>(least + (block < taller ? 1 : 0), product,
-                       block * least + std::min(block, taller), panel, prefetcher);
+  const int64_t end = kPanels > 1 ? product.columns / kPanel : CeilDiv(product.columns, kPanel);
+  if (panel + kPanels <= end) {
+    // Even blocks, since a block of few rows has too few sums to hide the latency of each.
+    const int64_t blocks = CeilDiv(product.rows, kMostRows<kPanels>);
+    const int64_t least = product.rows / blocks;
+    const int64_t taller = product.rows % blocks;
+    for (; panel + kPanels <= end; panel += kPanels) {
+      BlocksOf<Way, kPanels>(least + 1, product, 0, taller, panel, prefetcher);
+      BlocksOf<Way, kPanels>(least, product, taller * (least + 1), blocks - taller, panel,
+                             prefetcher);
     }
   }
-  if constexpr (kPanels > 1) Panels<kPanels / 2>(product, panel, prefetcher);
+  if constexpr (kPanels > 1) Panels<Way, kPanels / 2>(product, panel, prefetcher);
 }
 
-void MultiplyAll(const Product& product) {
+Prefetcher PrefetcherFor(const Product& product) {
   constexpr int64_t kLine = 64;
-  Prefetcher prefetcher{reinterpret_cast<const char*>(product.a), 0};
-  if (!product.ahead.empty() && !product.terms.empty()) {
-    const int64_t blocks = (product.rows + kMostRows - 1) / kMostRows *
-                           ((product.columns / kPanel + kMostPanels - 1) / kMostPanels);
-    const int64_t steps = blocks * product.depth * std::ssize(product.terms);
-    const int64_t bytes = std::ssize(product.ahead) * static_cast<int64_t>(sizeof(float));
-    prefetcher = {reinterpret_cast<const char*>(product.ahead.data()),
-                  std::min(kLine, (bytes + steps - 1) / steps)};
-  }
-  Panels<kMostPanels>(product, 0, prefetcher);
+  int64_t steps = 0;
+  for (const Product::Term& term : product.terms) steps += term.depth;
+  if (product.ahead.empty() || steps == 0) return {reinterpret_cast<const char*>(&product), 0};
+  steps *= CeilDiv(product.rows, kMostRows<kMostPanels>) *
+           CeilDiv(product.columns, kMostPanels * kPanel);
+  const int64_t bytes = std::ssize(product.ahead) * static_cast<int64_t>(sizeof(float));
+  return {reinterpret_cast<const char*>(product.ahead.data()),
+          std::min(kLine, CeilDiv(bytes, steps))};
+}
+
+void Multiply(const Product& product) {
+  Prefetcher prefetcher = PrefetcherFor(product);
+  if (product.factors == Factors::kFloats) return Panels<ByFloats>(product, 0, prefetcher);
+#if HWY_TARGET == HWY_AVX3
+  if (CurrentIsa() == Isa::kAvx512Bf16) return Panels<ByPairs>(product, 0, prefetcher);
+#endif
+  Panels<ByHalves>(product, 0, prefetcher);
 }
 
 }  // namespace tally::cpu::HWY_NAMESPACE
@@ -150,9 +242,16 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace tally::cpu {
 
-HWY_EXPORT(MultiplyAll);
+HWY_EXPORT(Multiply);
+HWY_EXPORT(RunBareMultiplyAdds);
 
-void Multiply(const Product& product) { HWY_DYNAMIC_DISPATCH(MultiplyAll)(product); }
+void Multiply(const Product& product) {
+  HWY_DYNAMIC_DISPATCH(Multiply)(product);
+}
+
+double RunBareMultiplyAdds(int64_t count) {
+  return HWY_DYNAMIC_DISPATCH(RunBareMultiplyAdds)(count);
+}
 
 }  // namespace tally::cpu
 #endif

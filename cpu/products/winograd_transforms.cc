@@ -5,22 +5,26 @@
 
 #include "cpu/products/winograd_matrices.h"
 
-// Highway compiles this file once for each instruction set that is worth it.
 // clang-format off
-#define HWY_DISABLED_TARGETS (~(HWY_AVX3 | HWY_AVX2 | HWY_SSE2 | HWY_EMU128 | HWY_SCALAR))
+#include "cpu/vectors/targets.h"
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "cpu/products/winograd_transforms.cc"
 #include "hwy/foreach_target.h"
-#include "hwy/highway.h"
+#include "cpu/vectors/vector-inl.h"
 // clang-format on
 
 HWY_BEFORE_NAMESPACE();
 namespace tally::cpu::HWY_NAMESPACE {
-namespace hn = hwy::HWY_NAMESPACE;
 
-using D = hn::CappedTag<float, kChannelGroup>;
-using V = hn::Vec<D>;
-constexpr int64_t kLanes = hn::MaxLanes(D());
+// A vector of channels, of which `left` are not done yet. The planes have room for a whole one.
+HWY_INLINE auto ChannelsAt(int64_t at, [[maybe_unused]] int64_t left) {
+#if HWY_MAX_BYTES > 32
+  return PartialVector{at, static_cast<size_t>(left)};
+#else
+  static_assert(kChannelGroup % kLanes == 0);
+  return WholeVector{at};
+#endif
+}
 
 // NOLINTBEGIN(modernize-avoid-c-arrays): std::array drops a vector's alignment.
 
@@ -29,9 +33,9 @@ struct Terms {
   HWY_INLINE void Add(float factor, V value) {
     if (factor == 0) return;
     if (empty) {
-      sum = factor == 1 ? value : hn::Set(D(), factor) * value;
+      sum = factor == 1 ? value : Splat(factor) * value;
     } else {
-      sum = factor == 1 ? sum + value : hn::MulAdd(hn::Set(D(), factor), value, sum);
+      sum = factor == 1 ? sum + value : Fma(Splat(factor), value, sum);
     }
     empty = false;
   }
@@ -112,12 +116,12 @@ HWY_INLINE void Square(const Load& load, const Store& store) {
 
 // NOLINTEND(modernize-avoid-c-arrays)
 
-// Calls `visit(row of the planes, where the tile's pixels are, channel)` for each vector of
-// channels.
+// Calls `visit(tile, where the tile's pixels are, vector)` for each vector of
+// the images' chosen channels.
 template <int kSide, typename Pixel, typename Visit>
 HWY_INLINE void ForEachTile(const Tiling& tiling, Range tiles, const Images& images, Pixel* outside,
                             const Visit& visit) {
-  const auto [data, height, width, channels, padding] = images;
+  const auto [data, height, width, channels, padding, chosen] = images;
   std::array<Pixel*, static_cast<size_t>(kSide) * kSide> pixels;
   for (int64_t tile = tiles.lo; tile < tiles.hi; ++tile) {
     const int64_t top = tile / tiling.columns % tiling.rows * kTile - padding[0];
@@ -131,8 +135,8 @@ HWY_INLINE void ForEachTile(const Tiling& tiling, Range tiles, const Images& ima
         pixels[i * kSide + j] = is_inside ? data + (corner + i * width + j) * channels : outside;
       }
     }
-    for (int64_t channel = 0; channel < channels; channel += kLanes)
-      visit(tile - tiles.lo, pixels, channel);
+    for (int64_t channel = chosen.lo; channel < chosen.hi; channel += kLanes)
+      visit(tile, pixels, ChannelsAt(channel, chosen.hi - channel));
   }
 }
 
@@ -141,25 +145,25 @@ void ToPlanes(const Tiling& tiling, Range tiles, const Images& images, const flo
               const Planes planes) {
   ForEachTile<Line::kIn>(
       tiling, tiles, images, zeros,
-      [planes](int64_t row, const auto& pixels, int64_t channel) HWY_ATTR {
-        float* to = planes.data + row * planes.row + channel;
-        Square<Line>([&](int at) HWY_ATTR { return hn::LoadU(D(), pixels[at] + channel); },
+      [planes](int64_t tile, const auto& pixels, auto vector) HWY_ATTR {
+        float* to = planes.data + (tile - planes.first_row) * planes.row + vector.at;
+        Square<Line>([&](int at) HWY_ATTR { return vector.Load(pixels[at]); },
                      [&](int at, V value)
                          HWY_ATTR { hn::StoreU(value, D(), to + at * planes.plane); });
       });
 }
 
-// `finish(value, pixel, channel)` gives what is to be stored there.
+// `finish(value, pixel, vector)` gives what is to be stored there.
 template <typename Line, typename Finish>
 void FromPlanes(const Tiling& tiling, Range tiles, const Planes planes, const Images& images,
                 float* waste, const Finish finish) {
   ForEachTile<Line::kOut>(
       tiling, tiles, images, waste,
-      [planes, finish](int64_t row, const auto& pixels, int64_t channel) HWY_ATTR {
-        const float* from = planes.data + row * planes.row + channel;
+      [planes, finish](int64_t tile, const auto& pixels, auto vector) HWY_ATTR {
+        const float* from = planes.data + (tile - planes.first_row) * planes.row + vector.at;
         Square<Line>([&](int at) HWY_ATTR { return hn::LoadU(D(), from + at * planes.plane); },
                      [&](int at, V value) HWY_ATTR {
-                       hn::StoreU(finish(value, pixels[at], channel), D(), pixels[at] + channel);
+                       vector.Store(finish(value, pixels[at], vector), pixels[at]);
                      });
       });
 }
@@ -187,8 +191,8 @@ void OutputGradient(const Tiling& tiling, Range tiles, const Images& dy, const f
 void Output(const Tiling& tiling, Range tiles, const Planes& planes, const float* bias,
             bool rectifies, const Images& y, float* waste) {
   const V floor = hn::Set(D(), rectifies ? 0 : -std::numeric_limits<float>::infinity());
-  const auto finish = [bias, floor](V value, const float* /*pixel*/, int64_t channel) HWY_ATTR {
-    value += hn::LoadU(D(), bias + channel);
+  const auto finish = [bias, floor](V value, const float* /*pixel*/, auto vector) HWY_ATTR {
+    value += vector.Load(bias);
     return hn::IfThenElse(value < floor, floor, value);  // A NaN stays.
   };
   WithKernel(tiling.kernel, [&](auto kernel) HWY_ATTR {
@@ -198,8 +202,8 @@ void Output(const Tiling& tiling, Range tiles, const Planes& planes, const float
 
 void InputGradient(const Tiling& tiling, Range tiles, const Planes& planes, const Images& dx,
                    float* waste) {
-  const auto add = [](V value, const float* pixel, int64_t channel)
-                       HWY_ATTR { return value + hn::LoadU(D(), pixel + channel); };
+  const auto add = [](V value, const float* pixel, auto vector)
+                       HWY_ATTR { return value + vector.Load(pixel); };
   WithKernel(tiling.kernel, [&](auto kernel) HWY_ATTR {
     FromPlanes<ByTranspose<kInputMatrix<kernel>>>(tiling, tiles, planes, dx, waste, add);
   });
@@ -222,8 +226,9 @@ void FilterGradients(int kernel_size, const Planes& planes, int64_t size, bool a
       Square<ByTranspose<kFilterMatrix<kernel>>>(
           [&](int at) HWY_ATTR { return hn::LoadU(D(), planes.data + at * planes.plane + i); },
           [&](int at, V value) HWY_ATTR {
-            float* to = taps + at * size + i;
-            hn::StoreU(add ? hn::LoadU(D(), to) + value : value, D(), to);
+            float* to = taps + at * size;
+            const auto vector = ChannelsAt(i, size - i);
+            vector.Store(add ? vector.Load(to) + value : value, to);
           });
     }
   });

@@ -33,18 +33,19 @@ struct Images {
   int64_t height;
   int64_t width;
   int64_t channels;
-  std::array<int64_t, 2> padding{};
+  std::array<int64_t, 2> padding;
+  Range chosen;  // The channels to transform, from the start of a panel.
 };
 
-// [plane][row][channel]. A row is a tile, or a filter.
+// [plane][row][channel]. A row is a tile, or a filter, and has whole panels.
 struct Planes {
   float* data;
   int64_t row;  // Distances.
   int64_t plane;
+  int64_t first_row = 0;
 };
 
-// The first of `tiles` is row 0 of the planes. What lies outside the images is read from `zeros`,
-// or written to `waste`, which have a pixel's size.
+// What lies outside the images is read from `zeros`, or written to `waste`, which have a pixel's size.
 void InputToPlanes(const Tiling& tiling, Range tiles, const Images& x, const float* zeros,
                    const Planes& planes);
 void OutputGradientToPlanes(const Tiling& tiling, Range tiles, const Images& dy, const float* zeros,

@@ -13,7 +13,7 @@ namespace tally::cuda {
 
 Model::Model(const Graph& whole, CompileOptions given)
     : options(std::move(given)),
-      graph(Fuse(whole, {.additions = true, .repeated_relus = true})),
+      graph(Fuse(whole, {.additions = true})),
       flow(PlanDataflow(graph)) {
   for (const Band& band : CutIntoBands(whole, options.least_band)) bands.push_back(band.floats);
 }

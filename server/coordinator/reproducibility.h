@@ -15,7 +15,8 @@ namespace tally {
 // none has sent a determinism warning.
 class Reproducibility {
  public:
-  // A job that has a checkpoint keeps that one's class. Keeps references to `events` and `plan`.
+  // A job that has a checkpoint keeps that one's class, unless its first worker has a later version
+  // of the arithmetic. Keeps references to `events` and `plan`.
   Reproducibility(EventLog& events, const Plan& plan, const proto::Manifest* checkpoint);
 
   // Refuses a worker whose results may differ if the job requires that, and otherwise warns of it.
@@ -24,13 +25,18 @@ class Reproducibility {
   absl::Status Warn(const std::string& reason, std::string_view remedy = "");
 
   void Save(proto::Manifest& manifest) const;
-  void Describe(proto::JobStatus& status) const { status.set_reproducible(!mixed_); }
+  void Describe(proto::JobStatus& status) const;
 
  private:
+  void ChangeTo(const proto::ArithmeticClass& later);
+
   EventLog& events_;
   const Plan& plan_;
   proto::ArithmeticClass arithmetic_;
   bool mixed_ = false;
+  int64_t resumed_at_ = 0;
+  int64_t changed_at_ = 0;  // See `arithmetic_changed_at` in proto/checkpoint.proto.
+  bool has_had_worker_ = false;
   std::set<std::string> noted_;
 };
 

@@ -46,6 +46,8 @@ proto::JobStatus StatusOf(const Outputs& outputs, int part, const std::string& d
   history.Describe(status);
   *status.add_curves() = CurveOf(history);
   status.set_reproducible(outputs.status.reproducible());
+  if (const int64_t step = outputs.status.arithmetic_changed_at(); step > 0)
+    status.set_arithmetic_changed_at(step);
   status.set_rollbacks(outputs.status.rollbacks());
   status.set_parallelism(outputs.status.parallelism());
   status.set_digest(digest);

@@ -21,6 +21,8 @@ proto::Job Essence(proto::Job job) {
   job.clear_length();
   job.clear_stop_at_step();
   job.clear_reproducible();
+  job.clear_cpu_isa();
+  if (job.program().empty()) job.mutable_batch()->clear_threads_per_slice();
   job.clear_log_every();
   job.clear_checkpoint_every();
   job.mutable_data()->set_seed(DataSeed(job));

@@ -31,6 +31,8 @@ Json ResultOf(const proto::JobStatus& status) {
   if (status.has_gradient_norm()) result["gradient_norm"] = all["gradient_norm"];
   if (!status.logged().empty()) result["logged"] = all["logged"];
   if (!status.ema_digest().empty()) result["ema_digest"] = status.ema_digest();
+  if (status.has_arithmetic_changed_at())
+    result["arithmetic_changed_at"] = status.arithmetic_changed_at();
   if (status.stopped_by_hook()) result["stopped_by_hook"] = true;
   return result;
 }

@@ -15,7 +15,6 @@ _LIBRARIES = {
     "jpeg": ("libjpeg", ""),
     "json": ("", ""),
     "leptonica": ("", "-lleptonica"),
-    "onednn": ("", "-ldnnl -lgomp"),
     "png": ("libpng", ""),
     "prometheus": ("", "-lprometheus-cpp-core"),
     "protobuf": ("protobuf", ""),

@@ -9,7 +9,6 @@ dependencies:
   - libgrpc=1.78.1
   - libprotobuf=6.33.5
   - libabseil=20260107.1
-  - onednn=3.13.4=omp*
   - libhwy=1.4
   - gtest=1.17
   - gmock=1.17

@@ -1,0 +1,106 @@
+// Times a job's slice alone on one core, and that core's peak of fused multiply-adds.
+//
+//   cpu JOB    prints names and figures: the instruction set, the peak in operations per second, the
+//              operations that an example takes, and the seconds of a slice
+
+#include <algorithm>
+#include <chrono>
+#include <iostream>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "absl/log/check.h"
+#include "common/base/errors.h"
+#include "cpu/backend.h"
+#include "cpu/products/product.h"
+#include "cpu/vectors/isa.h"
+#include "job/job_file.h"
+#include "model/builder.h"
+#include "model/init.h"
+#include "model/probe.h"
+
+namespace tally {
+namespace {
+
+template <typename Work>
+double Seconds(const Work& work) {
+  const auto start = std::chrono::steady_clock::now();
+  work();
+  return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+}
+
+double Median(std::vector<double> values) {
+  std::ranges::sort(values);
+  return values[values.size() / 2];
+}
+
+// Of the convolutions and linear layers, forward and backward, as the definition counts them: with
+// the padding, and without Winograd's savings.
+double OperationsPerExample(const Graph& graph) {
+  double operations = 0;
+  for (const Graph::Value& value : graph.values) {
+    if (!std::holds_alternative<op::Conv>(value.op) && !std::holds_alternative<op::Linear>(value.op))
+      continue;
+    const int64_t weights = graph.layout.RangeOf(static_cast<int>(value.tensors.lo)).size();
+    const int64_t products = value.inputs[0] == 0 ? 2 : 3;  // The input needs no gradient.
+    operations += static_cast<double>(2 * products * weights * value.dims.pixels());
+  }
+  return operations;
+}
+
+// A model with one version of its weights, and one slice.
+struct Trainer {
+  static absl::StatusOr<Trainer> Make(const proto::Job& job, const Graph& graph) {
+    const int64_t examples = job.batch().slice();
+    Trainer trainer{ProbeBatch(graph, examples, 0)};
+    ASSIGN_OR_RETURN(trainer.compiled,
+                     CpuBackend().Compile(graph, {.training_sizes = {examples},
+                                                  .precision = job.precision(),
+                                                  .conv_algorithm = job.conv_algorithm()}));
+    ASSIGN_OR_RETURN(trainer.weights, trainer.compiled.memory->Load(InitialWeights(graph, 0)));
+    ASSIGN_OR_RETURN(trainer.gradient, trainer.compiled.memory->Acquire(0));
+    return trainer;
+  }
+
+  double TimeSlice() const {
+    return Seconds([&] {
+      CHECK_OK(compiled.engines[0]->Train({batch, Step(0), 0}, *weights, *gradient).status());
+    });
+  }
+
+  Batch batch;
+  CompiledModel compiled;
+  std::unique_ptr<Weights> weights;
+  std::unique_ptr<Buffer> gradient;
+};
+
+absl::Status TimeJob(const char* path) {
+  ASSIGN_OR_RETURN(const JobFile file, JobFile::Load(path, {}));
+  ASSIGN_OR_RETURN(const Graph graph, BuildGraph(file.job()));
+  ASSIGN_OR_RETURN(const Trainer trainer, Trainer::Make(file.job(), graph));
+  // The peak is measured between the slices, since the machine's speed drifts.
+  std::vector<double> seconds;
+  std::vector<double> peaks;
+  for (double spent = 0; spent < 2 || seconds.size() < 9; spent += seconds.back() + 0.004) {
+    seconds.push_back(trainer.TimeSlice());
+    double operations = 0;
+    const double taken = Seconds([&] { operations = cpu::RunBareMultiplyAdds(20'000'000); });
+    peaks.push_back(operations / taken);
+  }
+  std::cout << "isa " << cpu::NameOf(cpu::CurrentIsa()) << "\npeak " << Median(peaks)
+            << "\noperations " << OperationsPerExample(graph) << "\nslice " << Median(seconds)
+            << "\n";
+  return absl::OkStatus();
+}
+
+}  // namespace
+}  // namespace tally
+
+int main(int argc, char** argv) {
+  absl::Status status = argc == 2 ? tally::cpu::LimitIsaByEnvironment()
+                                  : tally::InputError("usage: cpu JOB");
+  if (status.ok()) status = tally::TimeJob(argv[1]);
+  if (!status.ok()) std::cerr << status.message() << "\n";
+  return status.ok() ? 0 : 1;
+}

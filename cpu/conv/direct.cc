@@ -1,0 +1,214 @@
+#include <algorithm>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "absl/types/span.h"
+#include "cpu/conv/filter_gradient.h"
+#include "cpu/conv/methods.h"
+#include "cpu/conv/regions.h"
+#include "cpu/conv/unpacked_linear.h"
+#include "cpu/products/panels.h"
+#include "cpu/scratch.h"
+
+namespace tally::cpu {
+namespace {
+
+// These change no bit. A block of the filters and a strip of the image stay in the second cache.
+constexpr int64_t kFloatsInBlock = 64 << 10;
+constexpr int64_t kFloatsInStrip = 24 << 10;
+constexpr int64_t kColumnsAtOnce = 4 * kPanel;
+constexpr int64_t kLeastCalls = 8;  // For threads to share.
+
+// Makes each pixel of one image from some of the other's. The filters are packed as
+// [group][panel][live tap][step][column].
+class Direction {
+ public:
+  Direction(const op::Conv& op, const OpSpec& spec, const Filters& filters, Factors factors,
+            bool backward, PlanContext context)
+      : filters_(filters),
+        factors_(factors),
+        backward_(backward),
+        pixels_(spec.examples * (backward ? spec.out : spec.in).pixels()),
+        steps_(StepsFor(filters.Depth(backward), factors)),
+        columns_(filters.Columns(backward)),
+        panels_(CeilDiv(columns_, kPanel)),
+        panel_(std::ssize(filters.live) * steps_ * kPanel),
+        regions_(RegionsOf(op.window, spec, backward,
+                           {filters.groups * steps_, filters.groups * columns_})) {
+    const int64_t depth = std::max<int64_t>(panel_ / kPanel, 1);
+    strips_ = CutIntoStrips(regions_, std::clamp<int64_t>(kFloatsInStrip / depth, 48, 384));
+    const int64_t fitting = std::min(kFloatsInBlock / depth,
+                                     columns_ / CeilDiv(kLeastCalls, std::ssize(strips_)));
+    block_ = std::max(kColumnsAtOnce, fitting / kColumnsAtOnce * kColumnsAtOnce);
+    for (const Region& region : regions_) terms_.push_back(TermsOf(region));
+    if (!CanReadInPlace()) {
+      packing_ = context.packings.Request(filters.tensor, backward ? "direct back" : "direct",
+                                          filters.groups * panels_ * panel_);
+    }
+  }
+
+  // Of `ending`, it takes what comes after the sums.
+  void Run(const Pass& pass, const float* from, const Product& ending, float* to) const {
+    const Scratch pairs(factors_ == Factors::kPairs ? pixels_ * filters_.groups * steps_ : 0);
+    if (factors_ == Factors::kPairs) {
+      MakePairs(from, pairs.data());
+      from = pairs.data();
+    }
+    const float* filters = packing_ ? Packed(pass) : pass.Weight(filters_.tensor);
+    const int64_t strips = std::ssize(strips_);
+    ParallelFor(CeilDiv(columns_, block_) * strips, [&](int64_t call) {
+      const Strip& strip = strips_[call % strips];
+      const int64_t first = call / strips * block_;
+      if (terms_[strip.region].empty() && !ending.addends.empty()) return;
+      Product product = ending;
+      product.rows = strip.rows.size();
+      product.scattered = strip.RowsIn(regions_).data();
+      product.columns = std::min(block_, columns_ - first);
+      product.terms = terms_[strip.region];
+      product.factors = factors_;
+      product.b_step = packing_ ? kPanel : columns_;
+      product.b_panel = packing_ ? panel_ : kPanel;
+      product.ahead = Ahead(call, from, filters);
+      for (int64_t group = 0; group < filters_.groups; ++group, product.ahead = {}) {
+        const int64_t column = group * columns_ + first;
+        product.a = from + group * steps_;
+        product.b = filters + (group * panels_ + first / kPanel) * product.b_panel;
+        product.c = to + column;
+        product.addends_at = column;
+        if (ending.bias != nullptr) product.bias = ending.bias + column;
+        Multiply(product);
+      }
+    });
+  }
+
+ private:
+  // Going backward, a small layer's weights already lie as a product wants them. For a few rows,
+  // that is nearly as fast as packed ones.
+  bool CanReadInPlace() const {
+    return backward_ && factors_ == Factors::kFloats && filters_.taps == 1 &&
+           filters_.groups == 1 && columns_ % kPanel == 0 && pixels_ <= 32 &&
+           filters_.size() <= 4 * kFloatsInBlock;
+  }
+
+  // Taps that lie side by side on both sides make one term.
+  std::vector<Product::Term> TermsOf(const Region& region) const {
+    std::vector<Product::Term> terms;
+    for (const auto [number, offset] : region.taps) {
+      const int64_t b = filters_.PlaceOf(number) * steps_ * kPanel;
+      Product::Term* last = terms.empty() ? nullptr : &terms.back();
+      if (last != nullptr && last->a + last->depth == offset && last->b + last->depth * kPanel == b) {
+        last->depth += steps_;
+      } else {
+        terms.push_back({offset, b, steps_});
+      }
+    }
+    return terms;
+  }
+
+  void MakePairs(const float* from, float* to) const {
+    const int64_t depth = filters_.Depth(backward_);
+    ParallelForRanges(pixels_ * filters_.groups, kFloatsInStrip / depth, [&](Range rows) {
+      PairAlongRows(from + rows.lo * depth, rows.size(), depth, to + rows.lo * steps_);
+    });
+  }
+
+  const float* Packed(const Pass& pass) const {
+    const int64_t depth = filters_.Depth(backward_);
+    const auto pack = [&](int64_t panel, float* all) {
+      const float* weights =
+          pass.Weight(filters_.tensor) + panel / panels_ * (filters_.size() / filters_.groups);
+      float* to = all + panel * panel_;
+      if (factors_ == Factors::kFloats)
+        return filters_.GatherPanel(weights, backward_, panel % panels_, to);
+      const Scratch floats(std::ssize(filters_.live) * depth * kPanel);
+      filters_.GatherPanel(weights, backward_, panel % panels_, floats.data());
+      for (int64_t tap = 0; tap < std::ssize(filters_.live); ++tap)
+        PairSteps(floats.data() + tap * depth * kPanel, depth, to + tap * steps_ * kPanel);
+    };
+    return pass.weights.Packed(*packing_, filters_.groups * panels_, pack);
+  }
+
+  // Whichever is larger of what the calls go through: this call's share of the next block of
+  // filters, or the next strip.
+  absl::Span<const float> Ahead(int64_t call, const float* from, const float* filters) const {
+    const int64_t strips = std::ssize(strips_);
+    if (pixels_ > 4 * block_) {
+      const absl::Span<const Product::Row> next = strips_[(call + 1) % strips].RowsIn(regions_);
+      return absl::MakeSpan(from + next.front().a, from + next.back().a);
+    }
+    if (!packing_) return {};
+    const int64_t block = block_ / kPanel * panel_;
+    const Range share = PartOf(block, strips, call % strips);
+    return absl::MakeSpan(filters, panels_ * panel_)
+        .subspan(std::min((call / strips + 1) * block + share.lo, panels_ * panel_), share.size());
+  }
+
+  const Filters& filters_;
+  Factors factors_;
+  bool backward_;
+  int64_t pixels_;  // That are read.
+  // Of one group.
+  int64_t steps_;
+  int64_t columns_;
+  int64_t panels_;
+  int64_t panel_;
+  int64_t block_;  // Columns.
+  std::optional<int> packing_;
+  std::vector<Region> regions_;
+  std::vector<std::vector<Product::Term>> terms_;  // By region.
+  std::vector<Strip> strips_;
+};
+
+class Direct final : public Kernel {
+ public:
+  Direct(const op::Conv& op, const OpSpec& spec, PlanContext context)
+      : op_(op),
+        spec_(spec),
+        filters_{op.weight,
+                 spec.out.channels / op.groups,
+                 spec.in.channels / op.groups,
+                 static_cast<int>(op.window.kernel[0] * op.window.kernel[1]),
+                 LiveTaps(op.window, spec),
+                 op.groups} {
+    const Factors factors = FactorsOf(context.options);
+    if (factors == Factors::kPairs || !SuitsUnpackedLinear(filters_, spec))
+      forward_.emplace(op, spec, filters_, factors, /*backward=*/false, context);
+    if (spec.dx != nullptr) backward_.emplace(op, spec, filters_, factors, true, context);
+    if (!spec.trains) return;
+    to_filters_.emplace(op.window, spec, filters_, factors);
+    context.packings.WritesGradientOf(filters_);
+    context.packings.FoldsGradientOf(op.weight);
+  }
+
+  void Forward(const Pass& pass) override {
+    const float* bias = pass.Weight(op_.bias);
+    if (!forward_) return RunUnpackedLinear(spec_, pass.Weight(op_.weight), bias);
+    forward_->Run(pass, spec_.x, {.bias = bias, .rectifies = spec_.then_relu}, spec_.y);
+  }
+
+  void Backward(const Pass& pass) override {
+    if (backward_) {
+      backward_->Run(pass, spec_.dy, {.addends = {&spec_.dx, spec_.adds_to_dx ? 1U : 0U}},
+                     spec_.dx);
+    }
+    if (to_filters_) to_filters_->Run(pass);
+  }
+
+ private:
+  op::Conv op_;
+  OpSpec spec_;
+  Filters filters_;
+  std::optional<Direction> forward_;
+  std::optional<Direction> backward_;
+  std::optional<FilterGradient> to_filters_;
+};
+
+}  // namespace
+
+std::unique_ptr<Kernel> PlanDirect(const op::Conv& op, const OpSpec& spec, PlanContext context) {
+  return std::make_unique<Direct>(op, spec, context);
+}
+
+}  // namespace tally::cpu

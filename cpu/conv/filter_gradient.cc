@@ -1,0 +1,197 @@
+#include "cpu/conv/filter_gradient.h"
+
+#include <algorithm>
+
+#include "cpu/conv/partial_sums.h"
+#include "cpu/scratch.h"
+
+namespace tally::cpu {
+namespace {
+
+// These cut the sums, and so belong to the arithmetic.
+constexpr int64_t kStepsInBlock = 128;
+constexpr int64_t kLeastBlocksInPart = 4;
+
+// These change no bit.
+constexpr int64_t kDyPanel = Pitch(kStepsInBlock * kPanel);
+constexpr int64_t kCachedFloats = 80 << 10;  // Of x, that all outputs go through.
+constexpr int64_t kColumnsInCopy = 512;
+constexpr int64_t kOutputsInCall = 48;
+constexpr int64_t kOutputsSideBySide = 6;
+
+}  // namespace
+
+FilterGradient::FilterGradient(const Window& window, const OpSpec& spec, const Filters& filters,
+                               Factors factors)
+    : spec_(spec),
+      filters_(filters),
+      factors_(factors),
+      by_tap_(filters.inputs % kPanel == 0),
+      x_columns_(by_tap_ ? filters.inputs : filters.taps * filters.inputs),
+      regions_(RegionsOf(window, spec, /*backward=*/false, {spec.in.channels, spec.out.channels})) {
+  const int64_t rows_in_step = factors == Factors::kPairs ? 2 : 1;
+  for (const Strip strip : CutIntoStrips(regions_, kStepsInBlock * rows_in_step)) {
+    const int64_t steps = StepsFor(strip.rows.size(), factors);
+    if (blocks_.empty() || blocks_.back().dy_steps + steps > kStepsInBlock)
+      blocks_.emplace_back().terms.resize(by_tap_ ? filters.live.size() : 1);
+    Block& block = blocks_.back();
+    for (int64_t first = 0; first < filters.outputs; first += kColumnsInCopy) {
+      block.copies.push_back({Copy::Of::kDy, strip, first,
+                              std::min(kColumnsInCopy, filters.outputs - first), block.dy_steps,
+                              first});
+    }
+    by_tap_ ? AddByTap(block, strip) : AddSideBySide(block, strip);
+    block.dy_steps += steps;
+  }
+  parts_ = PartsOfGradient(filters.size(), std::ssize(blocks_) / kLeastBlocksInPart);
+
+  const int64_t most = kCachedFloats / blocks_[0].dy_steps / (4 * kPanel) * (4 * kPanel);
+  for (size_t i = 0; i < blocks_[0].terms.size(); ++i) {
+    const int64_t start = by_tap_ ? filters.live[i] * filters.inputs : 0;
+    for (int64_t first = 0; first < x_columns_; first += most)
+      columns_.push_back({i, start + first, first, std::min(most, x_columns_ - first)});
+  }
+  for (int64_t output = 0; output < filters.outputs; ++output) {
+    outputs_.push_back(
+        {output / kPanel * kDyPanel + output % kPanel, output * filters.taps * filters.inputs});
+  }
+}
+
+void FilterGradient::AddByTap(Block& block, Strip strip) const {
+  const absl::Span<const Product::Row> rows = strip.RowsIn(regions_);
+  const int64_t steps = StepsFor(strip.rows.size(), factors_);
+  for (const auto [number, offset] : regions_[strip.region].taps) {
+    // On a small image, many taps meet the same pixels.
+    const auto same = std::ranges::find_if(block.copies, [&](const Copy& copy) {
+      return copy.of == Copy::Of::kX && copy.column == 0 &&
+             std::ranges::equal(copy.strip.RowsIn(regions_), rows, [&](auto theirs, auto ours) {
+               return theirs.a + copy.offset == ours.a + offset;
+             });
+    });
+    const int64_t step = same == block.copies.end() ? block.x_steps : same->step;
+    block.terms[filters_.PlaceOf(number)].push_back(
+        {block.dy_steps * kPanel, step * kPanel, steps});
+    if (step < block.x_steps) continue;
+    for (int64_t first = 0; first < x_columns_; first += kColumnsInCopy) {
+      block.copies.push_back({Copy::Of::kX, strip, offset + first,
+                              std::min(kColumnsInCopy, x_columns_ - first), step, first});
+    }
+    block.x_steps += steps;
+  }
+}
+
+void FilterGradient::AddSideBySide(Block& block, Strip strip) const {
+  int64_t column = 0;
+  const auto add = [&](Copy::Of of, int64_t offset, int64_t columns) {
+    Copy& last = block.copies.back();
+    if (of == Copy::Of::kX && last.of == of && last.offset + last.columns == offset) {
+      last.columns += columns;
+    } else if (columns > 0) {
+      block.copies.push_back({of, strip, offset, columns, block.x_steps, column});
+    }
+    column += columns;
+  };
+  for (const auto [number, offset] : regions_[strip.region].taps) {
+    add(Copy::Of::kZeros, 0, number * filters_.inputs - column);
+    add(Copy::Of::kX, offset, filters_.inputs);
+  }
+  add(Copy::Of::kZeros, 0, RoundUp(x_columns_, kPanel) - column);
+  block.x_steps += StepsFor(strip.rows.size(), factors_);
+  block.terms[0] = {{0, 0, block.x_steps}};
+}
+
+void FilterGradient::Run(const Pass& pass) const {
+  const Range range = pass.layout.RangeOf(filters_.tensor);
+  float* own = pass.gradients + range.lo;
+  if (parts_ == 1) {
+    return RunPart({0, std::ssize(blocks_)}, own,
+                   {nullptr, pass.onto.empty() ? own : pass.onto.back() + range.lo, pass.onto,
+                    range.lo});
+  }
+  const auto write = [&](int64_t part, float* sums) {
+    RunPart(PartOf(std::ssize(blocks_), parts_, part), sums, {.sum = sums});
+  };
+  SumParts(parts_, range.size(), write, own);
+  pass.Fold(range);
+}
+
+// The sums of all blocks but the last are kept in `sums`.
+void FilterGradient::RunPart(Range blocks, float* sums, Target last) const {
+  ParallelFor(filters_.groups, [&](int64_t group) {
+    for (int64_t i = blocks.lo; i < blocks.hi; ++i) {
+      Target target = i + 1 == blocks.hi ? last : Target{.sum = sums};
+      target.resumed = i == blocks.lo ? nullptr : sums;
+      RunBlock(blocks_[i], group, target);
+    }
+  });
+}
+
+void FilterGradient::RunBlock(const Block& block, int64_t group, const Target& target) const {
+  const int64_t x_panel = Pitch(block.x_steps * kPanel);
+  const int64_t x_floats = CeilDiv(x_columns_, kPanel) * x_panel;
+  const Scratch x(x_floats);
+  const Scratch dy(CeilDiv(filters_.outputs, kPanel) * kDyPanel);
+  // Copies of a few columns share their lines, and so their thread.
+  ParallelForRanges(std::ssize(block.copies), by_tap_ ? 1 : std::ssize(block.copies),
+                    [&](Range copies) {
+                      for (int64_t i = copies.lo; i < copies.hi; ++i) {
+                        Stage(block.copies[i], group, {x.data(), x_panel, factors_},
+                              {dy.data(), kDyPanel, factors_});
+                      }
+                    });
+
+  const int64_t row = filters_.taps * filters_.inputs;
+  const int64_t start = group * filters_.outputs * row;
+  const auto multiply = [&](Range outputs, const Columns& columns, absl::Span<const float> ahead) {
+    const int64_t at = start + columns.of_gradient;
+    Multiply({.rows = outputs.size(),
+              .columns = columns.count,
+              .terms = block.terms[columns.terms],
+              .factors = factors_,
+              .a = dy.data(),
+              .a_step = kPanel,
+              .b = x.data() + columns.of_x / kPanel * x_panel,
+              .b_panel = x_panel,
+              .c = target.sum + at,
+              .scattered = &outputs_[outputs.lo],
+              .resumed = target.resumed == nullptr ? nullptr : target.resumed + at,
+              .addends = target.addends,
+              .addends_at = target.at + at,
+              .ahead = ahead});
+  };
+  const int64_t calls = CeilDiv(filters_.outputs, kOutputsInCall);
+  const auto outputs_of = [&](int64_t call) {
+    return Range{call * kOutputsInCall, (call + 1) * kOutputsInCall}.Within({0, filters_.outputs});
+  };
+  if (x_floats > kCachedFloats || filters_.size() <= kCachedFloats) {
+    return ParallelFor(std::ssize(columns_) * calls, [&](int64_t call) {
+      multiply(outputs_of(call % calls), columns_[call / calls], {});
+    });
+  }
+  // Writing the gradient costs the most. It goes from end to end, and is fetched just ahead.
+  const bool is_dense = std::ssize(filters_.live) == filters_.taps;
+  const absl::Span<const float> all(target.sum + start, is_dense ? filters_.outputs * row : 0);
+  ParallelFor(calls, [&](int64_t call) {
+    const Range outputs = outputs_of(call);
+    for (int64_t first = outputs.lo; first < outputs.hi; first += kOutputsSideBySide) {
+      const int64_t end = std::min(first + kOutputsSideBySide, outputs.hi);
+      for (const Columns& columns : columns_) {
+        const int64_t from = end * row + kOutputsSideBySide * columns.of_gradient;
+        multiply({first, end}, columns,
+                 all.subspan(std::min<size_t>(from, all.size()), kOutputsSideBySide * columns.count));
+      }
+    }
+  });
+}
+
+void FilterGradient::Stage(const Copy& copy, int64_t group, Panels x, Panels dy) const {
+  const bool is_dy = copy.of == Copy::Of::kDy;
+  const float* from = is_dy ? spec_.dy + group * filters_.outputs : spec_.x + group * filters_.inputs;
+  Panels to = is_dy ? dy : x;
+  to.data += copy.step * kPanel;
+  CopyToPanels({copy.of == Copy::Of::kZeros ? nullptr : from + copy.offset,
+                copy.strip.RowsIn(regions_), is_dy ? &Product::Row::c : &Product::Row::a},
+               copy.columns, copy.column, to);
+}
+
+}  // namespace tally::cpu

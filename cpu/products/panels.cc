@@ -1,0 +1,120 @@
+#include "cpu/products/panels.h"
+
+#include <algorithm>
+#include <utility>
+
+// clang-format off
+#include "cpu/vectors/targets.h"
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "cpu/products/panels.cc"
+#include "hwy/foreach_target.h"
+#include "cpu/vectors/vector-inl.h"
+// clang-format on
+
+HWY_BEFORE_NAMESPACE();
+namespace tally::cpu::HWY_NAMESPACE {
+
+// In the high half of each word, with anything in the low one.
+HWY_INLINE Words RoundFactor(V value) {
+  const auto constant = [](uint32_t bits) TALLY_LAMBDA { return hn::Set(WordTag(), bits); };
+  const Words bits =
+      hn::BitCast(WordTag(), hn::IfThenZeroElse(hn::Abs(value) < Splat(0x1p-56F), value));
+  const Words nearest = bits + constant(0x7fff) + (hn::ShiftRight<16>(bits) & constant(1));
+  return hn::IfThenElse(hn::RebindMask(WordTag(), hn::IsNaN(value)), constant(0x7fc00000), nearest);
+}
+
+HWY_INLINE V Pair(V earlier, V later) {
+  return hn::BitCast(D(), hn::OrAnd(hn::ShiftRight<16>(RoundFactor(earlier)), RoundFactor(later),
+                                    hn::Set(WordTag(), 0xffff0000)));
+}
+
+// Copies `columns` from each row to its line of a panel, and then of the panels after that.
+template <Factors kFactors>
+HWY_INLINE void CopyColumns(const ScatteredRows from, int64_t first, int64_t columns, float* to,
+                            int64_t panel) {
+  constexpr size_t kRowsInStep = kFactors == Factors::kPairs ? 2 : 1;
+  const auto row = [&](size_t i) -> const float* {
+    if (from.data == nullptr || i >= from.rows.size()) return nullptr;
+    return from.data + from.rows[i].*from.offset + first;
+  };
+  for (size_t i = 0; i < from.rows.size(); i += kRowsInStep, to += kPanel) {
+    const float* earlier = row(i);
+    const float* later = kRowsInStep == 2 ? row(i + 1) : nullptr;
+    ForEachVector(columns, [=](auto vector) TALLY_LAMBDA {
+      V value = earlier == nullptr ? hn::Zero(D()) : vector.Load(earlier);
+      if (kRowsInStep == 2) value = Pair(value, later == nullptr ? hn::Zero(D()) : vector.Load(later));
+      vector.Store(value, to + static_cast<uint64_t>(vector.at) / kPanel * (panel - kPanel));
+    });
+  }
+}
+
+void CopyToPanels(const ScatteredRows& from, int64_t columns, int64_t first_column,
+                  const Panels& to) {
+  // First what is left of a panel that has been begun, and then the others.
+  for (int64_t done = 0; done < columns;) {
+    const int64_t column = first_column + done;
+    const int64_t within = column % kPanel;
+    const int64_t count = within == 0 ? columns - done : std::min(columns - done, kPanel - within);
+    float* start = to.data + column / kPanel * to.panel + within;
+    if (to.factors == Factors::kPairs) {
+      CopyColumns<Factors::kPairs>(from, done, count, start, to.panel);
+    } else {
+      CopyColumns<Factors::kFloats>(from, done, count, start, to.panel);
+    }
+    done += count;
+  }
+}
+
+void PairAlongRows(const float* from, int64_t rows, int64_t length, float* to) {
+  if (length % 2 == 0) length *= std::exchange(rows, 1);
+  const int64_t steps = StepsFor(length, Factors::kPairs);
+  for (int64_t row = 0; row < rows; ++row, from += length, to += steps) {
+    ForEachVector(steps, [=](auto vector) TALLY_LAMBDA {
+      const auto load = [=](int64_t at) TALLY_LAMBDA {
+        return at + kLanes <= length ? hn::LoadU(D(), from + at)
+                                     : hn::LoadN(D(), from + at, std::max<int64_t>(length - at, 0));
+      };
+      const V low = load(2 * vector.at);
+      const V high = load(2 * vector.at + kLanes);
+#if HWY_TARGET == HWY_SCALAR
+      vector.Store(Pair(low, high), to);
+#else
+      vector.Store(Pair(hn::ConcatEven(D(), high, low), hn::ConcatOdd(D(), high, low)), to);
+#endif
+    });
+  }
+}
+
+void PairSteps(const float* from, int64_t steps, float* to) {
+  for (int64_t step = 0; step < steps; step += 2, from += 2 * kPanel, to += kPanel) {
+    ForEachVector(kPanel, [=](auto vector) TALLY_LAMBDA {
+      const V later = step + 1 < steps ? vector.Load(from + kPanel) : hn::Zero(D());
+      vector.Store(Pair(vector.Load(from), later), to);
+    });
+  }
+}
+
+}  // namespace tally::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace tally::cpu {
+
+HWY_EXPORT(CopyToPanels);
+HWY_EXPORT(PairAlongRows);
+HWY_EXPORT(PairSteps);
+
+void CopyToPanels(const ScatteredRows& from, int64_t columns, int64_t first_column, const Panels& to) {
+  HWY_DYNAMIC_DISPATCH(CopyToPanels)(from, columns, first_column, to);
+}
+
+void PairAlongRows(const float* from, int64_t rows, int64_t length, float* to) {
+  HWY_DYNAMIC_DISPATCH(PairAlongRows)(from, rows, length, to);
+}
+
+void PairSteps(const float* from, int64_t steps, float* to) {
+  HWY_DYNAMIC_DISPATCH(PairSteps)(from, steps, to);
+}
+
+}  // namespace tally::cpu
+#endif
