@@ -29,7 +29,12 @@ def make_job(run: Path, layout_name: str) -> tuple[tally.Job, Callable[[Tensor, 
         slice_size=settings["batch"]["global"] // RANKS,
         steps=settings["steps"],
     )
-    return job, lambda inputs, targets: loss(model(inputs.to(memory_format=layout)), targets)
+
+    def loss_of(inputs: Tensor, targets: Tensor) -> Tensor:
+        with peer.precision_of(settings, "cpu"):
+            return loss(model(inputs.to(memory_format=layout)), targets)
+
+    return job, loss_of
 
 
 def main() -> None:

@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from bench.chart import bar_chart
-from bench.workloads import ROOT, WORKLOADS
+from bench.workloads import FLAT, ROOT, WORKLOADS, Workload, large_products
 
 CORES = 2
 TIMEOUT = 600
@@ -27,6 +27,13 @@ SETUPS = {
 ATTACHED = "attached PyTorch"
 OURS = [*SETUPS, ATTACHED]
 Rates = dict[str, list[float]]
+# These hold both tally and PyTorch to it.
+AVX2 = {
+    "TALLY_CPU_ISA": "avx2",
+    "ATEN_CPU_CAPABILITY": "avx2",
+    "MKL_ENABLE_INSTRUCTIONS": "AVX2",
+    "ONEDNN_MAX_CPU_ISA": "AVX2",
+}
 
 
 def train(out: Path, *arguments: object, program: str = PROGRAM) -> Any:
@@ -34,6 +41,23 @@ def train(out: Path, *arguments: object, program: str = PROGRAM) -> Any:
     command = [program, "train", "--out", str(out), "--device", "cpu", *map(str, arguments)]
     subprocess.run(command, check=True, stdout=subprocess.DEVNULL, timeout=TIMEOUT)
     return json.loads((out / "result.json").read_text())
+
+
+def time_slice(job: Path) -> dict[str, str]:
+    """The figures of bench/cpu.cc."""
+    lines = subprocess.check_output([ROOT / "bazel-bin/bench/cpu", job], text=True, timeout=TIMEOUT)
+    return dict(line.split() for line in lines.splitlines())
+
+
+def describe_products() -> str:
+    with tempfile.TemporaryDirectory() as folder:
+        figures = time_slice(Workload(large_products, 1, FLAT).write(Path(folder)))
+    rate = float(figures["operations"]) * 1024 / float(figures["slice"])
+    peak = float(figures["peak"])
+    return (
+        f"Large products, with {figures['isa']}: {rate / 1e9:.0f} GFLOP/s on one core, "
+        f"{rate / peak:.0%} of its peak of {peak / 1e9:.0f}"
+    )
 
 
 def run_ddp(run: Path, layout: str, device: str = "lo", elsewhere: Sequence[str] = ()) -> float:
@@ -71,6 +95,8 @@ def measure(name: str, rounds: int, folder: Path) -> Rates:
     job = WORKLOADS[name].write(folder)
     layouts = WORKLOADS[name].layouts
     rates: Rates = defaultdict(list)
+    figures = time_slice(job)
+    rates["peak"] = [CORES * float(figures["peak"]) / float(figures["operations"])]
     for number in range(1, rounds + 1):
         print(f"{name}: round {number} of {rounds}", file=sys.stderr)
         with tempfile.TemporaryDirectory() as scratch:
@@ -111,7 +137,8 @@ def ratio(ours: list[float], theirs: list[float]) -> str:
 
 def table_row(name: str, rates: Rates) -> list[str]:
     ratios = [ratio(rates[setup], rates["DDP"]) for setup in OURS]
-    return [name, f"{statistics.median(rates['DDP']):,.0f}", *ratios]
+    share = statistics.median(rates["one process"]) / rates["peak"][0]
+    return [name, f"{statistics.median(rates['DDP']):,.0f}", *ratios, f"{share:.0%}"]
 
 
 def median_ratios(rates: Rates) -> dict[str, float]:
@@ -122,6 +149,13 @@ def median_ratios(rates: Rates) -> dict[str, float]:
 def processor() -> str:
     lines = Path("/proc/cpuinfo").read_text().splitlines()
     return next((line.split(": ")[1] for line in lines if line.startswith("model name")), "unknown")
+
+
+def usual_workloads() -> list[str]:
+    """All, but those in bf16 only where there are instructions for it."""
+    has_bf16 = "avx512_bf16" in Path("/proc/cpuinfo").read_text()
+    may_use_it = has_bf16 and not os.environ.get("TALLY_CPU_ISA")
+    return [name for name in WORKLOADS if may_use_it or not name.endswith("bf16")]
 
 
 def use_two_cores(parser: argparse.ArgumentParser) -> str:
@@ -153,7 +187,7 @@ def measure_each[T](
 ) -> dict[str, T]:
     """Calls `measure_one` with each chosen workload's name, the rounds and an empty folder."""
     measured = {}
-    for name in arguments.workloads or WORKLOADS:
+    for name in arguments.workloads or usual_workloads():
         with tempfile.TemporaryDirectory() as folder:
             measured[name] = measure_one(name, arguments.rounds, Path(folder))
     return measured
@@ -169,7 +203,10 @@ def main() -> None:
         metavar="TALLY",
         help="compare with this build of the program, and leave out DDP and attached programs",
     )
+    parser.add_argument("--avx2", action="store_true", help="hold both sides to AVX2")
     arguments = parse_workloads(parser)
+    if arguments.avx2:
+        os.environ.update(AVX2)
     other = arguments.against
     if other and not (other.is_file() and os.access(other, os.X_OK)):
         parser.error(f"{other} is no program; --against takes the path of a build of tally")
@@ -186,7 +223,9 @@ def main() -> None:
         ratios = {name: median_ratios(rates) for name, rates in measured.items()}
         arguments.chart.write_text(bar_chart("Examples per second over PyTorch DDP's", ratios))
     print(f"\n{machine}\nDDP's examples per second, and ratios to it; {spread}\n")
-    print_table(["workload", "DDP", *OURS], [table_row(*each) for each in measured.items()])
+    heading = ["workload", "DDP", *OURS, "one process, of the peak"]
+    print_table(heading, [table_row(*each) for each in measured.items()])
+    print(f"\n{describe_products()}")
 
 
 if __name__ == "__main__":

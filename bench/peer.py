@@ -3,7 +3,7 @@
 import os
 import time
 from collections.abc import Callable, Iterator
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 
 import numpy as np
@@ -40,6 +40,10 @@ def shuffled_batches(examples: int, global_batch: int, device: torch.device) -> 
                 yield batch
 
 
+def precision_of(job: torch_twin.Job, device: str) -> AbstractContextManager[object]:
+    return torch.autocast(device, torch.bfloat16) if job["precision"] == "bf16" else nullcontext()
+
+
 def make_trainer(
     job: torch_twin.Job,
     layout: torch.memory_format,
@@ -57,13 +61,12 @@ def make_trainer(
     optimizer = torch_twin.build_optimizer(job, model.parameters(), fused=True)
     loss = torch_twin.loss_function(job)
     batches = shuffled_batches(len(inputs), job["batch"]["global"], device)
-    in_bf16 = job["precision"] == "bf16"
 
     def run(steps: int) -> None:
         for _ in range(steps):
             share = next(batches).chunk(ranks)[rank]
             optimizer.zero_grad()
-            with torch.autocast(device.type, torch.bfloat16) if in_bf16 else nullcontext():
+            with precision_of(job, device.type):
                 mean = loss(forward(inputs[share].to(memory_format=layout)), targets[share])
             torch.autograd.backward(mean)
             optimizer.step()

@@ -24,7 +24,7 @@ def across(hosts: link.Link, out: Path, *flags: str) -> Any:
     address = f"{link.ADDRESSES[0]}:7070"
     server = [PROGRAM, "server", str(JOB), "--cluster", address, "--out", str(out), "--linger", "0"]
     server += ["--min-workers", "2", "--set", "steps=100", *flags]
-    worker = [PROGRAM, "worker", "--join", address, "--lanes", "1", "--device", "cpu"]
+    worker = [PROGRAM, "worker", "--join", address, "--lanes=1", "--threads=1", "--device", "cpu"]
     commands = [server, worker, [*hosts.on(1), *worker]]
     daemons = [
         subprocess.Popen([*each, "--insecure"], stdout=subprocess.DEVNULL) for each in commands

@@ -59,6 +59,14 @@ def wide(folder: Path) -> Job:
     return on_noise(folder, [1024], {"layers": layers}, 256)
 
 
+def large_products(folder: Path) -> Job:
+    """Nearly all of its time goes into products of matrices that are 1,024 a side."""
+    layers = [{"linear": {"features": size, "bias": False}} for size in [1024] * 6 + [10]]
+    return on_noise(folder, [1024], {"layers": layers}, 1024) | {
+        "batch": {"global": 1024, "slice": 1024}
+    }
+
+
 @dataclass(frozen=True)
 class Workload:
     make: Callable[[Path], Job]
@@ -77,5 +85,6 @@ WORKLOADS = {
     "vgg": Workload(lambda folder: on_cifar("vgg", folder), 4, IMAGES),
     "resnet": Workload(lambda folder: on_cifar("resnet", folder), 8, IMAGES),
     "resnet50": Workload(resnet50, 4, IMAGES),
+    "resnet50-bf16": Workload(lambda folder: resnet50(folder) | {"precision": "bf16"}, 4, IMAGES),
     "wide": Workload(wide, 30, FLAT),
 }

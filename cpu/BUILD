@@ -116,3 +116,8 @@ gtest(
         "//tests/support:jobs",
     ],
 )
+
+gtest(
+    name = "same_bits_test",
+    deps = [":backend", "//cpu/vectors:isa", "//model:builder", "//model:init", "//model:probe", "//tests/conformance:cases", "//tests/support:jobs"],
+)

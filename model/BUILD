@@ -178,6 +178,7 @@ library(
 unit(
     name = "bands",
     test_deps = [
+":fusion",
         ":builder",
         "//tests/support:jobs",
     ],

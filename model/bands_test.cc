@@ -1,6 +1,7 @@
 #include "model/bands.h"
 
 #include "model/builder.h"
+#include "model/fusion.h"
 #include "tests/support/jobs.h"
 #include "tests/support/testing.h"
 
@@ -27,6 +28,15 @@ TEST(Bands, AreWholeLayersAndLeaveNoSmallOneButTheFirst) {
   EXPECT_THAT(CutIntoBands(FourLayers(), 5000),
               ElementsAre(FieldsAre(Range{1, 5}, Range{0, 8192}),
                           FieldsAre(Range{5, 8}, Range{8192, 24832})));
+}
+
+TEST(Bands, AreNotCutAtANormThatFusionHasMovedPastItsShortcut) {
+  const Graph graph = Fuse(
+      Must(BuildGraph(JobWithModel("[4]", "residual: {layers: [linear: {features: 4}, batch_norm], "
+                                          "shortcut: [linear: {features: 4}]}"))),
+      {.additions = true});
+  ASSERT_EQ(graph.values.back().kind, "batch_norm");
+  for (const Band& band : CutIntoBands(graph, 1)) EXPECT_NE(band.values.lo, 3);
 }
 
 TEST(Bands, ASmallModelIsOne) {

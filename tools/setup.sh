@@ -40,7 +40,8 @@ installer() {
 }
 
 # Prints the prefix that holds tools/env/$1.yml, installing it on first use. The prefix is
-# named after the file's contents, so checkouts with different pins can share one cache.
+# named after the file's contents, so checkouts with different pins can share one cache. $2 is
+# conda's name for the platform of its packages, if that is not this host's.
 environment() (
   local spec=${root:?}/tools/env/$1.yml prefix program
   prefix=$cache/env/$1-$(grep -v '^#' "$spec" | sha256sum | cut -c1-8)
@@ -53,7 +54,7 @@ environment() (
       program=$(installer) || exit
       say "installing the $1 tools into $prefix (once)"
       rm -rf "$prefix"
-      MAMBA_ROOT_PREFIX=${MAMBA_ROOT_PREFIX:-$cache/mamba} CONDA_ALWAYS_YES=true MAMBA_ALWAYS_YES=true \
+      CONDA_SUBDIR=${2:-linux-64} MAMBA_ROOT_PREFIX=${MAMBA_ROOT_PREFIX:-$cache/mamba} CONDA_ALWAYS_YES=true MAMBA_ALWAYS_YES=true \
         "$program" env create --quiet --prefix "$prefix" --file "$spec" >&2 ||
         die "could not install $spec; check that conda-forge can be reached, and try again"
       touch "$prefix/.installed"
@@ -103,6 +104,13 @@ find_promtool() {
   command -v promtool && return
   local own=$cache/promtool
   if [[ -x $own ]] || unpack_debian prometheus usr/bin/promtool "$own"; then echo "$own"; fi
+}
+
+# Prints the path of the emulator of older x86-64 processors, which conda-forge lacks; or nothing.
+find_qemu() {
+  command -v qemu-x86_64 && return
+  local own=$cache/qemu-x86_64
+  if [[ -x $own ]] || unpack_debian qemu-user-static usr/bin/qemu-x86_64-static "$own"; then echo "$own"; fi
 }
 
 # Puts the King James Bible, a verse to a line, where the examples' tests look for it. Where that

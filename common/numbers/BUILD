@@ -29,7 +29,7 @@ unit(
     test_deps = [":random"],
     deps = [
         ":bfloat16",
-        "@deps//:highway",
+        ":vector_targets",
     ],
 )
 
@@ -84,5 +84,10 @@ unit(
 
 unit(
     name = "vector_add",
+    deps = [":vector_targets"],
+)
+
+unit(
+    name = "vector_targets",
     deps = ["@deps//:highway"],
 )

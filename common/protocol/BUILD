@@ -30,7 +30,7 @@ unit(
     deps = [
         "//common/numbers:floats",
         "//common/numbers:layout",
-        "@deps//:highway",
+        "//common/numbers:vector_targets",
     ],
 )
 

@@ -19,6 +19,7 @@ unit(
 
 unit(
     name = "product",
+    test_deps = [":panels", "//common/numbers:bfloat16", "//common/numbers:random"],
     visibility = ["//bench:__pkg__", "//cpu:__subpackages__"],
     deps = ["//common/base:range", "//cpu/vectors:isa", "//cpu/vectors:vector"],
 )

@@ -1,7 +1,7 @@
 #include "cpu/products/depthwise.h"
 
 // clang-format off
-#include "cpu/vectors/targets.h"
+#include "common/numbers/vector_targets.h"
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "cpu/products/depthwise.cc"
 #include "hwy/foreach_target.h"

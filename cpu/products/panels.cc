@@ -4,7 +4,7 @@
 #include <utility>
 
 // clang-format off
-#include "cpu/vectors/targets.h"
+#include "common/numbers/vector_targets.h"
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "cpu/products/panels.cc"
 #include "hwy/foreach_target.h"

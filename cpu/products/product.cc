@@ -6,7 +6,7 @@
 #include "cpu/vectors/isa.h"
 
 // clang-format off
-#include "cpu/vectors/targets.h"
+#include "common/numbers/vector_targets.h"
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "cpu/products/product.cc"
 #include "hwy/foreach_target.h"

@@ -6,7 +6,7 @@
 #include "cpu/products/winograd_matrices.h"
 
 // clang-format off
-#include "cpu/vectors/targets.h"
+#include "common/numbers/vector_targets.h"
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "cpu/products/winograd_transforms.cc"
 #include "hwy/foreach_target.h"

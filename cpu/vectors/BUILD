@@ -4,9 +4,8 @@ package(default_visibility = ["//cpu:__subpackages__"])
 
 cc_library(
     name = "vector",
-    hdrs = ["targets.h"],
     textual_hdrs = ["vector-inl.h"],
-    deps = ["@deps//:highway"],
+    deps = ["//common/numbers:vector_targets"],
 )
 
 unit(
@@ -16,6 +15,7 @@ unit(
 
 unit(
     name = "functions",
+    test_deps = [":isa"],
     deps = [":vector"],
 )
 

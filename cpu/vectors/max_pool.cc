@@ -4,7 +4,7 @@
 #include <limits>
 
 // clang-format off
-#include "cpu/vectors/targets.h"
+#include "common/numbers/vector_targets.h"
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "cpu/vectors/max_pool.cc"
 #include "hwy/foreach_target.h"

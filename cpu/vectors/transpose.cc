@@ -3,7 +3,7 @@
 #include <algorithm>
 
 // clang-format off
-#include "cpu/vectors/targets.h"
+#include "common/numbers/vector_targets.h"
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "cpu/vectors/transpose.cc"
 #include "hwy/foreach_target.h"

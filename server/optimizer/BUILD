@@ -29,7 +29,7 @@ unit(
     copts = VECTORISING,
     deps = [
         ":update_rules",
-        "@deps//:highway",
+        "//common/numbers:vector_targets",
     ],
 )
 

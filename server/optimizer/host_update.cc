@@ -6,6 +6,7 @@
 
 // Highway compiles this file once for each instruction set.
 // clang-format off
+#include "common/numbers/vector_targets.h"
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "server/optimizer/host_update.cc"
 #include "hwy/foreach_target.h"

@@ -3,13 +3,18 @@ load("//tools/bazel:rules.bzl", "unit")
 package(default_testonly = True)
 
 unit(
+    name = "cases",
+    visibility = ["//visibility:public"],
+    deps = ["//model:builder", "//model:graph", "//tests/support:jobs", "//tests/support:testing"],
+)
+
+unit(
     name = "conformance",
     visibility = ["//visibility:public"],
     deps = [
         ":reference",
         "//model:backend",
-        "//model:builder",
-        "//tests/support:jobs",
+        ":cases",
         "//tests/support:testing",
     ],
     alwayslink = True,

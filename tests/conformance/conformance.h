@@ -1,33 +1,18 @@
 #pragma once
 
 #include <memory>
-#include <ostream>
 #include <string>
 #include <tuple>
-#include <vector>
 
 #include "gtest/gtest.h"
 #include "model/backend.h"
+#include "tests/conformance/cases.h"
 
 // The suite that every back end passes, and one more for those that fold and have bands:
 //
 //   INSTANTIATE_TEST_SUITE_P(Cpu, Conformance, ConformanceCasesFor(make), ConformanceName);
 //   INSTANTIATE_TEST_SUITE_P(Cpu, FoldAndBandConformance, ::testing::Values(make));
 namespace tally {
-
-struct ConformanceCase {
-  std::string name;
-  std::string input;
-  std::string layers;
-  proto::Job::Loss loss = proto::Job::MSE;
-  bool labels = false;
-  std::vector<std::string> assignments;  // Further changes to the job.
-
-  friend void PrintTo(const ConformanceCase& test, std::ostream* out) { *out << test.layers; }
-};
-
-std::vector<ConformanceCase> ConformanceCases();
-Graph GraphOf(const ConformanceCase& test);
 
 // NotFound says that this host lacks the device, and the tests are skipped. Any other error fails
 // them.

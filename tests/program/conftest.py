@@ -262,3 +262,11 @@ def warm_python(*modules):
         ) as warm:
             assert warm.stdout.readline() == b"ready\n"
             yield [sys.executable, "-S", *command]
+
+
+@pytest.fixture
+def qemu_x86():
+    """The start of a command that emulates the x86-64 processor whose name comes next."""
+    if not os.environ.get("TALLY_QEMU"):
+        pytest.skip("./dev test finds qemu-x86_64")
+    return [os.environ["TALLY_QEMU"], "-cpu"]

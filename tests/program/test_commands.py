@@ -72,21 +72,6 @@ def test_the_choice_of_device_is_explained(tally, mode):
     assert re.search(r"^computing on the CPU, since \w", output, re.MULTILINE)
 
 
-def test_cpu_isa_overrides_what_onednn_would_choose(tally):
-    older = {"env": os.environ | {"ONEDNN_MAX_CPU_ISA": "SSE41"}}
-    tally.train("held", "--set", "cpu_isa=avx2")
-    tally.run("train", "job.yaml", "--out", "also_held", "--set", "cpu_isa=avx2", **older)
-    tally.run("train", "job.yaml", "--out", "free", **older)
-    assert tally.model("held") == tally.model("also_held") != tally.model("free")
-
-
-def test_an_instruction_set_that_the_processor_lacks_is_refused(tally):
-    if "avx512bw" in Path("/proc/cpuinfo").read_text():
-        pytest.skip("this processor has every instruction set that a job can name")
-    output = tally.run("train", "job.yaml", "--set", "cpu_isa=avx512", code=2)
-    assert re.search("lacks avx512.*cpu_isa", output)
-
-
 def test_a_terminal_gets_a_bar_with_loss_rate_and_time_left(tally):
     tally.write_job(epochs=1_000_000, data={"train": {"inputs": "x.npy", "targets": "y.npy"}})
     screen, terminal = pty.openpty()

@@ -6,12 +6,13 @@ import shutil
 import signal
 import time
 
+from pathlib import Path
+
 import pytest
 
-# oneDNN without fused multiply-adds. AVX2 gives a model as small as this the bits of AVX-512.
-ROUNDS_DIFFERENTLY = {
-    "env": os.environ | {"ONEDNN_MAX_CPU_ISA": "SSE41", "CUDA_VISIBLE_DEVICES": ""}
-}
+UNFUSED = Path(__file__).resolve().parents[2] / "bazel-bin/tests/support/unfused_fma.so"
+FAULTY_HOST = {"TALLY_CPU_ISA": "plain", "LD_PRELOAD": str(UNFUSED), "CUDA_VISIBLE_DEVICES": ""}
+ROUNDS_DIFFERENTLY = {"env": os.environ | FAULTY_HOST}
 
 
 class Cluster:
@@ -124,7 +125,7 @@ def test_status_explains_a_job_that_stands_still(tally):
     cluster = Cluster(tally, workers=1)
     tally.eventually(lambda: cluster.status()["workers"][0]["examples_per_second"], "a rate")
     status = cluster.status()
-    assert "oneDNN" in status["workers"][0]["class"]
+    assert "cpu, arithmetic 1" in status["workers"][0]["class"]
     assert all(server["memory"] > server["bytes"] > 0 for server in status["servers"])
 
     cluster.strike("worker 0", signal.SIGSTOP)

@@ -290,15 +290,6 @@ def test_bf16_keeps_the_bytes_on_any_cluster_and_stays_near_fp32(cuda):
     np.testing.assert_allclose(on_gpu, cuda.logits("alone", "x.npy", "--device", "cpu"), atol=0.02)
 
 
-@pytest.mark.parametrize("flags", [[], ["--workers", 2]])
-def test_a_cpu_refuses_bf16_before_it_makes_a_folder(tally, flags):
-    output = tally.run(
-        "train", "job.yaml", "--out", "run", "--set", "precision=bf16", *flags, code=2
-    )
-    assert re.search("bf16 needs a GPU.*precision: fp32", output)
-    assert not (tally.folder / "run").exists()
-
-
 def test_a_resnet_step_is_a_few_launches_and_no_weight_crosses_pcie(stand_in):
     job = WORKLOADS["resnet"].write(stand_in.folder)
     slices = 3

@@ -75,7 +75,7 @@ def test_the_archive_runs_wherever_it_is_unpacked(tally, operator, dist):
     assert_trains(tally, tree / "bin", LD_LIBRARY_PATH=tally.folder)
     assert_trains_a_program(tally, tree / "bin", sys.executable, PYTHONPATH=tree / "python")
 
-    for name in ["libgrpc", "onednn", "openssl", "libstdcxx", "cpp-httplib", "nlohmann_json"]:
+    for name in ["libgrpc", "libhwy", "openssl", "libstdcxx", "cpp-httplib", "nlohmann_json"]:
         assert any((tree / "licenses" / name).iterdir())
     for file in [tree / "bin/tally", *(tree / "lib").iterdir()]:
         needs = re.findall(rb"GLIBC_2\.(\d+)", file.read_bytes())

@@ -45,13 +45,6 @@ def test_a_seed_gives_the_same_first_weights_on_every_host_and_in_every_release(
     assert tally.result("runs/mlp")["digest"] == digest
 
 
-def test_two_threads_per_slice_give_the_same_bytes_on_any_cluster(tally):
-    threads = ["--set", "batch.threads_per_slice=2", "--set", "epochs=1"]
-    tally.train("alone", *threads)
-    tally.train("cluster", *threads, *cluster(2, 2))
-    assert tally.model("alone") == tally.model("cluster")
-
-
 def test_one_two_three_and_five_workers_agree(tally):
     assert len({tally.train(f"w{n}", *cluster(1, n))["digest"] for n in [1, 2, 3, 5]}) == 1
 

@@ -35,3 +35,9 @@ unit(
     name = "workbooks",
     deps = ["@deps//:zip"],
 )
+
+cc_binary(
+    name = "unfused_fma.so",
+    srcs = ["unfused_fma.cc"],
+    linkshared = True,
+)

@@ -18,12 +18,8 @@
 #include "worker/worker.h"
 
 #ifdef __SANITIZE_THREAD__
-// ThreadSanitizer cannot see the atomics in prebuilt libraries, such as those that guard the
-// creation of oneDNN's locks.
-extern "C" const char* __tsan_default_suppressions() { return "called_from_lib:libdnnl.so\n"; }
-
-// Abseil's count of references orders the freeing of a payload after its reads, so it must see
-// that one. This takes the place of the library's copy.
+// ThreadSanitizer cannot see the atomics in prebuilt libraries. Abseil's count of references orders
+// the freeing of a payload after its reads, so this takes the place of the library's copy.
 void absl::Cord::DestroyCordSlow() { cord_internal::CordRep::Unref(contents_.as_tree()); }
 #endif
 

@@ -1,4 +1,7 @@
-"""Offers the prebuilt libraries under $TALLY_PREFIX as `@deps//:NAME`."""
+"""Offers the prebuilt libraries under $TALLY_PREFIX as `@deps//:NAME`.
+
+For another processor they are those under $TALLY_CROSS_PREFIX, which may have only some.
+"""
 
 # Target name to pkg-config packages, and to the libraries that pkg-config does not know.
 _LIBRARIES = {
@@ -31,31 +34,32 @@ exports_files(["protoc", "grpc_cpp_plugin"])
 cc_library(name = "headers", hdrs = glob(["include/**"]), includes = ["include"], linkopts = %r)
 """
 
-def _pkg_config(ctx, prefix, packages):
+def _pkg_config(ctx, tools, prefix, packages):
     if not packages:
         return ""
     result = ctx.execute(
-        [prefix + "/bin/pkg-config", "--libs-only-l"] + packages.split(" "),
+        [tools + "/bin/pkg-config", "--libs-only-l"] + packages.split(" "),
         environment = {"PKG_CONFIG_PATH": prefix + "/lib/pkgconfig"},
     )
-    if result.return_code != 0:
+    if result.return_code != 0 and prefix == tools:
         fail(result.stderr)
     return result.stdout.strip()
 
 def _prefix_repository(ctx):
-    prefix = ctx.os.environ.get("TALLY_PREFIX")
-    if not prefix:
+    tools = ctx.os.environ.get("TALLY_PREFIX")
+    if not tools:
         fail("TALLY_PREFIX is not set; run Bazel as `./dev bazel ...`")
+    prefix = ctx.os.environ.get("TALLY_CROSS_PREFIX") or tools
     ctx.symlink(prefix + "/include", "include")
     for tool in ["protoc", "grpc_cpp_plugin"]:
-        ctx.symlink(prefix + "/bin/" + tool, tool)
+        ctx.symlink(tools + "/bin/" + tool, tool)
 
     # The second path serves a program that has been packed with its libraries.
     build = _HEADER % ["-L%s/lib" % prefix, "-Wl,-rpath,%s/lib" % prefix, "-Wl,-rpath,$$ORIGIN/../lib", "-pthread", "-ldl"]
     for name, (packages, extra) in _LIBRARIES.items():
-        flags = "-Wl,--as-needed %s %s" % (extra, _pkg_config(ctx, prefix, packages))
+        flags = "-Wl,--as-needed %s %s" % (extra, _pkg_config(ctx, tools, prefix, packages))
         linkopts = [flag for flag in flags.split(" ") if flag]
         build += 'cc_library(name = %r, deps = [":headers"], linkopts = %r)\n' % (name, linkopts)
     ctx.file("BUILD", build)
 
-prefix_repository = repository_rule(_prefix_repository, environ = ["TALLY_PREFIX"])
+prefix_repository = repository_rule(_prefix_repository, environ = ["TALLY_CROSS_PREFIX", "TALLY_PREFIX"])
