@@ -23,7 +23,7 @@ absl::StatusOr<CompiledModel> CpuBackend::Compile(const Graph& graph,
                                                   const CompileOptions& options) const {
   if (options.cpu_isa == proto::Job::AVX2) cpu::LimitIsa(cpu::Isa::kAvx2);
   const auto fused = std::make_shared<const Graph>(Fuse(graph, {.additions = true}));
-  const Dataflow flow = PlanDataflow(*fused);
+  const Dataflow flow = PlanDataflow(*fused, /*norms_in_place=*/true);
   const double floats_per_lane =
       std::accumulate(flow.buffer_sizes.begin(), flow.buffer_sizes.end(), 0.0) *
       static_cast<double>(options.LargestBatch());

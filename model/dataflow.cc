@@ -24,8 +24,8 @@ bool BackwardReadsOutput(const Graph::Value& value) {
 
 class Planner {
  public:
-  explicit Planner(const Graph& graph)
-      : values_(graph.values), readers_(values_.size()), needs_gradient_(values_.size()) {
+  Planner(const Graph& graph, bool norms_in_place)
+      : values_(graph.values), norms_in_place_(norms_in_place), readers_(values_.size()), needs_gradient_(values_.size()) {
     for (size_t i = 0; i < values_.size(); ++i) {
       needs_gradient_[i] = values_[i].trains;
       for (const int input : values_[i].inputs) {
@@ -52,12 +52,18 @@ class Planner {
     return IsElementwise(value.op) && readers_[value.inputs[0]] == 1;
   }
 
+  bool TakesGradientsPlace(const Graph::Value& value, size_t input) const {
+    if (!IsOneOf<op::BatchNorm, op::GroupNorm>(value.op)) return input == 0 && OwnsItsInput(value);
+    return norms_in_place_ && input + 1 == value.inputs.size() &&
+           !flow_.placements[value.inputs[input]].gradient;
+  }
+
   void PlaceInputGradients(const Graph::Value& value, Dataflow::Placement& placement) {
     if (!placement.gradient) return;
     for (size_t i = 0; i < value.inputs.size(); ++i) {
       const Graph::Value& input = values_[value.inputs[i]];
       if (!needs_gradient_[value.inputs[i]]) continue;
-      const int buffer = i == 0 && OwnsItsInput(value) ? *placement.gradient : Take(input);
+      const int buffer = TakesGradientsPlace(value, i) ? *placement.gradient : Take(input);
       placement.to_inputs[i] = buffer;
       std::optional<int>& gradient = flow_.placements[value.inputs[i]].gradient;
       if (gradient) {
@@ -67,7 +73,8 @@ class Planner {
       }
     }
     for (const Dataflow::Merge& merge : placement.merges) free_.push_back(merge.from);
-    if (placement.to_inputs[0] != placement.gradient) free_.push_back(*placement.gradient);
+    if (std::ranges::count(placement.to_inputs, placement.gradient) == 0)
+ free_.push_back(*placement.gradient);
   }
 
   int Take(const Graph::Value& value) {
@@ -82,6 +89,7 @@ class Planner {
   }
 
   const std::vector<Graph::Value>& values_;
+  bool norms_in_place_;
   std::vector<int> readers_;
   std::vector<bool> needs_gradient_;  // Whether a trained tensor lies behind the value.
   std::vector<int> free_;
@@ -90,6 +98,8 @@ class Planner {
 
 }  // namespace
 
-Dataflow PlanDataflow(const Graph& graph) { return Planner(graph).Plan(); }
+Dataflow PlanDataflow(const Graph& graph, bool norms_in_place) {
+  return Planner(graph, norms_in_place).Plan();
+}
 
 }  // namespace tally

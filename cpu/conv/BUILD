@@ -6,7 +6,7 @@ library(
     hdrs = ["methods.h"],
     visibility = ["//cpu:__pkg__"],
     deps = [":filter_gradient", ":partial_sums", ":regions", ":unpacked_linear", "//cpu:channel_sums", "//cpu:kernels", "//cpu:scratch",
-    "//cpu/products:depthwise", "//cpu/products:panels", "//cpu/products:product", "//cpu/products:winograd_transforms", "//cpu/vectors:functions", "//cpu/vectors:transpose"],
+    "//cpu/products:depthwise", "//cpu/products:narrow_products", "//cpu/products:panels", "//cpu/products:product", "//cpu/products:winograd_transforms", "//cpu/vectors:functions", "//cpu/vectors:transpose"],
 )
 
 unit(

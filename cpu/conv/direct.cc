@@ -70,6 +70,7 @@ class Direction {
       product.factors = factors_;
       product.b_step = packing_ ? kPanel : columns_;
       product.b_panel = packing_ ? panel_ : kPanel;
+      product.fetches_c = true;
       product.ahead = Ahead(call, from, filters);
       for (int64_t group = 0; group < filters_.groups; ++group, product.ahead = {}) {
         const int64_t column = group * columns_ + first;

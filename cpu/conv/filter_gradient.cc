@@ -13,7 +13,6 @@ constexpr int64_t kStepsInBlock = 128;
 constexpr int64_t kLeastBlocksInPart = 4;
 
 // These change no bit.
-constexpr int64_t kDyPanel = Pitch(kStepsInBlock * kPanel);
 constexpr int64_t kCachedFloats = 80 << 10;  // Of x, that all outputs go through.
 constexpr int64_t kColumnsInCopy = 512;
 constexpr int64_t kOutputsInCall = 48;
@@ -45,7 +44,9 @@ FilterGradient::FilterGradient(const Window& window, const OpSpec& spec, const F
   }
   parts_ = PartsOfGradient(filters.size(), std::ssize(blocks_) / kLeastBlocksInPart);
 
-  const int64_t most = kCachedFloats / blocks_[0].dy_steps / (4 * kPanel) * (4 * kPanel);
+  const int64_t steps = std::ranges::max_element(blocks_, {}, &Block::dy_steps)->dy_steps;
+  dy_panel_ = Pitch(steps * kPanel);
+  const int64_t most = kCachedFloats / steps / (4 * kPanel) * (4 * kPanel);
   for (size_t i = 0; i < blocks_[0].terms.size(); ++i) {
     const int64_t start = by_tap_ ? filters.live[i] * filters.inputs : 0;
     for (int64_t first = 0; first < x_columns_; first += most)
@@ -53,7 +54,7 @@ FilterGradient::FilterGradient(const Window& window, const OpSpec& spec, const F
   }
   for (int64_t output = 0; output < filters.outputs; ++output) {
     outputs_.push_back(
-        {output / kPanel * kDyPanel + output % kPanel, output * filters.taps * filters.inputs});
+        {output / kPanel * dy_panel_ + output % kPanel, output * filters.taps * filters.inputs});
   }
 }
 
@@ -130,13 +131,13 @@ void FilterGradient::RunBlock(const Block& block, int64_t group, const Target& t
   const int64_t x_panel = Pitch(block.x_steps * kPanel);
   const int64_t x_floats = CeilDiv(x_columns_, kPanel) * x_panel;
   const Scratch x(x_floats);
-  const Scratch dy(CeilDiv(filters_.outputs, kPanel) * kDyPanel);
+  const Scratch dy(CeilDiv(filters_.outputs, kPanel) * dy_panel_);
   // Copies of a few columns share their lines, and so their thread.
   ParallelForRanges(std::ssize(block.copies), by_tap_ ? 1 : std::ssize(block.copies),
                     [&](Range copies) {
                       for (int64_t i = copies.lo; i < copies.hi; ++i) {
                         Stage(block.copies[i], group, {x.data(), x_panel, factors_},
-                              {dy.data(), kDyPanel, factors_});
+                              {dy.data(), dy_panel_, factors_});
                       }
                     });
 
@@ -157,7 +158,8 @@ void FilterGradient::RunBlock(const Block& block, int64_t group, const Target& t
               .resumed = target.resumed == nullptr ? nullptr : target.resumed + at,
               .addends = target.addends,
               .addends_at = target.at + at,
-              .ahead = ahead});
+              .ahead = ahead,
+ .fetches_c = filters_.size() > kCachedFloats && x_floats > kCachedFloats});
   };
   const int64_t calls = CeilDiv(filters_.outputs, kOutputsInCall);
   const auto outputs_of = [&](int64_t call) {
@@ -165,7 +167,10 @@ void FilterGradient::RunBlock(const Block& block, int64_t group, const Target& t
   };
   if (x_floats > kCachedFloats || filters_.size() <= kCachedFloats) {
     return ParallelFor(std::ssize(columns_) * calls, [&](int64_t call) {
-      multiply(outputs_of(call % calls), columns_[call / calls], {});
+      const Range next = outputs_of((call + 1) % calls);
+      multiply(outputs_of(call % calls), columns_[call / calls],
+               absl::MakeSpan(dy.data() + next.lo / kPanel * dy_panel_,
+                              CeilDiv(next.size(), kPanel) * dy_panel_));
     });
   }
   // Writing the gradient costs the most. It goes from end to end, and is fetched just ahead.

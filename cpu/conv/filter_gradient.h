@@ -68,6 +68,7 @@ class FilterGradient {
   std::vector<Block> blocks_;
   std::vector<Columns> columns_;
   std::vector<Product::Row> outputs_;  // In the panels of dy, and in a group's gradient.
+  int64_t dy_panel_;
   int64_t parts_;
 };
 

@@ -9,6 +9,7 @@
 #include "absl/types/span.h"
 #include "cpu/conv/methods.h"
 #include "cpu/conv/partial_sums.h"
+#include "cpu/products/narrow_products.h"
 #include "cpu/products/product.h"
 #include "cpu/products/winograd_transforms.h"
 #include "cpu/scratch.h"
@@ -19,10 +20,11 @@ namespace {
 // Tiles are taken in blocks whose planes stay in the second cache. But wide layers need many tiles
 // for each pass over their filters. Blocks cut the filters' gradient, and so belong to the
 // arithmetic.
-constexpr int64_t kBlockFloats = 64 << 10;
+constexpr int64_t kBlockFloats = 128 << 10;
+constexpr int64_t kLeastBlock = 48;
 constexpr int64_t kBlockOfWideLayer = 128;
 // The filters' gradient is made for this many outputs at a time.
-constexpr int64_t kOutputsAtOnce = 48;
+constexpr int64_t kOutputsAtOnce = 64;
 // Threads share a block's transforms out by so many tiles, or channels.
 constexpr int64_t kTilesInCall = 8;
 constexpr int64_t kChannelsInCall = 64;
@@ -32,6 +34,10 @@ Filters FiltersOf(const op::Conv& op, const OpSpec& spec) {
   Filters filters{op.weight, spec.out.channels, spec.in.channels, taps, std::vector<int>(taps)};
   std::iota(filters.live.begin(), filters.live.end(), 0);
   return filters;
+}
+
+bool IsNarrow(const Filters& filters, int64_t rows) {
+  return std::max(filters.inputs, filters.outputs) <= kPanel && rows >= kLeastNarrowRows;
 }
 
 // The filters' planes for one direction, as [plane][panel][depth][column].
@@ -60,6 +66,10 @@ class FilterPlanes {
   // to = from · filters, in each of `planes`.
   void Multiply(const float* packed, int planes, int64_t rows, const Planes& from,
                 const Planes& to) const {
+    if (IsNarrow(filters_, rows)) {
+      return MultiplyNarrow(planes, rows, depth_, /*transposed=*/false, from,
+                            {const_cast<float*>(packed), kPanel, plane_}, to);
+    }
     const int64_t panel = depth_ * kPanel;
     const Product::Term term{0, 0, depth_};
     ParallelFor(planes, [&](int64_t plane) {
@@ -171,7 +181,7 @@ class Winograd final : public Kernel {
   int64_t MostTilesInBlock() const {
     const int64_t fitting =
         kBlockFloats / (tiling_.planes() * (Pitch(filters_.inputs) + Pitch(filters_.outputs)));
-    return fitting >= 24 ? fitting : kBlockOfWideLayer;
+    return 3 * fitting >= kLeastBlock ? std::max(fitting, kLeastBlock) : kBlockOfWideLayer;
   }
 
   void TransformInput(const Block& block) const {
@@ -203,9 +213,22 @@ class Winograd final : public Kernel {
   }
 
   void MakeFilterGradient(const Block& block, Range outputs, bool adds, float* gradient) const {
-    const int64_t row = block.x.row;
-    const int64_t plane_size = Pitch(outputs.size() * row);
-    const Scratch products(tiling_.planes() * plane_size);
+    const int64_t plane = Pitch(outputs.size() * block.x.row);
+    const Scratch floats(tiling_.planes() * plane);
+    const Planes products{floats.data(), block.x.row, plane};
+    MultiplyTiles(block, outputs, products);
+    for (int64_t i = 0; i < outputs.size(); ++i) {
+      PlanesToFilterGradients(tiling_.kernel, {products.data + i * products.row, 0, plane},
+                              filters_.inputs, adds,
+                              gradient + (outputs.lo + i) * filters_.taps * filters_.inputs);
+    }
+  }
+
+  void MultiplyTiles(const Block& block, Range outputs, const Planes& products) const {
+    if (IsNarrow(filters_, outputs.size())) {
+      return MultiplyNarrow(tiling_.planes(), outputs.size(), block.tiles.size(),
+                            /*transposed=*/true, block.y, block.x, products);
+    }
     const Product::Term term{0, 0, block.tiles.size()};
     for (int plane = 0; plane < tiling_.planes(); ++plane) {
       const float* inputs = block.x.data + plane * block.x.plane;
@@ -216,16 +239,11 @@ class Winograd final : public Kernel {
                 .a_row = 1,
                 .a_step = block.y.row,
                 .b = inputs,
-                .b_step = row,
+                .b_step = block.x.row,
                 .b_panel = kPanel,
-                .c = products.data() + plane * plane_size,
-                .c_row = row,
+                .c = products.data + plane * products.plane,
+                .c_row = products.row,
                 .ahead = absl::MakeSpan(inputs + block.x.plane, block.x.plane)});
-    }
-    for (int64_t i = 0; i < outputs.size(); ++i) {
-      PlanesToFilterGradients(tiling_.kernel, {products.data() + i * row, 0, plane_size},
-                              filters_.inputs, adds,
-                              gradient + (outputs.lo + i) * filters_.taps * filters_.inputs);
     }
   }
 
@@ -258,7 +276,7 @@ bool TakesWinograd(const op::Conv& op, const OpSpec& spec, const CompileOptions&
          (window.kernel == Pair{3, 3} || window.kernel == Pair{5, 5}) &&
          window.stride == Pair{1, 1} && window.dilation == Pair{1, 1} &&
          std::min(spec.out.height, spec.out.width) >= kTile &&
-         spec.in.channels % kChannelGroup == 0 && spec.out.channels % kChannelGroup == 0;
+spec.in.channels % kChannelGroup == 0 && spec.out.channels % kChannelGroup == 0;
 }
 
 int64_t WinogradFloats(const op::Conv& op, const OpSpec& spec) {

@@ -30,3 +30,8 @@ library(
     hdrs = ["winograd_transforms.h"],
     deps = ["//common/base:range", "//cpu/vectors:vector"],
 )
+
+unit(
+    name = "narrow_products",
+    deps = [":product", ":winograd_transforms", "//cpu/vectors:vector"],
+)

@@ -33,19 +33,23 @@ template <Factors kFactors>
 HWY_INLINE void CopyColumns(const ScatteredRows from, int64_t first, int64_t columns, float* to,
                             int64_t panel) {
   constexpr size_t kRowsInStep = kFactors == Factors::kPairs ? 2 : 1;
-  const auto row = [&](size_t i) -> const float* {
-    if (from.data == nullptr || i >= from.rows.size()) return nullptr;
-    return from.data + from.rows[i].*from.offset + first;
+  const auto copy = [=](size_t i, auto vector) TALLY_LAMBDA {
+    const auto load = [=](size_t row) TALLY_LAMBDA {
+      if (from.data == nullptr || row >= from.rows.size()) return hn::Zero(D());
+      return vector.Load(from.data + from.rows[row].*from.offset + first);
+    };
+    vector.Store(kRowsInStep == 2 ? Pair(load(i), load(i + 1)) : load(i),
+                 to + i / kRowsInStep * kPanel +
+                     static_cast<uint64_t>(vector.at) / kPanel * (panel - kPanel));
   };
-  for (size_t i = 0; i < from.rows.size(); i += kRowsInStep, to += kPanel) {
-    const float* earlier = row(i);
-    const float* later = kRowsInStep == 2 ? row(i + 1) : nullptr;
-    ForEachVector(columns, [=](auto vector) TALLY_LAMBDA {
-      V value = earlier == nullptr ? hn::Zero(D()) : vector.Load(earlier);
-      if (kRowsInStep == 2) value = Pair(value, later == nullptr ? hn::Zero(D()) : vector.Load(later));
-      vector.Store(value, to + static_cast<uint64_t>(vector.at) / kPanel * (panel - kPanel));
+  // The inner loop is the long one.
+  if (columns <= 2 * kPanel) {
+    return ForEachVector(columns, [=](auto vector) TALLY_LAMBDA {
+      for (size_t i = 0; i < from.rows.size(); i += kRowsInStep) copy(i, vector);
     });
   }
+  for (size_t i = 0; i < from.rows.size(); i += kRowsInStep)
+    ForEachVector(columns, [=](auto vector) TALLY_LAMBDA { copy(i, vector); });
 }
 
 void CopyToPanels(const ScatteredRows& from, int64_t columns, int64_t first_column,

@@ -157,6 +157,17 @@ HWY_NOINLINE void Blocks(const Product& product, int64_t row, int64_t blocks, in
       Across(sums, columns, like_c(product.resumed),
              [](V& sum, auto vector, const float* from) TALLY_LAMBDA { sum = vector.Load(from); });
     }
+    if (product.fetches_c) {
+      // The chains of a block that resumes cannot wait, so the one before it asks.
+      const bool is_early = product.resumed != nullptr && row + 2 * kRows <= product.rows;
+      const float* from = is_early ? product.resumed + column : product.c + column;
+#pragma GCC unroll 8
+      for (int r = 0; r < kRows; ++r) {
+        const float* line = Opaque(from + RowOf(product, row + r + (is_early ? kRows : 0)).c);
+#pragma GCC unroll 4
+        for (int i = 0; i < kPanels; ++i) __builtin_prefetch(line + i * kPanel, 0, 2);
+      }
+    }
     AddTerms<Way>(product, a, panel, prefetcher, sums);
     if (product.bias != nullptr)
       Across(sums, columns, [&](int /*r*/) { return product.bias + column; }, add);

@@ -66,6 +66,7 @@ struct Product {
 
   // What the next products will read. It is fetched bit by bit while this one runs.
   absl::Span<const float> ahead;
+  bool fetches_c = false;  // For results that are in no cache of this core.
 };
 
 void Multiply(const Product& product);

@@ -16,14 +16,15 @@
 HWY_BEFORE_NAMESPACE();
 namespace tally::cpu::HWY_NAMESPACE {
 
-// A vector of channels, of which `left` are not done yet. The planes have room for a whole one.
-HWY_INLINE auto ChannelsAt(int64_t at, [[maybe_unused]] int64_t left) {
-#if HWY_MAX_BYTES > 32
-  return PartialVector{at, static_cast<size_t>(left)};
-#else
-  static_assert(kChannelGroup % kLanes == 0);
-  return WholeVector{at};
-#endif
+// Channels come in groups, so only AVX-512 can have any left over, and then half a vector. The
+// planes have room for a whole one.
+template <typename Visit>
+HWY_INLINE void ForEachVectorOf(Range channels, const Visit& visit) {
+  int64_t at = channels.lo;
+  for (; at + kLanes <= channels.hi; at += kLanes) visit(WholeVector{at});
+  if constexpr (kLanes > kChannelGroup) {
+    if (at < channels.hi) visit(PartialVector{at, kChannelGroup});
+  }
 }
 
 // NOLINTBEGIN(modernize-avoid-c-arrays): std::array drops a vector's alignment.
@@ -135,8 +136,7 @@ HWY_INLINE void ForEachTile(const Tiling& tiling, Range tiles, const Images& ima
         pixels[i * kSide + j] = is_inside ? data + (corner + i * width + j) * channels : outside;
       }
     }
-    for (int64_t channel = chosen.lo; channel < chosen.hi; channel += kLanes)
-      visit(tile, pixels, ChannelsAt(channel, chosen.hi - channel));
+    ForEachVectorOf(chosen, [&](auto vector) TALLY_LAMBDA { visit(tile, pixels, vector); });
   }
 }
 
@@ -145,7 +145,7 @@ void ToPlanes(const Tiling& tiling, Range tiles, const Images& images, const flo
               const Planes planes) {
   ForEachTile<Line::kIn>(
       tiling, tiles, images, zeros,
-      [planes](int64_t tile, const auto& pixels, auto vector) HWY_ATTR {
+      [planes](int64_t tile, const auto& pixels, auto vector) TALLY_LAMBDA {
         float* to = planes.data + (tile - planes.first_row) * planes.row + vector.at;
         Square<Line>([&](int at) HWY_ATTR { return vector.Load(pixels[at]); },
                      [&](int at, V value)
@@ -159,7 +159,7 @@ void FromPlanes(const Tiling& tiling, Range tiles, const Planes planes, const Im
                 float* waste, const Finish finish) {
   ForEachTile<Line::kOut>(
       tiling, tiles, images, waste,
-      [planes, finish](int64_t tile, const auto& pixels, auto vector) HWY_ATTR {
+      [planes, finish](int64_t tile, const auto& pixels, auto vector) TALLY_LAMBDA {
         const float* from = planes.data + (tile - planes.first_row) * planes.row + vector.at;
         Square<Line>([&](int at) HWY_ATTR { return hn::LoadU(D(), from + at * planes.plane); },
                      [&](int at, V value) HWY_ATTR {
@@ -191,7 +191,7 @@ void OutputGradient(const Tiling& tiling, Range tiles, const Images& dy, const f
 void Output(const Tiling& tiling, Range tiles, const Planes& planes, const float* bias,
             bool rectifies, const Images& y, float* waste) {
   const V floor = hn::Set(D(), rectifies ? 0 : -std::numeric_limits<float>::infinity());
-  const auto finish = [bias, floor](V value, const float* /*pixel*/, auto vector) HWY_ATTR {
+  const auto finish = [bias, floor](V value, const float* /*pixel*/, auto vector) TALLY_LAMBDA {
     value += vector.Load(bias);
     return hn::IfThenElse(value < floor, floor, value);  // A NaN stays.
   };
@@ -222,15 +222,15 @@ void Filters(int kernel_size, const float* taps, int64_t size, const Planes& pla
 
 void FilterGradients(int kernel_size, const Planes& planes, int64_t size, bool add, float* taps) {
   WithKernel(kernel_size, [=](auto kernel) HWY_ATTR {
-    for (int64_t i = 0; i < size; i += kLanes) {
+    ForEachVectorOf({0, size}, [&](auto vector) TALLY_LAMBDA {
+      const float* from = planes.data + vector.at;
       Square<ByTranspose<kFilterMatrix<kernel>>>(
-          [&](int at) HWY_ATTR { return hn::LoadU(D(), planes.data + at * planes.plane + i); },
+          [&](int at) HWY_ATTR { return hn::LoadU(D(), from + at * planes.plane); },
           [&](int at, V value) HWY_ATTR {
             float* to = taps + at * size;
-            const auto vector = ChannelsAt(i, size - i);
             vector.Store(add ? vector.Load(to) + value : value, to);
           });
-    }
+    });
   });
 }
 

@@ -44,6 +44,7 @@ struct OutputGradient {
 void SumGradient(Rows rows, const OutputGradient& gradient, float* copy, float* sums);
 
 // dx = gradient * scale + ((x - mean) * by_x + constant), or without `by_x` the first term alone.
+// `dx` may be dy.
 void DifferentiateAffine(Rows rows, const OutputGradient& gradient, const float* by_x,
                          const float* constant, float* dx);
 

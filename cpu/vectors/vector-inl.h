@@ -55,8 +55,21 @@ struct PartialVector {
   int64_t at;
   size_t lanes;
 
+#if HWY_TARGET == HWY_AVX3
+  // A masked access still spans its whole width: it may cross a cache line, and a load waits for
+  // any store that it overlaps.
+  HWY_INLINE V Load(const float* array) const {
+    if (lanes > kLanes / 2) return hn::LoadN(D(), array + at, lanes);
+    return hn::ZeroExtendVector(D(), hn::LoadN(hn::Half<D>(), array + at, lanes));
+  }
+  HWY_INLINE void Store(V value, float* array) const {
+    if (lanes > kLanes / 2) return hn::StoreN(value, D(), array + at, lanes);
+    hn::StoreN(hn::LowerHalf(value), hn::Half<D>(), array + at, lanes);
+  }
+#else
   HWY_INLINE V Load(const float* array) const { return hn::LoadN(D(), array + at, lanes); }
   HWY_INLINE void Store(V value, float* array) const { hn::StoreN(value, D(), array + at, lanes); }
+#endif
 };
 
 template <typename Visit>
