@@ -43,5 +43,14 @@ cc_binary(
 cc_binary(
     name = "cpu",
     srcs = ["cpu.cc"],
-    deps = ["//common/base:errors", "//cpu:backend", "//cpu/products:product", "//cpu/vectors:isa", "//job:job_file", "//model:builder", "//model:init", "//model:probe"],
+    deps = [
+        "//common/base:errors",
+        "//cpu:backend",
+        "//cpu/products:product",
+        "//cpu/vectors:isa",
+        "//job:job_file",
+        "//model:builder",
+        "//model:init",
+        "//model:probe",
+    ],
 )

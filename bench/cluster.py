@@ -50,7 +50,9 @@ class Cluster:
         return self._start("server", "job.yaml", *place, "--out", str(self.out), *self.server_flags)
 
     def start_worker(self) -> subprocess.Popen[bytes]:
-        return self._start("worker", "--join", self.addresses[0], "--lanes=1", "--threads=1", "--device", "cpu")
+        return self._start(
+            "worker", "--join", self.addresses[0], "--lanes=1", "--threads=1", "--device", "cpu"
+        )
 
     def _start(self, *arguments: str, output: int = subprocess.DEVNULL) -> subprocess.Popen[bytes]:
         command = [str(ROOT / "bazel-bin/cli/tally"), *arguments]

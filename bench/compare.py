@@ -52,11 +52,11 @@ def time_slice(job: Path) -> dict[str, str]:
 def describe_products() -> str:
     with tempfile.TemporaryDirectory() as folder:
         figures = time_slice(Workload(large_products, 1, FLAT).write(Path(folder)))
-    rate = float(figures["operations"]) * 1024 / float(figures["slice"])
     peak = float(figures["peak"])
     return (
-        f"Large products, with {figures['isa']}: {rate / 1e9:.0f} GFLOP/s on one core, "
-        f"{rate / peak:.0%} of its peak of {peak / 1e9:.0f}"
+        f"Large products on one core, with {figures['isa']}, as a share of its peak of "
+        f"{peak / 1e9:.0f} GFLOP/s: {float(figures['forward']) / peak:.0%} forward, and "
+        f"{float(figures['training']) / peak:.0%} with both gradients"
     )
 
 

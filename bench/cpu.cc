@@ -1,7 +1,7 @@
 // Times a job's slice alone on one core, and that core's peak of fused multiply-adds.
 //
-//   cpu JOB    prints names and figures: the instruction set, the peak in operations per second, the
-//              operations that an example takes, and the seconds of a slice
+//   cpu JOB    prints names and figures: the instruction set; the operations that an example takes
+//              in training; and operations per second at the peak, going forward, and in training
 
 #include <algorithm>
 #include <chrono>
@@ -35,15 +35,17 @@ double Median(std::vector<double> values) {
   return values[values.size() / 2];
 }
 
-// Of the convolutions and linear layers, forward and backward, as the definition counts them: with
+// Of the convolutions and linear layers, as the definition counts them: with
 // the padding, and without Winograd's savings.
-double OperationsPerExample(const Graph& graph) {
+double OperationsPerExample(const Graph& graph, bool training) {
   double operations = 0;
   for (const Graph::Value& value : graph.values) {
-    if (!std::holds_alternative<op::Conv>(value.op) && !std::holds_alternative<op::Linear>(value.op))
+    if (!std::holds_alternative<op::Conv>(value.op) &&
+        !std::holds_alternative<op::Linear>(value.op))
       continue;
     const int64_t weights = graph.layout.RangeOf(static_cast<int>(value.tensors.lo)).size();
-    const int64_t products = value.inputs[0] == 0 ? 2 : 3;  // The input needs no gradient.
+    // The input needs no gradient.
+    const int64_t products = !training ? 1 : (value.inputs[0] == 0 ? 2 : 3);
     operations += static_cast<double>(2 * products * weights * value.dims.pixels());
   }
   return operations;
@@ -56,6 +58,7 @@ struct Trainer {
     Trainer trainer{ProbeBatch(graph, examples, 0)};
     ASSIGN_OR_RETURN(trainer.compiled,
                      CpuBackend().Compile(graph, {.training_sizes = {examples},
+                                                  .evaluation_sizes = {examples},
                                                   .precision = job.precision(),
                                                   .conv_algorithm = job.conv_algorithm()}));
     ASSIGN_OR_RETURN(trainer.weights, trainer.compiled.memory->Load(InitialWeights(graph, 0)));
@@ -67,6 +70,10 @@ struct Trainer {
     return Seconds([&] {
       CHECK_OK(compiled.engines[0]->Train({batch, Step(0), 0}, *weights, *gradient).status());
     });
+  }
+
+  double TimeForward() const {
+    return Seconds([&] { CHECK_OK(compiled.engines[0]->Evaluate(batch, *weights, {}).status()); });
   }
 
   Batch batch;
@@ -81,15 +88,22 @@ absl::Status TimeJob(const char* path) {
   ASSIGN_OR_RETURN(const Trainer trainer, Trainer::Make(file.job(), graph));
   // The peak is measured between the slices, since the machine's speed drifts.
   std::vector<double> seconds;
+  std::vector<double> forward_seconds;
   std::vector<double> peaks;
   for (double spent = 0; spent < 2 || seconds.size() < 9; spent += seconds.back() + 0.004) {
     seconds.push_back(trainer.TimeSlice());
+    forward_seconds.push_back(trainer.TimeForward());
     double operations = 0;
     const double taken = Seconds([&] { operations = cpu::RunBareMultiplyAdds(20'000'000); });
     peaks.push_back(operations / taken);
   }
-  std::cout << "isa " << cpu::NameOf(cpu::CurrentIsa()) << "\npeak " << Median(peaks)
-            << "\noperations " << OperationsPerExample(graph) << "\nslice " << Median(seconds)
+  const auto rate = [&](bool training, const std::vector<double>& times) {
+    return OperationsPerExample(graph, training) * static_cast<double>(trainer.batch.size) /
+           Median(times);
+  };
+  std::cout << "isa " << cpu::NameOf(cpu::CurrentIsa()) << "\noperations "
+            << OperationsPerExample(graph, /*training=*/true) << "\npeak " << Median(peaks)
+            << "\nforward " << rate(false, forward_seconds) << "\ntraining " << rate(true, seconds)
             << "\n";
   return absl::OkStatus();
 }
@@ -98,8 +112,8 @@ absl::Status TimeJob(const char* path) {
 }  // namespace tally
 
 int main(int argc, char** argv) {
-  absl::Status status = argc == 2 ? tally::cpu::LimitIsaByEnvironment()
-                                  : tally::InputError("usage: cpu JOB");
+  absl::Status status =
+      argc == 2 ? tally::cpu::LimitIsaByEnvironment() : tally::InputError("usage: cpu JOB");
   if (status.ok()) status = tally::TimeJob(argv[1]);
   if (!status.ok()) std::cerr << status.message() << "\n";
   return status.ok() ? 0 : 1;

@@ -63,7 +63,8 @@ void WorkerMemory::Add(const proto::Job& job, const Graph& graph, const Slicing&
   const std::vector<int64_t> buffers = PlanDataflow(graph).buffer_sizes;
   const int64_t activations =
       step.Slice(0).size() * std::accumulate(buffers.begin(), buffers.end(), int64_t{0});
-  const CompileOptions options{.precision = job.precision(), .conv_algorithm = job.conv_algorithm()};
+  const CompileOptions options{.precision = job.precision(),
+                               .conv_algorithm = job.conv_algorithm()};
   // Two versions, the chunks that are on their way, and the kernels' own formats.
   const int64_t weights = 3 * graph.layout.size() + PackedOnCpu(graph, options);
   const int64_t gradients =

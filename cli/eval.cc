@@ -66,9 +66,10 @@ absl::StatusOr<proto::EvaluationResult> Score(const TrainedModel& model, const p
                                               const EvaluationSet& set, const Backend& backend) {
   const Slicing slices(set.size, job.batch().slice());
   const int64_t most_lanes = backend.is_accelerator() ? 1 : UsableCores();
-  ASSIGN_OR_RETURN(const TrainedModel::Loaded loaded,
-                   model.Load(backend, {.lanes = static_cast<int>(std::min(most_lanes, slices.count())),
-                  .evaluation_sizes = slices.Sizes()}));
+  ASSIGN_OR_RETURN(
+      const TrainedModel::Loaded loaded,
+      model.Load(backend, {.lanes = static_cast<int>(std::min(most_lanes, slices.count())),
+                           .evaluation_sizes = slices.Sizes()}));
 
   std::vector<absl::StatusOr<Totals>> totals(slices.count(), Totals());
   std::vector<std::string> summaries(slices.count());

@@ -119,8 +119,7 @@ Outcome Predict(const Flags& flags) {
   ASSIGN_OR_RETURN(const Device device, ChooseDevice(flags.device));
   const int64_t slice = model.job.batch().slice();
   ASSIGN_OR_RETURN(const TrainedModel::Loaded loaded,
-                   model.Load(*device.backend,
-                              {.evaluation_sizes = {slice}}));
+                   model.Load(*device.backend, {.evaluation_sizes = {slice}}));
   Predictor predictor(
       model.graph, slice, *loaded.compiled.engines[0], *loaded.weights,
       {model.job.loss(), model.preprocessing, model.graph.outputs(), flags.logits},

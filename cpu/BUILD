@@ -119,5 +119,13 @@ gtest(
 
 gtest(
     name = "same_bits_test",
-    deps = [":backend", "//cpu/vectors:isa", "//model:builder", "//model:init", "//model:probe", "//tests/conformance:cases", "//tests/support:jobs"],
+    deps = [
+        ":backend",
+        "//cpu/vectors:isa",
+        "//model:builder",
+        "//model:init",
+        "//model:probe",
+        "//tests/conformance:cases",
+        "//tests/support:jobs",
+    ],
 )

@@ -9,9 +9,9 @@
 
 #include "common/base/errors.h"
 #include "common/base/host_limits.h"
+#include "cpu/conv/methods.h"
 #include "cpu/engine.h"
 #include "cpu/memory.h"
-#include "cpu/conv/methods.h"
 #include "cpu/vectors/isa.h"
 #include "model/bands.h"
 #include "model/dataflow.h"

@@ -11,23 +11,9 @@
 namespace tally::cpu {
 namespace {
 
-Function::Kind KindOf(op::Activation::Kind kind) {
-  switch (kind) {
-    case op::Activation::Kind::kTanh:
-      return Function::Kind::kTanh;
-    case op::Activation::Kind::kSigmoid:
-      return Function::Kind::kSigmoid;
-    case op::Activation::Kind::kGelu:
-      return Function::Kind::kGelu;
-    default:
-      return Function::Kind::kRelu;
-  }
-}
-
 class Activation final : public Kernel {
  public:
-  Activation(const op::Activation& op, const OpSpec& spec)
-      : function_{KindOf(op.kind), op.slope}, spec_(spec) {}
+  Activation(const op::Activation& op, const OpSpec& spec) : function_(op), spec_(spec) {}
 
   void Forward(const Pass& /*pass*/) override {
     ForEachPiece(spec_.OutputSize(), [&](int64_t at, int64_t size) {
@@ -36,14 +22,14 @@ class Activation final : public Kernel {
   }
 
   void Backward(const Pass& /*pass*/) override {
-    const float* from = function_.kind == Function::Kind::kGelu ? spec_.x : spec_.y;
+    const float* from = function_.kind == op::Activation::Kind::kGelu ? spec_.x : spec_.y;
     ForEachPiece(spec_.OutputSize(), [&](int64_t at, int64_t size) {
       DifferentiateFunction(function_, from + at, spec_.dy + at, size, spec_.dx + at);
     });
   }
 
  private:
-  Function function_;
+  op::Activation function_;
   OpSpec spec_;
 };
 

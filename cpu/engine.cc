@@ -13,7 +13,7 @@ namespace tally::cpu {
 
 CpuEngine::CpuEngine(std::shared_ptr<const Graph> graph, Dataflow flow, std::vector<Band> bands,
                      const CompileOptions& options, int lane, Packings& packings,
- std::shared_ptr<ThreadTeam> team)
+                     std::shared_ptr<ThreadTeam> team)
     : graph_(std::move(graph)),
       flow_(std::move(flow)),
       bands_(std::move(bands)),
@@ -50,7 +50,7 @@ void CpuEngine::AddPlan(int64_t examples, bool training, PlanContext context) {
                       .dx2 = gradient(placement.to_inputs[1]),
                       .trains = training && value.trains,
                       .then_relu = value.then_relu,
- .adds_to_dx = adds_to_dx};
+                      .adds_to_dx = adds_to_dx};
     plan.push_back(
         std::visit(absl::Overload{[](op::Input) { return std::unique_ptr<Kernel>(); },
                                   [&](const auto& op) { return PlanKernel(op, spec, context); }},

@@ -20,7 +20,7 @@ class CpuEngine final : public Engine {
   // `graph` is fused.
   CpuEngine(std::shared_ptr<const Graph> graph, Dataflow flow, std::vector<Band> bands,
             const CompileOptions& options, int lane, Packings& packings,
- std::shared_ptr<ThreadTeam> team);
+            std::shared_ptr<ThreadTeam> team);
 
   absl::StatusOr<Totals> Train(const SliceTask& task, const Weights& weights,
                                Buffer& gradient) override;

@@ -20,7 +20,8 @@ struct OpSpec {
   Dims in;
   Dims out;
 
-  // An elementwise op may find y at x, and dx at dy. A norm may find its last input's gradient at dy.
+  // An elementwise op may find y at x, and dx at dy. A norm may find its last input's gradient at
+  // dy.
   const float* x;
   float* y;
   float* dy;  // Null if Backward is never called.

@@ -23,6 +23,7 @@ struct Setting {
   Isa isa = Isa::kAvx512Bf16;
   int threads = 1;
   proto::Precision precision = proto::FP32;
+  proto::Job::ConvAlgorithm algorithm = proto::Job::AUTO;
 };
 
 // The gradient, and then the outputs in evaluation.
@@ -31,17 +32,29 @@ std::vector<float> Results(const Graph& graph, int64_t examples, Setting setting
   const CompiledModel compiled = Must(CpuBackend({setting.threads, setting.threads})
                                           .Compile(graph, {.training_sizes = {examples},
                                                            .evaluation_sizes = {examples},
-                                                           .precision = setting.precision}));
+                                                           .precision = setting.precision,
+                                                           .conv_algorithm = setting.algorithm}));
   const Batch batch = ProbeBatch(graph, examples, 1);
   const auto weights = Must(compiled.memory->Load(InitialWeights(graph, 1)));
   const auto gradient = Must(compiled.memory->Acquire(0));
   Must(compiled.engines[0]->Train({batch, Step(0), 0}, *weights, *gradient));
   std::vector<float> results(graph.layout.size() + examples * graph.outputs());
   for (const ChunkId id : graph.layout.AllChunks())
-    CopyFloats(Must(compiled.memory->Read(*gradient, id)), &results[graph.layout.chunk(id).range.lo]);
+    CopyFloats(Must(compiled.memory->Read(*gradient, id)),
+               &results[graph.layout.chunk(id).range.lo]);
   Must(compiled.engines[0]->Evaluate(batch, *weights,
                                      absl::MakeSpan(results).subspan(graph.layout.size())));
   return results;
+}
+
+double RelativeError(const std::vector<float>& got, const std::vector<float>& want, Range range) {
+  double error = 0;
+  double size = 0;
+  for (int64_t i = range.lo; i < range.hi; ++i) {
+    error = std::hypot(error, got[i] - want[i]);
+    size = std::hypot(size, want[i]);
+  }
+  return error == 0 ? 0 : error / size;
 }
 
 void ExpectSameBits(const Graph& graph, int64_t examples, const std::vector<Setting>& settings) {
@@ -80,6 +93,21 @@ TEST(SameBits, ALargeModelHasThemOnAnyNumberOfThreads) {
   ExpectSameBits(Large(), 13, {{Isa::kAvx512, 2}, {Isa::kAvx2, 3}, {Isa::kAvx512Bf16, 7}});
 }
 
+// The conformance suite's reference is too slow for layers of this size, but the two methods share
+// no loop.
+TEST(LargeLayers, WinogradsMethodAndTheDirectOneAgree) {
+  const Graph graph = Must(BuildGraph(JobWithModel(
+      "[16, 12, 12]",
+      "conv: {channels: 16, kernel: 5, padding: 2}, conv: {channels: 144, kernel: 3, padding: 1}, "
+      "avg_pool: {kernel: 2}, conv: {channels: 136, kernel: 3, padding: 1}, flatten, "
+      "linear: {features: 10}")));
+  const std::vector<float> direct = Results(graph, 37, {.algorithm = proto::Job::DIRECT});
+  const std::vector<float> winograd = Results(graph, 37, {});
+  for (int tensor = 0; tensor < graph.layout.num_tensors(); ++tensor)
+    EXPECT_LT(RelativeError(winograd, direct, graph.layout.RangeOf(tensor)), 1e-5) << tensor;
+  EXPECT_NE(winograd, direct);
+}
+
 // A factor in bf16 is off by up to 2^-8 of itself. ReLUs and pooling make choices that so small a
 // change can turn, so the cases here have none.
 TEST(Bf16, DiffersFromFp32ByTheRoundingOfItsFactors) {
@@ -92,15 +120,9 @@ TEST(Bf16, DiffersFromFp32ByTheRoundingOfItsFactors) {
       const std::vector<float> want = Results(graph, examples, {});
       const std::vector<float> got = Results(graph, examples, {.precision = proto::BF16});
       for (int tensor = 0; tensor < graph.layout.num_tensors(); ++tensor) {
-        double error = 0;
-        double size = 0;
-        const auto [lo, hi] = graph.layout.RangeOf(tensor);
-        for (int64_t i = lo; i < hi; ++i) {
-          error = std::hypot(error, got[i] - want[i]);
-          size = std::hypot(size, want[i]);
-        }
-        EXPECT_LE(error, 0.02 * size) << test.name << ", tensor " << tensor << ", " << examples;
-        rounded += error > 1e-4 * size ? 1 : 0;
+        const double error = RelativeError(got, want, graph.layout.RangeOf(tensor));
+        EXPECT_LE(error, 0.02) << test.name << ", tensor " << tensor << ", " << examples;
+        rounded += error > 1e-4 ? 1 : 0;
       }
     }
   }

@@ -178,8 +178,8 @@ library(
 unit(
     name = "bands",
     test_deps = [
-":fusion",
         ":builder",
+        ":fusion",
         "//tests/support:jobs",
     ],
     deps = [

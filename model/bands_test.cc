@@ -31,10 +31,11 @@ TEST(Bands, AreWholeLayersAndLeaveNoSmallOneButTheFirst) {
 }
 
 TEST(Bands, AreNotCutAtANormThatFusionHasMovedPastItsShortcut) {
-  const Graph graph = Fuse(
-      Must(BuildGraph(JobWithModel("[4]", "residual: {layers: [linear: {features: 4}, batch_norm], "
-                                          "shortcut: [linear: {features: 4}]}"))),
-      {.additions = true});
+  const Graph graph =
+      Fuse(Must(BuildGraph(JobWithModel("[4]",
+                                        "residual: {layers: [linear: {features: 4}, batch_norm], "
+                                        "shortcut: [linear: {features: 4}]}"))),
+           {.additions = true});
   ASSERT_EQ(graph.values.back().kind, "batch_norm");
   for (const Band& band : CutIntoBands(graph, 1)) EXPECT_NE(band.values.lo, 3);
 }

@@ -25,7 +25,10 @@ bool BackwardReadsOutput(const Graph::Value& value) {
 class Planner {
  public:
   Planner(const Graph& graph, bool norms_in_place)
-      : values_(graph.values), norms_in_place_(norms_in_place), readers_(values_.size()), needs_gradient_(values_.size()) {
+      : values_(graph.values),
+        norms_in_place_(norms_in_place),
+        readers_(values_.size()),
+        needs_gradient_(values_.size()) {
     for (size_t i = 0; i < values_.size(); ++i) {
       needs_gradient_[i] = values_[i].trains;
       for (const int input : values_[i].inputs) {
@@ -74,7 +77,7 @@ class Planner {
     }
     for (const Dataflow::Merge& merge : placement.merges) free_.push_back(merge.from);
     if (std::ranges::count(placement.to_inputs, placement.gradient) == 0)
- free_.push_back(*placement.gradient);
+      free_.push_back(*placement.gradient);
   }
 
   int Take(const Graph::Value& value) {

@@ -33,8 +33,8 @@ struct Dataflow {
 };
 
 // Elementwise ops work in place where that destroys nothing, and a gradient's buffer is used
-// again once its op's backward pass has read it. With `norms_in_place`, a norm writes the gradient of
-// its last input over that of its output.
+// again once its op's backward pass has read it. With `norms_in_place`, a norm writes the gradient
+// of its last input over that of its output.
 Dataflow PlanDataflow(const Graph& graph, bool norms_in_place = false);
 
 }  // namespace tally

@@ -41,5 +41,13 @@ TEST(Dataflow, FrozenLayersAtTheStartHaveNoBackwardPass) {
   EXPECT_EQ(flow.placements[3].to_inputs[0], std::nullopt);
 }
 
+TEST(Dataflow, ANormWritesItsInputsGradientInPlaceOnlyIfAsked) {
+  const Graph graph = Must(BuildGraph(JobWithModel("[4]", "linear: {features: 3}, batch_norm")));
+  for (const bool in_place : {false, true}) {
+    const Dataflow::Placement norm = PlanDataflow(graph, in_place).placements[2];
+    EXPECT_EQ(norm.to_inputs[0] == norm.gradient, in_place);
+  }
+}
+
 }  // namespace
 }  // namespace tally

@@ -38,8 +38,7 @@ TEST(Fuse, TakesInAnAdditionOnlyIfAsked) {
 }
 
 TEST(Fuse, DropsASecondRelu) {
-  EXPECT_THAT(Fused("batch_norm, relu, relu", {}),
-              ElementsAre("input()", "batch_norm(0) relu"));
+  EXPECT_THAT(Fused("batch_norm, relu, relu", {}), ElementsAre("input()", "batch_norm(0) relu"));
 }
 
 TEST(Fuse, LeavesAValueThatSomethingElseReads) {

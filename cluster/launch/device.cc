@@ -20,6 +20,8 @@
 namespace tally {
 namespace {
 
+constexpr int kMostThreads = 4096;
+
 struct Choice {
   std::optional<cuda::FoundGpus> gpus;  // Without them, the CPU.
   std::string reason;
@@ -40,6 +42,10 @@ absl::Status CheckFlags(const DeviceRequest& request) {
     if (std::ranges::count(request.gpus, gpu) > 1) {
       return InputError("--gpus lists GPU ", gpu, " twice; to give it more work, raise --lanes");
     }
+  }
+  if (request.lanes * request.threads > kMostThreads) {
+    return InputError("--lanes times --threads is more than ", kMostThreads,
+                      " threads; lower one of them");
   }
   if (request.kind != "cpu" || request.gpus.empty()) return absl::OkStatus();
   return InputError("--gpus and --device cpu cannot go together; remove one");
@@ -92,8 +98,8 @@ Device OnCpu(const DeviceRequest& request, std::string choice) {
     if (lanes == 0) lanes = std::max(1, cores / request.threads);
     threads = {lanes * request.threads, request.threads};
   }
-  return {std::make_unique<CpuBackend>(threads), lanes, cores, lanes > 0 ? lanes : cores,
-          std::move(choice)};
+  return {std::make_unique<CpuBackend>(threads), lanes, cores,
+          std::max(lanes, std::min(threads.total, cores)), std::move(choice)};
 }
 
 }  // namespace
@@ -120,7 +126,10 @@ absl::StatusOr<Device> ChooseDevice(const DeviceRequest& request) {
   // A lane's thread mostly waits for its GPU, and must not keep sums and copies from being queued.
   const int threads = std::max(lanes + 1, cores);
   return Device{std::make_unique<CheckedBackend>(std::move(choice.gpus->backend), std::move(cpu)),
-                lanes, cores, threads, choice.Describe(lanes),
+                lanes,
+                cores,
+                threads,
+                choice.Describe(lanes),
                 std::bind_front(choice.gpus->shard_memory, lanes)};
 }
 
@@ -141,8 +150,9 @@ absl::StatusOr<SharedDevice> ShareDevice(const DeviceRequest& request, int worke
 absl::StatusOr<std::vector<std::string>> GpusForProgram(const DeviceRequest& request) {
   RETURN_IF_ERROR(CheckFlags(request));
   if (request.threads > 0) {
-    return InputError("--threads is for job files; a program's threads change its sums, so it sets "
-                      "them itself, with threads_per_slice");
+    return InputError(
+        "--threads is for job files; a program's threads change its sums, so it sets "
+        "them itself, with threads_per_slice");
   }
   std::vector<std::string> chosen;
   if (request.kind == "cpu") return chosen;

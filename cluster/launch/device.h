@@ -25,7 +25,7 @@ struct DeviceRequest {
 
 struct Device {
   std::unique_ptr<Backend> backend;
-  int lanes;                     // If 0, as many as the cores allow.
+  int lanes;  // If 0, as many as the cores allow.
   int cores;
   int threads;                   // For the tasks that compute.
   std::string choice;            // For people: what was chosen, and why.

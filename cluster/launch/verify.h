@@ -14,7 +14,7 @@ namespace tally {
 struct Verified {
   Version from;
   Version to;
-  std::string digest;  // Of the weights at `to`, as a safetensors file.
+  std::string digest;        // Of the weights at `to`, as a safetensors file.
   Version first_replayable;  // If not 0, the steps before it were of an earlier arithmetic.
 };
 

@@ -29,7 +29,6 @@ void PreferHugePages(void* start, size_t bytes) {
 }  // namespace
 
 Floats AllocateFloats(int64_t size) {
-  // Some kernels choose their code path, and so their rounding, by the alignment that they find.
   static constexpr std::align_val_t kAlignment{256};
   auto* fresh = new (kAlignment) float[size];
   PreferHugePages(fresh, FloatBytes(size));

@@ -21,13 +21,13 @@ class WithBiasAndRelu final : public Kernel {
 
   void Backward(const Pass& pass) override {
     if (float* to_bias = pass.Gradient(bias_)) {
-      SumChannels(
-          spec_.OutputRows(), {.dy = spec_.dy, .y = spec_.then_relu ? spec_.y : nullptr},
-          spec_.then_relu ? spec_.dy : nullptr,
-          [&](int64_t c, GradientSums sums) { to_bias[c] = static_cast<float>(sums.of_gradient); });
+      SumChannels(spec_.OutputRows(), {.dy = spec_.dy, .y = spec_.then_relu ? spec_.y : nullptr},
+                  spec_.then_relu ? spec_.dy : nullptr, [&](int64_t c, GradientSums sums) {
+                    to_bias[c] = static_cast<float>(sums.of_gradient);
+                  });
     } else if (spec_.then_relu) {
       ForEachPiece(spec_.OutputSize(), [&](int64_t at, int64_t size) {
-        DifferentiateFunction({Function::Kind::kRelu}, spec_.y + at, spec_.dy + at, size,
+        DifferentiateFunction({op::Activation::Kind::kRelu}, spec_.y + at, spec_.dy + at, size,
                               spec_.dy + at);
       });
     }

@@ -18,6 +18,7 @@ namespace {
 // These change no bit. A block of the filters and a strip of the image stay in the second cache.
 constexpr int64_t kFloatsInBlock = 64 << 10;
 constexpr int64_t kFloatsInStrip = 24 << 10;
+constexpr int64_t kUncachedFloats = 1 << 20;
 constexpr int64_t kColumnsAtOnce = 4 * kPanel;
 constexpr int64_t kLeastCalls = 8;  // For threads to share.
 
@@ -39,8 +40,8 @@ class Direction {
                            {filters.groups * steps_, filters.groups * columns_})) {
     const int64_t depth = std::max<int64_t>(panel_ / kPanel, 1);
     strips_ = CutIntoStrips(regions_, std::clamp<int64_t>(kFloatsInStrip / depth, 48, 384));
-    const int64_t fitting = std::min(kFloatsInBlock / depth,
-                                     columns_ / CeilDiv(kLeastCalls, std::ssize(strips_)));
+    const int64_t fitting =
+        std::min(kFloatsInBlock / depth, columns_ / CeilDiv(kLeastCalls, std::ssize(strips_)));
     block_ = std::max(kColumnsAtOnce, fitting / kColumnsAtOnce * kColumnsAtOnce);
     for (const Region& region : regions_) terms_.push_back(TermsOf(region));
     if (!CanReadInPlace()) {
@@ -85,12 +86,14 @@ class Direction {
   }
 
  private:
-  // Going backward, a small layer's weights already lie as a product wants them. For a few rows,
-  // that is nearly as fast as packed ones.
-  bool CanReadInPlace() const {
+  // Going backward, the weights of a single tap already lie as a product's operand does.
+  bool IsPlainMatrix() const {
     return backward_ && factors_ == Factors::kFloats && filters_.taps == 1 &&
-           filters_.groups == 1 && columns_ % kPanel == 0 && pixels_ <= 32 &&
-           filters_.size() <= 4 * kFloatsInBlock;
+           !filters_.live.empty() && filters_.groups == 1 && columns_ % kPanel == 0;
+  }
+  // For a small layer and a few rows, that is nearly as fast as packed weights.
+  bool CanReadInPlace() const {
+    return IsPlainMatrix() && pixels_ <= 32 && filters_.size() <= 4 * kFloatsInBlock;
   }
 
   // Taps that lie side by side on both sides make one term.
@@ -99,7 +102,8 @@ class Direction {
     for (const auto [number, offset] : region.taps) {
       const int64_t b = filters_.PlaceOf(number) * steps_ * kPanel;
       Product::Term* last = terms.empty() ? nullptr : &terms.back();
-      if (last != nullptr && last->a + last->depth == offset && last->b + last->depth * kPanel == b) {
+      if (last != nullptr && last->a + last->depth == offset &&
+          last->b + last->depth * kPanel == b) {
         last->depth += steps_;
       } else {
         terms.push_back({offset, b, steps_});
@@ -117,6 +121,14 @@ class Direction {
 
   const float* Packed(const Pass& pass) const {
     const int64_t depth = filters_.Depth(backward_);
+    if (IsPlainMatrix() && filters_.size() >= kUncachedFloats) {
+      return pass.weights.Packed(*packing_, CeilDiv(depth, kPanel), [&](int64_t piece, float* all) {
+        const int64_t first = piece * kPanel;
+        StreamToPanels(pass.Weight(filters_.tensor) + first * columns_,
+                       std::min(kPanel, depth - first), columns_,
+                       {all + first * kPanel, panel_, factors_});
+      });
+    }
     const auto pack = [&](int64_t panel, float* all) {
       const float* weights =
           pass.Weight(filters_.tensor) + panel / panels_ * (filters_.size() / filters_.groups);

@@ -105,9 +105,9 @@ void FilterGradient::Run(const Pass& pass) const {
   const Range range = pass.layout.RangeOf(filters_.tensor);
   float* own = pass.gradients + range.lo;
   if (parts_ == 1) {
-    return RunPart({0, std::ssize(blocks_)}, own,
-                   {nullptr, pass.onto.empty() ? own : pass.onto.back() + range.lo, pass.onto,
-                    range.lo});
+    return RunPart(
+        {0, std::ssize(blocks_)}, own,
+        {nullptr, pass.onto.empty() ? own : pass.onto.back() + range.lo, pass.onto, range.lo});
   }
   const auto write = [&](int64_t part, float* sums) {
     RunPart(PartOf(std::ssize(blocks_), parts_, part), sums, {.sum = sums});
@@ -159,7 +159,7 @@ void FilterGradient::RunBlock(const Block& block, int64_t group, const Target& t
               .addends = target.addends,
               .addends_at = target.at + at,
               .ahead = ahead,
- .fetches_c = filters_.size() > kCachedFloats && x_floats > kCachedFloats});
+              .fetches_c = filters_.size() > kCachedFloats && x_floats > kCachedFloats});
   };
   const int64_t calls = CeilDiv(filters_.outputs, kOutputsInCall);
   const auto outputs_of = [&](int64_t call) {
@@ -182,8 +182,9 @@ void FilterGradient::RunBlock(const Block& block, int64_t group, const Target& t
       const int64_t end = std::min(first + kOutputsSideBySide, outputs.hi);
       for (const Columns& columns : columns_) {
         const int64_t from = end * row + kOutputsSideBySide * columns.of_gradient;
-        multiply({first, end}, columns,
-                 all.subspan(std::min<size_t>(from, all.size()), kOutputsSideBySide * columns.count));
+        multiply(
+            {first, end}, columns,
+            all.subspan(std::min<size_t>(from, all.size()), kOutputsSideBySide * columns.count));
       }
     }
   });
@@ -191,7 +192,8 @@ void FilterGradient::RunBlock(const Block& block, int64_t group, const Target& t
 
 void FilterGradient::Stage(const Copy& copy, int64_t group, Panels x, Panels dy) const {
   const bool is_dy = copy.of == Copy::Of::kDy;
-  const float* from = is_dy ? spec_.dy + group * filters_.outputs : spec_.x + group * filters_.inputs;
+  const float* from =
+      is_dy ? spec_.dy + group * filters_.outputs : spec_.x + group * filters_.inputs;
   Panels to = is_dy ? dy : x;
   to.data += copy.step * kPanel;
   CopyToPanels({copy.of == Copy::Of::kZeros ? nullptr : from + copy.offset,

@@ -11,6 +11,7 @@
 namespace tally::cpu {
 
 int64_t PartsOfGradient(int64_t size, int64_t most) {
+  // These cut the sums, and so belong to the arithmetic.
   constexpr int64_t kMostParts = 16;
   constexpr int64_t kLargestToCut = 160 << 10;
   if (size > kLargestToCut) return 1;

@@ -29,7 +29,7 @@ std::map<Reach, Positions> ReachesAlong(size_t axis, const Window& window, const
     }
   }
   std::map<Reach, Positions> alike;
-  for (int64_t position = 0; Reach & reach : reaches) {
+  for (int64_t position = 0; Reach& reach : reaches) {
     const int64_t first = reach.empty() ? 0 : reach[0].second;
     for (auto& [tap, distance] : reach) distance -= first;
     alike[reach].push_back({first, position++});

@@ -40,7 +40,8 @@ void RunUnpackedLinear(const OpSpec& spec, const float* weights, const float* bi
   }
   const Product::Term term{0, 0, inputs};
   ParallelFor(CeilDiv(outputs, kOutputsInCall), [&](int64_t call) {
-    const Range made = Range{call * kOutputsInCall, (call + 1) * kOutputsInCall}.Within({0, outputs});
+    const Range made =
+        Range{call * kOutputsInCall, (call + 1) * kOutputsInCall}.Within({0, outputs});
     const Scratch y(made.size() * columns);  // [output][example]
     for (int64_t first = made.lo; first < made.hi; first += kOutputsAtOnce) {
       const int64_t end = std::min(first + kOutputsAtOnce, made.hi);
@@ -60,7 +61,8 @@ void RunUnpackedLinear(const OpSpec& spec, const float* weights, const float* bi
   });
   for (float* y = spec.y; bias != nullptr && y < spec.y + spec.OutputSize(); y += outputs)
     VectorAdd(y, bias, outputs, y);
-  if (spec.then_relu) ApplyFunction({Function::Kind::kRelu}, spec.y, spec.OutputSize(), spec.y);
+  if (spec.then_relu)
+    ApplyFunction({op::Activation::Kind::kRelu}, spec.y, spec.OutputSize(), spec.y);
 }
 
 }  // namespace tally::cpu

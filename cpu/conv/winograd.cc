@@ -123,7 +123,8 @@ class Winograd final : public Kernel {
       forward_.Multiply(filters, tiling_.planes(), tiles.size(), block.x, block.y);
       block.ForEachFewTiles([&](Range some) {
         const Scratch waste(filters_.outputs);
-        PlanesToOutput(tiling_, some, block.y, bias, spec_.then_relu, Output(spec_.y), waste.data());
+        PlanesToOutput(tiling_, some, block.y, bias, spec_.then_relu, Output(spec_.y),
+                       waste.data());
       });
     });
   }
@@ -198,9 +199,8 @@ class Winograd final : public Kernel {
     });
     if (gradient != nullptr) {
       TransformInput(block);
-      ParallelForRanges(filters_.outputs, kOutputsAtOnce, [&](Range outputs) {
-        MakeFilterGradient(block, outputs, adds, gradient);
-      });
+      ParallelForRanges(filters_.outputs, kOutputsAtOnce,
+                        [&](Range outputs) { MakeFilterGradient(block, outputs, adds, gradient); });
     }
     if (!backward_) return;
     backward_->Multiply(filters, tiling_.planes(), tiles.size(), block.y, block.x);
@@ -276,7 +276,7 @@ bool TakesWinograd(const op::Conv& op, const OpSpec& spec, const CompileOptions&
          (window.kernel == Pair{3, 3} || window.kernel == Pair{5, 5}) &&
          window.stride == Pair{1, 1} && window.dilation == Pair{1, 1} &&
          std::min(spec.out.height, spec.out.width) >= kTile &&
-spec.in.channels % kChannelGroup == 0 && spec.out.channels % kChannelGroup == 0;
+         spec.in.channels % kChannelGroup == 0 && spec.out.channels % kChannelGroup == 0;
 }
 
 int64_t WinogradFloats(const op::Conv& op, const OpSpec& spec) {

@@ -50,7 +50,8 @@ namespace tally::cpu {
 HWY_EXPORT(MultiplyDepthwise);
 HWY_EXPORT(AccumulateDepthwise);
 
-void MultiplyDepthwise(const DepthwiseRows& rows, const float* a, const float* b, DepthwiseEnding ending, float* c) {
+void MultiplyDepthwise(const DepthwiseRows& rows, const float* a, const float* b,
+                       DepthwiseEnding ending, float* c) {
   HWY_DYNAMIC_DISPATCH(MultiplyDepthwise)(rows, a, b, ending, c);
 }
 

@@ -33,8 +33,12 @@ void CopyGrid(const float* from, Stride outer, Stride inner, int64_t next, float
 // Reads [step][column][tap] or [column][step][tap], and writes [tap][step][column].
 void GatherAllTaps(const float* from, Stride steps, int64_t columns, int64_t from_column, int taps,
                    int64_t to_tap, float* to) {
-  for (int64_t step = 0; step < steps.count; ++step, from += steps.from, to += steps.to)
+  for (int64_t step = 0; step < steps.count; ++step, from += steps.from, to += steps.to) {
+    // Going backward, each step is a short run far from the last.
+    for (int64_t at = 0; from_column == taps && at < columns * taps; at += kPanel)
+      __builtin_prefetch(from + 4 * steps.from + at);
     Transpose(columns, taps, from, from_column, to, to_tap);
+  }
 }
 
 }  // namespace

@@ -28,7 +28,8 @@ struct Filters {
   int64_t Columns(bool backward) const { return backward ? inputs : outputs; }
   int64_t Depth(bool backward) const { return backward ? outputs : inputs; }
 
-  // Writes one panel of a group's columns as [live tap][depth][column]. Columns past the last are zero.
+  // Writes one panel of a group's columns as [live tap][depth][column]. Columns past the last are
+  // zero.
   void GatherPanel(const float* weights, bool backward, int64_t panel, float* to) const;
 
   void PutInOrder(float* gradient) const;

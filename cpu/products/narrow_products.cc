@@ -26,7 +26,8 @@ HWY_INLINE void Block(const float* a, const float* b, int64_t depth, float* c) {
   for (; depth > 0; --depth, a += kAStep, b += kPanel) {
 #pragma GCC unroll 32
     for (int i = 0; i < kRows * kVectors; ++i) {
-      sums[i] = Fma(Splat(a[i / kVectors * kARow]), hn::LoadU(D(), b + i % kVectors * kLanes), sums[i]);
+      sums[i] =
+          Fma(Splat(a[i / kVectors * kARow]), hn::LoadU(D(), b + i % kVectors * kLanes), sums[i]);
     }
   }
 #pragma GCC unroll 32
@@ -63,7 +64,8 @@ namespace tally::cpu {
 
 HWY_EXPORT(MultiplyNarrow);
 
-void MultiplyNarrow(int planes, int64_t rows, int64_t depth, bool transposed, const Planes& a, const Planes& b, const Planes& c) {
+void MultiplyNarrow(int planes, int64_t rows, int64_t depth, bool transposed, const Planes& a,
+                    const Planes& b, const Planes& c) {
   HWY_DYNAMIC_DISPATCH(MultiplyNarrow)(planes, rows, depth, transposed, a, b, c);
 }
 

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "hwy/cache_control.h"
+
 // clang-format off
 #include "common/numbers/vector_targets.h"
 #undef HWY_TARGET_INCLUDE
@@ -69,6 +71,17 @@ void CopyToPanels(const ScatteredRows& from, int64_t columns, int64_t first_colu
   }
 }
 
+void StreamToPanels(const float* from, int64_t steps, int64_t columns, const Panels& to) {
+  for (int64_t first = 0; first < columns; first += kPanel) {
+    float* line = to.data + first / kPanel * to.panel;
+    for (int64_t step = 0; step < steps; ++step, line += kPanel) {
+      for (int64_t i = 0; i < kPanel; i += kLanes)
+        hn::Stream(hn::LoadU(D(), from + step * columns + first + i), D(), line + i);
+    }
+  }
+  hwy::FlushStream();
+}
+
 void PairAlongRows(const float* from, int64_t rows, int64_t length, float* to) {
   if (length % 2 == 0) length *= std::exchange(rows, 1);
   const int64_t steps = StepsFor(length, Factors::kPairs);
@@ -105,11 +118,17 @@ HWY_AFTER_NAMESPACE();
 namespace tally::cpu {
 
 HWY_EXPORT(CopyToPanels);
+HWY_EXPORT(StreamToPanels);
 HWY_EXPORT(PairAlongRows);
 HWY_EXPORT(PairSteps);
 
-void CopyToPanels(const ScatteredRows& from, int64_t columns, int64_t first_column, const Panels& to) {
+void CopyToPanels(const ScatteredRows& from, int64_t columns, int64_t first_column,
+                  const Panels& to) {
   HWY_DYNAMIC_DISPATCH(CopyToPanels)(from, columns, first_column, to);
+}
+
+void StreamToPanels(const float* from, int64_t steps, int64_t columns, const Panels& to) {
+  HWY_DYNAMIC_DISPATCH(StreamToPanels)(from, steps, columns, to);
 }
 
 void PairAlongRows(const float* from, int64_t rows, int64_t length, float* to) {

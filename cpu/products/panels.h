@@ -32,6 +32,10 @@ struct ScatteredRows {
 void CopyToPanels(const ScatteredRows& from, int64_t columns, int64_t first_column,
                   const Panels& to);
 
+// Copies so many steps of a row-major matrix of whole panels, as floats. It writes past the caches,
+// which takes half the time if no cache could hold the result anyway.
+void StreamToPanels(const float* from, int64_t steps, int64_t columns, const Panels& to);
+
 // Makes pairs of neighbours within each row. A row of odd length ends in a zero.
 void PairAlongRows(const float* from, int64_t rows, int64_t length, float* to);
 // Makes pairs of the steps of one panel.

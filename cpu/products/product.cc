@@ -20,7 +20,8 @@ constexpr int kVectorsPerPanel = kPanel / kLanes;
 // A block's sums must fit in the registers: 12 of AVX2's 16, or 24 of the 32 of AVX-512 and NEON.
 constexpr int kMostPanels = kVectorsPerPanel == 1 ? 4 : 1;
 template <int kPanels>
-constexpr int kMostRows = HWY_NATIVE_FMA == 0 ? 1 : (kPanels * kVectorsPerPanel > 2 || kLanes < 16 ? 6 : 8);
+constexpr int kMostRows =
+    HWY_NATIVE_FMA == 0 ? 1 : (kPanels * kVectorsPerPanel > 2 || kLanes < 16 ? 6 : 8);
 
 // The ways to take a step of depth. Each goes through a block `kRounds` times.
 struct ByFloats {
@@ -149,7 +150,9 @@ HWY_NOINLINE void Blocks(const Product& product, int64_t row, int64_t blocks, in
       a[r] = Opaque(product.a + start.a);
       c[r] = start.c + column;
     }
-    const auto like_c = [&c](auto* matrix) { return [&c, matrix](int r) { return matrix + c[r]; }; };
+    const auto like_c = [&c](auto* matrix) {
+      return [&c, matrix](int r) { return matrix + c[r]; };
+    };
 
     V sums[kRows][kPanels * kVectorsPerPanel];
     ForEachSum(sums, [](V& sum, int /*r*/, int /*v*/) TALLY_LAMBDA { sum = hn::Zero(D()); });
@@ -256,9 +259,7 @@ namespace tally::cpu {
 HWY_EXPORT(Multiply);
 HWY_EXPORT(RunBareMultiplyAdds);
 
-void Multiply(const Product& product) {
-  HWY_DYNAMIC_DISPATCH(Multiply)(product);
-}
+void Multiply(const Product& product) { HWY_DYNAMIC_DISPATCH(Multiply)(product); }
 
 double RunBareMultiplyAdds(int64_t count) {
   return HWY_DYNAMIC_DISPATCH(RunBareMultiplyAdds)(count);

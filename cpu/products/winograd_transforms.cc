@@ -162,9 +162,8 @@ void FromPlanes(const Tiling& tiling, Range tiles, const Planes planes, const Im
       [planes, finish](int64_t tile, const auto& pixels, auto vector) TALLY_LAMBDA {
         const float* from = planes.data + (tile - planes.first_row) * planes.row + vector.at;
         Square<Line>([&](int at) HWY_ATTR { return hn::LoadU(D(), from + at * planes.plane); },
-                     [&](int at, V value) HWY_ATTR {
-                       vector.Store(finish(value, pixels[at], vector), pixels[at]);
-                     });
+                     [&](int at, V value)
+                         HWY_ATTR { vector.Store(finish(value, pixels[at], vector), pixels[at]); });
       });
 }
 

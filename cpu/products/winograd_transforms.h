@@ -45,7 +45,8 @@ struct Planes {
   int64_t first_row = 0;
 };
 
-// What lies outside the images is read from `zeros`, or written to `waste`, which have a pixel's size.
+// What lies outside the images is read from `zeros`, or written to `waste`, which have a pixel's
+// size.
 void InputToPlanes(const Tiling& tiling, Range tiles, const Images& x, const float* zeros,
                    const Planes& planes);
 void OutputGradientToPlanes(const Tiling& tiling, Range tiles, const Images& dy, const float* zeros,

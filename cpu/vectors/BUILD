@@ -16,18 +16,30 @@ unit(
 unit(
     name = "functions",
     test_deps = [":isa"],
-    deps = [":vector"],
+    deps = [
+        ":vector",
+        "//model:graph",
+    ],
 )
 
 unit(
     name = "isa",
-    visibility = ["//:above_backends", "//cpu:__subpackages__"],
-    deps = ["//common/base:errors", "@deps//:highway"],
+    visibility = [
+        "//:above_backends",
+        "//cpu:__subpackages__",
+    ],
+    deps = [
+        "//common/base:errors",
+        "@deps//:highway",
+    ],
 )
 
 unit(
     name = "max_pool",
-    deps = [":vector", "//model:axis"],
+    deps = [
+        ":vector",
+        "//model:axis",
+    ],
 )
 
 unit(

@@ -159,7 +159,8 @@ void SumDeviations(Rows rows, const float* x, float* sums) {
   HWY_DYNAMIC_DISPATCH(SumDeviations)(rows, x, sums);
 }
 
-void ApplyAffine(Rows rows, const float* x, const Affine& affine, const float* addend, bool rectifies, float* y) {
+void ApplyAffine(Rows rows, const float* x, const Affine& affine, const float* addend,
+                 bool rectifies, float* y) {
   HWY_DYNAMIC_DISPATCH(ApplyAffine)(rows, x, affine, addend, rectifies, y);
 }
 
@@ -167,7 +168,8 @@ void SumGradient(Rows rows, const OutputGradient& gradient, float* copy, float* 
   HWY_DYNAMIC_DISPATCH(SumGradient)(rows, gradient, copy, sums);
 }
 
-void DifferentiateAffine(Rows rows, const OutputGradient& gradient, const float* by_x, const float* constant, float* dx) {
+void DifferentiateAffine(Rows rows, const OutputGradient& gradient, const float* by_x,
+                         const float* constant, float* dx) {
   HWY_DYNAMIC_DISPATCH(DifferentiateAffine)(rows, gradient, by_x, constant, dx);
 }
 

@@ -64,8 +64,9 @@ HWY_INLINE V Sigmoid(V x) {
 // Of the standard normal distribution at x.
 struct Normal {
   HWY_INLINE explicit Normal(V x) {
-    // With t = 1 / (1 + |x| / 4), the tail beyond |x| is e^(-x²/2) t P(t). This P is fitted by least
-    // squares at Chebyshev's points for |x| <= 14, and its relative error there is under 1e-7.
+    // With t = 1 / (1 + |x| / 4), the tail beyond |x| is e^(-x²/2) t P(t). This P is fitted by
+    // least squares at Chebyshev's points for |x| <= 14, and its relative error there is under
+    // 1e-7.
     constexpr std::array kTail = {0.0997998193F, 0.0984754711F, 0.104053773F,
                                   0.0316776559F, 0.204815209F,  -0.210387275F,
                                   0.30030188F,   -0.154905915F, 0.0261693597F};
@@ -80,43 +81,43 @@ struct Normal {
   V density;
 };
 
-void ApplyFunction(Function function, const float* x, int64_t size, float* y) {
+void ApplyFunction(op::Activation function, const float* x, int64_t size, float* y) {
   const auto apply = [=](const auto& of) TALLY_LAMBDA {
     ForEachVector(size, [&](auto vector) TALLY_LAMBDA { vector.Store(of(vector.Load(x)), y); });
   };
   switch (function.kind) {
-    case Function::Kind::kRelu:
+    case op::Activation::Kind::kRelu:
       if (function.slope == 0) return apply([](V v) TALLY_LAMBDA { return Relu(v); });
       return apply([=](V v) TALLY_LAMBDA {
         return hn::IfThenElse(v < hn::Zero(D()), v * Splat(function.slope), v);
       });
-    case Function::Kind::kTanh:
+    case op::Activation::Kind::kTanh:
       return apply([](V v) TALLY_LAMBDA { return Tanh(v); });
-    case Function::Kind::kSigmoid:
+    case op::Activation::Kind::kSigmoid:
       return apply([](V v) TALLY_LAMBDA { return Sigmoid(v); });
-    case Function::Kind::kGelu:
+    case op::Activation::Kind::kGelu:
       return apply([](V v) TALLY_LAMBDA { return v * Normal(v).below; });
   }
 }
 
-void DifferentiateFunction(Function function, const float* from, const float* dy, int64_t size,
-                           float* dx) {
+void DifferentiateFunction(op::Activation function, const float* from, const float* dy,
+                           int64_t size, float* dx) {
   const auto apply = [=](const auto& of) TALLY_LAMBDA {
     ForEachVector(size, [&](auto vector) TALLY_LAMBDA {
       vector.Store(of(vector.Load(from), vector.Load(dy)), dx);
     });
   };
   switch (function.kind) {
-    case Function::Kind::kRelu:
+    case op::Activation::Kind::kRelu:
       return apply([=](V y, V by) TALLY_LAMBDA {
         const V below = function.slope == 0 ? hn::Zero(D()) : by * Splat(function.slope);
         return hn::IfThenElse(y <= hn::Zero(D()), below, by);
       });
-    case Function::Kind::kTanh:
+    case op::Activation::Kind::kTanh:
       return apply([](V y, V by) TALLY_LAMBDA { return by * Fma(hn::Neg(y), y, Splat(1)); });
-    case Function::Kind::kSigmoid:
+    case op::Activation::Kind::kSigmoid:
       return apply([](V y, V by) TALLY_LAMBDA { return by * (y * (Splat(1) - y)); });
-    case Function::Kind::kGelu:
+    case op::Activation::Kind::kGelu:
       return apply([](V x, V by) TALLY_LAMBDA {
         const Normal normal(x);
         return by * Fma(x, normal.density, normal.below);
@@ -133,11 +134,12 @@ namespace tally::cpu {
 HWY_EXPORT(ApplyFunction);
 HWY_EXPORT(DifferentiateFunction);
 
-void ApplyFunction(Function function, const float* x, int64_t size, float* y) {
+void ApplyFunction(op::Activation function, const float* x, int64_t size, float* y) {
   HWY_DYNAMIC_DISPATCH(ApplyFunction)(function, x, size, y);
 }
 
-void DifferentiateFunction(Function function, const float* from, const float* dy, int64_t size, float* dx) {
+void DifferentiateFunction(op::Activation function, const float* from, const float* dy,
+                           int64_t size, float* dx) {
   HWY_DYNAMIC_DISPATCH(DifferentiateFunction)(function, from, dy, size, dx);
 }
 

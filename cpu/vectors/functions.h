@@ -4,18 +4,14 @@
 
 #include <cstdint>
 
+#include "model/graph.h"
+
 namespace tally::cpu {
 
-struct Function {
-  enum class Kind : uint8_t { kRelu, kTanh, kSigmoid, kGelu };
-  Kind kind;
-  float slope = 0;  // Of a ReLU, below zero.
-};
-
 // `y` may be `x`.
-void ApplyFunction(Function function, const float* x, int64_t size, float* y);
+void ApplyFunction(op::Activation function, const float* x, int64_t size, float* y);
 // `from` is x for GELU, and y for the others. `dx` may be `dy`.
-void DifferentiateFunction(Function function, const float* from, const float* dy, int64_t size,
-                           float* dx);
+void DifferentiateFunction(op::Activation function, const float* from, const float* dy,
+                           int64_t size, float* dx);
 
 }  // namespace tally::cpu

@@ -11,7 +11,7 @@
 namespace tally::cpu {
 namespace {
 
-using Kind = Function::Kind;
+using Kind = op::Activation::Kind;
 constexpr float kInfinity = std::numeric_limits<float>::infinity();
 
 std::vector<float> Apply(Kind kind, std::vector<float> x) {
@@ -46,7 +46,8 @@ double Below(double x) { return std::erfc(-x / std::numbers::sqrt2) / 2; }
 
 TEST(Functions, AreWithinAFewUnitsInTheLastPlace) {
   EXPECT_LT(WorstError(Kind::kTanh, 1e30F, [](double x) { return std::tanh(x); }), 2.5);
-  EXPECT_LT(WorstError(Kind::kSigmoid, 1e30F, [](double x) { return 1 / (1 + std::exp(-x)); }), 2.5);
+  EXPECT_LT(WorstError(Kind::kSigmoid, 1e30F, [](double x) { return 1 / (1 + std::exp(-x)); }),
+            2.5);
   // Further out, the rounding of x² counts for more and more of a vanishing tail.
   EXPECT_LT(WorstError(Kind::kGelu, 3, [](double x) { return x * Below(x); }), 6);
   EXPECT_LT(WorstError(Kind::kGelu, 12, [](double x) { return x * Below(x); }), 50);

@@ -76,11 +76,13 @@ namespace tally::cpu {
 HWY_EXPORT(PoolLargest);
 HWY_EXPORT(UnpoolLargest);
 
-void PoolLargest(Axis rows, Axis columns, int64_t channels, const float* x, float* y, float* winners) {
+void PoolLargest(Axis rows, Axis columns, int64_t channels, const float* x, float* y,
+                 float* winners) {
   HWY_DYNAMIC_DISPATCH(PoolLargest)(rows, columns, channels, x, y, winners);
 }
 
-void UnpoolLargest(Axis rows, Axis columns, int64_t channels, const float* dy, const float* winners, float* dx) {
+void UnpoolLargest(Axis rows, Axis columns, int64_t channels, const float* dy, const float* winners,
+                   float* dx) {
   HWY_DYNAMIC_DISPATCH(UnpoolLargest)(rows, columns, channels, dy, winners, dx);
 }
 

@@ -81,7 +81,8 @@ namespace tally::cpu {
 
 HWY_EXPORT(Transpose);
 
-void Transpose(int64_t rows, int64_t columns, const float* from, int64_t from_row, float* to, int64_t to_row) {
+void Transpose(int64_t rows, int64_t columns, const float* from, int64_t from_row, float* to,
+               int64_t to_row) {
   HWY_DYNAMIC_DISPATCH(Transpose)(rows, columns, from, from_row, to, to_row);
 }
 

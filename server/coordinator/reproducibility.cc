@@ -29,12 +29,11 @@ absl::Status Reproducibility::Check(const std::string& worker, const proto::Read
   if (!has_had_worker_ && Supersedes(arithmetic, arithmetic_)) ChangeTo(arithmetic);
   // A program that does not repeat itself has no class to compare.
   if (arithmetic.hash() != arithmetic_.hash() && (!mixed_ || plan_.uses_own_back_end)) {
-    RETURN_IF_ERROR(
-        Warn(absl::StrCat(worker, " rounds differently: its class is ", DescribeClass(arithmetic),
-                          ", and the job's is ", DescribeClass(arithmetic_)),
-             plan_.uses_own_back_end
-                 ? "use CPUs alone or one kind of GPU, and the same release of tally"
-                 : "use one kind of processor, and the same program and libraries"));
+    RETURN_IF_ERROR(Warn(
+        absl::StrCat(worker, " rounds differently: its class is ", DescribeClass(arithmetic),
+                     ", and the job's is ", DescribeClass(arithmetic_)),
+        plan_.uses_own_back_end ? "use CPUs alone or one kind of GPU, and the same release of tally"
+                                : "use one kind of processor, and the same program and libraries"));
   }
   has_had_worker_ = true;
   return absl::OkStatus();

@@ -5,16 +5,21 @@ package(default_testonly = True)
 unit(
     name = "cases",
     visibility = ["//visibility:public"],
-    deps = ["//model:builder", "//model:graph", "//tests/support:jobs", "//tests/support:testing"],
+    deps = [
+        "//model:builder",
+        "//model:graph",
+        "//tests/support:jobs",
+        "//tests/support:testing",
+    ],
 )
 
 unit(
     name = "conformance",
     visibility = ["//visibility:public"],
     deps = [
+        ":cases",
         ":reference",
         "//model:backend",
-        ":cases",
         "//tests/support:testing",
     ],
     alwayslink = True,

@@ -63,11 +63,14 @@ std::vector<ConformanceCase> ConformanceCases() {
               "conv: {channels: 9, kernel: 3, padding: 1, groups: 3}"),
       OnImage("ConvDepthwise", "[2, 6, 5]", 16,
               "conv: {channels: 16, kernel: 3, stride: 2, padding: 1, groups: 16}"),
-      OnImage("ConvDepthwiseOddAndRelu", "[2, 9, 7]", 19,
-              "residual: {layers: [conv: {channels: 19, kernel: 5, padding: 2, groups: 19}, relu]}"),
-      OnImage("ConvWithDepthMultiplier", "[2, 4, 5]", 3, "conv: {channels: 6, kernel: 3, groups: 3}"),
+      OnImage(
+          "ConvDepthwiseOddAndRelu", "[2, 9, 7]", 19,
+          "residual: {layers: [conv: {channels: 19, kernel: 5, padding: 2, groups: 19}, relu]}"),
+      OnImage("ConvWithDepthMultiplier", "[2, 4, 5]", 3,
+              "conv: {channels: 6, kernel: 3, groups: 3}"),
       OnImage("ConvGroupedInPanels", "[2, 4, 3]", 32,
               "conv: {channels: 34, kernel: 3, stride: 2, padding: 1, groups: 2}"),
+      OnImage("ConvInPartsOfManyPixels", "[1, 7, 6]", 16, "conv: {channels: 2, kernel: 1}"),
       OnImage("ConvMeetsOnlyPadding", "[2, 1, 1]", 16,
               "conv: {channels: 16, kernel: 1, stride: 2, padding: 1}"),
       // On CPUs these take Winograd's method, with tiles that hang over the edge, and in the last

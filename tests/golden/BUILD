@@ -3,7 +3,20 @@ load("//tools/bazel:rules.bzl", "library")
 library(
     name = "digests_main",
     srcs = ["digests.cc"],
-    deps = ["//common/base:errors", "//common/protocol:plan", "//cpu:backend", "//cpu/vectors:isa", "//data:augment", "//data:mixer", "//job:job_file", "//model:builder", "//model:init", "//model:probe", "//server/optimizer", "//server/optimizer:learning_rate"],
+    deps = [
+        "//common/base:errors",
+        "//common/protocol:plan",
+        "//cpu:backend",
+        "//cpu/vectors:isa",
+        "//data:augment",
+        "//data:mixer",
+        "//job:job_file",
+        "//model:builder",
+        "//model:init",
+        "//model:probe",
+        "//server/optimizer",
+        "//server/optimizer:learning_rate",
+    ],
 )
 
 cc_binary(

@@ -74,7 +74,8 @@ absl::StatusOr<uint64_t> Train(const proto::Job& job, const Backend& backend) {
                                            .precision = job.precision(),
                                            .conv_algorithm = job.conv_algorithm()}));
   std::vector<ChunkOptimizer> optimizers;
-  for (const ChunkId id : graph.layout.AllChunks()) optimizers.emplace_back(graph.layout, id, settings);
+  for (const ChunkId id : graph.layout.AllChunks())
+    optimizers.emplace_back(graph.layout, id, settings);
 
   std::vector<Payload> chunks = InitialWeights(graph, job.seed());
   for (Step step(0); step < schedule.end(); step = step + 1) {

@@ -49,6 +49,7 @@ models:
     model:
       input: [8, 19, 18]
       layers:
+        - conv: {channels: 8, kernel: 3, padding: 1}
         - conv: {channels: 24, kernel: 3, padding: 1}
         - relu
         - conv: {channels: 8, kernel: 5}

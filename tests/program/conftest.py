@@ -161,6 +161,11 @@ class Workspace:
         holder.says("ready")
         return holder.process.pid
 
+    def example_model(self, name):
+        if name == "resnet50":
+            return {"input": [3, 32, 32], "preset": {"name": "resnet50", "classes": 10}}
+        return yaml.safe_load((self.examples / f"{name}.yaml").read_text())["model"]
+
     def save(self, **arrays):
         for name, array in arrays.items():
             np.save(self.folder / f"{name}.npy", array)

@@ -18,15 +18,11 @@ def on(isa, **more):
     return {"env": os.environ | {"TALLY_CPU_ISA": isa} | more}
 
 
-def example_model(tally, name):
-    if name == "resnet50":
-        return {"input": [3, 32, 32], "preset": {"name": "resnet50", "classes": 10}}
-    return yaml.safe_load((tally.examples / f"{name}.yaml").read_text())["model"]
-
-
 def write_brief_job(tally, model, **changes):
     random = np.random.default_rng(1)
-    tally.save(x=random.integers(0, 256, (8, *model["input"]), np.uint8), y=random.integers(0, 10, 8))
+    tally.save(
+        x=random.integers(0, 256, (8, *model["input"]), np.uint8), y=random.integers(0, 10, 8)
+    )
     job = {
         "model": model,
         "loss": "cross_entropy",
@@ -44,7 +40,7 @@ def write_brief_job(tally, model, **changes):
     ["quickstart", *(pytest.param(name, marks=pytest.mark.long) for name in ["vgg", "resnet50"])],
 )
 def test_every_instruction_set_and_number_of_threads_gives_one_digest(tally, name, precision):
-    write_brief_job(tally, example_model(tally, name), precision=precision)
+    write_brief_job(tally, tally.example_model(name), precision=precision)
     digests = set()
     for isa, threads in zip(ISAS, [2, 3, 2, 1], strict=True):
         tally.run("train", "job.yaml", "--out", isa, "--threads", threads, **on(isa))
@@ -102,6 +98,7 @@ def test_threads_divide_the_cores_into_lanes(tally):
 
 def test_mistakes_about_threads_and_instruction_sets_name_their_remedy(tally):
     assert "avx2, avx512" in tally.run("train", "job.yaml", code=2, **on("sse9"))
+    assert "lower one" in tally.run("train", "job.yaml", "--lanes=99", "--threads=99", code=2)
     assert "threads_per_slice" in tally.run("train", "--threads", 2, "--", "true", code=2)
 
 

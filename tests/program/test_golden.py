@@ -13,7 +13,9 @@ NATIVE = ROOT / "bazel-bin/tests/golden/digests"
 
 def jobs():
     listed = yaml.safe_load((GOLDEN / "jobs.yaml").read_text())
-    rounded = {f"{name}_bf16": job | {"precision": "bf16"} for name, job in listed["models"].items()}
+    rounded = {
+        f"{name}_bf16": job | {"precision": "bf16"} for name, job in listed["models"].items()
+    }
     changes = listed["models"] | rounded | listed["others"]
     return {name: listed["base"] | change for name, change in changes.items()}
 
@@ -39,15 +41,31 @@ def test_each_instruction_set_gives_them_on_any_threads(tally, isa, threads):
 
 
 def test_a_processor_without_fused_multiply_adds_gives_them(tally, qemu_x86):
-    assert assert_golden(tally, *qemu_x86, "Nehalem", NATIVE) == "plain"
+    assert assert_golden(tally, *qemu_x86, "Nehalem", NATIVE, threads=2) == "plain"
 
 
-def test_arm_gives_them(tally):
+@pytest.fixture
+def on_arm():
     if not os.environ.get("TALLY_ARM_DIGESTS"):
         pytest.skip("./dev test builds the program for Arm")
     tools = Path(os.environ["TALLY_ARM_TOOLS"])
     qemu = [tools / "bin/qemu-execve-aarch64", "-L", tools / "aarch64-conda-linux-gnu/sysroot"]
-    assert assert_golden(tally, *qemu, os.environ["TALLY_ARM_DIGESTS"], threads=2) == "neon"
+    return [*qemu, os.environ["TALLY_ARM_DIGESTS"]]
+
+
+def test_arm_gives_them(tally, on_arm):
+    assert assert_golden(tally, *on_arm, threads=2) == "neon"
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("precision", ["fp32", "bf16"])
+@pytest.mark.parametrize("name", ["quickstart", "vgg", "resnet50"])
+def test_arm_trains_whole_models_as_this_host_does(tally, on_arm, name, precision):
+    changes = {"model": tally.example_model(name), "precision": precision, "steps": 1}
+    job = jobs()["linear"] | changes | {"batch": {"global": 2, "slice": 2}}
+    (tally.folder / "job.yaml").write_text(yaml.safe_dump(job))
+    native, emulated = (tally.output(*program, 2, "job.yaml") for program in [[NATIVE], on_arm])
+    assert emulated.splitlines() == ["isa neon", native.splitlines()[1]]
 
 
 def test_no_two_jobs_have_one_digest():
