@@ -90,7 +90,8 @@ absl::Status TimeJob(const char* path) {
   std::vector<double> seconds;
   std::vector<double> forward_seconds;
   std::vector<double> peaks;
-  for (double spent = 0; spent < 2 || seconds.size() < 9; spent += seconds.back() + 0.004) {
+  const auto until = std::chrono::steady_clock::now() + std::chrono::seconds(3);
+  while (std::chrono::steady_clock::now() < until || seconds.size() < 9) {
     seconds.push_back(trainer.TimeSlice());
     forward_seconds.push_back(trainer.TimeForward());
     double operations = 0;

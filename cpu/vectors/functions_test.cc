@@ -22,8 +22,11 @@ std::vector<float> Apply(Kind kind, std::vector<float> x) {
 // Both signs of every magnitude from the denormals on, and densely those that activations have.
 std::vector<float> Arguments(float largest) {
   std::vector<float> arguments;
-  for (float x = 1e-40F; x < largest; x *= x < 1e-3F ? 1.1F : 1.0003F)
+  float x = 1e-40F;
+  while (x < largest) {
     arguments.insert(arguments.end(), {x, -x});
+    x *= x < 1e-3F ? 1.1F : 1.0003F;
+  }
   return arguments;
 }
 

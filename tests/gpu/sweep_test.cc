@@ -93,7 +93,8 @@ TEST(Sweep, RunsAVariantOnEachGpuAtOnceWithOneSliceAStepAndNoExchange) {
   cuda::Api api = cuda::stand_in::Table();
   api.nccl = absl::NotFoundError("nothing may cross GPUs");
   Meeting meeting;
-  const Device device{std::make_unique<Watched>(api, meeting), /*lanes=*/2, /*threads=*/3};
+  const Device device{
+      .backend = std::make_unique<Watched>(api, meeting), .lanes = 2, .cores = 2, .threads = 3};
   RunStore store(FileSystem::Real(), TestFolder() / "run");
   Silent silent;
   PreparedJob job = simulator::SmallJob(

@@ -219,7 +219,7 @@ def test_init_writes_a_job_that_trains_and_never_writes_over_one(tally):
     [
         ("st", ["status", "stop"]),
         ("--v", ["--version"]),
-        ("worker --t", ["--trace", "--tls", "--token-file"]),
+        ("worker --t", ["--threads", "--trace", "--tls", "--token-file"]),
         ("server --address", []),
         ("train job.yaml --device c", ["cpu", "cuda"]),
         ("completion z", ["zsh"]),
