@@ -22,6 +22,7 @@ namespace tally {
 absl::StatusOr<CompiledModel> CpuBackend::Compile(const Graph& graph,
                                                   const CompileOptions& options) const {
   if (options.cpu_isa == proto::Job::AVX2) cpu::LimitIsa(cpu::Isa::kAvx2);
+  if (options.cpu_isa == proto::Job::AVX512) cpu::LimitIsa(cpu::Isa::kAvx512);
   const auto fused = std::make_shared<const Graph>(Fuse(graph, {.additions = true}));
   const Dataflow flow = PlanDataflow(*fused, /*norms_in_place=*/true);
   const double floats_per_lane =

@@ -56,9 +56,23 @@ void ThreadTeam::SpinLock::lock() {
   while (is_held_.exchange(true, std::memory_order_acquire)) std::this_thread::yield();
 }
 
+ThreadTeam::ThreadTeam(Threads threads) : threads_(threads) { sem_init(&wake_, 0, 0); }
+
 ThreadTeam::~ThreadTeam() {
   stopping_ = true;
-  wake_.release(std::ssize(helpers_));
+  Wake(std::ssize(helpers_));
+  helpers_.clear();
+  sem_destroy(&wake_);
+}
+
+void ThreadTeam::Wake(int64_t helpers) {
+  for (; helpers > 0; --helpers) sem_post(&wake_);
+}
+
+bool ThreadTeam::Sleep() {
+  while (sem_wait(&wake_) != 0) {  // A signal has interrupted it.
+  }
+  return !stopping_;
 }
 
 int ThreadTeam::IdleCoresFor(const SliceOfTeam& slice) const {
@@ -73,7 +87,7 @@ bool ThreadTeam::Rouse() {
   std::call_once(started_, [this] {
     for (int i = 1; i < threads_.total; ++i) helpers_.emplace_back([this] { Help(); });
   });
-  if (awake_.compare_exchange_strong(awake, wanted)) wake_.release(wanted - awake);
+  if (awake_.compare_exchange_strong(awake, wanted)) Wake(wanted - awake);
   return true;
 }
 
@@ -95,7 +109,7 @@ void ThreadTeam::Share(SliceOfTeam& slice, Range calls, int helpers,
 }
 
 void ThreadTeam::Help() {
-  for (wake_.acquire(); !stopping_; wake_.acquire()) {
+  while (Sleep()) {
     uint64_t seen = 0;
     Clock::time_point until = Clock::now() + kSpin;
     while (awake_ + lanes_ <= threads_.total && Clock::now() < until) {

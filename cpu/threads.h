@@ -2,11 +2,12 @@
 
 #pragma once
 
+#include <semaphore.h>
+
 #include <atomic>
 #include <chrono>
 #include <cstdint>
 #include <mutex>
-#include <semaphore>
 #include <thread>
 #include <vector>
 
@@ -39,7 +40,7 @@ class SliceOfTeam;
 // until there is such a core.
 class ThreadTeam {
  public:
-  explicit ThreadTeam(Threads threads) : threads_(threads) {}
+  explicit ThreadTeam(Threads threads);
   ~ThreadTeam();
 
  private:
@@ -62,6 +63,9 @@ class ThreadTeam {
   // Whether a helper is awake, once it has woken those that have a core.
   bool Rouse();
   void Share(SliceOfTeam& slice, Range calls, int helpers, absl::FunctionRef<void(int64_t)> body);
+  void Wake(int64_t helpers);
+  // False if it is to stop.
+  bool Sleep();
   void Help();
   bool HelpWithOneLoop();
 
@@ -76,7 +80,7 @@ class ThreadTeam {
   alignas(64) std::atomic<uint64_t> opened_ = 0;  // How many loops there have been.
 
   std::atomic<bool> stopping_ = false;
-  std::counting_semaphore<> wake_{0};
+  sem_t wake_{};  // GCC 14's std::counting_semaphore can lose a wake.
   std::once_flag started_;
   std::vector<std::jthread> helpers_;
 };

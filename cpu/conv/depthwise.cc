@@ -22,24 +22,21 @@ class Strips {
   Strips(const op::Conv& op, const OpSpec& spec, bool backward)
       : channels_(spec.in.channels),
         regions_(RegionsOf(op.window, spec, backward, {channels_, channels_})),
-        strips_(CutIntoStrips(regions_, CeilDiv(kFloatsInStrip, channels_))) {
-    for (const Region& region : regions_) {
-      std::vector<Product::Term>& terms = terms_.emplace_back();
-      for (const auto [number, offset] : region.taps)
-        terms.push_back({offset, number * channels_, channels_});
-    }
-  }
+        strips_(CutIntoStrips(regions_, CeilDiv(kFloatsInStrip, channels_))) {}
 
   int64_t size() const { return std::ssize(strips_); }
-  DepthwiseRows operator[](int64_t i) const {
-    return {strips_[i].RowsIn(regions_), terms_[strips_[i].region], channels_};
+  void Use(int64_t i, absl::FunctionRef<void(const DepthwiseRows&)> use) const {
+    Terms terms;
+    regions_[strips_[i].region].ForEachTap([&](int number, int64_t offset) {
+      terms.push_back({offset, number * channels_, channels_});
+    });
+    use({strips_[i].RowsIn(regions_), terms, channels_});
   }
 
  private:
   int64_t channels_;
   std::vector<Region> regions_;
   std::vector<Strip> strips_;
-  std::vector<std::vector<Product::Term>> terms_;  // By region.
 };
 
 class Depthwise final : public Kernel {
@@ -69,7 +66,7 @@ class Depthwise final : public Kernel {
       std::fill_n(sums, size, 0.0F);
       const Range strips = PartOf(forward_.size(), parts, part);
       for (int64_t i = strips.lo; i < strips.hi; ++i)
-        AccumulateDepthwise(forward_[i], spec_.x, spec_.dy, sums);
+        forward_.Use(i, [&](auto& rows) { AccumulateDepthwise(rows, spec_.x, spec_.dy, sums); });
     };
     SumParts(parts, size, write, by_tap.data());
     Transpose(taps_, channels_, by_tap.data(), channels_, pass.Gradient(op_.weight), taps_);
@@ -81,8 +78,9 @@ class Depthwise final : public Kernel {
     const float* filters = pass.weights.Packed(packing_, 1, [&](int64_t /*piece*/, float* packed) {
       Transpose(channels_, taps_, pass.Weight(op_.weight), taps_, packed, channels_);
     });
-    ParallelFor(strips.size(),
-                [&](int64_t i) { MultiplyDepthwise(strips[i], from, filters, ending, to); });
+    ParallelFor(strips.size(), [&](int64_t i) {
+      strips.Use(i, [&](auto& rows) { MultiplyDepthwise(rows, from, filters, ending, to); });
+    });
   }
 
   op::Conv op_;

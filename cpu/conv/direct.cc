@@ -43,7 +43,6 @@ class Direction {
     const int64_t fitting =
         std::min(kFloatsInBlock / depth, columns_ / CeilDiv(kLeastCalls, std::ssize(strips_)));
     block_ = std::max(kColumnsAtOnce, fitting / kColumnsAtOnce * kColumnsAtOnce);
-    for (const Region& region : regions_) terms_.push_back(TermsOf(region));
     if (!CanReadInPlace()) {
       packing_ = context.packings.Request(filters.tensor, backward ? "direct back" : "direct",
                                           filters.groups * panels_ * panel_);
@@ -62,12 +61,13 @@ class Direction {
     ParallelFor(CeilDiv(columns_, block_) * strips, [&](int64_t call) {
       const Strip& strip = strips_[call % strips];
       const int64_t first = call / strips * block_;
-      if (terms_[strip.region].empty() && !ending.addends.empty()) return;
+      const Terms terms = TermsOf(regions_[strip.region]);
+      if (terms.empty() && !ending.addends.empty()) return;
       Product product = ending;
       product.rows = strip.rows.size();
       product.scattered = strip.RowsIn(regions_).data();
       product.columns = std::min(block_, columns_ - first);
-      product.terms = terms_[strip.region];
+      product.terms = terms;
       product.factors = factors_;
       product.b_step = packing_ ? kPanel : columns_;
       product.b_panel = packing_ ? panel_ : kPanel;
@@ -97,9 +97,9 @@ class Direction {
   }
 
   // Taps that lie side by side on both sides make one term.
-  std::vector<Product::Term> TermsOf(const Region& region) const {
-    std::vector<Product::Term> terms;
-    for (const auto [number, offset] : region.taps) {
+  Terms TermsOf(const Region& region) const {
+    Terms terms;
+    region.ForEachTap([&](int number, int64_t offset) {
       const int64_t b = filters_.PlaceOf(number) * steps_ * kPanel;
       Product::Term* last = terms.empty() ? nullptr : &terms.back();
       if (last != nullptr && last->a + last->depth == offset &&
@@ -108,7 +108,7 @@ class Direction {
       } else {
         terms.push_back({offset, b, steps_});
       }
-    }
+    });
     return terms;
   }
 
@@ -149,7 +149,8 @@ class Direction {
     const int64_t strips = std::ssize(strips_);
     if (pixels_ > 4 * block_) {
       const absl::Span<const Product::Row> next = strips_[(call + 1) % strips].RowsIn(regions_);
-      return absl::MakeSpan(from + next.front().a, from + next.back().a);
+      return absl::MakeSpan(from + next.front().a,
+                            std::max<int64_t>(next.back().a - next.front().a, 0));
     }
     if (!packing_) return {};
     const int64_t block = block_ / kPanel * panel_;
@@ -170,7 +171,6 @@ class Direction {
   int64_t block_;  // Columns.
   std::optional<int> packing_;
   std::vector<Region> regions_;
-  std::vector<std::vector<Product::Term>> terms_;  // By region.
   std::vector<Strip> strips_;
 };
 
@@ -188,7 +188,8 @@ class Direct final : public Kernel {
     const Factors factors = FactorsOf(context.options);
     if (factors == Factors::kPairs || !SuitsUnpackedLinear(filters_, spec))
       forward_.emplace(op, spec, filters_, factors, /*backward=*/false, context);
-    if (spec.dx != nullptr) backward_.emplace(op, spec, filters_, factors, true, context);
+    if (spec.dx != nullptr)
+      backward_.emplace(op, spec, filters_, factors, /*backward=*/true, context);
     if (!spec.trains) return;
     to_filters_.emplace(op.window, spec, filters_, factors);
     context.packings.WritesGradientOf(filters_);

@@ -15,6 +15,7 @@ constexpr int64_t kLeastBlocksInPart = 4;
 // These change no bit.
 constexpr int64_t kCachedFloats = 80 << 10;  // Of x, that all outputs go through.
 constexpr int64_t kColumnsInCopy = 512;
+constexpr size_t kMostCopiesToSearch = 64;
 constexpr int64_t kOutputsInCall = 48;
 constexpr int64_t kOutputsSideBySide = 6;
 
@@ -29,25 +30,22 @@ FilterGradient::FilterGradient(const Window& window, const OpSpec& spec, const F
       x_columns_(by_tap_ ? filters.inputs : filters.taps * filters.inputs),
       regions_(RegionsOf(window, spec, /*backward=*/false, {spec.in.channels, spec.out.channels})) {
   const int64_t rows_in_step = factors == Factors::kPairs ? 2 : 1;
-  for (const Strip strip : CutIntoStrips(regions_, kStepsInBlock * rows_in_step)) {
-    const int64_t steps = StepsFor(strip.rows.size(), factors);
-    if (blocks_.empty() || blocks_.back().dy_steps + steps > kStepsInBlock)
-      blocks_.emplace_back().terms.resize(by_tap_ ? filters.live.size() : 1);
-    Block& block = blocks_.back();
-    for (int64_t first = 0; first < filters.outputs; first += kColumnsInCopy) {
-      block.copies.push_back({Copy::Of::kDy, strip, first,
-                              std::min(kColumnsInCopy, filters.outputs - first), block.dy_steps,
-                              first});
+  strips_ = CutIntoStrips(regions_, kStepsInBlock * rows_in_step);
+  int64_t steps = 0;  // The most of any block.
+  for (int64_t i = 0, in_block = 0; i < std::ssize(strips_); ++i) {
+    const int64_t more = StepsFor(strips_[i].rows.size(), factors);
+    if (i == 0 || in_block + more > kStepsInBlock) {
+      blocks_.push_back({i, i});
+      in_block = 0;
     }
-    by_tap_ ? AddByTap(block, strip) : AddSideBySide(block, strip);
-    block.dy_steps += steps;
+    ++blocks_.back().hi;
+    steps = std::max(steps, in_block += more);
   }
   parts_ = PartsOfGradient(filters.size(), std::ssize(blocks_) / kLeastBlocksInPart);
 
-  const int64_t steps = std::ranges::max_element(blocks_, {}, &Block::dy_steps)->dy_steps;
   dy_panel_ = Pitch(steps * kPanel);
   const int64_t most = kCachedFloats / steps / (4 * kPanel) * (4 * kPanel);
-  for (size_t i = 0; i < blocks_[0].terms.size(); ++i) {
+  for (size_t i = 0; i < (by_tap_ ? filters.live.size() : 1); ++i) {
     const int64_t start = by_tap_ ? filters.live[i] * filters.inputs : 0;
     for (int64_t first = 0; first < x_columns_; first += most)
       columns_.push_back({i, start + first, first, std::min(most, x_columns_ - first)});
@@ -58,27 +56,51 @@ FilterGradient::FilterGradient(const Window& window, const OpSpec& spec, const F
   }
 }
 
+void FilterGradient::Describe(Range strips, Block& block) const {
+  block.copies.clear();
+  block.terms.resize(by_tap_ ? filters_.live.size() : 1);
+  for (std::vector<Product::Term>& terms : block.terms) terms.clear();
+  block.x_steps = block.dy_steps = 0;
+  for (const Strip strip : absl::MakeSpan(strips_).subspan(strips.lo, strips.size())) {
+    for (int64_t first = 0; first < filters_.outputs; first += kColumnsInCopy) {
+      block.copies.push_back({Copy::Of::kDy, strip, first,
+                              std::min(kColumnsInCopy, filters_.outputs - first), block.dy_steps,
+                              first});
+    }
+    by_tap_ ? AddByTap(block, strip) : AddSideBySide(block, strip);
+    block.dy_steps += StepsFor(strip.rows.size(), factors_);
+  }
+}
+
+// On a small image, many taps meet the same pixels.
+const FilterGradient::Copy* FilterGradient::FindCopy(const Block& block, Strip strip,
+                                                     int64_t offset) const {
+  for (const Copy& copy : absl::MakeSpan(block.copies).subspan(0, kMostCopiesToSearch)) {
+    const auto is_same = [&](Product::Row theirs, Product::Row ours) {
+      return theirs.a + copy.offset == ours.a + offset;
+    };
+    if (copy.of == Copy::Of::kX && copy.column == 0 &&
+        std::ranges::equal(copy.strip.RowsIn(regions_), strip.RowsIn(regions_), is_same)) {
+      return &copy;
+    }
+  }
+  return nullptr;
+}
+
 void FilterGradient::AddByTap(Block& block, Strip strip) const {
-  const absl::Span<const Product::Row> rows = strip.RowsIn(regions_);
   const int64_t steps = StepsFor(strip.rows.size(), factors_);
-  for (const auto [number, offset] : regions_[strip.region].taps) {
-    // On a small image, many taps meet the same pixels.
-    const auto same = std::ranges::find_if(block.copies, [&](const Copy& copy) {
-      return copy.of == Copy::Of::kX && copy.column == 0 &&
-             std::ranges::equal(copy.strip.RowsIn(regions_), rows, [&](auto theirs, auto ours) {
-               return theirs.a + copy.offset == ours.a + offset;
-             });
-    });
-    const int64_t step = same == block.copies.end() ? block.x_steps : same->step;
+  regions_[strip.region].ForEachTap([&](int number, int64_t offset) {
+    const Copy* same = FindCopy(block, strip, offset);
+    const int64_t step = same == nullptr ? block.x_steps : same->step;
     block.terms[filters_.PlaceOf(number)].push_back(
         {block.dy_steps * kPanel, step * kPanel, steps});
-    if (step < block.x_steps) continue;
+    if (same != nullptr) return;
     for (int64_t first = 0; first < x_columns_; first += kColumnsInCopy) {
       block.copies.push_back({Copy::Of::kX, strip, offset + first,
                               std::min(kColumnsInCopy, x_columns_ - first), step, first});
     }
     block.x_steps += steps;
-  }
+  });
 }
 
 void FilterGradient::AddSideBySide(Block& block, Strip strip) const {
@@ -92,10 +114,10 @@ void FilterGradient::AddSideBySide(Block& block, Strip strip) const {
     }
     column += columns;
   };
-  for (const auto [number, offset] : regions_[strip.region].taps) {
+  regions_[strip.region].ForEachTap([&](int number, int64_t offset) {
     add(Copy::Of::kZeros, 0, number * filters_.inputs - column);
     add(Copy::Of::kX, offset, filters_.inputs);
-  }
+  });
   add(Copy::Of::kZeros, 0, RoundUp(x_columns_, kPanel) - column);
   block.x_steps += StepsFor(strip.rows.size(), factors_);
   block.terms[0] = {{0, 0, block.x_steps}};
@@ -119,10 +141,12 @@ void FilterGradient::Run(const Pass& pass) const {
 // The sums of all blocks but the last are kept in `sums`.
 void FilterGradient::RunPart(Range blocks, float* sums, Target last) const {
   ParallelFor(filters_.groups, [&](int64_t group) {
+    Block block;
     for (int64_t i = blocks.lo; i < blocks.hi; ++i) {
+      Describe(blocks_[i], block);
       Target target = i + 1 == blocks.hi ? last : Target{.sum = sums};
       target.resumed = i == blocks.lo ? nullptr : sums;
-      RunBlock(blocks_[i], group, target);
+      RunBlock(block, group, target);
     }
   });
 }

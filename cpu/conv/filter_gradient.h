@@ -53,7 +53,10 @@ class FilterGradient {
     int64_t at;  // In each of those.
   };
 
+  // It uses the memory that `block` has.
+  void Describe(Range strips, Block& block) const;
   void AddByTap(Block& block, Strip strip) const;
+  const Copy* FindCopy(const Block& block, Strip strip, int64_t offset) const;
   void AddSideBySide(Block& block, Strip strip) const;
   void RunPart(Range blocks, float* sums, Target last) const;
   void RunBlock(const Block& block, int64_t group, const Target& target) const;
@@ -65,7 +68,8 @@ class FilterGradient {
   bool by_tap_;
   int64_t x_columns_;
   std::vector<Region> regions_;
-  std::vector<Block> blocks_;
+  std::vector<Strip> strips_;
+  std::vector<Range> blocks_;  // Of strips.
   std::vector<Columns> columns_;
   std::vector<Product::Row> outputs_;  // In the panels of dy, and in a group's gradient.
   int64_t dy_panel_;

@@ -1,6 +1,6 @@
 #include "cpu/conv/regions.h"
 
-#include <algorithm>
+#include <array>
 #include <map>
 #include <set>
 #include <utility>
@@ -48,12 +48,12 @@ std::vector<Region> RegionsOf(const Window& window, const OpSpec& spec, bool bac
   for (const auto& [down, rows] : ReachesAlong(0, window, spec, backward)) {
     for (const auto& [across, columns] : all_across) {
       Region& region = regions.emplace_back();
-      for (const auto& [tap_row, below] : down) {
-        for (const auto& [tap_column, right] : across) {
-          region.taps.push_back({static_cast<int>(tap_row * window.kernel[1] + tap_column),
-                                 (below * from.width + right) * sizes.from});
-        }
+      for (const auto& [tap, below] : down) {
+        region.down.push_back(
+            {static_cast<int>(tap * window.kernel[1]), below * from.width * sizes.from});
       }
+      for (const auto& [tap, right] : across)
+        region.across.push_back({static_cast<int>(tap), right * sizes.from});
       region.rows.reserve(spec.examples * rows.size() * columns.size());
       for (int64_t example = 0; example < spec.examples; ++example) {
         for (const Product::Row row : rows) {
@@ -70,12 +70,18 @@ std::vector<Region> RegionsOf(const Window& window, const OpSpec& spec, bool bac
 }
 
 std::vector<int> LiveTaps(const Window& window, const OpSpec& spec) {
-  std::set<int> live;
-  for (const Region& region : RegionsOf(window, {.examples = 0, .in = spec.in, .out = spec.out},
-                                        /*backward=*/false, {})) {
-    for (const Region::Tap tap : region.taps) live.insert(tap.number);
+  std::array<std::set<int64_t>, 2> along;
+  for (const size_t axis : {0, 1}) {
+    for (const auto& [reach, positions] : ReachesAlong(axis, window, spec, /*backward=*/false)) {
+      for (const auto& [tap, distance] : reach) along[axis].insert(tap);
+    }
   }
-  return {live.begin(), live.end()};
+  std::vector<int> live;
+  for (const int64_t row : along[0]) {
+    for (const int64_t column : along[1])
+      live.push_back(static_cast<int>(row * window.kernel[1] + column));
+  }
+  return live;
 }
 
 std::vector<Strip> CutIntoStrips(absl::Span<const Region> regions, int64_t most) {

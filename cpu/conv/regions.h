@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <vector>
 
+#include "absl/container/inlined_vector.h"
 #include "absl/types/span.h"
 #include "cpu/kernels.h"
 #include "cpu/products/product.h"
@@ -19,8 +20,22 @@ struct Region {
   };
 
   std::vector<Product::Row> rows;  // A pixel that is made, at `c`, and the first that it reads.
-  std::vector<Tap> taps;           // In order.
+  // Each tap is the sum of one of these and one of those. A large kernel has as many regions as
+  // taps, so a list of them all would be too long to keep.
+  std::vector<Tap> down;
+  std::vector<Tap> across;
+
+  // In order.
+  template <typename Visit>
+  void ForEachTap(const Visit& visit) const {
+    for (const Tap row : down) {
+      for (const Tap column : across) visit(row.number + column.number, row.offset + column.offset);
+    }
+  }
 };
+
+// Those of a region. They are made when they are needed.
+using Terms = absl::InlinedVector<Product::Term, 49>;
 
 // The floats that a pixel takes in what is read, and in what is made.
 struct PixelSizes {

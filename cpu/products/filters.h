@@ -21,7 +21,9 @@ struct Filters {
 
   int64_t size() const { return groups * outputs * inputs * taps; }
   // Among the live ones.
-  int64_t PlaceOf(int tap) const { return std::ranges::lower_bound(live, tap) - live.begin(); }
+  int64_t PlaceOf(int tap) const {
+    return std::ssize(live) == taps ? tap : std::ranges::lower_bound(live, tap) - live.begin();
+  }
 
   // Forward, a product's columns are the outputs and its depth is the inputs; backward, the
   // reverse.

@@ -71,6 +71,8 @@ std::vector<ConformanceCase> ConformanceCases() {
       OnImage("ConvGroupedInPanels", "[2, 4, 3]", 32,
               "conv: {channels: 34, kernel: 3, stride: 2, padding: 1, groups: 2}"),
       OnImage("ConvInPartsOfManyPixels", "[1, 7, 6]", 16, "conv: {channels: 2, kernel: 1}"),
+      OnImage("ConvOfALargeKernel", "[1, 3, 5]", 16,
+              "conv: {channels: 1, kernel: [5, 11], padding: [2, 5]}"),
       OnImage("ConvMeetsOnlyPadding", "[2, 1, 1]", 16,
               "conv: {channels: 16, kernel: 1, stride: 2, padding: 1}"),
       // On CPUs these take Winograd's method, with tiles that hang over the edge, and in the last
