@@ -16,6 +16,16 @@ std::vector<int64_t> StepSum::Owed(size_t most) const {
   return owed;
 }
 
+void StepSum::Claim(int64_t slice) {
+  claimed_[slice] = true;
+  running_.insert(slice);
+}
+
+void StepSum::Unclaim(int64_t slice) {
+  claimed_[slice] = false;
+  running_.erase(slice);
+}
+
 std::vector<StepSum::Partial> StepSum::TakeAddends(int64_t slice) {
   std::vector<Partial> addends;
   for (Node node = SumTree::Leaf(slice); AwaitsSibling(node); node = tree_.Parent(node)) {
@@ -32,10 +42,15 @@ StepSum::Folding StepSum::FoldingOf(int64_t slice) const {
   if (!AwaitsSibling(leaf)) return Folding::kAny;
   const Node sibling = tree_.Sibling(leaf);
   if (HoldsAllOf(sibling)) return Folding::kSiblingIsFinished;
-  return claimed_[sibling.hi - 1] ? Folding::kSiblingIsRunning : Folding::kAny;
+  if (RunsIn(sibling)) return Folding::kSiblingIsRunning;
+  const Node pair = tree_.Parent(leaf);
+  return AwaitsSibling(pair) && RunsIn(tree_.Sibling(pair)) ? Folding::kCousinIsRunning
+                                                            : Folding::kAny;
 }
 
 void StepSum::Insert(Partial partial) {
+  if (partial.band == 0)
+    running_.erase(running_.lower_bound(partial.node.lo), running_.lower_bound(partial.node.hi));
   const Key key{partial.node, partial.band};
   held_.emplace(key, std::move(partial));
 }
@@ -59,6 +74,10 @@ std::optional<StepSum::Partial> StepSum::TakeFinished() {
     if (band == taken - 1) return std::move(held_.extract({node, --taken}).mapped());
   }
   return std::nullopt;
+}
+
+bool StepSum::RunsIn(Node node) const {
+  return running_.lower_bound(node.lo) != running_.lower_bound(node.hi);
 }
 
 bool StepSum::HoldsAllOf(Node node) const {

@@ -4,6 +4,7 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <set>
 #include <utility>
 #include <vector>
 
@@ -41,14 +42,15 @@ class StepSum {
   // The lowest slices that are leased and not claimed, at most `most`.
   std::vector<int64_t> Owed(size_t most) const;
   bool Owes(int64_t slice) const { return lease_.Contains(slice) && !claimed_[slice]; }
-  void Claim(int64_t slice) { claimed_[slice] = true; }
+  void Claim(int64_t slice);
   // For a slice that has neither addends nor a result yet.
-  void Unclaim(int64_t slice) { claimed_[slice] = false; }
+  void Unclaim(int64_t slice);
   // Takes out, with all their bands, the finished sums that a claimed slice's result is to be added
   // to, in that order.
   std::vector<Partial> TakeAddends(int64_t slice);
-  // Whether a slice would have addends if it started now, from the best to the worst.
-  enum class Folding : uint8_t { kSiblingIsFinished, kAny, kSiblingIsRunning };
+  // How well a slice would fold if it started now, from the best to the worst. A lane does best
+  // with four slices to itself. More would gain little, and keep more sums waiting in memory.
+  enum class Folding : uint8_t { kSiblingIsFinished, kAny, kCousinIsRunning, kSiblingIsRunning };
   Folding FoldingOf(int64_t slice) const;
 
   // Takes a claimed slice's result, or an addition's.
@@ -60,6 +62,7 @@ class StepSum {
  private:
   using Key = std::pair<Node, int>;  // With a band.
 
+  bool RunsIn(Node node) const;
   bool HoldsAllOf(Node node) const;
   bool AwaitsSibling(Node node) const;
   // One that overlaps `node`, if there is any.
@@ -70,6 +73,7 @@ class StepSum {
   int bands_;
   Range lease_;
   std::vector<bool> claimed_;
+  std::set<int64_t> running_;  // Claimed, and without the whole of a result.
   std::map<Key, Partial> held_;
   std::map<Node, int> finished_;  // Disjoint. With the lowest band that has been taken.
 };

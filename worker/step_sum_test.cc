@@ -1,5 +1,7 @@
 #include "worker/step_sum.h"
 
+#include <algorithm>
+#include <array>
 #include <utility>
 #include <vector>
 
@@ -24,6 +26,29 @@ std::vector<Node> Compute(StepSum& sum, size_t slices = 100) {
   std::vector<Node> finished;
   while (const auto partial = sum.TakeFinished()) finished.push_back(partial->node);
   return finished;
+}
+
+TEST(StepSum, TwoLanesThatTakeTheBestSlicesLeaveNothingToAdd) {
+  StepSum sum(8, /*leave_root=*/true);
+  sum.Lease({0, 8});
+  std::vector<int64_t> order;
+  const auto start = [&] {
+    const int64_t slice =
+        std::ranges::min(sum.Owed(8), {}, [&](int64_t each) { return sum.FoldingOf(each); });
+    order.push_back(slice);
+    sum.Claim(slice);
+    Node node = SumTree::Leaf(slice);
+    for (const StepSum::Partial& addend : sum.TakeAddends(slice))
+      node = {std::min(node.lo, addend.node.lo), std::max(node.hi, addend.node.hi)};
+    return node;
+  };
+  std::array lanes = {start(), start()};
+  for (int turn = 0; turn < 8; ++turn) {
+    sum.Insert({lanes[turn % 2]});
+    EXPECT_FALSE(sum.TakeAddition());
+    if (order.size() < 8) lanes[turn % 2] = start();
+  }
+  EXPECT_THAT(order, ElementsAre(0, 4, 1, 5, 2, 6, 3, 7));
 }
 
 TEST(StepSum, ASliceTakesTheFinishedSumsAboveItAsAddends) {
