@@ -133,14 +133,51 @@ HWY_INLINE void AddTerms(const Product& product, const float* const (&a)[kRows],
   prefetcher.next = ahead;
 }
 
-// Makes so many `blocks`, one below the other, each of which stays in registers.
+// Makes one block, which stays in registers. Its rows start at `a`, and at `c` in the results.
 template <typename Way, int kRows, int kPanels>
-HWY_NOINLINE void Blocks(const Product& product, int64_t row, int64_t blocks, int64_t panel,
-                         Prefetcher& prefetcher) {
+HWY_INLINE void Block(const Product& product, const float* const (&a)[kRows],
+                      const int64_t (&c)[kRows], int64_t row, int64_t panel,
+                      Prefetcher& prefetcher) {
   const int64_t column = panel * kPanel;
   const int64_t columns = product.columns - column;
   const auto add = [](V& sum, auto vector, const float* from)
                        TALLY_LAMBDA { sum += vector.Load(from); };
+  const auto like_c = [&c, column](auto* matrix) {
+    return [&c, start = matrix + column](int r) { return start + c[r]; };
+  };
+
+  V sums[kRows][kPanels * kVectorsPerPanel];
+  ForEachSum(sums, [](V& sum, int /*r*/, int /*v*/) TALLY_LAMBDA { sum = hn::Zero(D()); });
+  if (product.resumed != nullptr) {
+    Across(sums, columns, like_c(product.resumed),
+           [](V& sum, auto vector, const float* from) TALLY_LAMBDA { sum = vector.Load(from); });
+  }
+  if (product.fetches_c) {
+    // The chains of a block that resumes cannot wait, so the one before it asks.
+    const bool is_early = product.resumed != nullptr && row + 2 * kRows <= product.rows;
+    const float* from = is_early ? product.resumed + column : product.c + column;
+#pragma GCC unroll 8
+    for (int r = 0; r < kRows; ++r) {
+      const float* line = Opaque(from + RowOf(product, row + r + (is_early ? kRows : 0)).c);
+#pragma GCC unroll 4
+      for (int i = 0; i < kPanels; ++i) __builtin_prefetch(line + i * kPanel, 0, 2);
+    }
+  }
+  AddTerms<Way>(product, a, panel, prefetcher, sums);
+  if (product.bias != nullptr)
+    Across(sums, columns, [&](int /*r*/) { return product.bias + column; }, add);
+  for (const float* addend : product.addends)
+    Across(sums, columns, like_c(addend + product.addends_at), add);
+  if (product.rectifies)
+    ForEachSum(sums, [](V& sum, int /*r*/, int /*v*/) TALLY_LAMBDA { sum = Relu(sum); });
+  Across(sums, columns, like_c(product.c),
+         [](V& sum, auto vector, float* to) TALLY_LAMBDA { vector.Store(sum, to); });
+}
+
+// Makes so many `blocks`, one below the other, and with each the blocks beside it in `panels`.
+template <typename Way, int kRows, int kPanels>
+HWY_NOINLINE void Blocks(const Product& product, int64_t row, int64_t blocks, Range panels,
+                         Prefetcher& prefetcher) {
   for (; blocks > 0; --blocks, row += kRows) {
     const float* a[kRows];
     int64_t c[kRows];
@@ -148,38 +185,10 @@ HWY_NOINLINE void Blocks(const Product& product, int64_t row, int64_t blocks, in
     for (int r = 0; r < kRows; ++r) {
       const Product::Row start = RowOf(product, row + r);
       a[r] = Opaque(product.a + start.a);
-      c[r] = start.c + column;
+      c[r] = start.c;
     }
-    const auto like_c = [&c](auto* matrix) {
-      return [&c, matrix](int r) { return matrix + c[r]; };
-    };
-
-    V sums[kRows][kPanels * kVectorsPerPanel];
-    ForEachSum(sums, [](V& sum, int /*r*/, int /*v*/) TALLY_LAMBDA { sum = hn::Zero(D()); });
-    if (product.resumed != nullptr) {
-      Across(sums, columns, like_c(product.resumed),
-             [](V& sum, auto vector, const float* from) TALLY_LAMBDA { sum = vector.Load(from); });
-    }
-    if (product.fetches_c) {
-      // The chains of a block that resumes cannot wait, so the one before it asks.
-      const bool is_early = product.resumed != nullptr && row + 2 * kRows <= product.rows;
-      const float* from = is_early ? product.resumed + column : product.c + column;
-#pragma GCC unroll 8
-      for (int r = 0; r < kRows; ++r) {
-        const float* line = Opaque(from + RowOf(product, row + r + (is_early ? kRows : 0)).c);
-#pragma GCC unroll 4
-        for (int i = 0; i < kPanels; ++i) __builtin_prefetch(line + i * kPanel, 0, 2);
-      }
-    }
-    AddTerms<Way>(product, a, panel, prefetcher, sums);
-    if (product.bias != nullptr)
-      Across(sums, columns, [&](int /*r*/) { return product.bias + column; }, add);
-    for (const float* addend : product.addends)
-      Across(sums, columns, like_c(addend + product.addends_at), add);
-    if (product.rectifies)
-      ForEachSum(sums, [](V& sum, int /*r*/, int /*v*/) TALLY_LAMBDA { sum = Relu(sum); });
-    Across(sums, columns, like_c(product.c),
-           [](V& sum, auto vector, float* to) TALLY_LAMBDA { vector.Store(sum, to); });
+    for (int64_t panel = panels.lo; panel < panels.hi; panel += kPanels)
+      Block<Way, kRows, kPanels>(product, a, c, row, panel, prefetcher);
   }
 }
 
@@ -203,12 +212,12 @@ double RunBareMultiplyAdds(int64_t count) {
 
 template <typename Way, int kPanels, int kRows = kMostRows<kPanels>>
 HWY_INLINE void BlocksOf(int64_t rows, const Product& product, int64_t row, int64_t blocks,
-                         int64_t panel, Prefetcher& prefetcher) {
+                         Range panels, Prefetcher& prefetcher) {
   if constexpr (kRows > 1) {
     if (rows < kRows)
-      return BlocksOf<Way, kPanels, kRows - 1>(rows, product, row, blocks, panel, prefetcher);
+      return BlocksOf<Way, kPanels, kRows - 1>(rows, product, row, blocks, panels, prefetcher);
   }
-  if (blocks > 0) Blocks<Way, kRows, kPanels>(product, row, blocks, panel, prefetcher);
+  if (blocks > 0) Blocks<Way, kRows, kPanels>(product, row, blocks, panels, prefetcher);
 }
 
 // Does as many of the panels from `panel` as come in groups of this size, and then the rest.
@@ -220,9 +229,12 @@ void Panels(const Product& product, int64_t panel, Prefetcher& prefetcher) {
     const int64_t blocks = CeilDiv(product.rows, kMostRows<kPanels>);
     const int64_t least = product.rows / blocks;
     const int64_t taller = product.rows % blocks;
-    for (; panel + kPanels <= end; panel += kPanels) {
-      BlocksOf<Way, kPanels>(least + 1, product, 0, taller, panel, prefetcher);
-      BlocksOf<Way, kPanels>(least, product, taller * (least + 1), blocks - taller, panel,
+    // The rows of a lone block are found once, for all its panels.
+    const int64_t width = blocks == 1 ? (end - panel) / kPanels * kPanels : kPanels;
+    for (; panel + width <= end; panel += width) {
+      const Range panels{panel, panel + width};
+      BlocksOf<Way, kPanels>(least + 1, product, 0, taller, panels, prefetcher);
+      BlocksOf<Way, kPanels>(least, product, taller * (least + 1), blocks - taller, panels,
                              prefetcher);
     }
   }
