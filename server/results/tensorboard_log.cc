@@ -7,7 +7,6 @@
 #include "absl/crc/crc32c.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
-#include "absl/time/clock.h"
 #include "common/base/json.h"
 #include "nlohmann/json.hpp"
 #include "proto/tensorboard.pb.h"
@@ -52,7 +51,7 @@ proto::TensorBoardEvent EventOf(const Json& line) {
 }  // namespace
 
 absl::Status TensorBoardLog::Add(const Payload& lines) {
-  const absl::Time now = absl::Now();
+  const absl::Time now = clock_();
   std::string records;
   if (file_.empty()) {
     Clear();

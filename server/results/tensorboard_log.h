@@ -1,9 +1,11 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <utility>
 
 #include "absl/status/status.h"
+#include "absl/time/time.h"
 #include "common/base/file_system.h"
 #include "common/numbers/floats.h"
 
@@ -16,8 +18,11 @@ namespace tally {
 // history, and removes those before it.
 class TensorBoardLog {
  public:
-  // Keeps a reference to `disk`.
-  TensorBoardLog(FileSystem& disk, Path folder) : disk_(disk), folder_(std::move(folder)) {}
+  using Clock = std::function<absl::Time()>;
+
+  // Keeps a reference to `disk`. The clock dates the events, and names their file.
+  TensorBoardLog(FileSystem& disk, Path folder, Clock clock)
+      : disk_(disk), folder_(std::move(folder)), clock_(std::move(clock)) {}
 
   // After a failure, the next call must bring all lines.
   absl::Status Add(const Payload& lines);
@@ -27,6 +32,7 @@ class TensorBoardLog {
  private:
   FileSystem& disk_;
   Path folder_;
+  Clock clock_;
   Path file_;  // Empty until it has been started.
   int64_t last_step_ = 0;
 };

@@ -66,14 +66,14 @@ std::string RunStore::OriginOf(const proto::Plan& plan) {
 RunStore& RunStore::Variant(const std::string& name) {
   if (name.empty()) return *this;
   std::unique_ptr<RunStore>& store = variants_[name];
-  if (!store) store = std::make_unique<RunStore>(disk_, folder_ / kVariants / name);
+  if (!store) store = std::make_unique<RunStore>(disk_, folder_ / kVariants / name, clock_);
   return *store;
 }
 
 RunStore& RunStore::Stage(int stage) {
   if (stage == 0) return *this;
   std::unique_ptr<RunStore>& store = stages_[stage];
-  if (!store) store = std::make_unique<RunStore>(disk_, StageFolder(folder_, stage));
+  if (!store) store = std::make_unique<RunStore>(disk_, StageFolder(folder_, stage), clock_);
   return *store;
 }
 

@@ -6,6 +6,7 @@
 #include <string_view>
 
 #include "absl/status/statusor.h"
+#include "absl/time/clock.h"
 #include "common/base/file_system.h"
 #include "common/numbers/floats.h"
 #include "common/numbers/totals.h"
@@ -49,8 +50,11 @@ class RunStore {
   }
 
   // Keeps a reference to `disk`.
-  RunStore(FileSystem& disk, Path folder)
-      : disk_(disk), folder_(std::move(folder)), tensorboard_(disk, folder_) {}
+  RunStore(FileSystem& disk, Path folder, TensorBoardLog::Clock clock = absl::Now)
+      : disk_(disk),
+        folder_(std::move(folder)),
+        clock_(std::move(clock)),
+        tensorboard_(disk, folder_, clock_) {}
 
   const Path& folder() const { return folder_; }
   CheckpointFiles checkpoints() const { return {disk_, folder_}; }
@@ -102,6 +106,7 @@ class RunStore {
 
   FileSystem& disk_;
   Path folder_;
+  TensorBoardLog::Clock clock_;
   TensorBoardLog tensorboard_;
   Checksums checksums_;
   Payload metrics_;

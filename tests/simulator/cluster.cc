@@ -107,7 +107,7 @@ Cluster::Cluster(const PreparedJob& job, const Backend& backend, uint64_t seed, 
 Cluster::Process& Cluster::StartServer(int shard) {
   Process& process = world_.NewProcess(FreeAddress(shard));
   servers_.push_back({&process, shard, options_.servers});
-  RunStore& store = stores_.emplace_back(disk(shard), kOut);
+  RunStore& store = stores_.emplace_back(disk(shard), kOut, [this] { return world_.now(); });
   if (shard == 0 && Done()) {
     // An operator starts it again and again, and the file is slow to parse.
     if (!final_status_) final_status_ = Outcome();

@@ -181,6 +181,19 @@ TEST(FaultRun, SoDoesOneWith256Workers) {
   RunSeeds(10, [&](int seed) { return FaultRun(trial, seed, 256); }, {"rolled back to"});
 }
 
+// What a loss of power does to a disk follows the names on it.
+TEST(FaultRun, NoFileIsNamedByTheRealClock) {
+  const ToyBackend toy;
+  const PreparedJob job = SmallJob({"steps=3"});
+  Cluster cluster(job, toy, 1, {});
+  cluster.RunFor(absl::Seconds(100));
+  cluster.StartServers();
+  cluster.StartWorker();
+  ASSERT_TRUE(cluster.RunUntil([&] { return cluster.Done(); }));
+  EXPECT_THAT(*cluster.disk(0).List(Cluster::kOut),
+              ::testing::Contains("events.out.tfevents.100.tally"));
+}
+
 TEST(FaultRun, ASeedReplaysExactly) {
   const ToyBackend toy;
   const Trial trial(toy, {}, 31, 11);
