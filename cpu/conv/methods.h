@@ -24,10 +24,11 @@ std::unique_ptr<Kernel> PlanWinograd(const op::Conv& op, const OpSpec& spec, Pla
 bool IsDepthwise(const op::Conv& op, const OpSpec& spec);
 std::unique_ptr<Kernel> PlanDepthwise(const op::Conv& op, const OpSpec& spec, PlanContext context);
 
-// For any shape.
 inline Factors FactorsOf(const CompileOptions& options) {
   return options.precision == proto::BF16 ? Factors::kPairs : Factors::kFloats;
 }
+
+// For any shape.
 std::unique_ptr<Kernel> PlanDirect(const op::Conv& op, const OpSpec& spec, PlanContext context);
 
 }  // namespace tally::cpu
