@@ -52,5 +52,6 @@ cc_binary(
         "//model:builder",
         "//model:init",
         "//model:probe",
+        "//model/ops:op",
     ],
 )

@@ -7,7 +7,6 @@
 #include <chrono>
 #include <iostream>
 #include <string>
-#include <variant>
 #include <vector>
 
 #include "absl/log/check.h"
@@ -18,6 +17,7 @@
 #include "job/job_file.h"
 #include "model/builder.h"
 #include "model/init.h"
+#include "model/ops/op.h"
 #include "model/probe.h"
 
 namespace tally {
@@ -35,18 +35,14 @@ double Median(std::vector<double> values) {
   return values[values.size() / 2];
 }
 
-// Of the convolutions and linear layers, as the definition counts them: with
-// the padding, and without Winograd's savings.
+// Of the products, as the definition counts them: with a convolution's padding, and without
+// Winograd's savings; but without the half of causal attention that is never seen.
 double OperationsPerExample(const Graph& graph, bool training) {
   double operations = 0;
-  for (const Graph::Value& value : graph.values) {
-    if (!std::holds_alternative<op::Conv>(value.op) &&
-        !std::holds_alternative<op::Linear>(value.op))
-      continue;
-    const int64_t weights = graph.layout.RangeOf(static_cast<int>(value.tensors.lo)).size();
+  for (const GraphNode& node : graph.nodes) {
     // The input needs no gradient.
-    const int64_t products = !training ? 1 : (value.inputs[0] == 0 ? 2 : 3);
-    operations += static_cast<double>(2 * products * weights * value.dims.pixels());
+    const int64_t products = !training ? 1 : (node.inputs == std::vector{0} ? 2 : 3);
+    operations += static_cast<double>(2 * products * node.op->multiply_adds(node));
   }
   return operations;
 }

@@ -9,7 +9,6 @@
 #include "cli/commands.h"
 #include "cli/output.h"
 #include "cli/remote_job.h"
-#include "cli/run_weights.h"
 #include "cli/terminal.h"
 #include "cli/views/status_view.h"
 #include "cluster/grpc/grpc_client.h"
@@ -17,7 +16,6 @@
 #include "common/base/json.h"
 #include "nlohmann/json.hpp"
 #include "server/store/run_folder.h"
-#include "server/store/stage_folders.h"
 
 namespace tally {
 namespace {
@@ -33,13 +31,6 @@ absl::StatusOr<proto::JobStatus> StatusOf(const Flags& flags) {
                    AskOrRead(flags, ask, [&] { return RunFolder::ReadOutcome(flags.target); }));
   if (flags.json) status.clear_curves();
   return status;
-}
-
-// The folder of a program that has ended speaks for its first job alone.
-void PointToLastStage(const Path& folder) {
-  const Path last = StageFolders::LastIn(folder);
-  if (last == folder || RunFolder::ReadAddress(folder)) return;
-  std::cerr << Printable("this is its program's first job; the last is in " + last.string()) + "\n";
 }
 
 Outcome Watch(const Flags& flags) {
@@ -74,20 +65,6 @@ Outcome ShowStatus(const Flags& flags) {
   if (flags.watch) return Watch(flags);
   ASSIGN_OR_RETURN(const proto::JobStatus status, StatusOf(flags));
   std::cout << (flags.json ? JsonText(ToJson(status)) : StatusReport(status));
-  return 0;
-}
-
-Outcome Export(const Flags& flags) {
-  RETURN_IF_ERROR(
-      CheckOutputName(flags.file, "safetensors",
-                      {".ckpt",  ".gguf",    ".gz",  ".h5",  ".hdf5", ".jld2",   ".json",
-                       ".keras", ".mlmodel", ".npy", ".npz", ".onnx", ".pb",     ".pickle",
-                       ".pkl",   ".pt",      ".pt2", ".pth", ".tar",  ".tflite", ".zip"}));
-  PointToLastStage(flags.target);
-  ASSIGN_OR_RETURN(PendingFile file, CreateOutput(flags.file));
-  ASSIGN_OR_RETURN(const WeightsOrigin origin, CopyWeights(flags, file));
-  RETURN_IF_ERROR(file.Commit());
-  std::cout << "wrote " << origin.Describe() << " to " << flags.file << "\n";
   return 0;
 }
 

@@ -2,7 +2,7 @@
 #include <bit>
 #include <cstdint>
 #include <iostream>
-#include <numeric>
+#include <set>
 #include <string>
 #include <utility>
 #include <vector>
@@ -18,7 +18,6 @@
 #include "cpu/backend.h"
 #include "job/job_file.h"
 #include "model/builder.h"
-#include "model/dataflow.h"
 #include "server/shard/memory_cap.h"
 #include "worker/workload.h"
 
@@ -32,16 +31,22 @@ std::string LayerTable(const Graph& graph) {
   std::vector<std::vector<std::string>> rows = {{"layer", "kind", "output", "parameters", ""}};
   int64_t parameters = 0;
   int64_t frozen = 0;
-  for (size_t i = 0; i < graph.values.size(); ++i) {
-    const Graph::Value& value = graph.values[i];
-    for (int64_t index = value.tensors.lo; index < value.tensors.hi; ++index) {
-      const proto::Tensor& tensor = graph.layout.tensor(static_cast<int>(index));
-      if (tensor.role() != proto::Tensor::PARAMETER) continue;
+  std::set<int> counted;
+  for (size_t i = 0; i < graph.nodes.size(); ++i) {
+    const GraphNode& node = graph.nodes[i];
+    if (node.Is("loss")) continue;
+    for (const auto& [role, index] : node.tensors) {
+      const proto::Tensor& tensor = graph.layout.tensor(index);
+      if (tensor.role() != proto::Tensor::PARAMETER || !counted.insert(index).second) continue;
       parameters += Elements(tensor.shape());
       frozen += tensor.frozen() ? Elements(tensor.shape()) : 0;
     }
-    if (i + 1 < graph.values.size() && graph.values[i + 1].module == value.module) continue;
-    rows.push_back({value.module, value.kind, ShapeText(value.dims.shape()),
+    const std::string& module = node.message.module();
+    if (!node.out.empty() && !module.empty() && graph.nodes[i + 1].message.module() == module)
+      continue;
+    rows.push_back({module, node.message.kind(),
+                    ShapeText(node.out.empty() ? Shape{graph.positions(), graph.outputs()}
+                                               : node.out[0].shape),
                     parameters == 0 ? "" : Grouped(parameters),
                     frozen == 0 ? "" : (frozen < parameters ? "partly frozen" : "frozen")});
     parameters = frozen = 0;
@@ -52,24 +57,23 @@ std::string LayerTable(const Graph& graph) {
 // A sweep's variants share the room for activations.
 struct WorkerMemory {
   void Add(const proto::Job& job, const Graph& graph, const Slicing& step, int64_t lanes);
-  int64_t bytes() const { return FloatBytes(most_activations + vectors) + kOverhead; }
+  int64_t bytes() const { return most_activations + FloatBytes(vectors) + kOverhead; }
 
-  int64_t most_activations = 0;
-  int64_t vectors = 0;
+  int64_t most_activations = 0;  // Bytes.
+  int64_t vectors = 0;           // Floats.
 };
 
 void WorkerMemory::Add(const proto::Job& job, const Graph& graph, const Slicing& step,
                        int64_t lanes) {
-  const std::vector<int64_t> buffers = PlanDataflow(graph).buffer_sizes;
-  const int64_t activations =
-      step.Slice(0).size() * std::accumulate(buffers.begin(), buffers.end(), int64_t{0});
-  const CompileOptions options{.precision = job.precision(),
-                               .conv_algorithm = job.conv_algorithm()};
+  const CompileOptions options{.training_sizes = {step.Slice(0).size()},
+                               .precision = job.precision(),
+                               .conv_algorithm = job.conv_algorithm(),
+                               .recompute = job.recompute()};
   // Two versions, the chunks that are on their way, and the kernels' own formats.
   const int64_t weights = 3 * graph.layout.size() + PackedOnCpu(graph, options);
   const int64_t gradients =
       std::min<int64_t>(step.count(), lanes + std::bit_width<uint64_t>(step.count() - 1));
-  most_activations = std::max(most_activations, lanes * activations);
+  most_activations = std::max(most_activations, lanes * ActivationBytesOnCpu(graph, options));
   vectors += weights + gradients * graph.layout.size();
 }
 

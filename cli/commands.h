@@ -20,6 +20,7 @@ Outcome Verify(const Flags& flags);
 Outcome Check(const Flags& flags);
 Outcome Predict(const Flags& flags);
 Outcome Eval(const Flags& flags);
+Outcome Generate(const Flags& flags);
 Outcome Init(const Flags& flags);
 Outcome MakeCertificates(const Flags& flags);
 Outcome PrintCompletion(const Flags& flags);

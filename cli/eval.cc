@@ -79,7 +79,7 @@ absl::StatusOr<proto::EvaluationResult> Score(const TrainedModel& model, const p
     std::vector<float> outputs;
     for (int64_t slice = next++; slice < slices.count(); slice = next++) {
       const absl::Status read = set.load(slices.Slice(slice), batch);
-      outputs.resize(batch.size * model.graph.outputs());
+      outputs.resize(batch.size * model.graph.kept_outputs());
       totals[slice] =
           read.ok() ? engine.Evaluate(batch, *loaded.weights, absl::MakeSpan(outputs)) : read;
       if (!totals[slice].ok()) return next.store(slices.count());

@@ -69,6 +69,13 @@ struct Flags {
   std::optional<bool> header;
   bool logits = false;
 
+  std::string prompt;
+  std::optional<std::string> tokens;
+  int64_t length = 200;
+  double temperature = 1;
+  int64_t top_k = 0;
+  uint64_t seed = 0;
+
   int days = 365;
   std::string shell;
 };

@@ -20,6 +20,7 @@
 #include "common/base/errors.h"
 #include "data/queries.h"
 #include "data/table/csv.h"
+#include "model/passes/truncation.h"
 #include "server/store/run_store.h"
 
 namespace tally {
@@ -40,8 +41,10 @@ class Predictor final : public QuerySink {
         write_(std::move(write)),
         width_(graph.outputs()),
         // The engine scores what it runs, so it needs targets, though nobody reads the loss.
-        batch_{slice, std::vector<float>(slice * graph.values[0].dims.size()),
-               std::vector<int32_t>(slice)},
+        batch_{.size = slice,
+               .inputs = std::vector<float>(slice * graph.input_floats()),
+               .labels = std::vector<int32_t>(slice),
+               .tokens = std::vector<int64_t>(slice * graph.input_tokens())},
         outputs_(slice * width_) {}
 
   absl::Status Begin(const Cells& key_names) override {
@@ -49,7 +52,13 @@ class Predictor final : public QuerySink {
   }
 
   absl::Status Add(Cells keys, absl::Span<const float> inputs) override {
-    std::ranges::copy(inputs, &batch_.inputs[keys_.size() * inputs.size()]);
+    const size_t at = keys_.size() * inputs.size();
+    if (batch_.tokens.empty()) {
+      std::ranges::copy(inputs, &batch_.inputs[at]);
+    } else {
+      std::ranges::transform(inputs, &batch_.tokens[at],
+                             [](float token) { return static_cast<int64_t>(token); });
+    }
     keys_.push_back(std::move(keys));
     return std::ssize(keys_) == batch_.size ? Flush() : absl::OkStatus();
   }
@@ -109,7 +118,8 @@ absl::Status Print(std::string_view text) {
 }  // namespace
 
 Outcome Predict(const Flags& flags) {
-  ASSIGN_OR_RETURN(const TrainedModel model, TrainedModel::Open(flags));
+  ASSIGN_OR_RETURN(TrainedModel model, TrainedModel::Open(flags));
+  if (model.graph.scores_positions()) model.graph = PredictNextToken(model.graph);
   std::optional<PendingFile> file;
   if (!flags.out.empty()) {
     ASSIGN_OR_RETURN(PendingFile created, CreateTable(flags, model.weights.folder));

@@ -1,6 +1,9 @@
 #include "cli/remote_job.h"
 
+#include <iostream>
 #include <utility>
+
+#include "server/store/stage_folders.h"
 
 namespace tally {
 
@@ -10,6 +13,12 @@ absl::StatusOr<Remote> RemoteAt(const std::string& address, const Flags& flags) 
   RETURN_IF_ERROR(credentials.CheckExposure(parsed));
   if (NamesFolder(flags.target)) RETURN_IF_ERROR(credentials.TakeTokenFrom(flags.target));
   return Remote{parsed.text(), std::move(credentials)};
+}
+
+void PointToLastStage(const Path& folder) {
+  const Path last = StageFolders::LastIn(folder);
+  if (last == folder || RunFolder::ReadAddress(folder)) return;
+  std::cerr << Printable("this is its program's first job; the last is in " + last.string()) + "\n";
 }
 
 }  // namespace tally

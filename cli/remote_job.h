@@ -17,6 +17,9 @@ namespace tally {
 
 absl::StatusOr<Remote> RemoteAt(const std::string& address, const Flags& flags);
 
+// The folder of a program that has ended speaks for its first job alone. This says so.
+void PointToLastStage(const Path& folder);
+
 // Asks the job's server if it runs, and otherwise reads its folder.
 template <typename Ask, typename Read>
 auto AskOrRead(const Flags& flags, const Ask& ask, const Read& read) -> decltype(read()) {

@@ -8,6 +8,7 @@
 #include "absl/strings/str_cat.h"
 #include "common/base/errors.h"
 #include "data/table/encoder.h"
+#include "job/data_rules.h"
 #include "job/job_file.h"
 #include "job/sweep.h"
 #include "model/builder.h"
@@ -49,7 +50,7 @@ absl::StatusOr<TrainedModel> TrainedModel::Open(const Flags& flags) {
   if (job.has_sweep()) {
     ASSIGN_OR_RETURN(job, JobOfVariant(file.job(), weights.origin.variant, preprocessing));
   }
-  if (job.model().input().empty()) return InputError("the run's job has lost its 'model.input'");
+  if (InputShapeOf(job).empty()) return InputError("the run's job has lost its 'model.input'");
   ASSIGN_OR_RETURN(Graph graph, BuildGraph(job));
   return TrainedModel{std::move(job), std::move(preprocessing), std::move(graph),
                       std::move(weights)};

@@ -12,7 +12,7 @@
 #include "proto/job.pb.h"
 #include "proto/preprocessing.pb.h"
 
-// What `predict` and `eval` share.
+// What the commands that use a trained model share.
 namespace tally {
 
 // A job file's model, as far as its run has trained it.

@@ -267,16 +267,19 @@ Examples:
 }
 
 void DescribeExport(CLI::App& command, Flags& flags) {
-  command.description("Save a job's weights as safetensors, even while it runs");
+  command.description(
+      "Save a job's weights as safetensors, or its model as ONNX, even while it runs");
   AddTarget(command, flags, "TARGET");
-  AddArgument(command, "FILE", flags.file, "The file to write");
+  AddArgument(command, "FILE", flags.file, "The file to write; ONNX if it ends in .onnx");
   AddChoiceOfWeights(command, flags);
   AddSecurityFlags(command, flags);
   command.footer(
       R"(The file holds the weights after one whole step, named as torch.nn.Sequential names them.
+ONNX needs the run's folder. The model then prepares its inputs as the job did.
 
-Example:
-  tally export runs/quickstart now.safetensors)");
+Examples:
+  tally export runs/quickstart now.safetensors
+  tally export runs/quickstart model.onnx)");
 }
 
 void DescribeStop(CLI::App& command, Flags& flags) {
@@ -339,7 +342,8 @@ std::vector<CLI::Option*> AddReadingFlags(CLI::App& command, Flags& flags) {
 void DescribePredict(CLI::App& command, Flags& flags) {
   command.description("Run a trained model on new data, and write CSV");
   AddArgument(command, "DIR", flags.target, "The --out folder of a job, which may still run");
-  AddArgument(command, "INPUT", flags.file, "A table, an array, an image or a folder of images");
+  AddArgument(command, "INPUT", flags.file,
+              "A table, an array, a text, an image or a folder of images");
   command.add_option("--out", flags.out, "The file to write (default: standard output)")
       ->option_text("FILE");
   AddChoiceOfWeights(command, flags);
@@ -354,12 +358,47 @@ Examples:
   tally predict runs/pets photos/)");
 }
 
+void DescribeGenerate(CLI::App& command, Flags& flags) {
+  command.description("Continue a text with a trained language model");
+  AddArgument(command, "DIR", flags.target, "The --out folder of a job, which may still run");
+  CLI::Option* prompt =
+      command.add_option("--prompt", flags.prompt, "The text to continue (default: a new line)")
+          ->option_text("TEXT");
+  command.add_option("--tokens", flags.tokens, "The same as numbers; it then writes numbers too")
+      ->option_text("N,N,...")
+      ->excludes(prompt);
+  constexpr int64_t kMost = 1'000'000'000;
+  command.add_option("--length", flags.length, "How many tokens to add (default 200)")
+      ->option_text("N")
+      ->check(CLI::Range(int64_t{1}, kMost));
+  command
+      .add_option("--temperature", flags.temperature,
+                  "Lower is safer, and 0 takes the likeliest token (default 1)")
+      ->option_text("T")
+      ->check([](const std::string& text) {
+        double value = 0;
+        return absl::SimpleAtod(text, &value) && value >= 0 ? "" : "expected a number from 0 up";
+      });
+  command
+      .add_option("--top-k", flags.top_k, "Choose among so many of the likeliest (default: all)")
+      ->option_text("N")
+      ->check(CLI::Range(int64_t{0}, kMost));
+  command.add_option("--seed", flags.seed, "The same seed gives the same text (default 0)")
+      ->option_text("N");
+  AddChoiceOfWeights(command, flags);
+  AddSecurityFlags(command, flags);
+  AddDeviceFlags(command, flags);
+  command.footer(R"(Examples:
+  tally generate runs/gpt --prompt "In the beginning" --temperature 0.8
+  tally generate runs/tuned --tokens 464,3290 --length 20)");
+}
+
 void DescribeEval(CLI::App& command, Flags& flags) {
   command.description("Score a trained model on data that has targets");
   AddArgument(command, "DIR", flags.target, "The --out folder of a job, which may still run");
-  CLI::Option* data = AddName(
-      command, "DATA", flags.file, " ",
-      "A table, an array, or a folder of images by class (default: the job's evaluation data)");
+  CLI::Option* data = AddName(command, "DATA", flags.file, " ",
+                              "A table, an array, a text, or a folder of images by class (default: "
+                              "the job's evaluation data)");
   AddName(command, "--targets", flags.targets, "FILE|NAME",
           "Those of an array: a file, or a name in the same NPZ file")
       ->needs(data);
@@ -417,6 +456,7 @@ constexpr auto kCommands = std::to_array<Command>({
     {"check", DescribeCheck, Check},
     {"train", DescribeTrain, Train},
     {"predict", DescribePredict, Predict},
+    {"generate", DescribeGenerate, Generate},
     {"eval", DescribeEval, Eval},
     {"server", DescribeServer, Serve},
     {"worker", DescribeWorker, Work},

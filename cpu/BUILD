@@ -1,4 +1,4 @@
-load("//tools/bazel:rules.bzl", "gtest", "library", "unit")
+load("//tools/bazel:rules.bzl", "gtest", "unit")
 
 package(default_visibility = ["//cpu:__subpackages__"])
 
@@ -13,11 +13,10 @@ unit(
         "//common/base:errors",
         "//common/base:host_limits",
         "//cpu/conv",
+        "//cpu/ops",
         "//cpu/vectors:isa",
         "//model:backend",
-        "//model:bands",
-        "//model:dataflow",
-        "//model:fusion",
+        "//model/passes:plan",
     ],
 )
 
@@ -34,13 +33,11 @@ unit(
     name = "engine",
     deps = [
         ":kernels",
-        ":ops",
+        ":scratch",
         "//common/numbers:vector_add",
-        "//cpu/conv",
+        "//cpu/ops",
         "//model:backend",
-        "//model:bands",
-        "//model:dataflow",
-        "//model:loss",
+        "//model:executor",
     ],
 )
 
@@ -50,10 +47,10 @@ unit(
         ":memory",
         ":threads",
         "//common/base:ids",
-        "//common/numbers:totals",
         "//common/numbers:vector_add",
         "//cpu/vectors:channels",
-        "//model:graph",
+        "//model:executor",
+        "//model/ops:settings",
     ],
 )
 
@@ -65,26 +62,6 @@ unit(
         "//common/protocol:narrow",
         "//cpu/products:filters",
         "//model:backend",
-    ],
-)
-
-library(
-    name = "ops",
-    srcs = [
-        "batch_norm.cc",
-        "elementwise.cc",
-        "group_norm.cc",
-        "spatial.cc",
-    ],
-    deps = [
-        ":channel_sums",
-        ":kernels",
-        ":scratch",
-        ":threads",
-        "//common/numbers:vector_add",
-        "//cpu/vectors:functions",
-        "//cpu/vectors:max_pool",
-        "//cpu/vectors:transpose",
     ],
 )
 

@@ -2,9 +2,7 @@
 
 #include <algorithm>
 #include <memory>
-#include <numeric>
 #include <utility>
-#include <variant>
 #include <vector>
 
 #include "common/base/errors.h"
@@ -12,36 +10,40 @@
 #include "cpu/conv/methods.h"
 #include "cpu/engine.h"
 #include "cpu/memory.h"
+#include "cpu/ops/families.h"
 #include "cpu/vectors/isa.h"
-#include "model/bands.h"
-#include "model/dataflow.h"
-#include "model/fusion.h"
+#include "model/passes/plan.h"
 
 namespace tally {
+namespace {
+
+GraphPlan::Target TargetOfCpu() {
+  return {[](const GraphNode& node) { return cpu::KernelOf(node).adds_to_dx; },
+          [](const Graph& /*graph*/, const Program::Array& /*array*/) { return sizeof(float); }};
+}
+
+}  // namespace
 
 absl::StatusOr<CompiledModel> CpuBackend::Compile(const Graph& graph,
                                                   const CompileOptions& options) const {
   if (options.cpu_isa == proto::Job::AVX2) cpu::LimitIsa(cpu::Isa::kAvx2);
   if (options.cpu_isa == proto::Job::AVX512) cpu::LimitIsa(cpu::Isa::kAvx512);
-  const auto fused = std::make_shared<const Graph>(Fuse(graph, {.additions = true}));
-  const Dataflow flow = PlanDataflow(*fused, /*norms_in_place=*/true);
-  const double floats_per_lane =
-      std::accumulate(flow.buffer_sizes.begin(), flow.buffer_sizes.end(), 0.0) *
-      static_cast<double>(options.LargestBatch());
-  RETURN_IF_ERROR(
-      CheckFitsInMemory(floats_per_lane * sizeof(float) * options.lanes,
-                        absl::StrCat("the activations of ", Count(options.lanes, "lane")),
-                        "lower 'batch.slice' or --lanes"));
+  const auto plan = std::make_shared<const GraphPlan>(graph, options, TargetOfCpu());
+  RETURN_IF_ERROR(CheckFitsInMemory(
+      static_cast<double>(plan->bytes()) * static_cast<double>(options.LargestBatch()) *
+          options.lanes,
+      absl::StrCat("the activations of ", Count(options.lanes, "lane")),
+      options.recompute ? "lower 'batch.slice' or --lanes"
+                        : "lower 'batch.slice' or --lanes, or add 'recompute: true'"));
 
-  const std::vector<Band> bands = CutIntoBands(*fused, options.least_band);
+  const std::vector<Band>& bands = plan->bands;
   cpu::Packings packings;
   CompiledModel compiled{.description = absl::StrCat("cpu, arithmetic ", kArithmeticVersion, ", ",
                                                      cpu::NameOf(cpu::CurrentIsa())),
                          .arithmetic_version = kArithmeticVersion,
                          .folds = !options.rounds_sums};
   for (int lane = 0; lane < options.lanes; ++lane) {
-    compiled.engines.push_back(
-        std::make_unique<cpu::CpuEngine>(fused, flow, bands, options, lane, packings, team_));
+    compiled.engines.push_back(std::make_unique<cpu::CpuEngine>(plan, lane, packings, team_));
   }
   std::vector<Range> ranges(bands.size());
   std::ranges::transform(bands, ranges.begin(), &Band::floats);
@@ -52,20 +54,23 @@ absl::StatusOr<CompiledModel> CpuBackend::Compile(const Graph& graph,
   return compiled;
 }
 
+int64_t ActivationBytesOnCpu(const Graph& graph, const CompileOptions& options) {
+  return GraphPlan(graph, options, TargetOfCpu()).bytes() * options.LargestBatch();
+}
+
 int64_t PackedOnCpu(const Graph& graph, const CompileOptions& options) {
   const cpu::Factors factors = cpu::FactorsOf(options);
   const auto direct = [&](int weight) {
     return cpu::StepsFor(graph.layout.RangeOf(weight).size(), factors);
   };
   int64_t floats = 0;
-  for (const Graph::Value& value : graph.values) {
-    if (const auto* conv = std::get_if<op::Conv>(&value.op)) {
-      const cpu::OpSpec spec{.in = graph.values[value.inputs[0]].dims, .out = value.dims};
-      floats += cpu::TakesWinograd(*conv, spec, options) ? cpu::WinogradFloats(*conv, spec)
-                                                         : direct(conv->weight);
-    } else if (const auto* linear = std::get_if<op::Linear>(&value.op)) {
-      floats += direct(linear->weight);
-    }
+  for (const GraphNode& node : graph.nodes) {
+    if (!node.Is("conv") && !node.Is("linear") && !node.Is("linear_cross_entropy")) continue;
+    const Convolution op = Convolution::Of(node);
+    const cpu::OpSpec spec{.in = node.in[0].dims(),
+                           .out = node.out.empty() ? Dims() : node.out[0].dims()};
+    floats +=
+        cpu::TakesWinograd(op, spec, options) ? cpu::WinogradFloats(op, spec) : direct(op.weight);
   }
   return 2 * floats;  // For forward and for backward.
 }

@@ -26,6 +26,8 @@ class CpuBackend final : public Backend {
   std::shared_ptr<cpu::ThreadTeam> team_;
 };
 
+// Of one lane.
+int64_t ActivationBytesOnCpu(const Graph& graph, const CompileOptions& options);
 // About how many floats the kernels keep of one version in formats of their own, at most.
 int64_t PackedOnCpu(const Graph& graph, const CompileOptions& options);
 

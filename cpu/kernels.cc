@@ -21,4 +21,9 @@ void Pass::Fold(Range range) const {
   });
 }
 
+void CopyArray(const float* from, int64_t size, float* to) {
+  if (to == nullptr || to == from) return;
+  ForEachPiece(size, [&](int64_t at, int64_t count) { std::copy_n(from + at, count, to + at); });
+}
+
 }  // namespace tally::cpu

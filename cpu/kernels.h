@@ -1,38 +1,48 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <memory>
 #include <optional>
+#include <string_view>
+#include <type_traits>
+#include <vector>
 
 #include "common/base/ids.h"
-#include "common/numbers/totals.h"
 #include "cpu/memory.h"
 #include "cpu/threads.h"
 #include "cpu/vectors/channels.h"
-#include "model/graph.h"
+#include "model/executor.h"
+#include "model/ops/settings.h"
 
 namespace tally::cpu {
 
-// What a kernel is planned for: one op of a fused graph, at one batch size, on one lane's buffers.
+// What a kernel is planned for: one call of a program, at one batch size, on one lane's buffers.
+// Arrays may lie in the same place where the op's GradientRule allows it.
 struct OpSpec {
+  const GraphNode* node;
   int64_t examples;
   bool training;
-  Dims in;
+  Dims in;  // Of the first input and output, if there are any.
   Dims out;
 
-  // An elementwise op may find y at x, and dx at dy. A norm may find its last input's gradient at
-  // dy.
+  // As in Program::Call. A gradient that nothing needs is null.
+  std::vector<void*> inputs;
+  std::vector<void*> outputs;
+  std::vector<float*> input_gradients;
+  // The first of each, and the second input's; or null.
   const float* x;
   float* y;
   float* dy;  // Null if Backward is never called.
-  float* dx;  // Null if no trained tensor needs it.
-  // The same for a second input, or null.
+  float* dx;
   const float* x2;
   float* dx2;
-  bool trains;     // Backward is called, and the op's tensors want their gradients.
-  bool then_relu;  // y and dy are those of a ReLU after the op; see model/fusion.h.
-  // Backward adds to dx, where a later op has begun it. Only for convolutions and linear layers.
+
+  bool trains;     // The slice is for training, and the node trains.
+  bool then_relu;  // y and dy are those of a ReLU that fusion has added.
+  // These two are set only for a kernel that can.
   bool adds_to_dx;
+  bool adds_to_tensors;
 
   int64_t OutputSize() const { return examples * out.size(); }
   Rows OutputRows() const { return {0, examples * out.pixels(), out.channels}; }
@@ -48,12 +58,13 @@ struct PlanContext {
 struct Pass {
   const Layout& layout;
   const HostWeights& weights;
+  const Batch& batch;
+  Score* scores;  // For the loss to write; see model/totals.h.
 
   // In training only.
   float* gradients = nullptr;
   Step step;
   int64_t slice = 0;
-  Totals* totals = nullptr;
   // See SliceTask::onto. Only a kernel that has said so to Packings folds its filters' gradient
   // itself; the engine does it for all else.
   absl::Span<float* const> onto;
@@ -69,26 +80,26 @@ struct Pass {
   void Fold(Range range) const;
 };
 
-class Kernel {
- public:
-  virtual ~Kernel() = default;
-  virtual void Forward(const Pass& pass) = 0;
-  // Overwrites dx and, if the op trains, the gradients of its tensors. It may destroy dy.
-  virtual void Backward(const Pass& pass) = 0;
-};
+using Kernel = OpKernel<Pass>;
 
-std::unique_ptr<Kernel> PlanKernel(const op::Linear& op, const OpSpec& spec, PlanContext context);
-std::unique_ptr<Kernel> PlanKernel(const op::Conv& op, const OpSpec& spec, PlanContext context);
-std::unique_ptr<Kernel> PlanKernel(const op::BatchNorm& op, const OpSpec& spec,
-                                   PlanContext context);
-std::unique_ptr<Kernel> PlanKernel(const op::Activation& op, const OpSpec& spec,
-                                   PlanContext context);
-std::unique_ptr<Kernel> PlanKernel(const op::Dropout& op, const OpSpec& spec, PlanContext context);
-std::unique_ptr<Kernel> PlanKernel(const op::MaxPool& op, const OpSpec& spec, PlanContext context);
-std::unique_ptr<Kernel> PlanKernel(const op::AvgPool& op, const OpSpec& spec, PlanContext context);
-std::unique_ptr<Kernel> PlanKernel(const op::GroupNorm& op, const OpSpec& spec,
-                                   PlanContext context);
-std::unique_ptr<Kernel> PlanKernel(const op::Add& op, const OpSpec& spec, PlanContext context);
-std::unique_ptr<Kernel> PlanKernel(const op::Reshape& op, const OpSpec& spec, PlanContext context);
+struct KernelEntry {
+  std::unique_ptr<Kernel> (*plan)(const OpSpec& spec, PlanContext context);
+  // Whether backward can add to a gradient that a later node has begun.
+  bool adds_to_dx = false;
+  bool adds_to_tensors = false;
+};
+using KernelTable = std::map<std::string_view, KernelEntry>;  // By op.
+
+template <typename Own>
+std::unique_ptr<Kernel> Make(const OpSpec& spec, PlanContext context) {
+  if constexpr (std::is_constructible_v<Own, const OpSpec&, PlanContext>) {
+    return std::make_unique<Own>(spec, context);
+  } else {
+    return std::make_unique<Own>(spec);
+  }
+}
+
+// Unless they are one array, or `to` is null.
+void CopyArray(const float* from, int64_t size, float* to);
 
 }  // namespace tally::cpu

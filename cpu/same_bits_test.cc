@@ -38,7 +38,7 @@ std::vector<float> Results(const Graph& graph, int64_t examples, Setting setting
   const auto weights = Must(compiled.memory->Load(InitialWeights(graph, 1)));
   const auto gradient = Must(compiled.memory->Acquire(0));
   Must(compiled.engines[0]->Train({batch, Step(0), 0}, *weights, *gradient));
-  std::vector<float> results(graph.layout.size() + examples * graph.outputs());
+  std::vector<float> results(graph.layout.size() + examples * graph.kept_outputs());
   for (const ChunkId id : graph.layout.AllChunks())
     CopyFloats(Must(compiled.memory->Read(*gradient, id)),
                &results[graph.layout.chunk(id).range.lo]);
@@ -91,6 +91,16 @@ TEST(SameBits, EveryConformanceCaseHasThemOnEveryInstructionSet) {
 
 TEST(SameBits, ALargeModelHasThemOnAnyNumberOfThreads) {
   ExpectSameBits(Large(), 13, {{Isa::kAvx512, 2}, {Isa::kAvx2, 3}, {Isa::kAvx512Bf16, 7}});
+}
+
+TEST(SameBits, TransformersHaveThemOnAnyNumberOfThreads) {
+  for (const std::string name : {"gpt2", "llama, kv_heads: 2"}) {
+    const Graph graph = Must(BuildGraph(SampleJob(
+        {"model={preset: {name: " + name +
+             ", vocabulary: 300, context: 70, width: 72, heads: 4, depth: 1, dropout: 0.1}}",
+         "data={train: {text: a.txt}}"})));
+    ExpectSameBits(graph, 15, {{Isa::kAvx512, 2}, {Isa::kAvx2, 3}});
+  }
 }
 
 // The conformance suite's reference is too slow for layers of this size, but the two methods share

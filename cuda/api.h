@@ -54,7 +54,8 @@
   X(cublasLtMatmulPreferenceDestroy)      \
   X(cublasLtMatmulPreferenceSetAttribute) \
   X(cublasLtMatrixLayoutCreate)           \
-  X(cublasLtMatrixLayoutDestroy)
+  X(cublasLtMatrixLayoutDestroy)          \
+  X(cublasLtMatrixLayoutSetAttribute)
 
 #define TALLY_CUDNN_FUNCTIONS(X)   \
   X(cudnnBackendCreateDescriptor)  \

@@ -64,7 +64,7 @@ absl::Status CheckPrecision(const Gpu& gpu, proto::Precision precision) {
 }
 
 // What to say if a GPU runs out of memory, now or later. A sweep's parts are taken to be alike.
-std::string RemedyFor(const cuda::GpuGroup& group, const cuda::Model& model,
+std::string RemedyFor(const cuda::GpuGroup& group, const GraphPlan& model,
                       cuda::LaneResources::MemoryNeed lane) {
   constexpr double kUsable = 0.9;  // The libraries take some for their kernels.
   const CompileOptions& options = model.options;
@@ -115,7 +115,7 @@ absl::StatusOr<CompiledModel> CudaBackend::Compile(const Graph& graph,
   RETURN_IF_ERROR(CheckTheyCanWorkTogether(*group, ranks));
   RETURN_IF_ERROR(CheckPrecision(first, options.precision));
 
-  const auto model = std::make_shared<const cuda::Model>(graph, options);
+  const auto model = cuda::PlanForGpus(graph, options);
   CompiledModel compiled{.description = absl::StrCat(
                              "cuda, cuDNN ", VersionOf(first, &Api::cudnnGetProperty), ", cuBLAS ",
                              VersionOf(first, &Api::cublasLtGetProperty), ", ", ModelOf(first))};
@@ -132,7 +132,8 @@ absl::StatusOr<CompiledModel> CudaBackend::Compile(const Graph& graph,
     compiled.engines.push_back(std::make_unique<cuda::CudaEngine>(model, rank, std::move(plan)));
     RETURN_IF_ERROR(group->status());
   }
-  compiled.memory = std::make_unique<cuda::ModelMemory>(graph, options, group, ranks, model->bands);
+  compiled.memory =
+      std::make_unique<cuda::ModelMemory>(graph, options, group, ranks, cuda::BandsOf(*model));
   RETURN_IF_ERROR(group->status());
   return compiled;
 }

@@ -94,6 +94,12 @@ Array::Array(Path name, MappedFile file, ArrayHeader header)
       header_(std::move(header)),
       row_size_(Elements(shape()) / rows()) {}
 
+Array Array::View(int64_t first, Shape shape) const {
+  return {path_,
+          file_,
+          {header_.type, std::move(shape), header_.data_offset + first * header_.type.bytes}};
+}
+
 std::string_view Array::bytes() const {
   return file_.bytes().substr(header_.data_offset, size() * header_.type.bytes);
 }

@@ -37,6 +37,9 @@ class Array {
            !header_.type.big_endian;
   }
 
+  // The same values from number `first` on, in another shape.
+  Array View(int64_t first, Shape shape) const;
+
   std::string_view bytes() const;
   std::string_view RowBytes(int64_t row) const;
   // Converts some values, which are counted through all rows.

@@ -50,7 +50,7 @@ Dataset::Dataset(Examples train, const Source& source, const proto::Job& job)
       preprocessing_(source.preprocessing),
       notes_(source.notes) {
   preprocessing_.set_has_labels(train_.has_labels());
-  preprocessing_.set_scales_bytes(source.inputs.holds_bytes());
+  preprocessing_.set_scales_bytes(source.scales_bytes());
   if (!source.channels_last && train_.inputs().channels_last()) {
     notes_.emplace_back("each example is read as [height, width, channels]");
   }
@@ -69,7 +69,7 @@ absl::Status Dataset::OpenEvaluation(const proto::Data::Split& split, const prot
   ASSIGN_OR_RETURN(eval_, Examples::Open(source, FieldsOf(job, "eval"), job, outputs));
   guards_.push_back(std::make_shared<const SourceGuard>(source));
   for (const std::string& note : source.notes) notes_.push_back("evaluation: " + note);
-  if (source.inputs.holds_bytes() != preprocessing_.scales_bytes()) {
+  if (source.scales_bytes() != preprocessing_.scales_bytes()) {
     notes_.emplace_back(
         "warning: only one of 'train' and 'eval' has 8-bit inputs, which are scaled to [0, 1]");
   }

@@ -18,7 +18,9 @@
 #include "data/sources.h"
 #include "data/table/examples.h"
 #include "data/table/table.h"
+#include "data/tokens/token_file.h"
 #include "job/data_rules.h"
+#include "job/preset_rules.h"
 
 namespace tally {
 namespace {
@@ -98,6 +100,12 @@ absl::StatusOr<Source> OpenArrays(const QueryFile& file, const std::string& targ
 absl::StatusOr<Source> OpenAny(const QueryFile& file, const std::string& targets,
                                const proto::Job& job, const proto::Preprocessing& preprocessing,
                                int64_t outputs) {
+  if (IsLanguageModel(job.model())) {
+    if (!targets.empty()) return InputError("a token's target is the next one; remove --targets");
+    ASSIGN_OR_RETURN(const Tokens tokens,
+                     OpenTextOrTokens(file.path, file.array, ReadsText(job.data())));
+    return CutIntoExamples(tokens, job.model().preset().context(), outputs);
+  }
   const bool is_table = !preprocessing.columns().empty();
   if (!is_table && !IsFolder(file.path)) return OpenArrays(file, targets, job);
   if (!targets.empty()) {
@@ -117,7 +125,7 @@ absl::StatusOr<EvaluationSet> SetOf(const Source& source, const SplitFields& fie
     return examples.Load(range, [](int64_t position) { return position; }, std::nullopt, batch);
   };
   EvaluationSet set{examples.size(), examples.has_labels(), load, source.notes};
-  NoteOtherScale(source.inputs.holds_bytes(), preprocessing, set.notes);
+  NoteOtherScale(source.scales_bytes(), preprocessing, set.notes);
   return set;
 }
 

@@ -1,5 +1,6 @@
 #include "data/examples.h"
 
+#include <algorithm>
 #include <cmath>
 #include <string_view>
 #include <vector>
@@ -79,6 +80,7 @@ absl::Status CheckTargets(const Array& targets, bool are_labels, proto::Job::Los
 }
 
 absl::StatusOr<bool> VetTargets(const Source& source, proto::Job::Loss loss, int64_t outputs) {
+  if (source.are_tokens) return true;  // They have been checked.
   const Array& y = source.targets;
   if (y.rows() != source.inputs.rows()) {
     return InputError(y.path().string(), " has ", Count(y.rows(), "target"), ", but ",
@@ -99,8 +101,10 @@ absl::StatusOr<Examples> Examples::Open(const Source& source, const SplitFields&
   if (!inputs.ok()) return Blame(fields.inputs, inputs.status());
   const absl::StatusOr<bool> are_labels = VetTargets(source, job.loss(), outputs);
   if (!are_labels.ok()) return Blame(fields.targets, are_labels.status());
-  return Examples(*std::move(inputs), source.targets, *are_labels, outputs,
-                  job.data().balance() == proto::Data::CLASSES);
+  Examples examples(*std::move(inputs), source.targets, *are_labels, outputs,
+                    job.data().balance() == proto::Data::CLASSES);
+  examples.are_tokens_ = source.are_tokens;
+  return examples;
 }
 
 Examples Examples::Select(Selection rows) const {
@@ -113,6 +117,15 @@ absl::Status Examples::Load(Range positions, absl::FunctionRef<int64_t(int64_t)>
                             std::optional<int64_t> epoch, Batch& batch) const {
   const int64_t width = inputs_.array().row_size();
   batch.size = positions.size();
+  if (are_tokens_) {
+    batch.tokens.resize(batch.size * width);
+    batch.labels.resize(batch.size * width);
+    for (int64_t i = 0; i < batch.size; ++i) {
+      RETURN_IF_ERROR(LoadTokens(rows_[order(positions.lo + i)], &batch.tokens[i * width],
+                                 &batch.labels[i * width]));
+    }
+    return absl::OkStatus();
+  }
   batch.inputs.resize(batch.size * width);
   batch.labels.resize(has_labels_ ? batch.size : 0);
   batch.values.resize(has_labels_ ? 0 : batch.size * targets_.row_size());
@@ -133,6 +146,21 @@ absl::Status Examples::Load(Range positions, absl::FunctionRef<int64_t(int64_t)>
     }
   }
   return absl::OkStatus();
+}
+
+absl::Status Examples::LoadTokens(int64_t example, int64_t* tokens, int32_t* labels) const {
+  thread_local std::vector<float> row;
+  row.resize(targets_.row_size());
+  const auto read = [&]<typename Token>(const Array& array, Token* to) {
+    array.ReadRow(example, row.data());
+    // The file may have been written over since it was checked.
+    if (!std::ranges::all_of(row, [&](float token) { return IsLabel(token, outputs_); }))
+      return ChangedInUse(array.file().path());
+    std::ranges::transform(row, to, [](float token) { return static_cast<Token>(token); });
+    return absl::OkStatus();
+  };
+  RETURN_IF_ERROR(read(inputs_.array(), tokens));
+  return read(targets_, labels);
 }
 
 absl::StatusOr<std::vector<int32_t>> Examples::Classes() const {

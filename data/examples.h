@@ -53,12 +53,15 @@ class Examples {
         outputs_(outputs),
         recur_(recur) {}
 
+  absl::Status LoadTokens(int64_t example, int64_t* tokens, int32_t* labels) const;
+
   Inputs inputs_;
   Array targets_;
   Selection rows_;
   bool has_labels_;
   int64_t outputs_;
   bool recur_;  // An epoch may hold an example several times.
+  bool are_tokens_ = false;
 };
 
 }  // namespace tally

@@ -29,9 +29,9 @@ Pipeline::Pipeline(const proto::Job& job, bool takes_bytes)
       takes_bytes_(takes_bytes),
       seed_(DataSeed(job)),
       augment_(job.data().augment().begin(), job.data().augment().end()),
-      mean_(PerChannel(job.data().normalize().mean(), job.model().input(0), 0)),
-      deviation_(PerChannel(job.data().normalize().std(), job.model().input(0), 1)) {
-  std::ranges::copy(job.model().input(), shape_.begin());
+      mean_(PerChannel(job.data().normalize().mean(), InputShapeOf(job)[0], 0)),
+      deviation_(PerChannel(job.data().normalize().std(), InputShapeOf(job)[0], 1)) {
+  std::ranges::copy(InputShapeOf(job), shape_.begin());
 }
 
 void Pipeline::SizeForInput(Picture<float>& image) const {
@@ -57,7 +57,7 @@ void Pipeline::Run(Picture<float>& image, std::optional<AugmentKey> key, float* 
 
 absl::StatusOr<Inputs> Inputs::Open(Array array, std::optional<bool> channels_last,
                                     const proto::Job& job) {
-  const Shape wanted(job.model().input().begin(), job.model().input().end());
+  const Shape wanted = InputShapeOf(job);
   const Shape row(array.shape().begin() + 1, array.shape().end());
   const bool same_size = array.row_size() == Elements(wanted);
   if (same_size && wanted.size() == 1) return Inputs(std::move(array), false, job);

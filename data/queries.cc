@@ -14,6 +14,9 @@
 #include "data/image_folder.h"
 #include "data/inputs.h"
 #include "data/table/encoder.h"
+#include "data/tokens/prompts.h"
+#include "job/data_rules.h"
+#include "job/preset_rules.h"
 
 namespace tally {
 namespace {
@@ -84,6 +87,18 @@ absl::Status ReadArray(const Array& array, const proto::Job& job, QuerySink& sin
   return absl::OkStatus();
 }
 
+absl::StatusOr<Notes> ReadPrompts(const QueryFile& file, const proto::Job& job, QuerySink& sink) {
+  ASSIGN_OR_RETURN(const Tokens tokens,
+                   OpenTextOrTokens(file.path, file.array, ReadsText(job.data())));
+  RETURN_IF_ERROR(sink.Begin({tokens.is_text ? "line" : "example"}));
+  const proto::Model::Preset& preset = job.model().preset();
+  RETURN_IF_ERROR(ForEachPrompt(tokens, preset.context(), preset.vocabulary(),
+                                [&](int64_t number, absl::Span<const float> prompt) {
+                                  return sink.Add({absl::StrCat(number)}, prompt);
+                                }));
+  return tokens.notes;
+}
+
 }  // namespace
 
 absl::StatusOr<Shape> ImageShapeOf(const proto::Job& job) {
@@ -102,6 +117,7 @@ void NoteOtherScale(bool has_bytes, const proto::Preprocessing& preprocessing, N
 
 absl::StatusOr<Notes> ReadQueries(const QueryFile& file, const proto::Job& job,
                                   const proto::Preprocessing& preprocessing, QuerySink& sink) {
+  if (IsLanguageModel(job.model())) return ReadPrompts(file, job, sink);
   MappedFile mapped;
   if (!IsFolder(file.path) || !preprocessing.columns().empty()) {
     ASSIGN_OR_RETURN(mapped, MapUnpacked(file.path));

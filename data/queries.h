@@ -15,7 +15,7 @@ namespace tally {
 
 // Where the examples to predict on are.
 struct QueryFile {
-  Path path;                 // A table, an array, an image, or a folder of images.
+  Path path;                 // A table, an array, a text, an image, or a folder of images.
   std::string array;         // Its name, in an archive.
   proto::Data::Split table;  // How a table is saved: `decimal`, `header`, `encoding` and `sheet`.
 };
@@ -25,6 +25,7 @@ class QuerySink {
   virtual ~QuerySink() = default;
   // *Keys* tell people which example is which. This comes first, with their names.
   virtual absl::Status Begin(const std::vector<std::string>& key_names) = 0;
+  // A language model's inputs are tokens, and then padding.
   virtual absl::Status Add(std::vector<std::string> keys, absl::Span<const float> inputs) = 0;
 };
 

@@ -17,6 +17,10 @@ struct Source {
   std::optional<bool> channels_last;
   proto::Preprocessing preprocessing;
   std::vector<std::string> notes;  // For people: how it was read.
+  bool are_tokens = false;         // Both arrays are; see data/tokens/token_file.h.
+
+  // Whether the inputs are 8-bit, and so scaled to [0, 1].
+  bool scales_bytes() const { return inputs.holds_bytes() && !are_tokens; }
 };
 
 }  // namespace tally

@@ -39,11 +39,11 @@ std::string DigestOf(const Array& array, bool is_input) {
   const bool as_bytes = is_input && array.holds_bytes();
   const MappedFile::Stamp stamp = array.file().PresentStamp();
   if (stamp.size >= kLargeFile) {
-    const absl::StatusOr<MappedFile> kept =
-        Cached("digests",
-               absl::StrCat(stamp.device, " ", stamp.inode, " ", stamp.size, " ", stamp.modified,
-                            " ", stamp.changed, is_input ? " inputs" : " targets"),
-               [&](const PendingFile& file) { return file.Write(HashValues(array, as_bytes)); });
+    const absl::StatusOr<MappedFile> kept = Cached(
+        "digests",
+        absl::StrCat(stamp.device, " ", stamp.inode, " ", stamp.size, " ", stamp.modified, " ",
+                     stamp.changed, " ", array.size(), is_input ? " inputs" : " targets"),
+        [&](const PendingFile& file) { return file.Write(HashValues(array, as_bytes)); });
     // A job of plain arrays runs without a cache.
     if (kept.ok()) return std::string(kept->bytes());
   }

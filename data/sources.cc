@@ -11,6 +11,7 @@
 #include "data/files/download.h"
 #include "data/image_folder.h"
 #include "data/table/examples.h"
+#include "data/tokens/token_file.h"
 
 namespace tally {
 namespace {
@@ -33,6 +34,13 @@ absl::StatusOr<Source> OpenBatches(const Split& split, bool training) {
 
 absl::StatusOr<Source> OpenConverted(const Split& split, const proto::Job& job,
                                      const proto::Preprocessing* preprocessing) {
+  if (!split.text().empty() || !split.tokens().empty()) {
+    ASSIGN_OR_RETURN(const Path path, Fetch(split.text() + split.tokens()));
+    ASSIGN_OR_RETURN(const Tokens tokens,
+                     split.text().empty() ? OpenTokenArray(path) : OpenText(path));
+    const proto::Model::Preset& preset = job.model().preset();
+    return CutIntoExamples(tokens, preset.context(), preset.vocabulary());
+  }
   if (!split.table().empty()) {
     ASSIGN_OR_RETURN(const Path path, Fetch(split.table()));
     return preprocessing == nullptr ? OpenTrainingTable(path, job)
@@ -56,6 +64,8 @@ std::string_view KeyOf(const Split& split, std::string_view of_arrays) {
   if (!split.images().empty()) return "images";
   if (!split.cifar10().empty()) return "cifar10";
   if (!split.cifar100().empty()) return "cifar100";
+  if (!split.text().empty()) return "text";
+  if (!split.tokens().empty()) return "tokens";
   return of_arrays;
 }
 

@@ -32,8 +32,19 @@ unit(
     name = "data_rules",
     deps = [
         ":checker",
+        ":preset_rules",
         "//common/base:text",
         "//proto:job",
+    ],
+)
+
+unit(
+    name = "hf_config",
+    deps = [
+        "//common/base:json",
+        "//proto:job",
+        "//proto:preprocessing",
+        "@deps//:json",
     ],
 )
 
@@ -61,6 +72,7 @@ unit(
         ":metric_rules",
         ":model_rules",
         ":optimizer_rules",
+        ":preset_rules",
         "//common/base:errors",
         "//common/protocol:schedule",
         "//proto:job",
@@ -72,7 +84,18 @@ unit(
     deps = [
         ":checker",
         ":data_rules",
+        ":preset_rules",
         "//common/base:errors",
+        "//proto:job",
+    ],
+)
+
+unit(
+    name = "preset_rules",
+    test_deps = ["//tests/support:jobs"],
+    deps = [
+        ":checker",
+        "//common/base:range",
         "//proto:job",
     ],
 )
@@ -82,6 +105,7 @@ unit(
     deps = [
         ":checker",
         ":data_rules",
+        ":preset_rules",
         "//proto:job",
     ],
 )

@@ -8,6 +8,7 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_split.h"
 #include "common/base/text.h"
+#include "job/preset_rules.h"
 
 namespace tally {
 namespace {
@@ -44,10 +45,12 @@ void CheckSplit(Split& split, bool is_training, const Checker& check) {
                                              !split.cifar100().empty(),
                                              !split.images().empty(),
                                              !split.table().empty(),
+                                             !split.text().empty(),
+                                             !split.tokens().empty(),
                                              split.has_fraction()};
   check.That(std::ranges::count(forms, true) == 1, "",
              "give exactly one of: 'inputs' with 'targets', 'table', 'images', 'cifar10', "
-             "'cifar100'",
+             "'cifar100', 'text', 'tokens'",
              is_training ? "" : ", 'fraction'");
   if (has_arrays) {
     check.Given(!split.inputs().empty(), "inputs", split.npz().empty() ? "x.npy" : "x_train");
@@ -179,6 +182,25 @@ void ResolveAugmentations(proto::Data& data, bool has_images, const Checker& che
   }
 }
 
+bool HasTokens(const Split& split) { return !split.text().empty() || !split.tokens().empty(); }
+
+void CheckTokens(const proto::Job& job, const Checker& check) {
+  const proto::Data& data = job.data();
+  if (!IsLanguageModel(job.model())) {
+    return check.That(!HasTokens(data.eval()), "eval",
+                      "'text' and 'tokens' are for the presets gpt2 and llama");
+  }
+  const std::string_view remedy = "give 'train: {text: train.txt}' or 'train: {tokens: train.npy}'";
+  check.That(HasTokens(data.train()), "", "a language model learns from tokens; ", remedy);
+  check.That(!data.has_eval() || data.eval().has_fraction() || HasTokens(data.eval()), "eval",
+             "a language model takes 'text', 'tokens' or 'fraction'");
+  const std::string_view not_for_tokens = "is not for a language model; remove it";
+  check.That(!data.has_normalize(), "normalize", not_for_tokens);
+  check.That(data.augment().empty(), "augment", not_for_tokens);
+  check.That(!data.channels_last(), "channels_last", not_for_tokens);
+  check.That(data.balance() != proto::Data::CLASSES, "balance", not_for_tokens);
+}
+
 void CheckSources(proto::Data& data, const Checker& check) {
   if (!data.dataset().empty()) {
     return check.That(
@@ -198,6 +220,10 @@ void CheckSources(proto::Data& data, const Checker& check) {
 
 void CheckInput(const proto::Job& job, const Checker& check) {
   const Sizes& input = job.model().input();
+  if (IsLanguageModel(job.model()))
+    return check.That(input.empty(), "input", "a language model has its 'context'; remove it");
+  check.That(!HasTokens(job.data().train()), "preset",
+             "'text' and 'tokens' are for language models; write 'preset: {name: gpt2}' or llama");
   for (const int64_t extent : input) check.Whole(extent, "input", 1);
   if (!job.data().train().table().empty()) {
     return check.That(input.size() <= 1, "input", "a table's rows are flat; remove it");
@@ -213,6 +239,7 @@ void CheckInput(const proto::Job& job, const Checker& check) {
 
 void ResolveData(proto::Job& job, const Checker& check) {
   proto::Data& data = *job.mutable_data();
+  CheckTokens(job, check);
   CheckSources(data, check);
   if (!data.has_shuffle()) data.set_shuffle(true);
   if (!data.train().table().empty()) {
@@ -221,7 +248,7 @@ void ResolveData(proto::Job& job, const Checker& check) {
                "train.target",
                "cross_entropy learns one column; for several, write 'loss: mse', or "
                "'loss: binary_cross_entropy' if each has two classes");
-  } else if (data.has_normalize()) {
+  } else if (data.has_normalize() && !IsLanguageModel(job.model())) {
     Resolve(*data.mutable_normalize(), job.model().input(0), check.Within("normalize"));
   }
   if (data.balance() == proto::Data::CLASSES) {
@@ -232,11 +259,17 @@ void ResolveData(proto::Job& job, const Checker& check) {
   ResolveAugmentations(data, /*has_images=*/job.model().input_size() == 3, check);
 }
 
+std::vector<int64_t> InputShapeOf(const proto::Job& job) {
+  if (IsLanguageModel(job.model())) return {job.model().preset().context()};
+  return {job.model().input().begin(), job.model().input().end()};
+}
+
 bool MixesExamples(const proto::Data& data) { return std::ranges::any_of(data.augment(), IsMix); }
 
 std::vector<std::string*> LocationsOf(Split& split) {
   std::vector<std::string*> locations = {split.mutable_npz(), split.mutable_images(),
-                                         split.mutable_table()};
+                                         split.mutable_table(), split.mutable_text(),
+                                         split.mutable_tokens()};
   if (split.npz().empty()) {
     locations.insert(locations.end(), {split.mutable_inputs(), split.mutable_targets()});
   }

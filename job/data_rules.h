@@ -21,6 +21,10 @@ inline bool HasEvaluation(const proto::Data& data) {
   return data.has_eval() || !data.dataset().empty();
 }
 
+inline bool ReadsText(const proto::Data& data) { return !data.train().text().empty(); }
+// `model.input`, or a language model's [context].
+std::vector<int64_t> InputShapeOf(const proto::Job& job);
+
 inline bool IsMix(const proto::Augmentation& step) { return step.has_mixup() || step.has_cutmix(); }
 // Whether it has mixup or cutmix, so that its batches hold a target for each output.
 bool MixesExamples(const proto::Data& data);

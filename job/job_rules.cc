@@ -12,6 +12,7 @@
 #include "job/metric_rules.h"
 #include "job/model_rules.h"
 #include "job/optimizer_rules.h"
+#include "job/preset_rules.h"
 
 namespace tally {
 namespace {
@@ -30,7 +31,14 @@ void Resolve(proto::Batch& batch, const Checker& check) {
   check.Whole(batch.threads_per_slice(), "threads_per_slice", 1, 256);
 }
 
-void CheckLoss(const proto::Job& job, const Checker& check) {
+void ResolveLoss(proto::Job& job, const Checker& check) {
+  if (IsLanguageModel(job.model())) {
+    if (job.loss() == proto::Job::LOSS_UNSPECIFIED) job.set_loss(proto::Job::CROSS_ENTROPY);
+    const std::string_view remedy = "a language model has plain cross_entropy; remove this field";
+    check.That(job.loss() == proto::Job::CROSS_ENTROPY, "loss", remedy);
+    check.That(job.label_smoothing() == 0, "label_smoothing", remedy);
+    check.That(job.class_weights().empty(), "class_weights", remedy);
+  }
   check.Given(job.loss() != proto::Job::LOSS_UNSPECIFIED, "loss", "cross_entropy");
   check.Fraction(job.label_smoothing(), "label_smoothing");
   for (const double weight : job.class_weights()) {
@@ -108,11 +116,13 @@ absl::Status ResolveJob(proto::Job& job) {
   if (job.precision() == proto::PRECISION_UNSPECIFIED) job.set_precision(proto::FP32);
   check.That(job.precision() == proto::FP32 || job.program().empty(), "precision",
              "is for job files; a program sets its own, as with torch.autocast");
+  check.That(!job.recompute() || job.program().empty(), "recompute",
+             "is for job files; a program has torch.utils.checkpoint");
   if (job.program().empty()) {
     CheckInput(job, check.Within("model"));
     ResolveModel(*job.mutable_model(), check.Within("model"));
     RETURN_IF_ERROR(first_error);
-    CheckLoss(job, check);
+    ResolveLoss(job, check);
     ResolveData(job, check.Within("data"));
   }
   Resolve(*job.mutable_batch(), check.Within("batch"));

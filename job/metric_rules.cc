@@ -12,6 +12,7 @@
 #include "absl/strings/strip.h"
 #include "common/base/errors.h"
 #include "job/data_rules.h"
+#include "job/preset_rules.h"
 
 namespace tally {
 namespace {
@@ -28,6 +29,7 @@ constexpr auto kNames = std::to_array<std::pair<std::string_view, Kind>>({
     {"confusion", Kind::kConfusion},
     {"mae", Kind::kMae},
     {"rmse", Kind::kRmse},
+    {"perplexity", Kind::kPerplexity},
 });
 
 std::vector<std::string> KnownNames() {
@@ -75,7 +77,12 @@ void CheckMetricNames(const proto::Job& job, const Checker& check) {
       return;
     }
     check.That(seen.insert(name).second, "metrics", "has ", name, " twice; remove one");
-    if (metric->kind == Kind::kMae || metric->kind == Kind::kRmse) {
+    if (IsLanguageModel(job.model())) {
+      check.That(metric->is_from_totals(), "metrics", name,
+                 " is not for a language model, which has loss, accuracy and perplexity");
+    } else if (metric->kind == Kind::kPerplexity) {
+      check.That(false, "metrics", "perplexity is for a language model; remove it");
+    } else if (metric->kind == Kind::kMae || metric->kind == Kind::kRmse) {
       check.That(job.loss() == proto::Job::MSE, "metrics", name,
                  " is for 'loss: mse'; for classes, take f1, auc or confusion");
     } else if (metric->kind != Kind::kLoss) {

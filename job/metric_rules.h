@@ -22,9 +22,15 @@ struct Metric {
     kConfusion,
     kMae,
     kRmse,
+    kPerplexity
   };
 
   static std::optional<Metric> Parse(std::string_view name);
+
+  // Whether an evaluation's totals are all that it needs.
+  bool is_from_totals() const {
+    return kind == Kind::kLoss || kind == Kind::kAccuracy || kind == Kind::kPerplexity;
+  }
 
   Kind kind;
   int k = 0;  // For kTopK.

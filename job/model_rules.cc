@@ -5,6 +5,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "job/data_rules.h"
+#include "job/preset_rules.h"
 
 namespace tally {
 namespace {
@@ -107,12 +108,6 @@ int64_t CountLayers(const Layers& layers, int depth) {
   return count;
 }
 
-void Resolve(proto::Model::Preset& preset, const Checker& check) {
-  check.Given(preset.name() != proto::Model::Preset::NAME_UNSPECIFIED, "name", "resnet18");
-  if (!preset.has_classes()) preset.set_classes(1000);
-  check.Whole(preset.classes(), "classes", 1);
-}
-
 }  // namespace
 
 void ResolveLayer(proto::Layer& layer, const Checker& check) {
@@ -140,7 +135,7 @@ void ResolveLayer(proto::Layer& layer, const Checker& check) {
 void ResolveModel(proto::Model& model, const Checker& check) {
   if (model.has_preset()) {
     check.That(model.layers().empty(), "preset", "cannot go with 'layers'; remove one of them");
-    Resolve(*model.mutable_preset(), check.Within("preset"));
+    ResolvePreset(model, check.Within("preset"));
   } else {
     check.Given(!model.layers().empty(), "layers", "[linear: {features: 10}]");
     check.That(CountLayers(model.layers(), 0) <= kMaxLayers, "layers", "the limit is ", kMaxLayers,

@@ -221,6 +221,8 @@ void ResolveRanking(Sweep& sweep, absl::Span<const proto::Variant> variants, con
                    std::ranges::equal(job.class_weights(), first.class_weights());
     check.That(std::ranges::equal(job.model().input(), first.model().input()), "",
                "variants share their batches, so they need the same 'model.input'");
+    check.That(job.model().preset().context() == first.model().preset().context(), "",
+               "variants share their batches, so they need the same 'context'");
   }
   if (sweep.rank_by() == proto::Job::MEASURE_UNSPECIFIED) {
     const bool by_loss = !has_accuracy || (first.keep_best() == proto::Job::LOSS && has_one_loss);

@@ -1,6 +1,9 @@
 load("//tools/bazel:rules.bzl", "library", "unit")
 
-package(default_visibility = ["//:above_model"])
+package(default_visibility = [
+    "//:above_model",
+    "//model:__subpackages__",
+])
 
 unit(
     name = "backend",
@@ -19,28 +22,21 @@ unit(
         ":backend",
         ":init",
         ":probe",
+        ":totals",
         "//common/base:errors",
         "//common/numbers:bfloat16",
         "//common/numbers:random",
+        "//model/passes:truncation",
     ],
 )
 
 unit(
-    name = "dataflow",
-    test_deps = [
-        ":builder",
-        "//tests/support:jobs",
+    name = "executor",
+    deps = [
+        ":backend",
+        ":totals",
+        "//model/passes:plan",
     ],
-    deps = [":graph"],
-)
-
-unit(
-    name = "fusion",
-    test_deps = [
-        ":builder",
-        "//tests/support:jobs",
-    ],
-    deps = [":graph"],
 )
 
 unit(
@@ -54,11 +50,12 @@ unit(
 )
 
 unit(
-    name = "loss",
+    name = "totals",
     deps = [
         ":graph",
-        ":scorer",
         "//common/numbers:totals",
+        "//model/ops:op",
+        "//model/ops:scorer",
     ],
 )
 
@@ -69,7 +66,9 @@ unit(
         "//common/base:errors",
         "//common/base:range",
         "//common/numbers:batch",
+        "//common/numbers:portable_math",
         "//job:metric_rules",
+        "//job:preset_rules",
         "//proto:job",
         "//proto:preprocessing",
         "//proto:status",
@@ -96,26 +95,23 @@ unit(
 )
 
 unit(
-    name = "scorer",
+    name = "graph",
     deps = [
-        "//common/base:host_device",
-        "//common/numbers:portable_math",
+        "//common/base:errors",
+        "//common/numbers:layout",
+        "//model/ops:catalog",
+        "//model/ops:node",
+        "//proto:graph",
     ],
 )
 
 unit(
-    name = "axis",
-    deps = ["//common/base:host_device"],
-)
-
-unit(
-    name = "graph",
+    name = "graph_builder",
     deps = [
-        ":axis",
-        "//common/base:ids",
-        "//common/numbers:layout",
-        "//common/numbers:random",
-        "//proto:job",
+        ":patterns",
+        "//common/base:errors",
+        "//model/ops:catalog",
+        "//model/ops:node",
     ],
 )
 
@@ -124,12 +120,46 @@ unit(
     test_deps = ["//tests/support:jobs"],
     deps = [
         ":graph",
-        ":modules",
+        ":graph_builder",
+        ":layers",
         ":patterns",
+        ":transformers",
         "//common/base:errors",
         "//common/base:text",
         "//job:optimizer_rules",
+        "//job:preset_rules",
         "//proto:job",
+    ],
+)
+
+unit(
+    name = "layers",
+    deps = [
+        ":graph_builder",
+        ":modules",
+        "//model/ops:op",
+    ],
+)
+
+unit(
+    name = "transformers",
+    deps = [
+        ":graph_builder",
+        "//proto:job",
+    ],
+)
+
+unit(
+    name = "onnx",
+    deps = [
+        ":graph",
+        ":pretrained",
+        "//common/base:json",
+        "//model/ops:op",
+        "//proto:job",
+        "//proto:onnx",
+        "//proto:preprocessing",
+        "@deps//:json",
     ],
 )
 
@@ -172,18 +202,5 @@ library(
         "//job:model_rules",
         "//job:yaml_proto",
         "//proto:job",
-    ],
-)
-
-unit(
-    name = "bands",
-    test_deps = [
-        ":builder",
-        ":fusion",
-        "//tests/support:jobs",
-    ],
-    deps = [
-        ":graph",
-        "//common/base:range",
     ],
 )

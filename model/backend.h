@@ -58,8 +58,8 @@ class Memory {
   virtual absl::Status Stage(Batch& /*batch*/) { return absl::OkStatus(); }
 };
 
-// For a model that is cut into bands, each a run of whole layers; see model/bands.h. A slice can
-// then begin on the first band's weights, and part with the last band's gradient long before it
+// For a model that is cut into bands, each a run of whole layers; see model/passes/bands.h. A slice
+// can then begin on the first band's weights, and part with the last band's gradient long before it
 // ends.
 class BandedMemory : public Memory {
  public:
@@ -101,7 +101,8 @@ class Engine {
   virtual absl::StatusOr<Totals> Train(const SliceTask& task, const Weights& weights,
                                        Buffer& gradient) = 0;
 
-  // Runs forward in evaluation mode. Unless `outputs` is empty, it gets [example][output].
+  // Runs forward in evaluation mode. Unless `outputs` is empty, it gets [example][output]; see
+  // Graph::kept_outputs.
   virtual absl::StatusOr<Totals> Evaluate(const Batch& batch, const Weights& weights,
                                           absl::Span<float> outputs) = 0;
 };
@@ -131,6 +132,7 @@ struct CompileOptions {
   proto::Precision precision = proto::FP32;
   proto::Job::CpuIsa cpu_isa = proto::Job::NATIVE;
   proto::Job::ConvAlgorithm conv_algorithm = proto::Job::AUTO;
+  bool recompute = false;
   bool rounds_sums = false;  // For `wire: bf16`.
   // If above 0, asks for bands of at least so many floats.
   int64_t least_band = 0;

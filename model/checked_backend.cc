@@ -3,10 +3,8 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
-#include <cstring>
 #include <optional>
 #include <string>
-#include <variant>
 #include <vector>
 
 #include "absl/strings/str_format.h"
@@ -14,7 +12,9 @@
 #include "common/numbers/bfloat16.h"
 #include "common/numbers/random.h"
 #include "model/init.h"
+#include "model/passes/truncation.h"
 #include "model/probe.h"
+#include "model/totals.h"
 
 namespace tally {
 namespace {
@@ -41,15 +41,10 @@ struct Result {
   std::vector<float> numbers;  // The gradient; or in evaluation, the outputs.
 
   bool SameBits(const Result& other) const {
+    const auto bits = [](float number) { return std::bit_cast<uint32_t>(number); };
     return std::bit_cast<uint64_t>(loss) == std::bit_cast<uint64_t>(other.loss) &&
-           std::memcmp(numbers.data(), other.numbers.data(), FloatBytes(numbers.size())) == 0;
+           std::ranges::equal(numbers, other.numbers, {}, bits, bits);
   }
-};
-
-// A library may choose other kernels for each.
-struct SliceKind {
-  int64_t examples;
-  bool training;
 };
 
 // One slice, and weights to run it on.
@@ -57,7 +52,7 @@ class Trial {
  public:
   Trial(const Graph& graph, SliceKind kind, uint64_t seed)
       : layout_(graph.layout),
-        outputs_(graph.outputs()),
+        outputs_(graph.kept_outputs()),
         training_(kind.training),
         batch_(ProbeBatch(graph, kind.examples, seed)),
         weights_(InitialWeights(graph, seed)) {}
@@ -184,11 +179,11 @@ absl::StatusOr<Fault> CheckRepeats(const Trial& trial, const CompiledModel& comp
 }
 
 int DrawsFor(const Graph& graph, SliceKind kind) {
-  const auto measures_few_values = [&](const Graph::Value& value) {
-    return std::holds_alternative<op::BatchNorm>(value.op) && value.trains &&
-           kind.examples * value.dims.pixels() < kFewValues;
+  const auto measures_few_values = [&](const GraphNode& node) {
+    return node.Is("batch_norm") && node.trains &&
+           kind.examples * node.in[0].dims().pixels() < kFewValues;
   };
-  return kind.training && std::ranges::any_of(graph.values, measures_few_values)
+  return kind.training && std::ranges::any_of(graph.nodes, measures_few_values)
              ? kDrawsOverFewValues
              : kDraws;
 }
@@ -219,7 +214,8 @@ absl::StatusOr<Fault> FindFault(const Graph& graph, const CompileOptions& option
   // The CPU computes in fp32, whatever the job's precision.
   ASSIGN_OR_RETURN(const CompiledModel reference,
                    cpu.Compile(graph, {.training_sizes = options.training_sizes,
-                                       .evaluation_sizes = options.evaluation_sizes}));
+                                       .evaluation_sizes = options.evaluation_sizes,
+                                       .recompute = options.recompute}));
   for (const bool training : {true, false}) {
     for (const int64_t examples : training ? options.training_sizes : options.evaluation_sizes) {
       ASSIGN_OR_RETURN(const Fault fault,
@@ -230,21 +226,6 @@ absl::StatusOr<Fault> FindFault(const Graph& graph, const CompileOptions& option
     }
   }
   return std::nullopt;
-}
-
-// Whether a graph that ends there would have a branch that leads nowhere.
-bool IsInShortcut(const Graph& graph, int value) {
-  return std::ranges::any_of(graph.values, [&](const Graph::Value& sum) {
-    return sum.inputs.size() == 2 && sum.inputs[0] < value && value <= sum.inputs[1];
-  });
-}
-
-// The graph up to value `last`, with the plainest of losses.
-Graph CutAfter(Graph graph, int last) {
-  graph.values.resize(last + 1);
-  graph.values.push_back({op::Reshape{}, {last}, {graph.outputs()}});
-  graph.loss = proto::Job::MSE;
-  return graph;
 }
 
 }  // namespace
@@ -262,13 +243,13 @@ absl::StatusOr<CompiledModel> CheckedBackend::Compile(const Graph& graph,
 
   // A fault spreads to every gradient. The op to blame ends the shortest graph that shows one.
   std::string culprit = "the loss, or the model as a whole";
-  for (int last = 0; last < std::ssize(graph.values); ++last) {
-    if (IsInShortcut(graph, last)) continue;
+  for (int last = 0; last + 1 < std::ssize(graph.nodes); ++last) {
+    if (graph.nodes[last].out[0].element != ScalarType::kFloat) continue;
     const Graph part = CutAfter(graph, last);
     ASSIGN_OR_RETURN(const CompiledModel compiled, tested_->Compile(part, options));
     ASSIGN_OR_RETURN(const Fault found, FindFault(part, options, compiled, *cpu_));
     if (found) {
-      culprit = graph.NameOf(last);
+      culprit = graph.nodes[last].Name();
       fault = found;
       break;
     }

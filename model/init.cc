@@ -18,7 +18,9 @@ float Normal(const Random& random, int64_t i) {
 }  // namespace
 
 void DrawTensor(const Graph& graph, int tensor, uint64_t seed, Range elements, float* values) {
-  const auto [center, spread, normal] = graph.initializers[tensor];
+  const float center = graph.initializers[tensor].center();
+  const float spread = graph.initializers[tensor].spread();
+  const bool normal = graph.initializers[tensor].normal();
   const Random random(seed, Random::Purpose::kInit, {tensor});
   for (int64_t i = elements.lo; i < elements.hi; ++i) {
     values[i - elements.lo] =

@@ -8,7 +8,9 @@
 
 #include "absl/strings/str_cat.h"
 #include "common/base/errors.h"
+#include "common/numbers/portable_math.h"
 #include "job/metric_rules.h"
+#include "job/preset_rules.h"
 #include "model/slice_summary.h"
 
 namespace tally {
@@ -30,6 +32,10 @@ Metric MetricOf(std::string_view name) { return Metric::Parse(name).value_or(Met
 
 bool HasAuc(const proto::Job& job) { return std::ranges::count(job.metrics(), "auc") > 0; }
 
+bool NeedsSummaries(const proto::Job& job) {
+  return !job.metrics().empty() && !IsLanguageModel(job.model());
+}
+
 Form FormOf(const proto::Job& job, const EvaluationShape& shape) {
   return Form::Of(job.loss(), shape.has_labels, shape.examples, shape.outputs, HasAuc(job));
 }
@@ -37,7 +43,7 @@ Form FormOf(const proto::Job& job, const EvaluationShape& shape) {
 // Why a metric cannot be had of such outputs, if it cannot.
 std::optional<std::string> Obstacle(const Metric& metric, const Form& form) {
   const Kind kind = metric.kind;
-  if (kind == Kind::kLoss || kind == Kind::kAccuracy) return std::nullopt;
+  if (metric.is_from_totals()) return std::nullopt;
   if ((kind == Kind::kMae || kind == Kind::kRmse) != form.Is(Task::kRegression))
     return "does not suit the loss";
   if ((kind == Kind::kTopK || kind == Kind::kConfusion) && !form.Is(Task::kOneClass)) {
@@ -178,6 +184,7 @@ void AddErrors(const std::string& name, Kind kind, const SliceSummary& set,
 }  // namespace
 
 std::vector<std::string> MetricsThatSuit(const proto::Job& job, const EvaluationShape& shape) {
+  if (IsLanguageModel(job.model())) return {"perplexity"};
   const Form form = FormOf(job, shape);
   if (form.Is(Task::kRegression)) return {"mae", "rmse"};
   std::vector<std::string> names = {"precision", "recall", "f1", "auc"};
@@ -188,7 +195,7 @@ std::vector<std::string> MetricsThatSuit(const proto::Job& job, const Evaluation
 }
 
 absl::Status CheckMetrics(const proto::Job& job, const EvaluationShape& shape) {
-  if (job.metrics().empty()) return absl::OkStatus();
+  if (!NeedsSummaries(job)) return absl::OkStatus();
   Form form = FormOf(job, shape);
   for (const std::string& name : job.metrics()) {
     if (const std::optional<std::string> obstacle = Obstacle(MetricOf(name), form))
@@ -229,13 +236,15 @@ absl::Status CheckAucIsDefined(const proto::Job& job, int64_t examples,
 
 std::string SummarizeSlice(const proto::Job& job, const Batch& batch,
                            absl::Span<const float> outputs) {
-  if (job.metrics().empty()) return "";
+  if (!NeedsSummaries(job)) return "";
   return SliceSummary::Of(job.loss(), batch, outputs, HasAuc(job)).Encode();
 }
 
 absl::Status AddMetrics(const proto::Job& job, const proto::Preprocessing& preprocessing,
                         absl::Span<const std::string> summaries, proto::EvaluationResult& result) {
-  if (job.metrics().empty() || summaries.empty()) return absl::OkStatus();
+  if (IsLanguageModel(job.model()))
+    (*result.mutable_metrics())["perplexity"] = portable::Exp(result.loss());
+  if (!NeedsSummaries(job) || summaries.empty()) return absl::OkStatus();
   SliceSummary set;
   for (const std::string& summary : summaries) RETURN_IF_ERROR(set.Append(summary));
   auto& metrics = *result.mutable_metrics();
@@ -248,6 +257,7 @@ absl::Status AddMetrics(const proto::Job& job, const proto::Preprocessing& prepr
     switch (metric.kind) {
       case Kind::kLoss:
       case Kind::kAccuracy:
+      case Kind::kPerplexity:
         break;
       case Kind::kPrecision:
       case Kind::kRecall:

@@ -37,6 +37,7 @@ std::string SummarizeSlice(const proto::Job& job, const Batch& batch,
                            absl::Span<const float> outputs);
 
 // Takes the summaries of all slices, in order. They may come from a peer, so it checks them.
+// `result` has its loss, from which a language model gets its perplexity, listed or not.
 // It leaves `auc` out if all examples have the same targets.
 absl::Status AddMetrics(const proto::Job& job, const proto::Preprocessing& preprocessing,
                         absl::Span<const std::string> summaries, proto::EvaluationResult& result);

@@ -1,12 +1,16 @@
 #include "model/pretrained.h"
 
+#include <algorithm>
 #include <cstring>
 #include <optional>
+#include <ranges>
+#include <set>
 #include <utility>
 
 #include "absl/status/status.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
+#include "absl/strings/strip.h"
 #include "common/base/errors.h"
 #include "common/base/text.h"
 #include "common/numbers/floats.h"
@@ -22,12 +26,22 @@ std::string TimmName(std::string_view name) {
                                     {"classifier.6.", "head.fc."}});
 }
 
-// Removes the tensor from `stored`. The wrappers of PyTorch put their prefixes before its name.
+// Removes the tensor from `stored`. The wrappers of PyTorch put their prefixes before its name, and
+// Hugging Face's models without a head leave theirs out.
 std::optional<StoredTensor> Take(const std::string& name, StoredTensors& stored) {
-  for (const std::string& known : {name, "module." + name, "_orig_mod." + name, TimmName(name)}) {
+  std::vector names = {name, "module." + name, "_orig_mod." + name, TimmName(name)};
+  for (const std::string_view base : {"transformer.", "model.", "vit."})
+    names.emplace_back(absl::StripPrefix(name, base));
+  for (const std::string& known : names) {
     if (auto found = stored.extract(known)) return std::move(found.mapped());
   }
   return std::nullopt;
+}
+
+// A model with a shorter context takes the first rows.
+bool HasMorePositions(const Shape& stored, const proto::Tensor& wanted) {
+  return wanted.name() == "transformer.wpe.weight" && stored.size() == 2 &&
+         stored[0] > wanted.shape(0) && stored[1] == wanted.shape(1);
 }
 
 bool Fits(const Shape& stored, const Shape& wanted) {
@@ -36,12 +50,29 @@ bool Fits(const Shape& stored, const Shape& wanted) {
   return stored == wanted || is_linear_as_conv;
 }
 
+// Older files of Hugging Face's have these constants.
+bool IsConstant(std::string_view name) {
+  return name.ends_with(".attn.bias") || name.ends_with(".attn.masked_bias") ||
+         name.ends_with(".rotary_emb.inv_freq");
+}
+
+// A file may have a tied head a second time, under its own name.
+absl::Status DropTiedHead(const Graph& graph, const Pretrained& loaded, StoredTensors& stored) {
+  const GraphNode& head = graph.loss();
+  if (!head.shares_tensors) return absl::OkStatus();
+  const auto own = stored.extract(head.message.module() + ".weight");
+  if (!own || own.mapped().bytes == loaded.tensors.at(head.tensors.at("weight")).bytes)
+    return absl::OkStatus();
+  return InputError("the file's '", own.key(),
+                    "' differs from its embeddings; add 'tied: false' to the preset");
+}
+
 absl::Status InTensor(const proto::Tensor& tensor, const absl::Status& error) {
   return Prefixed(absl::StrCat("tensor '", tensor.name(), "'"), error);
 }
 
 absl::Status CheckShape(const StoredTensor& from, const proto::Tensor& to, bool is_head) {
-  if (to.role() == proto::Tensor::COUNTER ||
+  if (to.role() == proto::Tensor::COUNTER || HasMorePositions(from.shape, to) ||
       Fits(from.shape, {to.shape().begin(), to.shape().end()}))
     return absl::OkStatus();
   return InputError("it has shape ", ShapeText(from.shape), " in the file, and ",
@@ -50,12 +81,20 @@ absl::Status CheckShape(const StoredTensor& from, const proto::Tensor& to, bool 
                             : "give the model and the input that the file is for");
 }
 
-Range HeadOf(const Graph& graph) {
-  Range head;
-  for (const Graph::Value& value : graph.values) {
-    if (!value.tensors.empty()) head = value.tensors;
-  }
-  return head;
+// The tensors of the last layer that has any, unless an earlier one has them too.
+std::set<int> HeadOf(const Graph& graph) {
+  const auto last =
+      std::ranges::find_if(std::views::reverse(graph.nodes),
+                           [](const GraphNode& node) { return !node.tensors.empty(); });
+  if (last->shares_tensors) return {};
+  const auto tensors = std::views::values(last->tensors);
+  return {tensors.begin(), tensors.end()};
+}
+
+std::string_view RemedyForMissing(const Graph& graph, bool is_head) {
+  if (!is_head) return "";
+  return graph.scores_positions() ? "add 'tied: true' to the preset, or "
+                                  : "add 'new_head: true' to 'model', or ";
 }
 
 }  // namespace
@@ -65,25 +104,34 @@ absl::StatusOr<Pretrained> FindPretrained(const Graph& graph, std::string_view f
   ASSIGN_OR_RETURN(StoredTensors stored, ParseSafetensors(file));
   const Layout& layout = graph.layout;
   Pretrained loaded;
-  const Range head = HeadOf(graph);
+  const std::set<int> head = HeadOf(graph);
+  if (new_head && head.empty())
+    return InputError("a tied head cannot be new; remove 'new_head', or add 'tied: false'");
   std::vector<std::string> taken;
   std::vector<std::string> drawn;
   for (int i = 0; i < layout.num_tensors(); ++i) {
     const proto::Tensor& tensor = layout.tensor(i);
     const std::optional<StoredTensor> found = Take(tensor.name(), stored);
-    if (new_head && head.Contains(i)) {
+    if (new_head && head.contains(i)) {
       drawn.push_back(tensor.name());
     } else if (found) {
-      RETURN_IF_ERROR(InTensor(tensor, CheckShape(*found, tensor, head.Contains(i))));
+      RETURN_IF_ERROR(InTensor(tensor, CheckShape(*found, tensor, head.contains(i))));
       loaded.tensors[i] = *found;
       taken.push_back(tensor.name());
+      if (HasMorePositions(found->shape, tensor)) {
+        loaded.notes.push_back(absl::StrCat(
+            "took the first ", tensor.shape(0), " of the file's ", found->shape[0],
+            " positions; 'positions: ", found->shape[0], "' in the preset keeps them all"));
+      }
     } else if (tensor.role() != proto::Tensor::COUNTER) {
       return InputError("the file has no tensor '", tensor.name(), "'",
                         stored.empty() ? "" : ", but has '" + stored.begin()->first + "'", "; ",
-                        head.Contains(i) ? "add 'new_head: true' to 'model', or " : "",
-                        "give the model that it is for");
+                        RemedyForMissing(graph, head.contains(i)), "give the model that it is for");
     }
   }
+
+  RETURN_IF_ERROR(DropTiedHead(graph, loaded, stored));
+  std::erase_if(stored, [](const auto& tensor) { return IsConstant(tensor.first); });
 
   loaded.notes.push_back(
       absl::StrCat("took ", Count(std::ssize(taken), "tensor"), ": ", Some(taken)));

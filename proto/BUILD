@@ -15,6 +15,13 @@ proto(
     imports = [":job"],
 )
 
+proto(
+    name = "graph",
+    imports = [":plan"],
+)
+
+proto(name = "onnx")
+
 proto(name = "preprocessing")
 
 proto(name = "status")

@@ -128,6 +128,7 @@ unit(
         "//common/protocol:plan",
         "//common/protocol:wire",
         "//data:dataset",
+        "//job:data_rules",
         "//job:job_rules",
         "//model:backend",
         "//model:builder",

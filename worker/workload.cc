@@ -14,6 +14,7 @@
 #include "common/protocol/narrow.h"
 #include "common/protocol/wire.h"
 #include "data/dataset.h"
+#include "job/data_rules.h"
 #include "job/job_rules.h"
 #include "model/builder.h"
 #include "model/init.h"
@@ -63,7 +64,7 @@ absl::StatusOr<Dataset> OpenData(const proto::Plan& plan, const proto::Job& job,
 
 absl::StatusOr<Graph> GraphOf(proto::Job& job, const Layout& layout) {
   RETURN_IF_ERROR(ResolveJob(job));  // It came over the network.
-  if (job.model().input().empty()) return Malformed("the job's input has no shape");
+  if (InputShapeOf(job).empty()) return Malformed("the job's input has no shape");
   ASSIGN_OR_RETURN(Graph graph, BuildGraph(job));
   if (graph.layout.proto().SerializeAsString() == layout.proto().SerializeAsString()) return graph;
   return absl::FailedPreconditionError(
@@ -75,7 +76,8 @@ absl::StatusOr<Graph> GraphOf(proto::Job& job, const Layout& layout) {
 // fewer if they are very large.
 int LoadsForEachLane(const Graph& graph, const CompileOptions& options, int cores) {
   constexpr int64_t kMostBytes = int64_t{1} << 30;
-  const int64_t bytes = FloatBytes(options.LargestBatch() * graph.values[0].dims.size());
+  const int64_t bytes =
+      FloatBytes(options.LargestBatch() * (graph.input_floats() + 3 * graph.input_tokens()));
   return static_cast<int>(CeilDiv(std::min<int64_t>(cores, kMostBytes / bytes), options.lanes));
 }
 
@@ -224,6 +226,7 @@ absl::StatusOr<std::unique_ptr<Workload>> OpenWorkload(const proto::Plan& plan,
       options.tf32 = job.tf32();
       options.precision = job.precision();
       options.cpu_isa = job.cpu_isa();
+      options.recompute = job.recompute();
     }
     options.conv_algorithm = job.conv_algorithm();
     ASSIGN_OR_RETURN(CompiledModel compiled, backend.Compile(graph, options));
@@ -231,7 +234,7 @@ absl::StatusOr<std::unique_ptr<Workload>> OpenWorkload(const proto::Plan& plan,
                      Probe(graph, schedule.full_step().Slice(0).size(), compiled));
     workload->arithmetic.set_description(compiled.description);
     workload->arithmetic.set_version(compiled.arithmetic_version);
-    workload->AddPart(std::move(compiled), graph.outputs());
+    workload->AddPart(std::move(compiled), graph.kept_outputs());
     ++options.part;
   }
   workload->arithmetic.set_hash(hashes.size() == 1 ? hashes[0] : Sha256(absl::StrJoin(hashes, "")));

@@ -18,8 +18,10 @@ struct Batch {
   std::vector<float> inputs;  // [example][height][width][channel], normalised.
 
   // The targets: one of these is empty.
-  std::vector<int32_t> labels;  // A class for each example.
+  std::vector<int32_t> labels;  // A class for each example, or for each of its positions.
   std::vector<float> values;    // [example][output].
+
+  std::vector<int64_t> tokens;  // In place of `inputs`, for a language model: [example][position].
 
   // A copy of the above, if it has been sent ahead: see Memory::Stage.
   std::shared_ptr<const StagedBatch> staged;

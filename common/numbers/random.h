@@ -18,7 +18,8 @@ class Random {
     kProbe = 4,
     kAugment = 5,
     kSweep = 6,
-    kProgram = 7
+    kProgram = 7,
+    kGenerate = 8
   };
 
   constexpr Random(uint64_t seed, Purpose purpose, std::initializer_list<int64_t> subject)

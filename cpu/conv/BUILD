@@ -3,13 +3,17 @@ load("//tools/bazel:rules.bzl", "library", "unit")
 library(
     name = "conv",
     srcs = [
-        "conv.cc",
         "depthwise.cc",
-        "direct.cc",
+        "direct_products.cc",
+        "direction.cc",
         "winograd.cc",
     ],
-    hdrs = ["methods.h"],
-    visibility = ["//cpu:__pkg__"],
+    hdrs = [
+        "direct_products.h",
+        "direction.h",
+        "methods.h",
+    ],
+    visibility = ["//cpu:__subpackages__"],
     deps = [
         ":filter_gradient",
         ":partial_sums",
@@ -65,7 +69,6 @@ unit(
         "//cpu:kernels",
         "//cpu:scratch",
         "//cpu/products:product",
-        "//cpu/vectors:functions",
         "//cpu/vectors:transpose",
     ],
 )

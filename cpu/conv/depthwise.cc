@@ -19,7 +19,7 @@ constexpr int64_t kFloatsInStrip = 8 << 10;
 // Its terms read filters that lie as [tap][channel].
 class Strips {
  public:
-  Strips(const op::Conv& op, const OpSpec& spec, bool backward)
+  Strips(const Convolution& op, const OpSpec& spec, bool backward)
       : channels_(spec.in.channels),
         regions_(RegionsOf(op.window, spec, backward, {channels_, channels_})),
         strips_(CutIntoStrips(regions_, CeilDiv(kFloatsInStrip, channels_))) {}
@@ -41,7 +41,7 @@ class Strips {
 
 class Depthwise final : public Kernel {
  public:
-  Depthwise(const op::Conv& op, const OpSpec& spec, PlanContext context)
+  Depthwise(const Convolution& op, const OpSpec& spec, PlanContext context)
       : op_(op),
         spec_(spec),
         channels_(spec.in.channels),
@@ -83,7 +83,7 @@ class Depthwise final : public Kernel {
     });
   }
 
-  op::Conv op_;
+  Convolution op_;
   OpSpec spec_;
   int64_t channels_;
   int64_t taps_;
@@ -94,11 +94,12 @@ class Depthwise final : public Kernel {
 
 }  // namespace
 
-bool IsDepthwise(const op::Conv& op, const OpSpec& spec) {
+bool IsDepthwise(const Convolution& op, const OpSpec& spec) {
   return op.groups > 1 && op.groups == spec.in.channels && op.groups == spec.out.channels;
 }
 
-std::unique_ptr<Kernel> PlanDepthwise(const op::Conv& op, const OpSpec& spec, PlanContext context) {
+std::unique_ptr<Kernel> PlanDepthwise(const Convolution& op, const OpSpec& spec,
+                                      PlanContext context) {
   return std::make_unique<Depthwise>(op, spec, context);
 }
 

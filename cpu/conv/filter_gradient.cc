@@ -23,8 +23,7 @@ constexpr int64_t kOutputsSideBySide = 6;
 
 FilterGradient::FilterGradient(const Window& window, const OpSpec& spec, const Filters& filters,
                                Factors factors)
-    : spec_(spec),
-      filters_(filters),
+    : filters_(filters),
       factors_(factors),
       by_tap_(filters.inputs % kPanel == 0),
       x_columns_(by_tap_ ? filters.inputs : filters.taps * filters.inputs),
@@ -123,35 +122,39 @@ void FilterGradient::AddSideBySide(Block& block, Strip strip) const {
   block.terms[0] = {{0, 0, block.x_steps}};
 }
 
-void FilterGradient::Run(const Pass& pass) const {
+void FilterGradient::Run(const Pass& pass, Operands operands, Mode mode) const {
   const Range range = pass.layout.RangeOf(filters_.tensor);
   float* own = pass.gradients + range.lo;
   if (parts_ == 1) {
-    return RunPart(
-        {0, std::ssize(blocks_)}, own,
-        {nullptr, pass.onto.empty() ? own : pass.onto.back() + range.lo, pass.onto, range.lo});
+    const bool folds = mode == Mode::kFold && !pass.onto.empty();
+    return RunPart(operands, {0, std::ssize(blocks_)}, own,
+                   folds ? Target{nullptr, pass.onto.back() + range.lo, pass.onto, range.lo}
+                         : Target{mode == Mode::kAdd ? own : nullptr, own});
   }
   const auto write = [&](int64_t part, float* sums) {
-    RunPart(PartOf(std::ssize(blocks_), parts_, part), sums, {.sum = sums});
+    RunPart(operands, PartOf(std::ssize(blocks_), parts_, part), sums,
+            {mode == Mode::kAdd && part == 0 ? own : nullptr, sums});
   };
   SumParts(parts_, range.size(), write, own);
-  pass.Fold(range);
+  if (mode == Mode::kFold) pass.Fold(range);
 }
 
-// The sums of all blocks but the last are kept in `sums`.
-void FilterGradient::RunPart(Range blocks, float* sums, Target last) const {
+// The first block goes on from `whole.resumed`, and the last one ends as `whole` says. The sums in
+// between are kept in `sums`.
+void FilterGradient::RunPart(Operands operands, Range blocks, float* sums, Target whole) const {
   ParallelFor(filters_.groups, [&](int64_t group) {
     Block block;
     for (int64_t i = blocks.lo; i < blocks.hi; ++i) {
       Describe(blocks_[i], block);
-      Target target = i + 1 == blocks.hi ? last : Target{.sum = sums};
-      target.resumed = i == blocks.lo ? nullptr : sums;
-      RunBlock(block, group, target);
+      Target target = i + 1 == blocks.hi ? whole : Target{.sum = sums};
+      target.resumed = i == blocks.lo ? whole.resumed : sums;
+      RunBlock(operands, block, group, target);
     }
   });
 }
 
-void FilterGradient::RunBlock(const Block& block, int64_t group, const Target& target) const {
+void FilterGradient::RunBlock(Operands operands, const Block& block, int64_t group,
+                              const Target& target) const {
   const int64_t x_panel = Pitch(block.x_steps * kPanel);
   const int64_t x_floats = CeilDiv(x_columns_, kPanel) * x_panel;
   const Scratch x(x_floats);
@@ -160,7 +163,7 @@ void FilterGradient::RunBlock(const Block& block, int64_t group, const Target& t
   ParallelForRanges(std::ssize(block.copies), by_tap_ ? 1 : std::ssize(block.copies),
                     [&](Range copies) {
                       for (int64_t i = copies.lo; i < copies.hi; ++i) {
-                        Stage(block.copies[i], group, {x.data(), x_panel, factors_},
+                        Stage(operands, block.copies[i], group, {x.data(), x_panel, factors_},
                               {dy.data(), dy_panel_, factors_});
                       }
                     });
@@ -214,10 +217,11 @@ void FilterGradient::RunBlock(const Block& block, int64_t group, const Target& t
   });
 }
 
-void FilterGradient::Stage(const Copy& copy, int64_t group, Panels x, Panels dy) const {
+void FilterGradient::Stage(Operands operands, const Copy& copy, int64_t group, Panels x,
+                           Panels dy) const {
   const bool is_dy = copy.of == Copy::Of::kDy;
   const float* from =
-      is_dy ? spec_.dy + group * filters_.outputs : spec_.x + group * filters_.inputs;
+      is_dy ? operands.dy + group * filters_.outputs : operands.x + group * filters_.inputs;
   Panels to = is_dy ? dy : x;
   to.data += copy.step * kPanel;
   CopyToPanels({copy.of == Copy::Of::kZeros ? nullptr : from + copy.offset,

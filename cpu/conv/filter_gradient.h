@@ -16,10 +16,17 @@ namespace tally::cpu {
 // meets real input. Otherwise all taps stand side by side in one, with zeros for the padding.
 class FilterGradient {
  public:
+  // Of `spec`, it takes only the shapes. It keeps a reference to `filters`.
   FilterGradient(const Window& window, const OpSpec& spec, const Filters& filters, Factors factors);
 
-  // It folds; see Pass.
-  void Run(const Pass& pass) const;
+  struct Operands {
+    const float* x;
+    const float* dy;
+  };
+  // What becomes of the result: it is written to the slice's gradient, or added to that, or written
+  // and folded; see Pass.
+  enum class Mode : uint8_t { kWrite, kAdd, kFold };
+  void Run(const Pass& pass, Operands operands, Mode mode) const;
 
  private:
   // Copies `columns` of each pixel of a strip, from `offset` on, to a step and column of panels.
@@ -58,11 +65,10 @@ class FilterGradient {
   void AddByTap(Block& block, Strip strip) const;
   const Copy* FindCopy(const Block& block, Strip strip, int64_t offset) const;
   void AddSideBySide(Block& block, Strip strip) const;
-  void RunPart(Range blocks, float* sums, Target last) const;
-  void RunBlock(const Block& block, int64_t group, const Target& target) const;
-  void Stage(const Copy& copy, int64_t group, Panels x, Panels dy) const;
+  void RunPart(Operands operands, Range blocks, float* sums, Target whole) const;
+  void RunBlock(Operands operands, const Block& block, int64_t group, const Target& target) const;
+  void Stage(Operands operands, const Copy& copy, int64_t group, Panels x, Panels dy) const;
 
-  OpSpec spec_;
   const Filters& filters_;
   Factors factors_;
   bool by_tap_;

@@ -1,4 +1,4 @@
-// The ways to compute a convolution, of which a linear layer is the simplest case. Each has its own
+// The ways to compute a convolution, besides the direct one. Each has its own
 // order of sums, so the job and the shapes alone choose among them.
 
 #pragma once
@@ -15,20 +15,19 @@ namespace tally::cpu {
 
 // Winograd's method needs a quarter of the multiplications of a 3x3 kernel, and a sixth of a 5x5.
 // It stays in fp32 under `precision: bf16`, since its transforms would magnify that rounding.
-bool TakesWinograd(const op::Conv& op, const OpSpec& spec, const CompileOptions& options);
+bool TakesWinograd(const Convolution& op, const OpSpec& spec, const CompileOptions& options);
 // The size of its filters' planes, for one direction.
-int64_t WinogradFloats(const op::Conv& op, const OpSpec& spec);
-std::unique_ptr<Kernel> PlanWinograd(const op::Conv& op, const OpSpec& spec, PlanContext context);
+int64_t WinogradFloats(const Convolution& op, const OpSpec& spec);
+std::unique_ptr<Kernel> PlanWinograd(const Convolution& op, const OpSpec& spec,
+                                     PlanContext context);
 
 // For a group to each channel. Memory bounds it, so it too stays in fp32.
-bool IsDepthwise(const op::Conv& op, const OpSpec& spec);
-std::unique_ptr<Kernel> PlanDepthwise(const op::Conv& op, const OpSpec& spec, PlanContext context);
+bool IsDepthwise(const Convolution& op, const OpSpec& spec);
+std::unique_ptr<Kernel> PlanDepthwise(const Convolution& op, const OpSpec& spec,
+                                      PlanContext context);
 
 inline Factors FactorsOf(const CompileOptions& options) {
   return options.precision == proto::BF16 ? Factors::kPairs : Factors::kFloats;
 }
-
-// For any shape.
-std::unique_ptr<Kernel> PlanDirect(const op::Conv& op, const OpSpec& spec, PlanContext context);
 
 }  // namespace tally::cpu

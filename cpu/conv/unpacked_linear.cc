@@ -7,7 +7,6 @@
 #include "common/numbers/vector_add.h"
 #include "cpu/products/product.h"
 #include "cpu/scratch.h"
-#include "cpu/vectors/functions.h"
 #include "cpu/vectors/transpose.h"
 
 namespace tally::cpu {
@@ -27,7 +26,8 @@ bool SuitsUnpackedLinear(const Filters& filters, const OpSpec& spec) {
          RoundUp(spec.examples, kPanel) * filters.inputs <= kMostInputs;
 }
 
-void RunUnpackedLinear(const OpSpec& spec, const float* weights, const float* bias) {
+void RunUnpackedLinear(const OpSpec& spec, const float* from, const float* weights,
+                       const float* bias, float* to) {
   const int64_t columns = RoundUp(spec.examples, kPanel);
   const int64_t inputs = spec.in.channels;
   const int64_t outputs = spec.out.channels;
@@ -36,7 +36,7 @@ void RunUnpackedLinear(const OpSpec& spec, const float* weights, const float* bi
     const int64_t examples = std::min(kPanel, spec.examples - first);
     float* panel = x.data() + first * inputs;
     if (examples < kPanel) std::fill_n(panel, kPanel * inputs, 0.0F);
-    Transpose(examples, inputs, spec.x + first * inputs, inputs, panel, kPanel);
+    Transpose(examples, inputs, from + first * inputs, inputs, panel, kPanel);
   }
   const Product::Term term{0, 0, inputs};
   ParallelFor(CeilDiv(outputs, kOutputsInCall), [&](int64_t call) {
@@ -57,12 +57,10 @@ void RunUnpackedLinear(const OpSpec& spec, const float* weights, const float* bi
                 .ahead = absl::MakeSpan(weights, outputs * inputs)
                              .subspan(end * inputs, kOutputsAtOnce * inputs)});
     }
-    Transpose(made.size(), spec.examples, y.data(), columns, spec.y + made.lo, outputs);
+    Transpose(made.size(), spec.examples, y.data(), columns, to + made.lo, outputs);
   });
-  for (float* y = spec.y; bias != nullptr && y < spec.y + spec.OutputSize(); y += outputs)
+  for (float* y = to; bias != nullptr && y < to + spec.OutputSize(); y += outputs)
     VectorAdd(y, bias, outputs, y);
-  if (spec.then_relu)
-    ApplyFunction({op::Activation::Kind::kRelu}, spec.y, spec.OutputSize(), spec.y);
 }
 
 }  // namespace tally::cpu

@@ -8,6 +8,7 @@
 namespace tally::cpu {
 
 bool SuitsUnpackedLinear(const Filters& filters, const OpSpec& spec);
-void RunUnpackedLinear(const OpSpec& spec, const float* weights, const float* bias);
+void RunUnpackedLinear(const OpSpec& spec, const float* from, const float* weights,
+                       const float* bias, float* to);
 
 }  // namespace tally::cpu

@@ -29,7 +29,7 @@ constexpr int64_t kOutputsAtOnce = 64;
 constexpr int64_t kTilesInCall = 8;
 constexpr int64_t kChannelsInCall = 64;
 
-Filters FiltersOf(const op::Conv& op, const OpSpec& spec) {
+Filters FiltersOf(const Convolution& op, const OpSpec& spec) {
   const auto taps = static_cast<int>(op.window.kernel[0] * op.window.kernel[1]);
   Filters filters{op.weight, spec.out.channels, spec.in.channels, taps, std::vector<int>(taps)};
   std::iota(filters.live.begin(), filters.live.end(), 0);
@@ -99,7 +99,7 @@ class FilterPlanes {
 
 class Winograd final : public Kernel {
  public:
-  Winograd(const op::Conv& op, const OpSpec& spec, PlanContext context)
+  Winograd(const Convolution& op, const OpSpec& spec, PlanContext context)
       : op_(op),
         spec_(spec),
         filters_(FiltersOf(op, spec)),
@@ -256,7 +256,7 @@ class Winograd final : public Kernel {
     return {data, dims.height, dims.width, dims.channels, {}, {0, dims.channels}};
   }
 
-  op::Conv op_;
+  Convolution op_;
   OpSpec spec_;
   Filters filters_;
   Tiling tiling_;
@@ -269,7 +269,7 @@ class Winograd final : public Kernel {
 
 }  // namespace
 
-bool TakesWinograd(const op::Conv& op, const OpSpec& spec, const CompileOptions& options) {
+bool TakesWinograd(const Convolution& op, const OpSpec& spec, const CompileOptions& options) {
   using Pair = std::array<int64_t, 2>;
   const Window& window = op.window;
   return op.groups == 1 && options.conv_algorithm != proto::Job::DIRECT &&
@@ -279,12 +279,13 @@ bool TakesWinograd(const op::Conv& op, const OpSpec& spec, const CompileOptions&
          spec.in.channels % kChannelGroup == 0 && spec.out.channels % kChannelGroup == 0;
 }
 
-int64_t WinogradFloats(const op::Conv& op, const OpSpec& spec) {
+int64_t WinogradFloats(const Convolution& op, const OpSpec& spec) {
   return Tiling{static_cast<int>(op.window.kernel[0])}.planes() * spec.in.channels *
          spec.out.channels;
 }
 
-std::unique_ptr<Kernel> PlanWinograd(const op::Conv& op, const OpSpec& spec, PlanContext context) {
+std::unique_ptr<Kernel> PlanWinograd(const Convolution& op, const OpSpec& spec,
+                                     PlanContext context) {
   return std::make_unique<Winograd>(op, spec, context);
 }
 

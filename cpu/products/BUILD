@@ -19,6 +19,15 @@ unit(
 )
 
 unit(
+    name = "matrices",
+    deps = [
+        ":product",
+        "//common/base:range",
+        "//cpu/vectors:transpose",
+    ],
+)
+
+unit(
     name = "panels",
     deps = [
         ":product",

@@ -4,7 +4,10 @@ package(default_visibility = ["//cpu:__subpackages__"])
 
 cc_library(
     name = "vector",
-    textual_hdrs = ["vector-inl.h"],
+    textual_hdrs = [
+        "exp-inl.h",
+        "vector-inl.h",
+    ],
     deps = ["//common/numbers:vector_targets"],
 )
 
@@ -18,7 +21,7 @@ unit(
     test_deps = [":isa"],
     deps = [
         ":vector",
-        "//model:graph",
+        "//model/ops:arithmetic",
     ],
 )
 
@@ -38,8 +41,18 @@ unit(
     name = "max_pool",
     deps = [
         ":vector",
-        "//model:axis",
+        "//model/ops:axis",
     ],
+)
+
+unit(
+    name = "rows",
+    deps = [":vector"],
+)
+
+unit(
+    name = "score_tile",
+    deps = [":vector"],
 )
 
 unit(

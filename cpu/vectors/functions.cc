@@ -8,48 +8,11 @@
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "cpu/vectors/functions.cc"
 #include "hwy/foreach_target.h"
-#include "cpu/vectors/vector-inl.h"
+#include "cpu/vectors/exp-inl.h"
 // clang-format on
 
 HWY_BEFORE_NAMESPACE();
 namespace tally::cpu::HWY_NAMESPACE {
-
-// The coefficients are from the lowest.
-template <size_t kTerms>
-HWY_INLINE V Polynomial(const std::array<float, kTerms>& coefficients, V x) {
-  V sum = Splat(coefficients.back());
-#pragma GCC unroll 16
-  for (size_t i = 2; i <= kTerms; ++i) sum = Fma(sum, x, Splat(coefficients[kTerms - i]));
-  return sum;
-}
-
-// e^x = power * (1 + rest).
-struct Exponential {
-  V power;
-  V rest;
-
-  HWY_INLINE V Value() const { return Fma(power, rest, power); }
-  HWY_INLINE V LessOne() const { return Fma(power, rest, power - Splat(1)); }
-};
-
-// For x <= 0. Where the result would be denormal, it is zero.
-HWY_INLINE Exponential Exp(V x) {
-  constexpr float kLeast = -87;
-  constexpr float kLn2High = 0x1.62e4p-1F;
-  constexpr auto kLn2Low = static_cast<float>(std::numbers::ln2 - kLn2High);
-  // Adding this leaves an integer in the low bits, already biased as an exponent is.
-  constexpr float kRounder = 0x1.8p23F + 127;
-  constexpr std::array kTaylor = {1.0F / 2,   1.0F / 6,   1.0F / 24,
-                                  1.0F / 120, 1.0F / 720, 1.0F / 5040};
-  const auto vanishes = x < Splat(kLeast);
-  x = hn::IfThenZeroElse(vanishes, x);
-  const V rounded = Fma(x, Splat(std::numbers::log2e_v<float>), Splat(kRounder));
-  const V twos = rounded - Splat(kRounder);
-  const V reduced = Fma(twos, Splat(-kLn2Low), Fma(twos, Splat(-kLn2High), x));
-  const V power = hn::BitCast(D(), hn::ShiftLeft<23>(hn::BitCast(WordTag(), rounded)));
-  return {hn::IfThenZeroElse(vanishes, power),
-          Fma(reduced * reduced, Polynomial(kTaylor, reduced), reduced)};
-}
 
 HWY_INLINE V Tanh(V x) {
   const V less_one = Exp(hn::Abs(x) * Splat(-2)).LessOne();
@@ -81,48 +44,85 @@ struct Normal {
   V density;
 };
 
-void ApplyFunction(op::Activation function, const float* x, int64_t size, float* y) {
+// GELU's approximation by tanh is x times the sigmoid of x (kLinear + kCubic x²).
+constexpr auto kLinear = static_cast<float>(2 * std::numbers::sqrt2 * std::numbers::inv_sqrtpi);
+constexpr auto kCubic = static_cast<float>(0.044715 * kLinear);
+
+HWY_INLINE V GeluGate(V x) { return Sigmoid(x * Fma(x * x, Splat(kCubic), Splat(kLinear))); }
+
+// Of x * gate, where `slope` is the derivative of the sigmoid's argument.
+HWY_INLINE V GatedDerivative(V x, V gate, V slope) {
+  return Fma(gate * (Splat(1) - gate) * x, slope, gate);
+}
+
+void ApplyFunction(Activation function, const float* x, int64_t size, float* y) {
   const auto apply = [=](const auto& of) TALLY_LAMBDA {
     ForEachVector(size, [&](auto vector) TALLY_LAMBDA { vector.Store(of(vector.Load(x)), y); });
   };
   switch (function.kind) {
-    case op::Activation::Kind::kRelu:
+    case Activation::Kind::kRelu:
       if (function.slope == 0) return apply([](V v) TALLY_LAMBDA { return Relu(v); });
       return apply([=](V v) TALLY_LAMBDA {
         return hn::IfThenElse(v < hn::Zero(D()), v * Splat(function.slope), v);
       });
-    case op::Activation::Kind::kTanh:
+    case Activation::Kind::kTanh:
       return apply([](V v) TALLY_LAMBDA { return Tanh(v); });
-    case op::Activation::Kind::kSigmoid:
+    case Activation::Kind::kSigmoid:
       return apply([](V v) TALLY_LAMBDA { return Sigmoid(v); });
-    case op::Activation::Kind::kGelu:
+    case Activation::Kind::kGelu:
       return apply([](V v) TALLY_LAMBDA { return v * Normal(v).below; });
+    case Activation::Kind::kGeluTanh:
+      return apply([](V v) TALLY_LAMBDA { return v * GeluGate(v); });
+    case Activation::Kind::kSilu:
+      return apply([](V v) TALLY_LAMBDA { return v * Sigmoid(v); });
   }
 }
 
-void DifferentiateFunction(op::Activation function, const float* from, const float* dy,
-                           int64_t size, float* dx) {
+void DifferentiateFunction(Activation function, const float* from, const float* dy, int64_t size,
+                           float* dx) {
   const auto apply = [=](const auto& of) TALLY_LAMBDA {
     ForEachVector(size, [&](auto vector) TALLY_LAMBDA {
       vector.Store(of(vector.Load(from), vector.Load(dy)), dx);
     });
   };
   switch (function.kind) {
-    case op::Activation::Kind::kRelu:
+    case Activation::Kind::kRelu:
       return apply([=](V y, V by) TALLY_LAMBDA {
         const V below = function.slope == 0 ? hn::Zero(D()) : by * Splat(function.slope);
         return hn::IfThenElse(y <= hn::Zero(D()), below, by);
       });
-    case op::Activation::Kind::kTanh:
+    case Activation::Kind::kTanh:
       return apply([](V y, V by) TALLY_LAMBDA { return by * Fma(hn::Neg(y), y, Splat(1)); });
-    case op::Activation::Kind::kSigmoid:
+    case Activation::Kind::kSigmoid:
       return apply([](V y, V by) TALLY_LAMBDA { return by * (y * (Splat(1) - y)); });
-    case op::Activation::Kind::kGelu:
+    case Activation::Kind::kGelu:
       return apply([](V x, V by) TALLY_LAMBDA {
         const Normal normal(x);
         return by * Fma(x, normal.density, normal.below);
       });
+    case Activation::Kind::kGeluTanh:
+      return apply([](V x, V by) TALLY_LAMBDA {
+        return by * GatedDerivative(x, GeluGate(x), Fma(x * x, Splat(3 * kCubic), Splat(kLinear)));
+      });
+    case Activation::Kind::kSilu:
+      return apply([](V x, V by)
+                       TALLY_LAMBDA { return by * GatedDerivative(x, Sigmoid(x), Splat(1)); });
   }
+}
+
+void MultiplyEach(const float* left, const float* right, int64_t size, float* to) {
+  ForEachVector(size, [=](auto at) TALLY_LAMBDA { at.Store(at.Load(left) * at.Load(right), to); });
+}
+
+void ScaleKept(const bool* kept, float scale, const float* from, int64_t size, float* to) {
+  int64_t at = 0;
+  for (; at + kLanes <= size; at += kLanes) {
+    const auto bytes =
+        hn::LoadU(hn::Rebind<uint8_t, D>(), reinterpret_cast<const uint8_t*>(kept + at));
+    const V ones = hn::ConvertTo(D(), hn::PromoteTo(hn::RebindToSigned<D>(), bytes));
+    hn::StoreU(hn::LoadU(D(), from + at) * (ones * Splat(scale)), D(), to + at);
+  }
+  for (; at < size; ++at) to[at] = from[at] * (kept[at] ? scale : 0);
 }
 
 }  // namespace tally::cpu::HWY_NAMESPACE
@@ -133,14 +133,24 @@ namespace tally::cpu {
 
 HWY_EXPORT(ApplyFunction);
 HWY_EXPORT(DifferentiateFunction);
+HWY_EXPORT(MultiplyEach);
+HWY_EXPORT(ScaleKept);
 
-void ApplyFunction(op::Activation function, const float* x, int64_t size, float* y) {
+void ApplyFunction(Activation function, const float* x, int64_t size, float* y) {
   HWY_DYNAMIC_DISPATCH(ApplyFunction)(function, x, size, y);
 }
 
-void DifferentiateFunction(op::Activation function, const float* from, const float* dy,
-                           int64_t size, float* dx) {
+void DifferentiateFunction(Activation function, const float* from, const float* dy, int64_t size,
+                           float* dx) {
   HWY_DYNAMIC_DISPATCH(DifferentiateFunction)(function, from, dy, size, dx);
+}
+
+void MultiplyEach(const float* left, const float* right, int64_t size, float* to) {
+  HWY_DYNAMIC_DISPATCH(MultiplyEach)(left, right, size, to);
+}
+
+void ScaleKept(const bool* kept, float scale, const float* from, int64_t size, float* to) {
+  HWY_DYNAMIC_DISPATCH(ScaleKept)(kept, scale, from, size, to);
 }
 
 }  // namespace tally::cpu

@@ -11,7 +11,7 @@
 namespace tally::cpu {
 namespace {
 
-using Kind = op::Activation::Kind;
+using Kind = Activation::Kind;
 constexpr float kInfinity = std::numeric_limits<float>::infinity();
 
 std::vector<float> Apply(Kind kind, std::vector<float> x) {
@@ -54,19 +54,26 @@ TEST(Functions, AreWithinAFewUnitsInTheLastPlace) {
   // Further out, the rounding of x² counts for more and more of a vanishing tail.
   EXPECT_LT(WorstError(Kind::kGelu, 3, [](double x) { return x * Below(x); }), 6);
   EXPECT_LT(WorstError(Kind::kGelu, 12, [](double x) { return x * Below(x); }), 50);
+  EXPECT_LT(WorstError(Kind::kSilu, 80, [](double x) { return x / (1 + std::exp(-x)); }), 3);
+  const auto by_tanh = [](double x) {
+    return x / (1 + std::exp(-std::sqrt(8 / std::numbers::pi) * (x + 0.044715 * x * x * x)));
+  };
+  EXPECT_LT(WorstError(Kind::kGeluTanh, 3, by_tanh), 12);
 }
 
 TEST(Functions, ReachTheirLimitsAndKeepNan) {
   EXPECT_EQ(Apply(Kind::kTanh, {-kInfinity, 0, kInfinity}), (std::vector<float>{-1, 0, 1}));
   EXPECT_EQ(Apply(Kind::kSigmoid, {-kInfinity, 0, kInfinity}), (std::vector<float>{0, 0.5, 1}));
   EXPECT_EQ(Apply(Kind::kGelu, {-1e30F, 0, 1e30F}), (std::vector<float>{0, 0, 1e30F}));
-  for (const Kind kind : {Kind::kRelu, Kind::kTanh, Kind::kSigmoid, Kind::kGelu})
+  for (const Kind kind :
+       {Kind::kRelu, Kind::kTanh, Kind::kSigmoid, Kind::kGelu, Kind::kGeluTanh, Kind::kSilu})
     EXPECT_TRUE(std::isnan(Apply(kind, {std::nanf("")})[0]));
 }
 
 TEST(Functions, GiveTheSameBitsOnEveryInstructionSet) {
   const std::vector<float> x = Arguments(1e30F);
-  for (const Kind kind : {Kind::kRelu, Kind::kTanh, Kind::kSigmoid, Kind::kGelu}) {
+  for (const Kind kind :
+       {Kind::kRelu, Kind::kTanh, Kind::kSigmoid, Kind::kGelu, Kind::kGeluTanh, Kind::kSilu}) {
     SetIsaLimit(Isa::kPlain);
     const std::vector<float> want = Apply(kind, x);
     for (const Isa isa : {Isa::kAvx2, Isa::kAvx512}) {

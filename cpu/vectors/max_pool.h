@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-#include "model/axis.h"
+#include "model/ops/axis.h"
 
 namespace tally::cpu {
 

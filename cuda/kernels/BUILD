@@ -9,8 +9,9 @@ cc_library(
         "//common/base:host_device",
         "//common/numbers:bfloat16",
         "//common/numbers:random",
-        "//model:axis",
-        "//model:scorer",
+        "//model/ops:arithmetic",
+        "//model/ops:axis",
+        "//model/ops:scorer",
         "//server/optimizer:update_rules",
     ],
 )

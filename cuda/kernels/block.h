@@ -67,7 +67,7 @@ class Block {
 #endif
   }
 
-  // As InOrder's in model/scorer.h, in a tree whose shape follows from `count` alone.
+  // As InOrder's in model/ops/scorer.h, in a tree whose shape follows from `count` alone.
   template <typename T, typename Term, typename Combine>
   TALLY_HOST_DEVICE T Reduce(int64_t count, T start, const Term& term,
                              const Combine& combine) const {

@@ -10,8 +10,7 @@
 // Plain convolutions, for a shape that NVIDIA's libraries do not take. They are slow.
 namespace tally::cuda {
 
-// y = x * w, with filters as [output][row][column][input]. A linear layer is one on a single pixel.
-// Pairs are {height, width}.
+// y = x * w, with filters as [output][row][column][input]. Pairs are {height, width}.
 struct ConvShape {
   using Pair = std::array<int, 2>;
 

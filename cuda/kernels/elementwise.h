@@ -4,7 +4,6 @@
 #include <cstdint>
 #include <numbers>
 
-#include "common/numbers/random.h"
 #include "cuda/kernels/block.h"
 #include "cuda/kernels/pack.h"
 
@@ -39,6 +38,21 @@ struct Sum : Extent {
   }
 };
 
+struct MultiplyEach : Extent {
+  const void* left;
+  const void* right;
+  void* to;
+
+  template <typename P>
+  TALLY_HOST_DEVICE void Run(Block block) const {
+    block.ForIndices(packs, [&](int i) {
+      const P a = P::Load(left, i);
+      const P b = P::Load(right, i);
+      P::Of([&](int k) { return a[k] * b[k]; }).Store(to, i);
+    });
+  }
+};
+
 // Copies matrices, perhaps to another type. `rows` and `columns` are as they come out.
 struct Transpose {
   int size;
@@ -53,7 +67,7 @@ struct Transpose {
   }
 };
 
-// All but Gelu differentiate from the output, so forward may overwrite the input.
+// All but Gelu and Gated differentiate from the output, so forward may overwrite the input.
 struct Relu {
   float slope = 0;
 
@@ -80,6 +94,27 @@ struct Tanh {
 struct Sigmoid {
   TALLY_HOST_DEVICE static float Forward(float x) { return 1 / (1 + std::exp(-x)); }
   TALLY_HOST_DEVICE static float Backward(float y, float dy) { return dy * y * (1 - y); }
+};
+
+// x times the sigmoid of x (linear + cubic x²).
+struct Gated {
+  static Gated Silu() { return {1, 0}; }
+  static Gated GeluByTanh() {
+    constexpr float kLinear = 2 * std::numbers::sqrt2_v<float> * std::numbers::inv_sqrtpi_v<float>;
+    return {kLinear, 0.044715F * kLinear};
+  }
+
+  TALLY_HOST_DEVICE float Gate(float x) const {
+    return Sigmoid::Forward(x * (linear + cubic * x * x));
+  }
+  TALLY_HOST_DEVICE float Forward(float x) const { return x * Gate(x); }
+  TALLY_HOST_DEVICE float Backward(float x, float dy) const {
+    const float gate = Gate(x);
+    return dy * (gate + gate * (1 - gate) * x * (linear + 3 * cubic * x * x));
+  }
+
+  float linear = 1;
+  float cubic = 0;
 };
 
 template <typename Function>
@@ -127,25 +162,6 @@ struct AddBiasAndRelu {
     block.ForIndices(size, [&](int i) {
       const float sum = bias.data == nullptr ? y[i] : y[i] + bias[i % channels];
       y.Set(i, relu ? Relu().Forward(sum) : sum);
-    });
-  }
-};
-
-// Both directions of dropout: drawing again costs less than keeping a mask.
-struct Drop : Extent {
-  const Random* draws;
-  float rate;
-  const void* from;
-  void* to;
-
-  template <typename P>
-  TALLY_HOST_DEVICE void Run(Block block) const {
-    block.ForIndices(packs, [&](int i) {
-      const Random random = *draws;
-      const P in = P::Load(from, i);
-      P::Of([&](int k) {
-        return in[k] * (random.Uniform(i * P::kWidth + k) < rate ? 0 : 1 / (1 - rate));
-      }).Store(to, i);
     });
   }
 };

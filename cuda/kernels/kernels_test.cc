@@ -75,7 +75,6 @@ void RunElementwise(Bench& bench, const Value& shape) {
   const Extent all = Extent::Of(shape.type, shape.size());
   void* value = shape.Drawn(bench);
   const SliceArguments slice{.inputs = bench.Floats(shape.size())};
-  const Random draws(1, Random::Purpose::kDropout, {});
   bench.Run(ReadInputs{all, &slice, value});
   bench.Run(Sum{all, value, shape.Drawn(bench), value});
   bench.Run(Transpose{shape.size(),
@@ -88,11 +87,81 @@ void RunElementwise(Bench& bench, const Value& shape) {
                            bench.Drawn(shape.type, shape.channels),
                            true,
                            {value, shape.type}});
-  bench.Run(Drop{all, &draws, 0.5F, value, value});
+  bench.Run(MultiplyEach{all, value, shape.Drawn(bench), value});
+  bench.Run(Drop{all, {0.5F}, &slice, bench.Blank<bool>(shape.size()), value, value});
   RunActivation<Relu>(bench, shape);
   RunActivation<Tanh>(bench, shape);
   RunActivation<Sigmoid>(bench, shape);
   RunActivation<Gelu>(bench, shape);
+  RunActivation<Gated>(bench, shape);
+}
+
+// The value is taken for rows of its channels, with a token for each.
+void RunLookups(Bench& bench, const Value& shape) {
+  constexpr int kVocabulary = 5;
+  const int count = shape.examples * shape.pixels();
+  const EachNumber all{shape.size()};
+  const auto drawn = [&](int size) { return bench.Drawn(shape.type, size); };
+  auto* given = bench.Blank<int64_t>(count);
+  for (int i = 0; i < count; ++i) given[i] = (i * 7 + 2) % (kVocabulary + 1) - 1;
+  const SliceArguments slice{.tokens = given};
+  auto* tokens = bench.Blank<int64_t>(count);
+  auto* marks = bench.Blank<bool>(count);
+  auto* links = bench.Blank<TokenLink>(count);
+  bench.Run(ReadTokens{{count}, &slice, tokens});
+  bench.Run(MarkTokens{{count}, tokens, marks});
+  bench.Run(
+      LookUp{all, shape.channels, tokens, drawn(kVocabulary * shape.channels), drawn(all.size)});
+  bench.Run(LinkTokens{count, tokens, links});
+  bench.Run(LookUpBackward{all, shape.channels, count, tokens, links, drawn(all.size),
+                           bench.Blank(int64_t{kVocabulary} * shape.channels)});
+  const int example = all.size / shape.examples;
+  const EachNumber rows{shape.examples * shape.channels};
+  bench.Run(CopyRuns{rows,
+                     shape.channels,
+                     {drawn(all.size), example, example - shape.channels},
+                     {drawn(rows.size), shape.channels, 0}});
+  bench.Run(SelectRow{rows, shape.pixels(), shape.channels, 0, marks, false, drawn(all.size),
+                      drawn(rows.size)});
+  bench.Run(SelectRow{all, shape.pixels(), shape.channels, 0, marks, true, drawn(rows.size),
+                      drawn(all.size)});
+}
+
+// The value is taken for [example][position][head][width], with one head of keys.
+void RunAttention(Bench& bench, const Value& shape) {
+  const auto [type, examples, heads, positions, width] = shape;
+  const EachNumber all{shape.size()};
+  const EachNumber keys{all.size / heads};
+  const Heads shared{{0, 0, width}, positions, heads, heads, width, bench.Drawn(type, keys.size)};
+  const Numbers split = bench.Drawn(type, all.size);
+  bench.Run(SplitHeads{all, shared, split});
+  bench.Run(JoinHeads{keys, split, shared});
+
+  const int matrices = std::min(examples * heads, 4);
+  const int64_t by_head = int64_t{positions} * width;
+  const int tile = matrices * positions * positions;
+  float* products = bench.Floats(tile);
+  const MatrixProduct product{matrices,
+                              positions,
+                              positions,
+                              width,
+                              {type, false, by_head},
+                              {type, true, by_head},
+                              {Type::kFloat, false, tile / matrices}};
+  bench.Run(MultiplyMatrices{product, {split.data, split.data, products}});
+  const SliceArguments slice{};
+  bench.Run(ShareKeys{{matrices * positions, positions},
+                      {.queries = positions, .keys = positions, .heads = heads, .is_causal = true},
+                      0,
+                      positions,
+                      0.5F,
+                      nullptr,
+                      {0.25F},
+                      &slice,
+                      products,
+                      bench.Drawn(type, tile),
+                      bench.Floats(tile),
+                      bench.Drawn(type, tile)});
 }
 
 Sums* PartialsFor(Bench& bench, const Columns& columns) {
@@ -245,6 +314,34 @@ void RunFlatVectors(Bench& bench, bool rounds) {
   bench.Run(SumSquares{count, segments.data(), rounds, bench.Blank<double>(count)});
 }
 
+void RunRows(Bench& bench, const Value& shape) {
+  const EachRow rows{shape.examples * shape.height, shape.channels};
+  const int size = rows.rows * rows.width;
+  const auto drawn = [&] { return bench.Drawn(shape.type, size); };
+  const RowNorm norm{rows, true, bench.Floats(rows.width), bench.Blank<Moments>(rows.rows),
+                     drawn()};
+  const Numbers dy = drawn();
+  const Columns columns = Columns::Of(shape.type, 1, rows.rows, rows.width);
+  bench.Run(NormalizeRows{norm, 0.01F, bench.Floats(rows.width), drawn()});
+  bench.Run(
+      SumRowGradients{columns, norm.moments, norm.x.data, dy.data, PartialsFor(bench, columns)});
+  bench.Run(NormalizeRowsBackward{norm, dy, dy});
+  const Numbers pairs = bench.Drawn(shape.type, int64_t{2} * size);
+  bench.Run(Rotate{{size},
+                   shape.height,
+                   rows.width,
+                   rows.width,
+                   bench.Floats(int64_t{2} * shape.height * rows.width),
+                   1,
+                   pairs,
+                   pairs});
+  auto* labels = bench.Blank<int32_t>(rows.rows);
+  labels[rows.rows - 1] = rows.width - 1;
+  const SliceArguments slice{.labels = labels};
+  bench.Run(
+      ScorePositions{rows, 0, &slice, bench.Floats(size), drawn(), bench.Blank<Score>(rows.rows)});
+}
+
 void RunAll(Bench& bench, const Value& shape) {
   RunElementwise(bench, shape);
   RunBatchNorm(bench, shape);
@@ -252,6 +349,9 @@ void RunAll(Bench& bench, const Value& shape) {
   for (const auto [kernel, stride] : {std::pair(3, 1), {2, 3}, {0, 0}})
     RunPooling(bench, shape, kernel, stride);
   RunConvolutions(bench, shape.type);
+  RunLookups(bench, shape);
+  RunAttention(bench, shape);
+  RunRows(bench, shape);
   RunTensorCopies(bench, shape.type);
   RunLosses(bench, shape.examples, shape.channels);
   RunFlatVectors(bench, shape.type == Type::kBfloat16);

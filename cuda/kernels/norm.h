@@ -239,7 +239,7 @@ struct SumGradients : Columns {
   }
 };
 
-// From SumGradients. All but the bias's may be null.
+// From SumGradients. Any of these may be null.
 struct AffineGradients : ChannelTotals {
   float* bias_gradient;
   float* weight_gradient;
@@ -249,7 +249,7 @@ struct AffineGradients : ChannelTotals {
 
   TALLY_HOST_DEVICE void Run(Block block) const {
     ForTotals(block, [&](int channel, Sums total) {
-      bias_gradient[channel] = static_cast<float>(total.first);
+      if (bias_gradient != nullptr) bias_gradient[channel] = static_cast<float>(total.first);
       if (weight_gradient != nullptr) weight_gradient[channel] = static_cast<float>(total.second);
       if (correction == nullptr) return;
       correction[channel] = {static_cast<float>(weight[channel] * total.first / columns.rows),

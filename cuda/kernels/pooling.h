@@ -6,7 +6,7 @@
 
 #include "cuda/kernels/block.h"
 #include "cuda/kernels/pack.h"
-#include "model/axis.h"
+#include "model/ops/axis.h"
 
 // Kernels with a thread for each pack that they write. Backward gathers from the outputs, since
 // scattering would need atomic additions where windows overlap.

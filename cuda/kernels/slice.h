@@ -6,7 +6,8 @@
 #include "cuda/kernels/block.h"
 #include "cuda/kernels/elementwise.h"
 #include "cuda/kernels/pack.h"
-#include "model/scorer.h"
+#include "model/ops/dropout.h"
+#include "model/ops/scorer.h"
 
 // A CUDA graph has its addresses built in. These kernels tie one to the batch, the weights and the
 // gradient of the slice at hand.
@@ -19,6 +20,32 @@ struct SliceArguments {
   const float* weights;  // A flat vector. Null if the lane has read this version already.
   bool rounds_weights;   // As `wire: bf16` would have on their way.
   float* gradient;
+  const int64_t* tokens;
+  // These key its random choices.
+  int64_t step;
+  int64_t slice;
+};
+
+// Both directions of dropout. It may work in place.
+struct Drop : Extent {
+  Dropout dropout;
+  const SliceArguments* slice;  // Null going backward, when `kept` has been drawn.
+  bool* kept;
+  const void* from;
+  void* to;
+
+  template <typename P>
+  TALLY_HOST_DEVICE void Run(Block block) const {
+    block.ForIndices(packs, [&](int i) {
+      bool* own = kept + int64_t{i} * P::kWidth;
+      if (slice != nullptr) {
+        const Random draws = dropout.Draws(slice->step, slice->slice);
+        for (int k = 0; k < P::kWidth; ++k) own[k] = dropout.Keeps(draws, i * P::kWidth + k);
+      }
+      const P in = P::Load(from, i);
+      P::Of([&](int k) { return in[k] * (own[k] ? dropout.scale() : 0); }).Store(to, i);
+    });
+  }
 };
 
 struct ReadInputs : Extent {

@@ -6,9 +6,13 @@ namespace tally::cuda {
 
 void DeviceBatch::Fill(const Batch& batch) {
   if (!stream_.gpu().status().ok()) return;
-  contents_ = {std::ssize(batch.inputs), std::ssize(batch.labels), std::ssize(batch.values)};
+  contents_ = {RoundUp(std::ssize(batch.inputs), batch.tokens.empty() ? 1 : 2),
+               2 * std::ssize(batch.tokens), std::ssize(batch.labels), std::ssize(batch.values)};
   uploaded_ = false;
-  float* targets = std::ranges::copy(batch.inputs, floats_.host.get()).out;
+  std::ranges::copy(batch.inputs, floats_.host.get());
+  float* tokens = floats_.host.get() + contents_.inputs;
+  std::ranges::copy(batch.tokens, reinterpret_cast<int64_t*>(tokens));
+  float* targets = tokens + contents_.tokens;
   std::ranges::copy(batch.values, targets);
   std::ranges::copy(batch.labels, reinterpret_cast<int32_t*>(targets));
 }
@@ -16,14 +20,15 @@ void DeviceBatch::Fill(const Batch& batch) {
 void DeviceBatch::Upload(const DeviceBatch& source) {
   contents_ = source.contents_;
   stream_.Copy(source.floats_.host.get(), floats_.device.get(),
-               contents_.inputs + contents_.labels + contents_.values);
+               contents_.inputs + contents_.tokens + contents_.labels + contents_.values);
   stream_.Synchronize();
   uploaded_ = true;
 }
 
 void DeviceBatch::PointTo(SliceArguments& arguments) const {
   arguments.inputs = floats_.device.get();
-  const float* targets = arguments.inputs + contents_.inputs;
+  arguments.tokens = reinterpret_cast<const int64_t*>(arguments.inputs + contents_.inputs);
+  const float* targets = arguments.inputs + contents_.inputs + contents_.tokens;
   arguments.labels = contents_.labels > 0 ? reinterpret_cast<const int32_t*>(targets) : nullptr;
   arguments.values = contents_.values > 0 ? targets : nullptr;
 }

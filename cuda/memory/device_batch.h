@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 
 #include "common/numbers/batch.h"
@@ -8,16 +9,18 @@
 
 namespace tally::cuda {
 
-// Room for a batch in pinned memory and on one GPU: its inputs and then its targets, so that one
+// Room for a batch in pinned memory and on one GPU: its inputs, tokens and targets, so that one
 // copy moves both. Each call waits for its own work, and for no other.
 class DeviceBatch final : public StagedBatch {
  public:
   struct Shape {
     int64_t examples;  // At the most.
-    int64_t numbers;   // Of one example's input and target, at the most.
+    int64_t numbers;   // The floats that one example takes, at the most.
 
     static Shape Of(const Graph& graph, int64_t examples) {
-      return {examples, graph.values[0].dims.size() + graph.outputs()};
+      const int64_t tokens = graph.input_tokens() == 0 ? 0 : 2 * graph.input_tokens() + 1;
+      return {examples,
+              graph.input_floats() + tokens + std::max(graph.kept_outputs(), graph.positions())};
     }
   };
 
@@ -33,8 +36,10 @@ class DeviceBatch final : public StagedBatch {
   void PointTo(SliceArguments& arguments) const;
 
  private:
+  // In floats. Tokens start at an even one.
   struct Contents {
     int64_t inputs = 0;
+    int64_t tokens = 0;
     int64_t labels = 0;
     int64_t values = 0;
   };

@@ -1,54 +1,43 @@
 #include "cuda/products/cublas.h"
 
-#include <array>
 #include <cstdint>
+#include <utility>
 
 namespace tally::cuda {
 namespace {
-
-using Direction = Product::Direction;
 
 // What NVIDIA asks for on Hopper. With less, the best kernels there are passed over.
 constexpr uint64_t kMostWorkspace = 32 << 20;
 
 cudaDataType DataTypeOf(Type type) { return type == Type::kFloat ? CUDA_R_32F : CUDA_R_16BF; }
 
-cublasLtEpilogue_t EpilogueOf(const Product& product) {
+cublasLtEpilogue_t EpilogueOf(const MatrixProduct& product) {
   if (product.bias) return product.relu ? CUBLASLT_EPILOGUE_RELU_BIAS : CUBLASLT_EPILOGUE_BIAS;
   return product.relu ? CUBLASLT_EPILOGUE_RELU : CUBLASLT_EPILOGUE_DEFAULT;
 }
 
-// cuBLAS is column-major, so it sees x as inputs by examples, w as inputs by outputs, and y as
-// outputs by examples. It computes d = op(a) op(b).
-struct Roles {
-  enum Operand : uint8_t { kX, kW, kY };
+cublasOperation_t OperationOf(MatrixProduct::Operand operand) {
+  return operand.transposed ? CUBLAS_OP_T : CUBLAS_OP_N;
+}
 
-  Operand a, b, d;
-  cublasOperation_t op_a, op_b;
-
-  static Roles Of(Direction direction) {
-    if (direction == Direction::kForward) return {kW, kX, kY, CUBLAS_OP_T, CUBLAS_OP_N};
-    if (direction == Direction::kToInput) return {kW, kY, kX, CUBLAS_OP_N, CUBLAS_OP_N};
-    return {kX, kY, kW, CUBLAS_OP_N, CUBLAS_OP_T};
-  }
-};
-
-class Matmul final : public ProductPlan {
+// cuBLAS is column-major, so it sees every matrix transposed. It computes d = op(a) op(b), where a
+// is our right factor, and b our left one.
+class Matmul final : public MatrixPlan {
  public:
-  Matmul(Stream& stream, cublasLtHandle_t handle, const Product& product)
+  Matmul(Stream& stream, cublasLtHandle_t handle, const MatrixProduct& product)
       : stream_(stream),
         handle_(handle),
-        roles_(Roles::Of(product.direction)),
+        beta_(product.adds ? 1 : 0),
         how_(gpu().Create(&Api::cublasLtMatmulDescCreate, &Api::cublasLtMatmulDescDestroy,
-                          product.tf32 && product.factors == Type::kFloat
+                          product.tf32 && product.left.type == Type::kFloat
                               ? CUBLAS_COMPUTE_32F_FAST_TF32
                               : CUBLAS_COMPUTE_32F,
                           CUDA_R_32F)),
-        a_(Describe(product.shape, roles_.a, product.factors)),
-        b_(Describe(product.shape, roles_.b, product.factors)),
-        d_(Describe(product.shape, roles_.d, product.result)) {
-    Set(CUBLASLT_MATMUL_DESC_TRANSA, roles_.op_a);
-    Set(CUBLASLT_MATMUL_DESC_TRANSB, roles_.op_b);
+        a_(Describe(product.matrices, product.depth, product.columns, product.right)),
+        b_(Describe(product.matrices, product.rows, product.depth, product.left)),
+        d_(Describe(product.matrices, product.rows, product.columns, product.result)) {
+    Set(CUBLASLT_MATMUL_DESC_TRANSA, OperationOf(product.right));
+    Set(CUBLASLT_MATMUL_DESC_TRANSB, OperationOf(product.left));
     Set(CUBLASLT_MATMUL_DESC_EPILOGUE, EpilogueOf(product));
   }
 
@@ -72,26 +61,30 @@ class Matmul final : public ProductPlan {
 
   size_t workspace_bytes() const override { return chosen_.workspaceSize; }
 
-  void Run(const ProductArrays& arrays, void* workspace) const override {
+  void Run(const MatrixArrays& arrays, void* workspace) const override {
     const float one = 1;
-    const float zero = 0;
-    const std::array operands{arrays.x, arrays.w, arrays.y};
     if (arrays.bias != nullptr) Set(CUBLASLT_MATMUL_DESC_BIAS_POINTER, arrays.bias);
-    gpu().Call(&Api::cublasLtMatmul, handle_, how_.get(), &one, operands[roles_.a], a_.get(),
-               operands[roles_.b], b_.get(), &zero, operands[roles_.d], d_.get(),
-               operands[roles_.d], d_.get(), &chosen_.algo, workspace, workspace_bytes(),
-               stream_.get());
+    gpu().Call(&Api::cublasLtMatmul, handle_, how_.get(), &one, arrays.right, a_.get(), arrays.left,
+               b_.get(), &beta_, arrays.result, d_.get(), arrays.result, d_.get(), &chosen_.algo,
+               workspace, workspace_bytes(), stream_.get());
   }
 
  private:
   const Gpu& gpu() const { return stream_.gpu(); }
 
-  Owned<cublasLtMatrixLayout_t> Describe(const ConvShape& shape, Roles::Operand operand,
-                                         Type type) const {
-    const int rows = operand == Roles::kY ? shape.outputs : shape.inputs;
-    const int columns = operand == Roles::kW ? shape.outputs : shape.examples;
-    return gpu().Create(&Api::cublasLtMatrixLayoutCreate, &Api::cublasLtMatrixLayoutDestroy,
-                        DataTypeOf(type), rows, columns, rows);
+  // `rows` and `columns` are as the matrix stands in our product.
+  Owned<cublasLtMatrixLayout_t> Describe(int32_t matrices, int rows, int columns,
+                                         MatrixProduct::Operand operand) const {
+    if (operand.transposed) std::swap(rows, columns);
+    auto layout = gpu().Create(&Api::cublasLtMatrixLayoutCreate, &Api::cublasLtMatrixLayoutDestroy,
+                               DataTypeOf(operand.type), columns, rows, columns);
+    if (matrices == 1) return layout;
+    const auto set = [&](cublasLtMatrixLayoutAttribute_t name, auto value) {
+      gpu().Call(&Api::cublasLtMatrixLayoutSetAttribute, layout.get(), name, &value, sizeof value);
+    };
+    set(CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, matrices);
+    set(CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET, operand.stride);
+    return layout;
   }
 
   template <typename T>
@@ -102,7 +95,7 @@ class Matmul final : public ProductPlan {
 
   Stream& stream_;
   cublasLtHandle_t handle_;
-  Roles roles_;
+  float beta_;
   Owned<cublasLtMatmulDesc_t> how_;
   Owned<cublasLtMatrixLayout_t> a_;
   Owned<cublasLtMatrixLayout_t> b_;
@@ -110,13 +103,13 @@ class Matmul final : public ProductPlan {
   cublasLtMatmulHeuristicResult_t chosen_{};
 };
 
-class CublasLibrary final : public ProductLibrary {
+class CublasLibrary final : public MatrixLibrary {
  public:
   explicit CublasLibrary(Stream& stream)
       : stream_(stream),
         handle_(stream.gpu().Create(&Api::cublasLtCreate, &Api::cublasLtDestroy)) {}
 
-  std::unique_ptr<ProductPlan> Plan(const Product& product) const override {
+  std::unique_ptr<MatrixPlan> Plan(const MatrixProduct& product) const override {
     auto matmul = std::make_unique<Matmul>(stream_, handle_.get(), product);
     return matmul->Choose() ? std::move(matmul) : nullptr;
   }
@@ -128,7 +121,7 @@ class CublasLibrary final : public ProductLibrary {
 
 }  // namespace
 
-std::unique_ptr<ProductLibrary> Cublas(Stream& stream) {
+std::unique_ptr<MatrixLibrary> Cublas(Stream& stream) {
   return std::make_unique<CublasLibrary>(stream);
 }
 

@@ -7,6 +7,6 @@
 namespace tally::cuda {
 
 // cuBLASLt, for products on a single pixel.
-std::unique_ptr<ProductLibrary> Cublas(Stream& stream);
+std::unique_ptr<MatrixLibrary> Cublas(Stream& stream);
 
 }  // namespace tally::cuda

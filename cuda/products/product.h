@@ -7,9 +7,10 @@
 
 #include "cuda/stream.h"
 
-// The seam between a convolution or a linear layer and the library that computes it.
+// The seam between a product and the library that computes it.
 namespace tally::cuda {
 
+// Of a convolution. Those of matrices are in cuda/kernels/matrices.h.
 struct Product {
   // Which of x, w and y it writes. The gradients are of the shapes of those.
   enum class Direction : uint8_t { kForward, kToInput, kToFilter };
@@ -33,23 +34,29 @@ struct ProductArrays {
   void* bias = nullptr;
 };
 
-class ProductPlan {
+template <typename Arrays>
+class PlanOf {
  public:
-  virtual ~ProductPlan() = default;
+  virtual ~PlanOf() = default;
 
   virtual size_t workspace_bytes() const = 0;
   // Queues it on the library's stream. Every array is aligned to 256 bytes.
-  virtual void Run(const ProductArrays& arrays, void* workspace) const = 0;
+  virtual void Run(const Arrays& arrays, void* workspace) const = 0;
 };
+using ProductPlan = PlanOf<ProductArrays>;
+using MatrixPlan = PlanOf<MatrixArrays>;
 
 // A library, bound to one stream. Its choice follows from the product and the model of GPU alone,
 // never from a timing or from the memory that is free, and repeats its bits.
-class ProductLibrary {
+template <typename Request, typename Answer>
+class LibraryOf {
  public:
-  virtual ~ProductLibrary() = default;
+  virtual ~LibraryOf() = default;
 
   // Null if it has no such way. The plan must not outlive the library.
-  virtual std::unique_ptr<ProductPlan> Plan(const Product& product) const = 0;
+  virtual std::unique_ptr<Answer> Plan(const Request& product) const = 0;
 };
+using ProductLibrary = LibraryOf<Product, ProductPlan>;
+using MatrixLibrary = LibraryOf<MatrixProduct, MatrixPlan>;
 
 }  // namespace tally::cuda

@@ -12,7 +12,6 @@ unit(
         "//common/base:errors",
         "//cuda/memory:model_memory",
         "//model:backend",
-        "//model:loss",
     ],
 )
 
@@ -37,31 +36,10 @@ unit(
     ],
 )
 
-cc_library(
-    name = "operators",
-    srcs = [
-        "elementwise.cc",
-        "norms.cc",
-        "products.cc",
-        "spatial.cc",
-    ],
-    hdrs = ["operators.h"],
-    linkstatic = True,
-    deps = [
-        ":lane_resources",
-        ":lane_tensors",
-        "//model:backend",
-        "//model:graph",
-    ],
-)
-
 unit(
     name = "slice_plan",
     deps = [
-        ":operators",
-        "//model:bands",
-        "//model:dataflow",
-        "//model:fusion",
-        "//model:loss",
+        "//cuda/ops",
+        "//model:executor",
     ],
 )

@@ -18,7 +18,7 @@ namespace tally::cuda {
 class CudaEngine final : public Engine {
  public:
   // `plan` has allocated. An error shows in the GPU's status.
-  CudaEngine(std::shared_ptr<const Model> model, int rank, std::unique_ptr<SlicePlan> plan);
+  CudaEngine(std::shared_ptr<const GraphPlan> model, int rank, std::unique_ptr<SlicePlan> plan);
 
   absl::StatusOr<Totals> Train(const SliceTask& task, const Weights& weights,
                                Buffer& gradient) override;
@@ -30,10 +30,11 @@ class CudaEngine final : public Engine {
 
   absl::Status CheckReady(Pass pass) const;
   const DeviceBatch& OnThisGpu(const Batch& batch);
-  void Launch(Pass pass, const Batch& batch, const Weights& weights, float* gradient);
+  // `arguments` have what only training needs.
+  void Launch(Pass pass, const Batch& batch, const Weights& weights, SliceArguments arguments);
   absl::StatusOr<Totals> Finish(Pass pass);
 
-  const std::shared_ptr<const Model> model_;
+  const std::shared_ptr<const GraphPlan> model_;
   const int rank_;
   std::map<Pass, Owned<cudaGraphExec_t>> graphs_;
   DeviceBatch batch_;                      // For one that has not been staged here.

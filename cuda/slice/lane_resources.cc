@@ -7,14 +7,43 @@
 
 namespace tally::cuda {
 
-const ProductPlan* LaneResources::Plan(Library library, const Product& product) {
-  std::unique_ptr<ProductLibrary>& planner = libraries_[library];
-  if (planner == nullptr) planner = library == Library::kCudnn ? Cudnn(stream_) : Cublas(stream_);
-  const auto [place, is_new] = plans_.try_emplace({library, product});
-  std::unique_ptr<ProductPlan>& plan = place->second;
-  if (is_new) plan = planner->Plan(product);
-  if (plan != nullptr) ReserveScratch(static_cast<int64_t>(plan->workspace_bytes()));
+namespace {
+
+template <typename Library, typename Plans>
+const auto* FindOrPlan(const Library& library, const typename Plans::key_type& product,
+                       Plans& plans, LaneResources& resources) {
+  const auto [place, is_new] = plans.try_emplace(product);
+  auto& plan = place->second;
+  if (is_new) plan = library.Plan(product);
+  if (plan != nullptr) resources.ReserveScratch(static_cast<int64_t>(plan->workspace_bytes()));
   return plan.get();
+}
+
+}  // namespace
+
+const ProductPlan* LaneResources::Plan(const Product& product) {
+  if (cudnn_ == nullptr) cudnn_ = Cudnn(stream_);
+  return FindOrPlan(*cudnn_, product, convolutions_, *this);
+}
+
+const MatrixPlan* LaneResources::Plan(const MatrixProduct& product) {
+  if (cublas_ == nullptr) cublas_ = Cublas(stream_);
+  return FindOrPlan(*cublas_, product, matrix_products_, *this);
+}
+
+Reserved LaneResources::ReserveConstant(const std::vector<float>& values) {
+  Reserved& memory = constants_[values];
+  if (!memory) memory = ReserveFixed(std::ssize(values) * int64_t{sizeof(float)});
+  return memory;
+}
+
+Reserved LaneResources::ReserveTemporary(int slot, int64_t bytes) {
+  Allocation*& allocation = temporaries_[slot];
+  if (allocation == nullptr) allocation = &reserved_.emplace_back(0, nullptr);
+  const int64_t more = std::max<int64_t>(bytes - allocation->first, 0);
+  allocation->first += more;
+  need_.by_slice += more;
+  return Reserved(allocation->second);
 }
 
 Reserved LaneResources::Reserve(int64_t bytes, int64_t& account) {
@@ -29,6 +58,13 @@ void LaneResources::ReserveScratch(int64_t bytes) {
 void LaneResources::Allocate() {
   for (auto& [bytes, memory] : reserved_) memory = gpu().Allocate<std::byte>(bytes);
   if (scratch_bytes_ > 0) scratch_ = gpu().Allocate<std::byte>(scratch_bytes_);
+  for (const auto& [values, memory] : constants_) {
+    const Owned<float*> pinned = gpu().AllocatePinned<float>(std::ssize(values));
+    if (!gpu().status().ok()) return;
+    std::ranges::copy(values, pinned.get());
+    stream_.Copy(pinned.get(), memory.get<float>(), std::ssize(values));
+    stream_.Synchronize();
+  }
 }
 
 }  // namespace tally::cuda

@@ -6,6 +6,7 @@
 #include <map>
 #include <memory>
 #include <utility>
+#include <vector>
 
 #include "cuda/products/product.h"
 #include "cuda/stream.h"
@@ -32,7 +33,6 @@ class Reserved {
 // that as they are planned, so the need is known before anything is taken.
 class LaneResources {
  public:
-  enum class Library : uint8_t { kCudnn, kCublas };
   // In bytes.
   struct MemoryNeed {
     int64_t fixed = 0;
@@ -46,10 +46,15 @@ class LaneResources {
   Stream& stream() { return stream_; }
 
   // Null if the library cannot do it. Layers of one shape share a plan.
-  const ProductPlan* Plan(Library library, const Product& product);
+  const ProductPlan* Plan(const Product& product);
+  const MatrixPlan* Plan(const MatrixProduct& product);
 
   Reserved ReserveFixed(int64_t bytes) { return Reserve(bytes, need_.fixed); }
   Reserved ReserveBySlice(int64_t bytes) { return Reserve(bytes, need_.by_slice); }
+  // Equal lists share their memory.
+  Reserved ReserveConstant(const std::vector<float>& values);
+  // Memory that is free to reuse between one op's passes. All that ask for a slot get the same.
+  Reserved ReserveTemporary(int slot, int64_t bytes);
   // Memory that is free to reuse between launches.
   void ReserveScratch(int64_t bytes);
   template <typename T = void>
@@ -65,11 +70,16 @@ class LaneResources {
 
   Stream stream_;
   MemoryNeed need_;
-  std::deque<std::pair<int64_t, Owned<std::byte*>>> reserved_;
+  using Allocation = std::pair<int64_t, Owned<std::byte*>>;  // With its size.
+  std::deque<Allocation> reserved_;
+  std::map<int, Allocation*> temporaries_;
+  std::map<std::vector<float>, Reserved> constants_;
   int64_t scratch_bytes_ = 0;
   Owned<std::byte*> scratch_;
-  std::map<Library, std::unique_ptr<ProductLibrary>> libraries_;
-  std::map<std::pair<Library, Product>, std::unique_ptr<ProductPlan>> plans_;
+  std::unique_ptr<ProductLibrary> cudnn_;
+  std::unique_ptr<MatrixLibrary> cublas_;
+  std::map<Product, std::unique_ptr<ProductPlan>> convolutions_;
+  std::map<MatrixProduct, std::unique_ptr<MatrixPlan>> matrix_products_;
 };
 
 }  // namespace tally::cuda

@@ -29,6 +29,7 @@ class LaneTensors {
   // Once the resources are allocated. `bands` are whole tensors.
   void Start(const std::vector<Range>& bands);
 
+  int64_t SizeOf(int tensor) const { return layout_.RangeOf(tensor).size(); }
   Numbers Weight(int tensor) const { return {At(weights_, tensor), storage_[tensor].weight}; }
   Numbers Gradient(int tensor) const { return {At(gradients_, tensor), storage_[tensor].gradient}; }
   // The same for a tensor of floats. Null for none.

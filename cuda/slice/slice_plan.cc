@@ -2,98 +2,148 @@
 
 #include <algorithm>
 #include <utility>
-#include <variant>
 
 #include "absl/strings/str_cat.h"
-#include "model/bands.h"
-#include "model/fusion.h"
-#include "model/loss.h"
 
 namespace tally::cuda {
+namespace {
 
-Model::Model(const Graph& whole, CompileOptions given)
-    : options(std::move(given)),
-      graph(Fuse(whole, {.additions = true})),
-      flow(PlanDataflow(graph)) {
-  for (const Band& band : CutIntoBands(whole, options.least_band)) bands.push_back(band.floats);
+Type TypeOf(const CompileOptions& options) {
+  return options.precision == proto::BF16 ? Type::kBfloat16 : Type::kFloat;
 }
 
-SlicePlan::SlicePlan(std::shared_ptr<const Model> model, const Gpu& gpu, ProfileHook profile_hook)
+// A last linear layer gives floats, since bf16 would leave a prediction three digits.
+Type TypeOf(const Graph& graph, const CompileOptions& options, const Program::Array& array) {
+  const GraphNode& last = graph.nodes.end()[-2];
+  const bool is_prediction = graph.loss().Is("loss") && graph.loss().inputs[0] == array.value &&
+                             !array.is_gradient && last.outputs[0] == array.value;
+  const bool is_plain = last.Is("linear") && !last.then_adds() && !last.then_applies();
+  return is_prediction && is_plain ? Type::kFloat : TypeOf(options);
+}
+
+std::vector<Reserved> ReserveBuffers(const GraphPlan& model, LaneResources& resources) {
+  std::vector<Reserved> buffers;
+  buffers.reserve(model.buffer_bytes.size());
+  for (const int64_t bytes : model.buffer_bytes)
+    buffers.push_back(resources.ReserveBySlice(bytes * model.options.LargestBatch()));
+  return buffers;
+}
+
+// For an operator that can only write over a shared tensor's gradient.
+class AddingToTensor final : public Operator {
+ public:
+  AddingToTensor(const OpSpec& spec, OperatorPtr writer, int tensor)
+      : Operator(spec),
+        writer_(std::move(writer)),
+        tensor_(tensor),
+        begun_(resources().ReserveFixed(FloatBytes(tensors().SizeOf(tensor)))) {}
+
+  void Forward(const Pass& pass) override { writer_->Forward(pass); }
+  void Backward(const Pass& pass) override {
+    const int64_t size = tensors().SizeOf(tensor_);
+    float* gradient = tensors().GradientFloats(tensor_);
+    resources().stream().Copy(gradient, begun_.get<float>(), size);
+    writer_->Backward(pass);
+    Launch(Sum{Extent::Of(Type::kFloat, size), begun_.get(), gradient, gradient});
+  }
+
+ private:
+  OperatorPtr writer_;
+  int tensor_;
+  Reserved begun_;
+};
+
+}  // namespace
+
+std::shared_ptr<const GraphPlan> PlanForGpus(const Graph& graph, const CompileOptions& options) {
+  const GraphPlan::Target target{[](const GraphNode& /*node*/) { return false; },
+                                 [&](const Graph& fused, const Program::Array& array) {
+                                   return BytesOf(TypeOf(fused, options, array));
+                                 }};
+  return std::make_shared<const GraphPlan>(graph, options, target);
+}
+
+std::vector<Range> BandsOf(const GraphPlan& plan) {
+  std::vector<Range> ranges(plan.bands.size());
+  std::ranges::transform(plan.bands, ranges.begin(), &Band::floats);
+  return ranges;
+}
+
+SlicePlan::SlicePlan(std::shared_ptr<const GraphPlan> model, const Gpu& gpu,
+                     ProfileHook profile_hook)
     : model_(std::move(model)),
       profile_hook_(std::move(profile_hook)),
-      type_(model_->options.precision == proto::BF16 ? Type::kBfloat16 : Type::kFloat),
       resources_(gpu),
-      tensors_(graph().layout, resources_),
+      tensors_(model_->graph.layout, resources_),
+      buffers_(ReserveBuffers(*model_, resources_)),
       arguments_on_host_(gpu.AllocatePinned<SliceArguments>(1)),
-      arguments_(resources_.ReserveFixed(sizeof(SliceArguments))),
-      class_weights_(gpu, graph().outputs()),
-      scores_(gpu, model_->options.LargestBatch()),
-      scored_(gpu) {
-  const int64_t examples = model_->options.LargestBatch();
-  for (const int64_t size : model_->flow.buffer_sizes) {
-    buffers_.push_back(resources_.ReserveBySlice(examples * size * BytesOf(type_)));
-  }
-  outputs_ = ValueOf(Last());
-  output_gradient_ = GradientOf(Last());
-  if (type_ != Type::kFloat) {
-    outputs_ = resources_.ReserveBySlice(FloatBytes(examples * graph().outputs()));
-    if (output_gradient_)
-      output_gradient_ = resources_.ReserveBySlice(FloatBytes(examples * graph().outputs()));
-    // bf16 would leave a prediction three digits.
-    const Graph::Value& last = graph().values.back();
-    ends_in_floats_ = std::holds_alternative<op::Linear>(last.op) && !last.then_relu;
-  }
-  PlanStages();
-  PlanBands();
+      slice_{
+          resources_.ReserveFixed(sizeof(SliceArguments)),
+          resources_.ReserveBySlice(FloatBytes(model_->options.LargestBatch() *
+                                               std::max<int64_t>(model_->graph.kept_outputs(), 1))),
+          {gpu, model_->options.LargestBatch() * model_->graph.positions()},
+          Event(gpu)},
+      executor_(*model_, *this) {
+  for (size_t band = 0; band < model_->bands.size(); ++band) written_.emplace_back(gpu);
 }
 
-void SlicePlan::PlanStages() {
-  for (int i = 0; i <= Last(); ++i) {
-    const Graph::Value& value = graph().values[i];
-    const Dataflow::Placement& placement = model_->flow.placements[i];
-    const int input = i == 0 ? 0 : value.inputs[0];
-    const bool gives_floats = i == Last() && ends_in_floats_;
-    const OpSpec spec{.resources = resources_,
-                      .tensors = tensors_,
-                      .options = model_->options,
-                      .in = graph().values[input].dims,
-                      .out = value.dims,
-                      .type = type_,
-                      .y_type = gives_floats ? Type::kFloat : type_,
-                      .x = i == 0 ? arguments_ : ValueOf(input),
-                      .y = gives_floats ? outputs_ : ValueOf(i),
-                      .dy = GradientOf(i),
-                      .dx = BufferAt(placement.to_inputs[0]),
-                      .x2 = value.inputs.size() == 2 ? ValueOf(value.inputs[1]) : Reserved(),
-                      .dx2 = BufferAt(placement.to_inputs[1]),
-                      .trains = value.trains,
-                      .then_relu = value.then_relu};
-    Stage& stage = stages_.emplace_back(graph().NameOf(i));
-    const ErrorPlace place(stage.name);
-    stage.op = std::visit([&](const auto& op) { return Plan(op, spec); }, value.op);
-  }
-}
+std::unique_ptr<OpKernel<Pass>> SlicePlan::Plan(const Program& program, const Program::Call& call,
+                                                SliceKind kind) {
+  const GraphNode& node = *call.node;
+  const OperatorEntry& entry = OperatorOf(node);
+  const CompileOptions& options = model_->options;
+  const auto at = [&](std::optional<int> array) {
+    return array ? buffers_[program.arrays[*array].buffer] : Reserved();
+  };
+  const auto nth = [&](const auto& arrays, size_t i) {
+    return i < arrays.size() ? at(arrays[i]) : Reserved();
+  };
+  const auto first_type = [&](const std::vector<int>& arrays) {
+    return arrays.empty() ? TypeOf(options)
+                          : TypeOf(model_->graph, options, program.arrays[arrays[0]]);
+  };
+  OpSpec spec{.resources = resources_,
+              .tensors = tensors_,
+              .slice = slice_,
+              .options = options,
+              .node = node,
+              .examples = kind.examples,
+              .training = kind.training,
+              .in = node.in.empty() ? Dims() : node.in[0].dims(),
+              .out = node.out.empty() ? Dims() : node.out[0].dims(),
+              .type = TypeOf(options),
+              .x_type = first_type(call.x),
+              .y_type = first_type(call.y),
+              .x = nth(call.x, 0),
+              .y = nth(call.y, 0),
+              .dy = nth(call.dy, 0),
+              .dx = nth(call.dx, 0),
+              .x2 = nth(call.x, 1),
+              .dx2 = nth(call.dx, 1),
+              .trains = kind.training && node.trains,
+              .then_relu = node.message.then_applies() == "relu",
+              .adds_to_tensors = entry.adds_to_tensors && !call.begun_tensors.empty()};
+  for (const int array : call.x) spec.inputs.push_back(at(array));
+  for (const int array : call.y) spec.outputs.push_back(at(array));
+  for (const std::optional<int> array : call.dx) spec.input_gradients.push_back(at(array));
 
-// Fusion may have moved a layer behind some whose tensors come later.
-void SlicePlan::PlanBands() {
-  for (size_t band = model_->bands.size(); band-- > 0;) {
-    const auto reaches_band = [&](const Graph::Value& value) {
-      return band == 0 || (!value.tensors.empty() &&
-                           graph().layout.RangeOf(static_cast<int>(value.tensors.lo)).lo >=
-                               model_->bands[band].lo);
-    };
-    stages_[std::ranges::find_if(graph().values, reaches_band) - graph().values.begin()]
-        .finishes.push_back(band);
-    written_.emplace_back(resources_.gpu());
-  }
+  const std::string name = node.Name();
+  const ErrorPlace place(name);
+  OperatorPtr planned = entry.plan(spec);
+  if (planned->is_slow() && std::ranges::count(slow_layers_, name) == 0)
+    slow_layers_.push_back(name);
+  if (entry.adds_to_tensors) return planned;
+  for (const int tensor : call.begun_tensors)
+    planned = std::make_unique<AddingToTensor>(spec, std::move(planned), tensor);
+  return planned;
 }
 
 std::vector<std::string> SlicePlan::Warnings() const {
   std::vector<std::string> warnings;
-  for (const Stage& stage : stages_) {
-    if (!stage.op->is_slow()) continue;
+  warnings.reserve(slow_layers_.size());
+  for (const std::string& name : slow_layers_) {
     warnings.push_back(
-        absl::StrCat("NVIDIA's libraries have no repeatable way to compute ", stage.name,
+        absl::StrCat("NVIDIA's libraries have no repeatable way to compute ", name,
                      ", so it takes tally's slow one; another shape or precision may avoid that"));
   }
   return warnings;
@@ -101,83 +151,35 @@ std::vector<std::string> SlicePlan::Warnings() const {
 
 void SlicePlan::Allocate() {
   resources_.Allocate();
-  tensors_.Start(model_->bands);
-  const std::vector<float>& class_weights = graph().class_weights;
-  if (!resources_.gpu().status().ok() || class_weights.empty()) return;
-  std::ranges::copy(class_weights, class_weights_.host.get());
-  class_weights_.Upload(stream(), std::ssize(class_weights));
+  tensors_.Start(BandsOf(*model_));
 }
 
-Totals SlicePlan::Prepare(const SliceTask& task) const {
-  Totals totals;
-  for (const Stage& stage : stages_) stage.op->Prepare(task, totals);
-  return totals;
-}
-
-void SlicePlan::QueuePiece(const std::string& name, const char* direction,
+void SlicePlan::QueuePiece(const std::string& name, bool is_backward,
                            absl::FunctionRef<void()> queue) {
   const ErrorPlace place(name);
   queue();
-  if (profile_hook_) profile_hook_(stream(), absl::StrCat(name, " ", direction));
+  if (profile_hook_) profile_hook_(stream(), name + (is_backward ? " backward" : " forward"));
   if (!stream().capturing()) stream().Synchronize();
 }
 
+void SlicePlan::Run(const GraphNode& node, bool is_backward, absl::FunctionRef<void()> kernel) {
+  QueuePiece(node.Name(), is_backward, kernel);
+}
+
+void SlicePlan::FinishBand(int64_t band, const Pass& /*pass*/) {
+  QueuePiece("the weights", /*is_backward=*/true,
+             [&] { tensors_.WriteGradients(band, slice_.arguments.get<SliceArguments>()); });
+  if (band > 0) stream().Record(written_[band]);
+}
+
 void SlicePlan::Queue(Pass pass) {
-  auto* arguments = arguments_.get<SliceArguments>();
+  auto* arguments = slice_.arguments.get<SliceArguments>();
   if (profile_hook_) profile_hook_(stream(), "the start");
-  QueuePiece("the weights", "forward", [&] {
+  QueuePiece("the weights", /*is_backward=*/false, [&] {
     stream().Copy(arguments_on_host_.get(), arguments, 1);
     tensors_.ReadWeights(arguments);
   });
-  for (const Stage& stage : stages_)
-    QueuePiece(stage.name, "forward", [&] { stage.op->Forward(pass); });
-  QueuePiece("the loss", "forward", [&] { QueueLoss(pass); });
-  if (pass.training) QueueBackward(pass);
-}
-
-void SlicePlan::QueueLoss(Pass pass) {
-  const auto size = static_cast<int>(pass.examples * graph().outputs());
-  float* gradient = pass.training ? output_gradient_.get<float>() : nullptr;
-  const bool converts = type_ != Type::kFloat;
-  if (converts && !ends_in_floats_) {
-    stream().Launch(
-        Transpose{size, 1, 1, {ValueOf(Last()).get(), type_}, {outputs_.get(), Type::kFloat}});
-  }
-  const Scorer scorer{
-      .loss = LossOf(graph()),
-      .width = graph().outputs(),
-      .outputs = outputs(),
-      .gradient = gradient,
-      .smoothing = graph().label_smoothing,
-      .class_weights = graph().class_weights.empty() ? nullptr : class_weights_.device.get()};
-  stream().Launch(ScoreExamples{static_cast<int>(pass.examples), scorer,
-                                arguments_.get<SliceArguments>(), scores_.device.get()});
-  scores_.Download(stream(), pass.examples);
-  stream().Record(scored_);
-  if (converts && gradient != nullptr) {
-    stream().Launch(
-        Transpose{size, 1, 1, {gradient, Type::kFloat}, {GradientOf(Last()).get(), type_}});
-  }
-}
-
-void SlicePlan::QueueBackward(Pass pass) {
-  for (int i = Last(); i >= 0; --i) {
-    const Stage& stage = stages_[i];
-    if (GradientOf(i)) {
-      QueuePiece(stage.name, "backward", [&] {
-        stage.op->Backward(pass);
-        for (const auto& [from, to, size] : model_->flow.placements[i].merges) {
-          stream().Launch(Sum{Extent::Of(type_, pass.examples * size), buffers_[to].get(),
-                              buffers_[from].get(), buffers_[to].get()});
-        }
-      });
-    }
-    for (const size_t band : stage.finishes) {
-      QueuePiece("the weights", "backward",
-                 [&] { tensors_.WriteGradients(band, arguments_.get<SliceArguments>()); });
-      if (band > 0) stream().Record(written_[band]);
-    }
-  }
+  executor_.Run(pass, pass);
 }
 
 }  // namespace tally::cuda

@@ -6,94 +6,63 @@
 #include <string>
 #include <vector>
 
-#include "cuda/slice/operators.h"
-#include "model/dataflow.h"
+#include "cuda/ops/operators.h"
+#include "model/executor.h"
 
 namespace tally::cuda {
 
 // What the lanes of a model share.
-struct Model {
-  // Fuses the graph.
-  Model(const Graph& whole, CompileOptions given);
-
-  CompileOptions options;
-  Graph graph;
-  Dataflow flow;
-  std::vector<Range> bands;  // Of the flat vector, in order. There is one unless shards are remote.
-};
+std::shared_ptr<const GraphPlan> PlanForGpus(const Graph& graph, const CompileOptions& options);
+// Its ranges of the flat vector, in order. There is one unless shards are remote.
+std::vector<Range> BandsOf(const GraphPlan& plan);
 
 // For a profile: is called as a slice starts, and after each piece has been queued, with its name.
 using ProfileHook = std::function<void(Stream&, const std::string&)>;
 
 // All of one lane's work on a slice, from reading the weights to writing the gradient.
-class SlicePlan {
+class SlicePlan final : private Executor<Pass>::Lane {
  public:
   // Plans every size of slice, and takes little memory. An error shows in the GPU's status.
-  SlicePlan(std::shared_ptr<const Model> model, const Gpu& gpu, ProfileHook profile_hook);
-  ~SlicePlan() { resources_.stream().Synchronize(); }
+  SlicePlan(std::shared_ptr<const GraphPlan> model, const Gpu& gpu, ProfileHook profile_hook);
+  ~SlicePlan() override { resources_.stream().Synchronize(); }
 
   LaneResources::MemoryNeed need() const { return resources_.need(); }
   std::vector<std::string> Warnings() const;
   void Allocate();
 
   Stream& stream() { return resources_.stream(); }
+  absl::Status CheckPlanned(Pass pass) const { return executor_.CheckPlanned(pass); }
 
-  // Before each slice. What they set is free again once `scored` has passed.
+  // Before each slice. What it sets is free again once `scored` has passed.
   void SetArguments(const SliceArguments& arguments) const { *arguments_on_host_ = arguments; }
-  // Returns what the host knows of a training slice's totals.
-  Totals Prepare(const SliceTask& task) const;
 
   // Unless it is being captured, it waits for each layer, so that an error names the right one.
   void Queue(Pass pass);
 
-  // Follows the last use of the batch and the weights.
-  const Event& scored() const { return scored_; }
-  const Score* scores() const { return scores_.host.get(); }
-  const float* outputs() const { return outputs_.get<float>(); }  // On the GPU.
+  const Event& scored() const { return slice_.scored; }
+  const Score* scores() const { return slice_.scores.host.get(); }
+  const float* outputs() const { return slice_.outputs.get<float>(); }  // On the GPU.
   // Follows the writing of a band of the gradient, other than the first.
   const Event& written(size_t band) const { return written_[band]; }
 
  private:
-  // A value of the graph.
-  struct Stage {
-    std::string name;
-    OperatorPtr op;
-    std::vector<size_t> finishes;  // The bands that are whole once backward has passed it.
-  };
+  std::unique_ptr<OpKernel<Pass>> Plan(const Program& program, const Program::Call& call,
+                                       SliceKind kind) override;
+  void Run(const GraphNode& node, bool is_backward, absl::FunctionRef<void()> kernel) override;
+  void FinishBand(int64_t band, const Pass& pass) override;
+  void QueuePiece(const std::string& name, bool is_backward, absl::FunctionRef<void()> queue);
 
-  void PlanStages();
-  void PlanBands();
-  void QueuePiece(const std::string& name, const char* direction, absl::FunctionRef<void()> queue);
-  void QueueLoss(Pass pass);
-  void QueueBackward(Pass pass);
-
-  const Graph& graph() const { return model_->graph; }
-  int Last() const { return static_cast<int>(graph().values.size()) - 1; }
-  Reserved BufferAt(std::optional<int> buffer) const {
-    return buffer ? buffers_[*buffer] : Reserved();
-  }
-  Reserved ValueOf(int value) const { return buffers_[model_->flow.placements[value].value]; }
-  Reserved GradientOf(int value) const { return BufferAt(model_->flow.placements[value].gradient); }
-
-  const std::shared_ptr<const Model> model_;
+  const std::shared_ptr<const GraphPlan> model_;
   const ProfileHook profile_hook_;
-  const Type type_;
-  bool ends_in_floats_ = false;
 
   LaneResources resources_;
   LaneTensors tensors_;
   std::vector<Reserved> buffers_;
-  std::vector<Stage> stages_;
-
   Owned<SliceArguments*> arguments_on_host_;  // Pinned.
-  Reserved arguments_;
-  // The loss reads and writes floats. In fp32 these are the last value's buffers.
-  Reserved outputs_;
-  Reserved output_gradient_;
-  Mirrored<float> class_weights_;
-  Mirrored<Score> scores_;
-  Event scored_;
+  LaneSlice slice_;
   std::vector<Event> written_;
+  std::vector<std::string> slow_layers_;
+  Executor<Pass> executor_;
 };
 
 }  // namespace tally::cuda

@@ -2,7 +2,7 @@ load("//tools/bazel:rules.bzl", "unit")
 
 package(default_visibility = [
     "//:above_model",
-    "//data:__pkg__",
+    "//data:__subpackages__",
     "//data/table:__pkg__",
 ])
 

@@ -2,7 +2,7 @@ load("//tools/bazel:rules.bzl", "library", "unit")
 
 package(default_visibility = [
     "//:above_model",
-    "//data:__pkg__",
+    "//data:__subpackages__",
 ])
 
 unit(

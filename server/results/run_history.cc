@@ -83,7 +83,6 @@ absl::StatusOr<proto::EvaluationResult> RunHistory::ResultOf(
     const Evaluation& evaluation, int part, const proto::Preprocessing& preprocessing) const {
   proto::EvaluationResult result = parts_[part].MeansOf(evaluation.Sum(part));
   const proto::Job& job = plan_->parts[part].job;
-  if (job.metrics().empty()) return result;
   const std::vector<Payload>& outputs = evaluation.OutputsOf(part);
   const std::vector<std::string> summaries(outputs.begin(), outputs.end());
   RETURN_IF_ERROR(AddMetrics(job, preprocessing, summaries, result));

@@ -135,6 +135,7 @@ unit(
         "//common/base:errors",
         "//common/base:files",
         "//job:prepared_job",
+        "//job:preset_rules",
     ],
 )
 
@@ -150,6 +151,8 @@ unit(
         "//common/base:sha256",
         "//common/numbers:floats",
         "//common/numbers:totals",
+        "//job:hf_config",
+        "//job:preset_rules",
         "//job:yaml_proto",
         "//proto:preprocessing",
         "//proto:status",

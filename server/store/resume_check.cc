@@ -22,6 +22,7 @@ proto::Job Essence(proto::Job job) {
   job.clear_stop_at_step();
   job.clear_reproducible();
   job.clear_cpu_isa();
+  job.clear_recompute();
   if (job.program().empty()) job.mutable_batch()->clear_threads_per_slice();
   job.clear_log_every();
   job.clear_checkpoint_every();

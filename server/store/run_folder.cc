@@ -10,6 +10,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/time/clock.h"
 #include "common/base/errors.h"
+#include "job/preset_rules.h"
 #include "server/store/inheritance.h"
 #include "server/store/parent_run.h"
 #include "server/store/resume_check.h"
@@ -100,6 +101,13 @@ absl::Status RunFolder::CheckResumes(const Path& folder, const proto::Manifest& 
 
 absl::StatusOr<FoundCheckpoints> RunFolder::Begin(PreparedJob& job, uint32_t new_run) {
   RETURN_IF_ERROR(CheckParentIsElsewhere(job.plan.message, path()));
+  // A run writes its preprocessing before this.
+  const Path config = path() / RunStore::kConfig;
+  if (IsTransformer(job.plan.job().model()) && disk_.Size(config).ok() &&
+      !disk_.Size(path() / RunStore::kPreprocessing).ok()) {
+    return InputError(config.string(),
+                      " is not from a run, and would be written over; choose another --out");
+  }
   ASSIGN_OR_RETURN(FoundCheckpoints found, store_.FindCheckpoints());
   const bool has_parent = job.plan.message.has_parent();
   bool is_new = found.manifests.empty();

@@ -11,6 +11,8 @@
 #include "common/base/errors.h"
 #include "common/base/json.h"
 #include "common/base/sha256.h"
+#include "job/hf_config.h"
+#include "job/preset_rules.h"
 #include "job/yaml_proto.h"
 #include "nlohmann/json.hpp"
 #include "server/store/checksummed.h"
@@ -91,6 +93,10 @@ absl::Status RunStore::Save(std::string_view name, const Payload& bytes) {
 absl::Status RunStore::SaveJob(const proto::Plan& plan, const proto::Preprocessing& preprocessing) {
   checksums_.origin = OriginOf(plan);
   RETURN_IF_ERROR(Save(kPreprocessing, Payload(ChecksummedJson(ToJson(preprocessing)))));
+  if (IsTransformer(plan.job().model()) && plan.variants().empty()) {
+    const Json config = HuggingFaceConfig(plan.job().model(), preprocessing);
+    RETURN_IF_ERROR(Save(kConfig, Payload(JsonText(config))));
+  }
   return Save(kJob, Payload(ChecksummedYaml(PrintYaml(plan.job()))));
 }
 

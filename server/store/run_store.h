@@ -26,6 +26,7 @@ class RunStore {
  public:
   static constexpr std::string_view kJob = "job.yaml";
   static constexpr std::string_view kPreprocessing = "preprocessing.json";
+  static constexpr std::string_view kConfig = "config.json";  // Of a transformer preset.
   static constexpr std::string_view kLock = ".lock";
   static constexpr std::string_view kRanking = "ranking.csv";
   static constexpr std::string_view kReport = "report.html";

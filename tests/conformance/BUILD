@@ -1,13 +1,21 @@
-load("//tools/bazel:rules.bzl", "unit")
+load("//tools/bazel:rules.bzl", "gtest", "library", "unit")
 
 package(default_testonly = True)
 
-unit(
+library(
     name = "cases",
+    srcs = [
+        "cases.cc",
+        "op_cases.cc",
+        "op_cases.h",
+    ],
+    hdrs = ["cases.h"],
     visibility = ["//visibility:public"],
     deps = [
         "//model:builder",
         "//model:graph",
+        "//model:graph_builder",
+        "//model/ops:catalog",
         "//tests/support:jobs",
         "//tests/support:testing",
     ],
@@ -20,6 +28,7 @@ unit(
         ":cases",
         ":reference",
         "//model:backend",
+        "//model:probe",
         "//tests/support:testing",
     ],
     alwayslink = True,
@@ -31,5 +40,11 @@ unit(
         "//common/base:ids",
         "//common/numbers:batch",
         "//model:graph",
+        "//model/ops:op",
     ],
+)
+
+gtest(
+    name = "cases_test",
+    deps = [":cases"],
 )

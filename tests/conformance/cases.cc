@@ -5,6 +5,8 @@
 
 #include "absl/strings/str_cat.h"
 #include "model/builder.h"
+#include "model/graph_builder.h"
+#include "tests/conformance/op_cases.h"
 #include "tests/support/jobs.h"
 #include "tests/support/testing.h"
 
@@ -28,15 +30,21 @@ ConformanceCase Freezing(std::string_view patterns, ConformanceCase test) {
   return test;
 }
 
-}  // namespace
-
-Graph GraphOf(const ConformanceCase& test) {
-  proto::Job job = JobWithModel(test.input, test.layers, test.assignments);
-  job.set_loss(test.loss);
-  return Must(BuildGraph(job));
+// With larger weights than a preset's own, so that no gradient is too small to test.
+ConformanceCase OfPreset(std::string name, const std::string& model, bool takes_tokens = true) {
+  const auto make = [=] {
+    std::vector<std::string> changes = {"model={" + model + "}"};
+    if (takes_tokens) changes.emplace_back("data={train: {text: a.txt}}");
+    Graph graph = Must(BuildGraph(SampleJob(changes)));
+    for (proto::Initializer& initializer : graph.initializers) {
+      if (initializer.normal()) initializer = Uniform(0.2F);
+    }
+    return graph;
+  };
+  return {.name = std::move(name), .labels = true, .make = make};
 }
 
-std::vector<ConformanceCase> ConformanceCases() {
+std::vector<ConformanceCase> JobCases() {
   const std::string head = "linear: {features: 7}";
   const std::string same = "conv: {channels: 4, kernel: 3, padding: 1}";
   return {
@@ -193,12 +201,45 @@ std::vector<ConformanceCase> ConformanceCases() {
       {"BinaryCrossEntropy", "[5]", head, proto::Job::BINARY_CROSS_ENTROPY},
       {"BinaryCrossEntropyOnLabels", "[5]", head, proto::Job::BINARY_CROSS_ENTROPY,
        /*labels=*/true},
+      OnFeatures(
+          "LinearLayersThatTakeInFunctionsAndAnAddition",
+          "residual: {layers: [linear: {features: 50}, gelu, linear: {features: 50}, sigmoid, "
+          "linear: {features: 19}]}, linear: {features: 50}, residual: {layers: [tanh, "
+          "linear: {features: 50, bias: false}]}"),
+      OfPreset("Gpt2",
+               "preset: {name: gpt2, vocabulary: 11, context: 5, positions: 7, width: 6, heads: 2, "
+               "depth: 2}"),
+      OfPreset("Gpt2WithoutDropoutAndFrozenInPart",
+               "preset: {name: gpt2, vocabulary: 11, context: 3, width: 16, heads: 1, depth: 2, "
+               "feedforward: 9, dropout: 0}, freeze: [transformer.wte, '*.ln_1', '*.c_fc']"),
+      OfPreset("Llama",
+               "preset: {name: llama, vocabulary: 11, context: 5, width: 8, heads: 4, kv_heads: 2, "
+               "depth: 2, feedforward: 7}"),
+      OfPreset("Vit",
+               "input: [2, 5, 4], preset: {name: vit, patch: 2, classes: 3, width: 6, heads: 2, "
+               "depth: 2, feedforward: 7, dropout: 0.1}",
+               /*takes_tokens=*/false),
       {"WholeNetwork", "[3, 9, 9]",
        "conv: {channels: 5, kernel: 3, bias: false}, batch_norm, relu, max_pool: {kernel: 2}, "
        "flatten, dropout, " +
            head,
        proto::Job::CROSS_ENTROPY, /*labels=*/true},
   };
+}
+
+}  // namespace
+
+Graph GraphOf(const ConformanceCase& test) {
+  if (test.make) return test.make();
+  proto::Job job = JobWithModel(test.input, test.layers, test.assignments);
+  job.set_loss(test.loss);
+  return Must(BuildGraph(job));
+}
+
+std::vector<ConformanceCase> ConformanceCases() {
+  std::vector<ConformanceCase> cases = JobCases();
+  for (ConformanceCase& test : OpCases()) cases.push_back(std::move(test));
+  return cases;
 }
 
 }  // namespace tally

@@ -2,6 +2,7 @@
 
 #pragma once
 
+#include <functional>
 #include <ostream>
 #include <string>
 #include <vector>
@@ -17,6 +18,7 @@ struct ConformanceCase {
   proto::Job::Loss loss = proto::Job::MSE;
   bool labels = false;
   std::vector<std::string> assignments;  // Further changes to the job.
+  std::function<Graph()> make;           // If set, in place of all that.
 
   friend void PrintTo(const ConformanceCase& test, std::ostream* out) { *out << test.layers; }
 };

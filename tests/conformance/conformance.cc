@@ -12,13 +12,14 @@
 
 #include "absl/functional/function_ref.h"
 #include "absl/strings/str_cat.h"
+#include "model/probe.h"
 #include "tests/conformance/reference.h"
 #include "tests/support/testing.h"
 
 namespace tally {
 namespace {
 
-using reference::Numbers;
+using Numbers = std::vector<double>;
 
 // Float sums of a few hundred terms are good to about a millionth of their largest values.
 constexpr double kTolerance = 1e-5;
@@ -43,14 +44,15 @@ constexpr std::array<int64_t, 3> kBatchSizes = {1, 5, 32};
 // A case compiled for two lanes, with seeded weights.
 class Rig {
  public:
-  explicit Rig(const ConformanceParam& param)
+  explicit Rig(const ConformanceParam& param, bool recompute = false)
       : case_(std::get<ConformanceCase>(param)), graph_(GraphOf(case_)) {
     const std::set<int64_t> sizes(kBatchSizes.begin(), kBatchSizes.end());
-    compiled_ = Must(
-        Must(std::get<MakeBackend>(param)())
-            ->Compile(
-                graph_,
-                {.lanes = 2, .training_sizes = sizes, .evaluation_sizes = sizes, .least_band = 1}));
+    compiled_ = Must(Must(std::get<MakeBackend>(param)())
+                         ->Compile(graph_, {.lanes = 2,
+                                            .training_sizes = sizes,
+                                            .evaluation_sizes = sizes,
+                                            .recompute = recompute,
+                                            .least_band = 1}));
     DrawWeights();
   }
 
@@ -62,7 +64,8 @@ class Rig {
     tensors_.clear();
     for (int i = 0; i < layout().num_tensors(); ++i) {
       const Range range = layout().RangeOf(i);
-      const auto [center, spread, normal] = graph_.initializers[i];
+      const float center = graph_.initializers[i].center();
+      const float spread = graph_.initializers[i].spread();
       for (int64_t at = range.lo; at < range.hi; ++at) {
         flat[at] = center + Draw(spread > 0 ? 2 * spread : 0.5F);
       }
@@ -78,8 +81,10 @@ class Rig {
   }
 
   Batch DrawBatch(int64_t size) {
+    if (graph_.input_tokens() > 0 || graph_.scores_positions())
+      return ProbeBatch(graph_, size, random_());
     Batch batch{.size = size};
-    for (int64_t i = 0; i < size * graph_.values[0].dims.size(); ++i) {
+    for (int64_t i = 0; i < size * graph_.input_floats(); ++i) {
       batch.inputs.push_back(Draw(2));
     }
     for (int64_t i = 0; case_.labels && i < size; ++i) {
@@ -122,7 +127,7 @@ class Rig {
     return totals;
   }
   Totals Evaluate(const Batch& batch, std::vector<float>& outputs) const {
-    outputs.resize(batch.size * graph_.outputs());
+    outputs.resize(batch.size * graph_.kept_outputs());
     return Must(compiled_.engines[0]->Evaluate(batch, *weights_, absl::MakeSpan(outputs)));
   }
   reference::Result Reference(const Batch& batch, std::optional<reference::Slice> slice) const {
@@ -244,6 +249,16 @@ TEST_P(Conformance, AnyLaneGivesTheSameBitsAndAddsThemExactly) {
   EXPECT_THAT(rig.Read(*sum), SameBitsAs(gradient));
 }
 
+TEST_P(Conformance, RecomputationChangesNoBit) {
+  const auto gradient_of = [](Rig rig) {
+    const std::unique_ptr<Buffer> buffer = Must(rig.memory().Acquire(0));
+    rig.Train(0, rig.DrawBatch(5), {Step(1), 2}, *buffer);
+    return rig.Read(*buffer);
+  };
+  EXPECT_THAT(gradient_of(Rig(GetParam(), /*recompute=*/true)),
+              SameBitsAs(gradient_of(Rig(GetParam()))));
+}
+
 namespace {
 
 void ExpectFoldingToGiveTheBitsOfAdding(Rig& rig) {
@@ -308,10 +323,12 @@ TEST_P(FoldAndBandConformance, PartialPassesGiveTheBitsOfAWholeOneAndFinishEachB
   size_t with_bands = 0;
   for (const ConformanceCase& test : cases) {
     SCOPED_TRACE(test.name);
-    Rig rig({GetParam(), test});
-    if (rig.banded() == nullptr) continue;
-    ++with_bands;
-    ExpectPartialPassesToGiveTheBitsOfAWholeOne(rig);
+    for (const bool recompute : {false, true}) {
+      Rig rig({GetParam(), test}, recompute);
+      if (rig.banded() == nullptr) continue;
+      with_bands += recompute ? 0 : 1;
+      ExpectPartialPassesToGiveTheBitsOfAWholeOne(rig);
+    }
   }
   EXPECT_GT(with_bands, cases.size() / 2);
 }

@@ -32,8 +32,9 @@ bool Mixes(const proto::Augmentation& step) { return step.has_mixup() || step.ha
 
 Batch BatchFor(const proto::Job& job, const Graph& graph, int64_t step) {
   const int64_t examples = job.batch().slice();
-  const Dims dims = graph.values[0].dims;
+  const Dims dims = graph.values[0].dims();
   Batch batch = ProbeBatch(graph, examples, step);
+  if (job.data().augment().empty()) return batch;
   const std::vector<float> mean(dims.channels, 0.25F);
   for (int64_t example = 0; example < examples; ++example) {
     const auto values = batch.inputs.begin() + example * dims.size();
@@ -72,7 +73,8 @@ absl::StatusOr<uint64_t> Train(const proto::Job& job, const Backend& backend) {
   ASSIGN_OR_RETURN(const CompiledModel compiled,
                    backend.Compile(graph, {.training_sizes = {examples},
                                            .precision = job.precision(),
-                                           .conv_algorithm = job.conv_algorithm()}));
+                                           .conv_algorithm = job.conv_algorithm(),
+                                           .recompute = job.recompute()}));
   std::vector<ChunkOptimizer> optimizers;
   for (const ChunkId id : graph.layout.AllChunks())
     optimizers.emplace_back(graph.layout, id, settings);

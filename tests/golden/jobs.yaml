@@ -15,6 +15,19 @@ models:
     model:
       input: [37]
       layers: [linear: {features: 112}, relu, linear: {features: 67}, linear: {features: 3}]
+  gpt2:
+    model:
+      preset: {name: gpt2, vocabulary: 37, context: 45, width: 18, heads: 2, depth: 1, feedforward: 21}
+    data: {train: {text: unused.txt}}
+    batch: {global: 3, slice: 3}
+  llama:
+    model:
+      preset: {name: llama, vocabulary: 9, context: 7, width: 40, heads: 4, kv_heads: 2, depth: 1, feedforward: 19}
+    data: {train: {text: unused.txt}}
+  vit:
+    model:
+      input: [2, 6, 9]
+      preset: {name: vit, patch: 3, classes: 3, width: 10, heads: 2, depth: 1}
   linear_large:
     model:
       input: [16]

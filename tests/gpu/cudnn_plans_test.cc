@@ -103,7 +103,7 @@ class RealCudnn : public ::testing::TestWithParam<std::tuple<Described, std::str
                                  .precision = precision == "bf16" ? proto::BF16 : proto::FP32};
     const Api api = WithRealCudnn();
     const Gpu gpu = Gpu::Group(api, {0})[0];
-    const SlicePlan plan(std::make_shared<const Model>(graph, options), gpu, {});
+    const SlicePlan plan(PlanForGpus(graph, options), gpu, {});
     EXPECT_EQ(gpu.status(), absl::OkStatus());
     return plan.Warnings();
   }

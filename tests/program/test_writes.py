@@ -179,7 +179,7 @@ def test_a_trace_that_is_cut_short_says_so(tally):
 
 def test_a_name_that_promises_another_format_is_refused(tally):
     tally.train("run")
-    for name in ["m.onnx", "m.pt", "m.PTH"]:
+    for name in ["m.tflite", "m.pt", "m.PTH"]:
         assert "name it m.safetensors" in tally.run("export", "run", name, code=2)
     assert "name it m.csv" in tally.run("predict", "run", "x.npy", "--out", "m.xlsx", code=2)
     assert not list(tally.folder.glob("m.*"))

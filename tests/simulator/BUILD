@@ -66,6 +66,7 @@ unit(
 unit(
     name = "toy_backend",
     deps = [
+        "//common/numbers:random",
         "//common/numbers:vector_add",
         "//common/protocol:narrow",
         "//model:backend",

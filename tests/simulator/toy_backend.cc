@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
+#include "common/numbers/random.h"
 #include "common/numbers/vector_add.h"
 #include "common/protocol/narrow.h"
 

@@ -8,6 +8,7 @@ dependencies:
   - transformers=5
   - accelerate=1
   - peft
+  - onnxruntime=1
   - lightning=2
   - openpyxl=3
   - xlsxwriter=3

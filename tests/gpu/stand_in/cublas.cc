@@ -22,6 +22,13 @@ struct Matrix {
   Type type;
   int64_t rows;
   int64_t columns;
+  int32_t count = 1;
+  int64_t stride = 0;
+
+  Numbers Of(const void* first, int64_t index) const {
+    return {const_cast<char*>(static_cast<const char*>(first)) + index * stride * BytesOf(type),
+            type};
+  }
 };
 
 struct Matmul {
@@ -71,14 +78,14 @@ bool Agree(const Matmul& how, const Matrix& a, const Matrix& b, const Matrix& d)
   const Matrix left = Seen(a, how.op_a);
   const Matrix right = Seen(b, how.op_b);
   return left.rows == d.rows && left.columns == right.rows && right.columns == d.columns &&
-         a.type == b.type && (d.type == a.type || d.type == Type::kFloat) &&
-         (!how.tf32 || a.type == Type::kFloat);
+         a.count == d.count && b.count == d.count &&
+         (d.count == 1 || d.stride >= d.rows * d.columns) && a.type == b.type &&
+         (d.type == a.type || d.type == Type::kFloat) && (!how.tf32 || a.type == Type::kFloat);
 }
 
 // op(matrix), column-major.
-std::vector<float> Read(const void* data, const Matrix& matrix, cublasOperation_t op, bool tf32) {
-  const std::vector<float> stored =
-      Factors({const_cast<void*>(data), matrix.type}, matrix.rows * matrix.columns, tf32);
+std::vector<float> Read(Numbers data, const Matrix& matrix, cublasOperation_t op, bool tf32) {
+  const std::vector<float> stored = Factors(data, matrix.rows * matrix.columns, tf32);
   std::vector<float> seen = stored;
   for (int64_t column = 0; op != CUBLAS_OP_N && column < matrix.columns; ++column) {
     for (int64_t row = 0; row < matrix.rows; ++row)
@@ -108,6 +115,16 @@ cublasStatus_t cublasLtMatrixLayoutCreate(cublasLtMatrixLayout_t* layout, cudaDa
 }
 cublasStatus_t cublasLtMatrixLayoutDestroy(cublasLtMatrixLayout_t layout) {
   return Destroy<Matrix>(layout);
+}
+
+cublasStatus_t cublasLtMatrixLayoutSetAttribute(cublasLtMatrixLayout_t layout,
+                                                cublasLtMatrixLayoutAttribute_t name,
+                                                const void* value, size_t bytes) {
+  auto& matrix = As<Matrix>(layout);
+  if (name == CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT) return Assign(matrix.count, value, bytes);
+  if (name == CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET)
+    return Assign(matrix.stride, value, bytes);
+  return CUBLAS_STATUS_NOT_SUPPORTED;
 }
 
 cublasStatus_t cublasLtMatmulDescCreate(cublasLtMatmulDesc_t* how, cublasComputeType_t compute,
@@ -163,16 +180,18 @@ cublasStatus_t cublasLtMatmulAlgoGetHeuristic(cublasLtHandle_t /*handle*/, cubla
   return CUBLAS_STATUS_SUCCESS;
 }
 
-// d = epilogue(op(a) op(b)).
+// d = epilogue(op(a) op(b) + beta c).
 cublasStatus_t cublasLtMatmul(cublasLtHandle_t handle, cublasLtMatmulDesc_t description,
                               const void* alpha, const void* a, cublasLtMatrixLayout_t a_layout,
                               const void* b, cublasLtMatrixLayout_t b_layout, const void* beta,
-                              const void* /*c*/, cublasLtMatrixLayout_t /*c_layout*/, void* d,
+                              const void* c, cublasLtMatrixLayout_t /*c_layout*/, void* d,
                               cublasLtMatrixLayout_t d_layout,
                               const cublasLtMatmulAlgo_t* algorithm, void* workspace,
                               size_t workspace_bytes, cudaStream_t stream) {
   CHECK_EQ(handle->gpu, stream->gpu) << "the handle is another GPU's";
-  CHECK(*static_cast<const float*>(alpha) == 1 && *static_cast<const float*>(beta) == 0)
+  const bool adds = *static_cast<const float*>(beta) == 1;
+  CHECK(*static_cast<const float*>(alpha) == 1 &&
+        (adds ? c == d : *static_cast<const float*>(beta) == 0))
       << "only these are played";
   for (const void* array : std::initializer_list<const void*>{a, b, d, workspace}) {
     CHECK_EQ(reinterpret_cast<uintptr_t>(array) % 256, 0U)
@@ -183,21 +202,24 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t handle, cublasLtMatmulDesc_t desc
   TheRack().Launch(stream, [=, how = As<Matmul>(description), left = As<Matrix>(a_layout),
                             right = As<Matrix>(b_layout), result = As<Matrix>(d_layout)] {
     Poison(workspace, workspace_bytes);
-    const std::vector<float> columns = Read(a, left, how.op_a, how.tf32);
-    const std::vector<float> factors = Read(b, right, how.op_b, how.tf32);
-    const int64_t depth = Seen(left, how.op_a).columns;
-    std::vector<float> sums(result.rows * result.columns);
-    for (int64_t column = 0; column < result.columns; ++column) {
-      for (int64_t i = 0; i < depth; ++i) {
-        AddMultiple(factors[column * depth + i], &columns[i * result.rows], result.rows,
-                    &sums[column * result.rows]);
+    for (int index = 0; index < result.count; ++index) {
+      const std::vector<float> columns = Read(left.Of(a, index), left, how.op_a, how.tf32);
+      const std::vector<float> factors = Read(right.Of(b, index), right, how.op_b, how.tf32);
+      const int64_t depth = Seen(left, how.op_a).columns;
+      std::vector<float> sums(result.rows * result.columns);
+      if (adds) sums = Read(result.Of(d, index), result, CUBLAS_OP_N, /*tf32=*/false);
+      for (int64_t column = 0; column < result.columns; ++column) {
+        for (int64_t i = 0; i < depth; ++i) {
+          AddMultiple(factors[column * depth + i], &columns[i * result.rows], result.rows,
+                      &sums[column * result.rows]);
+        }
       }
+      const bool biased = (how.epilogue & CUBLASLT_EPILOGUE_BIAS) != 0;
+      CHECK(!biased || how.bias != nullptr);
+      Epilogue{{biased ? how.bias : nullptr, result.type},
+               (how.epilogue & CUBLASLT_EPILOGUE_RELU) != 0}
+          .Store(sums, result.rows, result.Of(d, index));
     }
-    const bool biased = (how.epilogue & CUBLASLT_EPILOGUE_BIAS) != 0;
-    CHECK(!biased || how.bias != nullptr);
-    Epilogue{{biased ? how.bias : nullptr, result.type},
-             (how.epilogue & CUBLASLT_EPILOGUE_RELU) != 0}
-        .Store(sums, result.rows, {d, result.type});
   });
   return CUBLAS_STATUS_SUCCESS;
 }

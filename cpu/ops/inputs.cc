@@ -1,0 +1,110 @@
+#include <algorithm>
+#include <cstdint>
+
+#include "common/numbers/vector_add.h"
+#include "cpu/ops/families.h"
+
+namespace tally::cpu {
+namespace {
+
+// Threads share the columns of a sum, so that each has its terms in order.
+constexpr int64_t kColumnsInCall = 1024;
+
+template <typename T, std::vector<T> Batch::* kField>
+class ReadBatch final : public Kernel {
+ public:
+  explicit ReadBatch(const OpSpec& spec) : to_(static_cast<T*>(spec.outputs[0])) {}
+  void Forward(const Pass& pass) override { std::ranges::copy(pass.batch.*kField, to_); }
+
+ private:
+  T* to_;
+};
+
+class IsToken final : public Kernel {
+ public:
+  explicit IsToken(const OpSpec& spec) : spec_(spec) {}
+
+  void Forward(const Pass& /*pass*/) override {
+    const auto* tokens = static_cast<const int64_t*>(spec_.inputs[0]);
+    std::transform(tokens, tokens + spec_.OutputSize(), static_cast<bool*>(spec_.outputs[0]),
+                   [](int64_t token) { return token >= 0; });
+  }
+
+ private:
+  OpSpec spec_;
+};
+
+// Copies runs of a tensor to the rows of the output. `RowOf(i)` names the run of row i, or is
+// negative for zeros.
+class Lookup : public Kernel {
+ public:
+  Lookup(const OpSpec& spec, int64_t width)
+      : spec_(spec), weight_(spec.node->Tensor("weight").value()), width_(width) {}
+
+  void Forward(const Pass& pass) override {
+    const float* table = pass.Weight(weight_);
+    ParallelForRanges(rows(), kColumnsInCall * 16 / width_, [&](Range some) {
+      for (int64_t i = some.lo; i < some.hi; ++i) {
+        const int64_t row = RowOf(i);
+        row < 0 ? std::fill_n(spec_.y + i * width_, width_, 0.0F)
+                : std::copy_n(table + row * width_, width_, spec_.y + i * width_);
+      }
+    });
+  }
+
+  void Backward(const Pass& pass) override {
+    float* table = pass.Gradient(weight_);
+    if (!spec_.adds_to_tensors) {
+      ForEachPiece(pass.layout.RangeOf(weight_).size(),
+                   [&](int64_t at, int64_t size) { std::fill_n(table + at, size, 0.0F); });
+    }
+    ParallelForRanges(width_, kColumnsInCall, [&](Range columns) {
+      for (int64_t i = 0; i < rows(); ++i) {
+        if (RowOf(i) < 0) continue;
+        float* sum = table + RowOf(i) * width_ + columns.lo;
+        VectorAdd(sum, spec_.dy + i * width_ + columns.lo, columns.size(), sum);
+      }
+    });
+  }
+
+ protected:
+  const OpSpec& spec() const { return spec_; }
+
+ private:
+  virtual int64_t RowOf(int64_t i) const = 0;
+  int64_t rows() const { return spec_.OutputSize() / width_; }
+
+  OpSpec spec_;
+  int weight_;
+  int64_t width_;
+};
+
+class Embedding final : public Lookup {
+ public:
+  explicit Embedding(const OpSpec& spec) : Lookup(spec, spec.out.channels) {}
+
+ private:
+  int64_t RowOf(int64_t i) const override {
+    return static_cast<const int64_t*>(spec().inputs[0])[i];
+  }
+};
+
+class Parameter final : public Lookup {
+ public:
+  explicit Parameter(const OpSpec& spec) : Lookup(spec, spec.out.size()) {}
+
+ private:
+  int64_t RowOf(int64_t /*i*/) const override { return 0; }
+};
+
+}  // namespace
+
+KernelTable InputKernels() {
+  return {{"input", {Make<ReadBatch<float, &Batch::inputs>>}},
+          {"tokens", {Make<ReadBatch<int64_t, &Batch::tokens>>}},
+          {"is_token", {Make<IsToken>}},
+          {"embedding", {.plan = Make<Embedding>, .adds_to_tensors = true}},
+          {"parameter", {.plan = Make<Parameter>, .adds_to_tensors = true}}};
+}
+
+}  // namespace tally::cpu

@@ -1,0 +1,21 @@
+#pragma once
+
+#include "job/checker.h"
+#include "proto/job.pb.h"
+
+namespace tally {
+
+// It takes tokens, and learns each one's successor.
+inline bool IsLanguageModel(const proto::Model& model) {
+  return model.preset().name() == proto::Model::Preset::GPT2 ||
+         model.preset().name() == proto::Model::Preset::LLAMA;
+}
+
+inline bool IsTransformer(const proto::Model& model) {
+  return IsLanguageModel(model) || model.preset().name() == proto::Model::Preset::VIT;
+}
+
+// Fills in the defaults of the model's preset, and checks it.
+void ResolvePreset(proto::Model& model, const Checker& check);
+
+}  // namespace tally

@@ -1,0 +1,107 @@
+load("//tools/bazel:rules.bzl", "library", "unit")
+
+package(default_visibility = [
+    "//:above_model",
+    "//model:__subpackages__",
+])
+
+# These are for a GPU's code too, and so need no library.
+cc_library(
+    name = "arithmetic",
+    hdrs = [
+        "activation.h",
+        "attention_shape.h",
+        "dropout.h",
+    ],
+    deps = ["//common/numbers:random"],
+)
+
+unit(
+    name = "axis",
+    deps = ["//common/base:host_device"],
+)
+
+unit(
+    name = "scorer",
+    deps = [
+        "//common/base:host_device",
+        "//common/numbers:portable_math",
+    ],
+)
+
+library(
+    name = "catalog",
+    srcs = [
+        "attention.cc",
+        "catalog.cc",
+        "elementwise.cc",
+        "inputs.cc",
+        "losses.cc",
+        "moves.cc",
+        "norms.cc",
+        "pools.cc",
+        "products.cc",
+    ],
+    hdrs = ["catalog.h"],
+    # No slice waits for this code, and it compiles much faster so.
+    copts = ["-O1"],
+    deps = [
+        ":op",
+        ":settings",
+    ],
+)
+
+unit(
+    name = "node",
+    deps = [
+        ":arithmetic",
+        ":value_type",
+        "//proto:graph",
+    ],
+)
+
+unit(
+    name = "onnx_writer",
+    deps = [
+        ":node",
+        "//proto:onnx",
+    ],
+)
+
+unit(
+    name = "op",
+    deps = [
+        ":node",
+        ":onnx_writer",
+        ":reference_call",
+        "//common/base:errors",
+        "//common/base:text",
+    ],
+)
+
+unit(
+    name = "reference_call",
+    deps = [
+        ":node",
+        ":tape",
+        "//common/base:ids",
+        "//common/numbers:batch",
+    ],
+)
+
+unit(
+    name = "settings",
+    deps = [
+        ":axis",
+        ":node",
+        ":scorer",
+        "//common/base:errors",
+    ],
+)
+
+unit(name = "tape")
+
+unit(
+    name = "value_type",
+    deps = ["//common/numbers:layout"],
+)

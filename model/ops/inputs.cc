@@ -1,0 +1,141 @@
+// The ops that bring the batch and the weights into a graph.
+
+#include "common/base/text.h"
+#include "model/ops/catalog.h"
+
+namespace tally {
+namespace {
+
+using reference::Call;
+
+std::string AsGiven(const OnnxCall& call) { return call.in[0]; }
+
+// The batch's `inputs`. A shape of three numbers is an image's.
+Op Input() {
+  return {.name = "input",
+          .attributes = {"shape"},
+          .infer = [](const GraphNode& node) -> absl::StatusOr<Signature> {
+            RETURN_IF_ERROR(CheckFloats(node, 0));
+            const Shape shape = node.Ints("shape");
+            return Signature{{{shape, ScalarType::kFloat, shape.size() == 3}}};
+          },
+          .reference =
+              [](Call& call) {
+                return call.Each(
+                    [&](int64_t i) { return call.tape.Make(call.batch.inputs[call.InMemory(i)]); });
+              },
+          .onnx = AsGiven};
+}
+
+// The batch's `tokens`, each below `vocabulary`. If they are `padded`, some may be negative.
+Op Tokens() {
+  return {.name = "tokens",
+          .attributes = {"shape", "vocabulary", "padded"},
+          .infer = [](const GraphNode& node) -> absl::StatusOr<Signature> {
+            RETURN_IF_ERROR(CheckFloats(node, 0));
+            if (node.Int("vocabulary") < 1) return InputError("needs a vocabulary");
+            return Signature{{{node.Ints("shape"), ScalarType::kInt64}}};
+          },
+          .reference =
+              [](Call& call) {
+                return call.Each([&](int64_t i) {
+                  return call.tape.Make(static_cast<double>(call.batch.tokens[i]));
+                });
+              },
+          .onnx = AsGiven};
+}
+
+// True for a token, and false for padding.
+Op IsToken() {
+  return {.name = "is_token",
+          .infer = [](const GraphNode& node) -> absl::StatusOr<Signature> {
+            RETURN_IF_ERROR(CheckInputs(node, {ScalarType::kInt64}));
+            return Signature{{node.in[0].Of(ScalarType::kBool)}};
+          },
+          .reference =
+              [](Call& call) {
+                return call.Each([&](int64_t i) {
+                  return call.tape.Make(call.tape[call.in[0][i]] >= 0 ? 1 : 0);
+                });
+              },
+          .onnx =
+              [](const OnnxCall& call) {
+                return call.onnx.Op("GreaterOrEqual", {call.in[0], call.onnx.Int(0)});
+              }};
+}
+
+// Each token's row of a table. Padding gives zeros.
+Op Embedding() {
+  return {.name = "embedding",
+          .attributes = {"rows", "features"},
+          .infer = [](const GraphNode& node) -> absl::StatusOr<Signature> {
+            RETURN_IF_ERROR(CheckInputs(node, {ScalarType::kInt64}));
+            Shape shape = node.in[0].shape;
+            shape.push_back(node.Int("features"));
+            return Signature{{{shape}}, {{"weight", {node.Int("rows"), shape.back()}}}};
+          },
+          .gradient = [](const GraphNode& /*node*/) { return GradientRule{.inputs = {0}}; },
+          .reference =
+              [](Call& call) {
+                const int64_t features = call.node.Int("features");
+                return call.Each([&](int64_t i) {
+                  const auto token = static_cast<int64_t>(call.tape[call.in[0][i / features]]);
+                  return token < 0 ? call.tape.Make(0)
+                                   : call.Tensor("weight")[token * features + i % features];
+                });
+              },
+          .onnx =
+              [](const OnnxCall& call) {
+                OnnxWriter& onnx = call.onnx;
+                const std::string rows = onnx.Op("Gather", {call.Tensor("weight"), call.in[0]});
+                const std::string tokens = onnx.Op("Unsqueeze", {call.in[0], onnx.Ints({-1})});
+                return onnx.Op("Where",
+                               {onnx.Op("Less", {tokens, onnx.Int(0)}), onnx.Float(0), rows});
+              },
+          .examples = {{"OfTokensThatRecur",
+                        {{{9}, ScalarType::kInt64}},
+                        {{"rows", 11}, {"features", 19}},
+                        {"weight"}},
+                       {"OfWideRows",
+                        {{{2, 2}, ScalarType::kInt64}},
+                        {{"rows", 40}, {"features", 264}},
+                        {"weight"}}}};
+}
+
+// The start of a tensor of shape `stored`, for each example.
+Op Parameter() {
+  return {
+      .name = "parameter",
+      .attributes = {"shape", "stored"},
+      .infer = [](const GraphNode& node) -> absl::StatusOr<Signature> {
+        const Shape shape = node.Ints("shape");
+        const Shape stored = node.Ints("stored");
+        RETURN_IF_ERROR(CheckFloats(node, 0));
+        if (Elements(shape) > Elements(stored))
+          return InputError("cannot take ", ShapeText(shape), " from ", ShapeText(stored));
+        return Signature{{{shape}}, {{"weight", stored}}};
+      },
+      .reference =
+          [](Call& call) {
+            return call.Each(
+                [&](int64_t i) { return call.Tensor("weight")[i % call.node.out[0].size()]; });
+          },
+      .onnx =
+          [](const OnnxCall& call) {
+            OnnxWriter& onnx = call.onnx;
+            const ValueType& out = call.node.out[0];
+            const std::string flat =
+                onnx.Op("Reshape", {call.Tensor("weight"), onnx.Ints({1, -1})});
+            const std::string batch = onnx.Op("Shape", {call.in[0]}, {{"end", 1}});
+            return onnx.Op("Expand",
+                           {onnx.Reshape(onnx.Slice(flat, 1, 0, out.size()), out.shape),
+                            onnx.Op("Concat", {batch, onnx.Ints(out.shape)}, {{"axis", 0}})});
+          },
+      .examples = {{"InPart", {}, {{"shape", Shape{3, 7}}, {"stored", Shape{5, 7}}}, {"weight"}}}};
+}
+
+}  // namespace
+
+std::vector<Op> InputOps() { return {Input(), Tokens(), IsToken(), Embedding(), Parameter()}; }
+
+}  // namespace tally
