@@ -60,7 +60,14 @@ def describe_products() -> str:
     )
 
 
-def run_ddp(run: Path, layout: str, device: str = "lo", elsewhere: Sequence[str] = ()) -> float:
+def run_ddp(
+    run: Path,
+    layout: str,
+    device: str = "lo",
+    elsewhere: Sequence[str] = (),
+    *,
+    compiled: bool = False,
+) -> float:
     """`elsewhere` goes before the second rank's command."""
     environment = os.environ | {"OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": device}
     ranks = [
@@ -73,6 +80,7 @@ def run_ddp(run: Path, layout: str, device: str = "lo", elsewhere: Sequence[str]
                 str(run),
                 str(rank),
                 layout,
+                *(["--compiled"] if compiled else []),
             ],
             env=environment,
             stdout=subprocess.PIPE,
@@ -93,7 +101,8 @@ def run_ddp(run: Path, layout: str, device: str = "lo", elsewhere: Sequence[str]
 def measure(name: str, rounds: int, folder: Path) -> Rates:
     """Interleaves the contestants, so that a change in the machine's speed touches them all."""
     job = WORKLOADS[name].write(folder)
-    layouts = WORKLOADS[name].layouts
+    ways = [(layout, False) for layout in WORKLOADS[name].layouts]
+    ways += [(layout, True) for layout, _ in ways if WORKLOADS[name].may_compile]
     rates: Rates = defaultdict(list)
     figures = time_slice(job)
     rates["peak"] = [CORES * float(figures["peak"]) / float(figures["operations"])]
@@ -103,9 +112,12 @@ def measure(name: str, rounds: int, folder: Path) -> Rates:
             for index, (setup, flags) in enumerate(SETUPS.items()):
                 run = Path(scratch, str(index))
                 rates[setup].append(train(run, job, *flags)["examples_per_second"])
-            rate, layout = max((run_ddp(run, layout), layout) for layout in layouts)
-            rates["DDP"].append(rate)
-            layouts = (layout,)
+            tried = {way: run_ddp(run, way[0], compiled=way[1]) for way in ways}
+            layout, compiled = max(tried, key=tried.__getitem__)
+            if len(ways) > 1:
+                print(f"{name}: DDP by layout, and whether compiled: {tried}", file=sys.stderr)
+            ways = [(layout, compiled)]
+            rates["DDP"].append(tried[layout, compiled])
             program = ["--", sys.executable, "-m", "bench.attached", run, layout]
             rates[ATTACHED].append(train(Path(scratch, "own"), *program)["examples_per_second"])
     return rates

@@ -26,7 +26,7 @@ def configure(job: torch_twin.Job, mode: str) -> list[torch.memory_format]:
     torch.utils.deterministic.fill_uninitialized_memory = False  # type: ignore[attr-defined]
     torch.backends.cudnn.benchmark = not is_deterministic
     torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = job["tf32"]
-    if len(job["model"]["input"]) == 1:
+    if len(job["model"].get("input", [])) < 3:
         return [torch.contiguous_format]
     return [torch.channels_last] + [torch.contiguous_format] * (mode == "fastest")
 

@@ -17,6 +17,11 @@ LAYOUTS = ("contiguous_format", "channels_last")
 
 
 def read_training_data(job: torch_twin.Job) -> tuple[Tensor, Tensor]:
+    if torch_twin.takes_tokens(job):
+        context = job["model"]["preset"]["context"]
+        tokens = torch.from_numpy(np.load(job["data"]["train"]["tokens"])).long()
+        examples = tokens.unfold(0, context + 1, context)
+        return examples[:, :-1], examples[:, 1:]
     if batches := job["data"].get("train", {}).get("cifar10"):
         records = np.fromfile(batches[0], np.uint8).reshape(-1, 3073)
         inputs, targets = records[:, 1:], records[:, 0]

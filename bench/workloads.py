@@ -67,11 +67,32 @@ def large_products(folder: Path) -> Job:
     }
 
 
+def gpt(folder: Path, batch: int, slice_size: int, **sizes: int) -> Job:
+    count = 100 * batch * sizes["context"] + 1
+    tokens = np.random.default_rng(1).integers(0, sizes["vocabulary"], count, np.uint8)
+    np.save(folder / "tokens.npy", tokens)
+    return {
+        "model": {"preset": {"name": "gpt2", "dropout": 0, **sizes}},
+        "data": {"train": {"tokens": "tokens.npy"}},
+        "batch": {"global": batch, "slice": slice_size},
+        "optimizer": {"kind": "adamw"},
+    }
+
+
+def tiny_gpt(folder: Path) -> Job:
+    return gpt(folder, 12, 6, vocabulary=65, context=64, width=128, heads=4, depth=4)
+
+
+def larger_gpt(folder: Path) -> Job:
+    return gpt(folder, 16, 4, vocabulary=256, context=256, width=384, heads=6, depth=6)
+
+
 @dataclass(frozen=True)
 class Workload:
     make: Callable[[Path], Job]
     steps: int
     layouts: tuple[str, ...]  # PyTorch's memory formats. The faster one counts.
+    may_compile: bool = False  # torch.compile counts too, if it is faster.
 
     def write(self, folder: Path) -> Path:
         path = folder / "job.yaml"
@@ -87,4 +108,9 @@ WORKLOADS = {
     "resnet50": Workload(resnet50, 4, IMAGES),
     "resnet50-bf16": Workload(lambda folder: resnet50(folder) | {"precision": "bf16"}, 4, IMAGES),
     "wide": Workload(wide, 30, FLAT),
+    "gpt-tiny": Workload(tiny_gpt, 200, FLAT, may_compile=True),
+    "gpt": Workload(larger_gpt, 5, FLAT, may_compile=True),
+    "gpt-bf16": Workload(
+        lambda folder: larger_gpt(folder) | {"precision": "bf16"}, 5, FLAT, may_compile=True
+    ),
 }

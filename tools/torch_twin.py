@@ -13,12 +13,18 @@ import yaml
 from torch import Tensor, nn
 from torch.nn import functional
 
+from tools.torch_gpt2 import Gpt2
+
 Job = dict[str, Any]
 
 
 def read_job(run: Path) -> Job:
     job: Job = yaml.safe_load((run / "job.yaml").read_text())
     return job
+
+
+def takes_tokens(job: Job) -> bool:
+    return "context" in job["model"].get("preset", {})
 
 
 class Residual(nn.Module):
@@ -71,6 +77,8 @@ def _chain(layers: list[Any], shape: torch.Size) -> nn.Sequential:
 
 
 def build_model(job: Job) -> nn.Module:
+    if takes_tokens(job):
+        return Gpt2(job["model"]["preset"])
     if preset := job["model"].get("preset"):
         import torchvision  # Only presets need it, and a GPU host may lack it.
 
@@ -117,6 +125,10 @@ def prepare_targets(job: Job, raw: Tensor) -> Tensor:
 
 
 def loss_function(job: Job) -> Callable[[Tensor, Tensor], Tensor]:
+    if takes_tokens(job):
+        return lambda logits, tokens: functional.cross_entropy(
+            logits.flatten(0, 1), tokens.flatten()
+        )
     losses: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
         "cross_entropy": partial(
             functional.cross_entropy,

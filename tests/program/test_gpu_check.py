@@ -54,7 +54,8 @@ def outcomes(results):
 @pytest.mark.parametrize(
     "names",
     [
-        ["quickstart-bf16"],
+        ["quickstart-bf16", "gpt2-bf16"],
+        pytest.param(["speed-gpt2", "profile-gpt2"], marks=pytest.mark.long),
         ["attached", "attached-nondeterministic"],
         pytest.param(["quickstart-tf32", "same-bytes", "sweep"], marks=pytest.mark.long),
         *(pytest.param([f"resnet-{each}"], marks=pytest.mark.long) for each in PRECISIONS),

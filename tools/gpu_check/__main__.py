@@ -43,10 +43,16 @@ DEFAULT: dict[str, Check] = {
     },
     "attached-nondeterministic": correctness.attached_nondeterministic,
     "speed-resnet50": partial(speed.compare, workload="resnet50", modes=EAGER),
+    "speed-gpt2": partial(speed.compare, workload="gpt2", modes=EAGER),
 }
 CHECKS: dict[str, Check] = DEFAULT | {
-    **{f"resnet-{p}": partial(correctness.resnet, precision=p) for p in jobs.PRECISIONS},
+    **{
+        f"resnet-{p}": partial(correctness.repeats, workload="resnet", precision=p)
+        for p in jobs.PRECISIONS
+    },
     "suite": partial(correctness.suite, tests="*"),
+    "gpt2-bf16": partial(correctness.repeats, workload="gpt2", precision="bf16"),
+    "profile-gpt2": partial(speed.profile, workload="gpt2", precision="bf16"),
     **{tool: partial(correctness.sanitizer, tool=tool) for tool in ("memcheck", "racecheck")},
     "profile-resnet-fp32": partial(speed.profile, workload="resnet", precision="fp32"),
     "profile-resnet50": partial(speed.profile, workload="resnet50", precision="bf16"),

@@ -28,8 +28,8 @@ def quickstart(host: Host, precision: str) -> str:
     return f"accuracy {accuracy:.3f}; {one_digest(runs)}"
 
 
-def resnet(host: Host, precision: str) -> str:
-    job = jobs.workload(host, "resnet", **jobs.PRECISIONS[precision])
+def repeats(host: Host, workload: str, precision: str) -> str:
+    job = jobs.workload(host, workload, **jobs.PRECISIONS[precision])
     return one_digest({name: host.train(*job, "--gpus", 0) for name in ("one run", "a second")})
 
 

@@ -14,7 +14,7 @@ PRECISIONS: dict[str, dict[str, Any]] = {
     "tf32": {"tf32": True},
     "bf16": {"precision": "bf16"},
 }
-WORKLOADS = ("resnet", "vgg", "resnet50", "cnn", "mlp")
+WORKLOADS = ("resnet", "vgg", "resnet50", "cnn", "mlp", "gpt2")
 
 
 def write_npy(path: Path, shape: tuple[int, ...], data: bytes) -> None:
@@ -51,8 +51,27 @@ def quickstart(host: Host, **more: Any) -> list[str]:
     return changed("quickstart", data | {"batch": batch, "steps": 12 if host.small else 100} | more)
 
 
+def gpt2(host: Host, **more: Any) -> list[str]:
+    """GPT-2 small without dropout, on random bytes as tokens."""
+    tiny = {"vocabulary": 256, "context": 16, "width": 16, "heads": 2, "depth": 2}
+    tokens = host.scratch / "tokens.npy"
+    count = 64 * 1024 + 1
+    write_npy(tokens, (count,), random.Random(1).randbytes(count))
+    changes = {
+        "model.preset": {"name": "gpt2", "dropout": 0} | (tiny if host.small else {}),
+        "data": {"train": {"tokens": str(tokens)}},
+        "batch": {"global": 8, "slice": 8},
+        "optimizer": {"kind": "adamw", "lr": 1e-4},
+        "eval_every": None,
+        "steps": 3 if host.small else 40,
+    }
+    return changed("gpt", changes | more)
+
+
 def workload(host: Host, name: str, **more: Any) -> list[str]:
     """At a size that fills an H100, in one slice a step; the cnn and the mlp stay as they are."""
+    if name == "gpt2":
+        return gpt2(host, **more)
     changes: dict[str, Any]
     if name == "mlp":
         changes = {"data.eval": None, "steps": 3000}

@@ -17,6 +17,7 @@ FILES = [
     "bench/eager.py",
     "bench/peer.py",
     "clients/python/tally/**/*.py",
+    "tools/torch_gpt2.py",
     "tools/torch_twin.py",
     "tools/gpu_check/*.py",
 ]

@@ -29,7 +29,7 @@ def compare(host: Host, workload: str, modes: Sequence[str]) -> str:
     """Interleaves the contestants on GPU 0. Ratios are of medians, with the least and the most."""
     require_peer(workload)
     is_tiny = workload in ("cnn", "mlp")
-    precisions = ["fp32"] if is_tiny else list(jobs.PRECISIONS)
+    precisions = ["fp32"] if is_tiny else ["bf16"] if workload == "gpt2" else list(jobs.PRECISIONS)
     rates: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
     host.figures["examples_per_second"] = rates
     for _ in range(host.repeats):
