@@ -100,11 +100,35 @@ class Rotary final : public Kernel {
   std::vector<float> rotations_;
 };
 
+class Softmax final : public Kernel {
+ public:
+  explicit Softmax(const OpSpec& spec) : spec_(spec) {}
+
+  void Forward(const Pass& /*pass*/) override {
+    ForEachRow(spec_, [&](int64_t /*part*/, int64_t at) {
+      SoftmaxRow(spec_.in.channels, spec_.x + at, spec_.y + at);
+    });
+  }
+
+  void Backward(const Pass& /*pass*/) override {
+    ForEachRow(spec_, [&](int64_t /*part*/, int64_t at) {
+      const int64_t end = at + spec_.in.channels;
+      float mean = 0;
+      for (int64_t i = at; i < end; ++i) mean += spec_.y[i] * spec_.dy[i];
+      for (int64_t i = at; i < end; ++i) spec_.dx[i] = spec_.y[i] * (spec_.dy[i] - mean);
+    });
+  }
+
+ private:
+  OpSpec spec_;
+};
+
 }  // namespace
 
 KernelTable RowKernels() {
   return {{"layer_norm", {.plan = Make<LayerNorm>, .adds_to_dx = true}},
-          {"rotary", {Make<Rotary>}}};
+          {"rotary", {Make<Rotary>}},
+          {"softmax", {Make<Softmax>}}};
 }
 
 }  // namespace tally::cpu

@@ -326,6 +326,7 @@ void RunRows(Bench& bench, const Value& shape) {
   bench.Run(
       SumRowGradients{columns, norm.moments, norm.x.data, dy.data, PartialsFor(bench, columns)});
   bench.Run(NormalizeRowsBackward{norm, dy, dy});
+  bench.Run(SoftmaxRows{rows, dy, dy, drawn()});
   const Numbers pairs = bench.Drawn(shape.type, int64_t{2} * size);
   bench.Run(Rotate{{size},
                    shape.height,

@@ -147,6 +147,24 @@ struct Rotate : EachNumber {
   }
 };
 
+// Both directions of `softmax`. `to` may be `from`.
+struct SoftmaxRows : EachRow {
+  Numbers from;
+  Numbers to;
+  Numbers y;  // Null going forward.
+
+  TALLY_HOST_DEVICE void Run(Block block) const {
+    const int64_t start = StartOf(block);
+    const auto in = [&](int64_t i) { return from[start + i]; };
+    if (y.data == nullptr) {
+      const RowSoftmax softmax = RowSoftmax::Of(block, *this, in);
+      return ForColumns(block, [&](int i) { to.Set(start + i, softmax.Share(in(i))); });
+    }
+    const float mean = Sum(block, [&](int64_t i) { return y[start + i] * in(i); });
+    ForColumns(block, [&](int i) { to.Set(start + i, y[start + i] * (in(i)-mean)); });
+  }
+};
+
 // The cross-entropy of a chunk of positions.
 struct ScorePositions : EachRow {
   int first;  // Of the slice's positions.
@@ -172,7 +190,7 @@ struct ScorePositions : EachRow {
   }
 };
 
-using RowKernel =
-    std::variant<NormalizeRows, NormalizeRowsBackward, SumRowGradients, Rotate, ScorePositions>;
+using RowKernel = std::variant<NormalizeRows, NormalizeRowsBackward, SumRowGradients, Rotate,
+                               ScorePositions, SoftmaxRows>;
 
 }  // namespace tally::cuda

@@ -71,10 +71,24 @@ class Rotary final : public Operator {
   Reserved rotations_;
 };
 
+class Softmax final : public Operator {
+ public:
+  using Operator::Operator;
+
+  void Forward(const Pass& /*pass*/) override {
+    Launch(SoftmaxRows{RowsOf(spec()), NumbersOf(spec().x), NumbersOf(spec().y)});
+  }
+  void Backward(const Pass& /*pass*/) override {
+    Launch(SoftmaxRows{RowsOf(spec()), NumbersOf(spec().dy), NumbersOf(spec().dx),
+                       NumbersOf(spec().y)});
+  }
+};
+
 }  // namespace
 
 OperatorTable RowOperators() {
-  return {{"layer_norm", {Make<LayerNorm>}}, {"rotary", {Make<Rotary>}}};
+  return {
+      {"layer_norm", {Make<LayerNorm>}}, {"rotary", {Make<Rotary>}}, {"softmax", {Make<Softmax>}}};
 }
 
 }  // namespace tally::cuda

@@ -1,5 +1,6 @@
 // Ops that scale numbers by what their neighbours add up to.
 
+#include <algorithm>
 #include <tuple>
 
 #include "common/base/text.h"
@@ -181,8 +182,32 @@ Op LayerNorm() {
                    {"Rms", {{{3, 21}}}, {{"eps", 1e-6}, {"rms", true}}, {"weight"}}}};
 }
 
+// Along the last dimension.
+Op Softmax() {
+  return {.name = "softmax",
+          .infer = [](const GraphNode& node) -> absl::StatusOr<Signature> {
+            RETURN_IF_ERROR(CheckFloats(node, 1));
+            RETURN_IF_ERROR(CheckRows(node.in[0]));
+            return Signature{{node.in[0]}};
+          },
+          .gradient =
+              [](const GraphNode& /*node*/) {
+                return GradientRule{.outputs = {0}, .in_place = true, .gradient_in_place = 0};
+              },
+          .reference =
+              [](Call& call) {
+                const int64_t width = call.node.in[0].shape.back();
+                Numbers shares = call.in[0];
+                for (auto row = shares.begin(); row != shares.end(); row += width)
+                  std::ranges::copy(call.tape.Softmax({row, row + width}), row);
+                return shares;
+              },
+          .onnx = [](const OnnxCall& call) { return call.onnx.Op("Softmax", call.in); },
+          .examples = {{"OfRows", {{{2, 3, 5}}}}, {"OfALongRow", {{{301}}}}}};
+}
+
 }  // namespace
 
-std::vector<Op> NormOps() { return {BatchNorm(), GroupNorm(), LayerNorm()}; }
+std::vector<Op> NormOps() { return {BatchNorm(), GroupNorm(), LayerNorm(), Softmax()}; }
 
 }  // namespace tally
