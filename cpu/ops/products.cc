@@ -13,7 +13,8 @@
 namespace tally::cpu {
 namespace {
 
-// What a fused function is differentiated from: its input, or the node's output.
+// What is kept for a fused function's gradient: the node's output; or, for a function that needs its
+// input, the derivative, which forward leaves in that one's place.
 float* KeptForFunction(const OpSpec& spec) { return static_cast<float*>(spec.outputs.back()); }
 
 class Direct final : public Kernel {
@@ -36,7 +37,11 @@ class Direct final : public Kernel {
     products_.Forward(pass, spec_.x, ending, sums, [&](Range rows, Range columns) {
       for (int64_t row = rows.lo; function_ && row < rows.hi; ++row) {
         const int64_t at = row * spec_.out.channels + columns.lo;
-        ApplyFunction(*function_, sums + at, columns.size(), spec_.y + at);
+        if (function_->needs_input() && spec_.dy != nullptr) {
+          ApplyAndKeepDerivative(*function_, sums + at, columns.size(), spec_.y + at);
+        } else {
+          ApplyFunction(*function_, sums + at, columns.size(), spec_.y + at);
+        }
       }
     });
   }
@@ -68,8 +73,10 @@ class WithBiasAndFunction final : public Kernel {
     // The pass that sums can do a ReLU too.
     if (function_ && !(bias_ && spec_.then_relu)) {
       ForEachPiece(spec_.OutputSize(), [&](int64_t at, int64_t size) {
-        DifferentiateFunction(*function_, KeptForFunction(spec_) + at, spec_.dy + at, size,
-                              spec_.dy + at);
+        const float* kept = KeptForFunction(spec_) + at;
+        float* dy = spec_.dy + at;
+        function_->needs_input() ? MultiplyEach(dy, kept, size, dy)
+                                 : DifferentiateFunction(*function_, kept, dy, size, dy);
       });
     }
     if (float* to_bias = pass.Gradient(bias_)) {

@@ -2,6 +2,13 @@ load("//tools/bazel:rules.bzl", "unit")
 
 package(default_visibility = ["//cpu:__subpackages__"])
 
+# Has the compiler interleave the long chains of neighbouring vectors, which no processor looks far
+# enough ahead to overlap.
+INTERLEAVE = [
+    "-fschedule-insns",
+    "-fsched-pressure",
+]
+
 cc_library(
     name = "vector",
     textual_hdrs = [
@@ -18,6 +25,7 @@ unit(
 
 unit(
     name = "functions",
+    copts = INTERLEAVE,
     test_deps = [":isa"],
     deps = [
         ":vector",
@@ -52,6 +60,7 @@ unit(
 
 unit(
     name = "score_tile",
+    copts = INTERLEAVE,
     deps = [":vector"],
 )
 

@@ -1,5 +1,6 @@
 #include "cpu/vectors/functions.h"
 
+#include <algorithm>
 #include <array>
 #include <numbers>
 
@@ -44,20 +45,54 @@ struct Normal {
   V density;
 };
 
-// GELU's approximation by tanh is x times the sigmoid of x (kLinear + kCubic x²).
-constexpr auto kLinear = static_cast<float>(2 * std::numbers::sqrt2 * std::numbers::inv_sqrtpi);
-constexpr auto kCubic = static_cast<float>(0.044715 * kLinear);
+// Of a function that needs its input for its derivative. What a caller leaves is not computed.
+struct WithDerivative {
+  V value;
+  V derivative;
+};
 
-HWY_INLINE V GeluGate(V x) { return Sigmoid(x * Fma(x * x, Splat(kCubic), Splat(kLinear))); }
+HWY_INLINE WithDerivative Gelu(V x) {
+  const Normal normal(x);
+  return {x * normal.below, Fma(x, normal.density, normal.below)};
+}
 
-// Of x * gate, where `slope` is the derivative of the sigmoid's argument.
-HWY_INLINE V GatedDerivative(V x, V gate, V slope) {
-  return Fma(gate * (Splat(1) - gate) * x, slope, gate);
+// x times the sigmoid of `argument`, whose derivative is `slope`.
+HWY_INLINE WithDerivative Gated(V x, V argument, V slope) {
+  const V gate = Sigmoid(argument);
+  return {x * gate, Fma(gate * (Splat(1) - gate) * x, slope, gate)};
+}
+
+HWY_INLINE WithDerivative GeluByTanh(V x) {
+  constexpr auto kLinear = static_cast<float>(2 * std::numbers::sqrt2 * std::numbers::inv_sqrtpi);
+  constexpr auto kCubic = static_cast<float>(0.044715 * kLinear);
+  return Gated(x, x * Fma(x * x, Splat(kCubic), Splat(kLinear)),
+               Fma(x * x, Splat(3 * kCubic), Splat(kLinear)));
+}
+
+HWY_INLINE WithDerivative Silu(V x) { return Gated(x, x, Splat(1)); }
+
+// Calls `store(of(x), place)` for each vector. One vector's polynomial is a long chain, so several
+// are under way at once.
+template <typename Of, typename Store>
+HWY_INLINE void Map(const float* x, int64_t size, const Of& of, const Store& store) {
+  constexpr int64_t kAbreast = HWY_NATIVE_FMA ? 4 : 1;
+  int64_t at = 0;
+  for (; at + kAbreast * kLanes <= size; at += kAbreast * kLanes) {
+    decltype(of(V())) results[kAbreast];  // NOLINT(modernize-avoid-c-arrays): for the alignment.
+#pragma GCC unroll 4
+    for (int64_t v = 0; v < kAbreast; ++v) results[v] = of(WholeVector{at + v * kLanes}.Load(x));
+#pragma GCC unroll 4
+    for (int64_t v = 0; v < kAbreast; ++v) store(results[v], WholeVector{at + v * kLanes});
+  }
+  for (; at < size; at += kLanes) {
+    const PartialVector rest{at, static_cast<size_t>(std::min<int64_t>(size - at, kLanes))};
+    store(of(rest.Load(x)), rest);
+  }
 }
 
 void ApplyFunction(Activation function, const float* x, int64_t size, float* y) {
   const auto apply = [=](const auto& of) TALLY_LAMBDA {
-    ForEachVector(size, [&](auto vector) TALLY_LAMBDA { vector.Store(of(vector.Load(x)), y); });
+    Map(x, size, of, [=](V value, auto at) TALLY_LAMBDA { at.Store(value, y); });
   };
   switch (function.kind) {
     case Activation::Kind::kRelu:
@@ -70,11 +105,11 @@ void ApplyFunction(Activation function, const float* x, int64_t size, float* y) 
     case Activation::Kind::kSigmoid:
       return apply([](V v) TALLY_LAMBDA { return Sigmoid(v); });
     case Activation::Kind::kGelu:
-      return apply([](V v) TALLY_LAMBDA { return v * Normal(v).below; });
+      return apply([](V v) TALLY_LAMBDA { return Gelu(v).value; });
     case Activation::Kind::kGeluTanh:
-      return apply([](V v) TALLY_LAMBDA { return v * GeluGate(v); });
+      return apply([](V v) TALLY_LAMBDA { return GeluByTanh(v).value; });
     case Activation::Kind::kSilu:
-      return apply([](V v) TALLY_LAMBDA { return v * Sigmoid(v); });
+      return apply([](V v) TALLY_LAMBDA { return Silu(v).value; });
   }
 }
 
@@ -96,18 +131,24 @@ void DifferentiateFunction(Activation function, const float* from, const float* 
     case Activation::Kind::kSigmoid:
       return apply([](V y, V by) TALLY_LAMBDA { return by * (y * (Splat(1) - y)); });
     case Activation::Kind::kGelu:
-      return apply([](V x, V by) TALLY_LAMBDA {
-        const Normal normal(x);
-        return by * Fma(x, normal.density, normal.below);
-      });
+      return apply([](V x, V by) TALLY_LAMBDA { return by * Gelu(x).derivative; });
     case Activation::Kind::kGeluTanh:
-      return apply([](V x, V by) TALLY_LAMBDA {
-        return by * GatedDerivative(x, GeluGate(x), Fma(x * x, Splat(3 * kCubic), Splat(kLinear)));
-      });
+      return apply([](V x, V by) TALLY_LAMBDA { return by * GeluByTanh(x).derivative; });
     case Activation::Kind::kSilu:
-      return apply([](V x, V by)
-                       TALLY_LAMBDA { return by * GatedDerivative(x, Sigmoid(x), Splat(1)); });
+      return apply([](V x, V by) TALLY_LAMBDA { return by * Silu(x).derivative; });
   }
+}
+
+void ApplyAndKeepDerivative(Activation function, float* x, int64_t size, float* y) {
+  const auto apply = [=](const auto& of) TALLY_LAMBDA {
+    Map(x, size, of, [=](const WithDerivative& result, auto at) TALLY_LAMBDA {
+      at.Store(result.value, y);
+      at.Store(result.derivative, x);
+    });
+  };
+  if (function.kind == Activation::Kind::kGelu) return apply([](V v) TALLY_LAMBDA { return Gelu(v); });
+  if (function.kind == Activation::Kind::kSilu) return apply([](V v) TALLY_LAMBDA { return Silu(v); });
+  apply([](V v) TALLY_LAMBDA { return GeluByTanh(v); });
 }
 
 void MultiplyEach(const float* left, const float* right, int64_t size, float* to) {
@@ -133,6 +174,7 @@ namespace tally::cpu {
 
 HWY_EXPORT(ApplyFunction);
 HWY_EXPORT(DifferentiateFunction);
+HWY_EXPORT(ApplyAndKeepDerivative);
 HWY_EXPORT(MultiplyEach);
 HWY_EXPORT(ScaleKept);
 
@@ -143,6 +185,10 @@ void ApplyFunction(Activation function, const float* x, int64_t size, float* y) 
 void DifferentiateFunction(Activation function, const float* from, const float* dy, int64_t size,
                            float* dx) {
   HWY_DYNAMIC_DISPATCH(DifferentiateFunction)(function, from, dy, size, dx);
+}
+
+void ApplyAndKeepDerivative(Activation function, float* x, int64_t size, float* y) {
+  HWY_DYNAMIC_DISPATCH(ApplyAndKeepDerivative)(function, x, size, y);
 }
 
 void MultiplyEach(const float* left, const float* right, int64_t size, float* to) {
