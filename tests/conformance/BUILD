@@ -48,3 +48,14 @@ gtest(
     name = "cases_test",
     deps = [":cases"],
 )
+
+gtest(
+    name = "onnx_test",
+    deps = [
+        ":cases",
+        ":reference",
+        "//model:onnx",
+        "//model:probe",
+        "@deps//:json",
+    ],
+)

@@ -2,6 +2,7 @@
 
 import csv
 import json
+import os
 import shutil
 from pathlib import Path
 
@@ -10,7 +11,8 @@ import onnxruntime
 import pytest
 import yaml
 
-EXAMPLES = Path(__file__).resolve().parents[2] / "examples"
+ROOT = Path(__file__).resolve().parents[2]
+EXAMPLES = ROOT / "examples"
 # Their first weights or data come from elsewhere; these have the same models and normalisation.
 WITHOUT_FILES = {"model": ["init_from", "new_head"], "data": ["dataset", "train", "eval"]}
 ONE_STEP = ["--set=epochs=", "--set=steps=2", "--set=batch={global: 4, slice: 2}"]
@@ -26,8 +28,9 @@ def outputs_of(session, inputs):
     return dict(zip(names, session.run(None, inputs), strict=True))
 
 
-def assert_close(got, want):
-    np.testing.assert_allclose(got, want, rtol=0, atol=2e-5 * max(1, np.abs(want).max()))
+def assert_close(got, want, what=""):
+    tolerance = 2e-5 * max(1, np.abs(want).max())
+    np.testing.assert_allclose(got, want, rtol=0, atol=tolerance, err_msg=what)
 
 
 def assert_predicts_alike(tally, source, *flags):
@@ -85,6 +88,24 @@ def test_every_kind_of_layer_and_the_averaged_weights(tally):
     assert_predicts_alike(tally, "x.npy", "--ema")
 
 
+def test_each_conformance_case_gives_the_outputs_of_its_reference(tally):
+    exporter = ROOT / "bazel-bin/tests/conformance/onnx_test"
+    tally.output(exporter, env=os.environ | {"TEST_TMPDIR": str(tally.folder)})
+    paths = sorted(tally.folder.rglob("*.onnx"))
+    assert len(paths) > 100
+    for path in paths:
+        session = onnxruntime.InferenceSession(path)
+        case = json.loads(path.with_suffix(".json").read_text())
+        inputs = {}
+        for each in session.get_inputs():
+            shape = each.shape[1:]
+            values = np.array(case[each.name], np.int64 if each.name == "tokens" else np.float32)
+            if len(shape) == 3:  # A batch has its channels last.
+                values = values.reshape(3, -1, shape[0]).transpose(0, 2, 1)
+            inputs[each.name] = values.reshape(3, *shape)
+        assert_close(session.run(None, inputs)[0].ravel(), case["outputs"], path.stem)
+
+
 def test_a_vit(tally):
     preset = {"name": "vit", "patch": 4, "width": 12, "heads": 3, "depth": 2, "classes": 4}
     tally.write_job(model={"input": [2, 8, 8], "preset": preset})
@@ -95,7 +116,7 @@ def test_a_vit(tally):
 @pytest.mark.parametrize("changes", [[], ["name=llama", "kv_heads=2"]], ids=["gpt", "llama"])
 def test_a_language_model(tally, changes):
     shutil.copy(EXAMPLES / "gpt.yaml", tally.folder / "job.yaml")
-    shutil.copy(EXAMPLES.parent / "README.md", tally.folder / "text.txt")
+    shutil.copy(ROOT / "README.md", tally.folder / "text.txt")
     flags = [f"--set=model.preset.{each}" for each in changes]
     tally.train("run", "--set=steps=5", "--set=optimizer={kind: adam, lr: 0.01}", *flags)
     lengths = [64, 1, 33]
