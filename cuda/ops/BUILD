@@ -4,8 +4,6 @@ library(
     name = "ops",
     srcs = glob(["*.cc"]) + ["linear_products.h"],
     hdrs = ["operators.h"],
-    # This code only queues work, and a slice replays what it queued.
-    copts = ["-O1"],
     visibility = ["//cuda:__subpackages__"],
     deps = [
         "//cuda/slice:lane_resources",

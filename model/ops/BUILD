@@ -43,8 +43,6 @@ library(
         "products.cc",
     ],
     hdrs = ["catalog.h"],
-    # No slice waits for this code, and it compiles much faster so.
-    copts = ["-O1"],
     deps = [
         ":op",
         ":settings",

@@ -1,4 +1,4 @@
-load(":rules.bzl", "precompiled_header")
+load(":rules.bzl", "SANITIZERS", "precompiled_header")
 
 package(default_visibility = ["//visibility:public"])
 
@@ -18,6 +18,21 @@ precompiled_header(
     deps = [
         "@deps//:absl",
         "@deps//:gtest",
+        "@deps//:protobuf",
+    ],
+)
+
+config_setting(
+    name = "asan_core",
+    define_values = {"sanitize": "core"},
+)
+
+precompiled_header(
+    name = "sanitized_libraries",
+    src = "libraries.cc",
+    copts = SANITIZERS,
+    deps = [
+        "@deps//:absl",
         "@deps//:protobuf",
     ],
 )

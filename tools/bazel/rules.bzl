@@ -1,6 +1,17 @@
 """Shorthands for the shapes of target that tally repeats."""
 
-def precompiled_header(name, src, deps, defines = []):
+# The layers that --config=asan_core checks, and how. The flags are those of --config=asan.
+_CORE = ["common", "job", "server", "worker"]
+SANITIZERS = [
+    "-O1",
+    "-g1",
+    "-DNDEBUG_SANITIZER",
+    "-fsanitize=address,undefined",
+    "-fno-sanitize-recover=all",
+    "-fno-sanitize=null,nonnull-attribute,returns-nonnull-attribute",
+]
+
+def precompiled_header(name, src, deps, defines = [], copts = []):
     """A library with NAME.h, a copy of `src`, and the precompiled form that GCC reads in its place.
 
     A file that is compiled with other flags reads the copy.
@@ -10,11 +21,12 @@ def precompiled_header(name, src, deps, defines = []):
       src: the includes. Bazel compiles only sources, so it is named as one.
       deps: the libraries that it includes.
       defines: macros to define before it.
+      copts: the further flags of the files that read it.
     """
     native.cc_library(
         name = name + "_compiled",
         srcs = [src],
-        copts = ["-xc++-header"],
+        copts = ["-xc++-header"] + copts,
         local_defines = defines,
         linkstatic = True,
         tags = ["manual"],
@@ -32,8 +44,18 @@ def precompiled_header(name, src, deps, defines = []):
         outs = [name + ".h", name + ".h.gch"],
         cmd = "cp $(location %s) $(location %s.h) && cp $(location %s_output) $(location %s.h.gch)" %
               (src, name, name, name),
+        tags = ["manual"],
     )
-    native.cc_library(name = name, textual_hdrs = [name + "_files"], defines = defines, deps = deps)
+    native.cc_library(
+        name = name,
+        textual_hdrs = [name + "_files"],
+        defines = defines,
+        tags = ["manual"],
+        deps = deps,
+    )
+
+def _if_sanitized(value, otherwise):
+    return select({"//tools/bazel:asan_core": value, "//conditions:default": otherwise})
 
 def library(name, deps = [], copts = [], **kwargs):
     """A library that may use Abseil, and is compiled with the precompiled headers.
@@ -44,9 +66,14 @@ def library(name, deps = [], copts = [], **kwargs):
       copts: more flags for the compiler.
       **kwargs: passed to cc_library.
     """
+    plain = ["-include", "tools/bazel/libraries.h"] + copts
+    sanitized = ["-include", "tools/bazel/sanitized_libraries.h"] + copts + SANITIZERS
+    is_core = native.package_name().split("/")[0] in _CORE
     native.cc_library(
         name = name,
-        copts = ["-include", "tools/bazel/libraries.h"] + copts,
+        copts = _if_sanitized(sanitized, plain) if is_core else plain,
+        # Were this passed on, the other layers would be compiled again.
+        implementation_deps = _if_sanitized(["//tools/bazel:sanitized_libraries"], []) if is_core else [],
         linkstatic = True,
         deps = deps + ["//tools/bazel:libraries"],
         **kwargs
