@@ -101,14 +101,14 @@ absl::Status RunFolder::CheckResumes(const Path& folder, const proto::Manifest& 
 
 absl::StatusOr<FoundCheckpoints> RunFolder::Begin(PreparedJob& job, uint32_t new_run) {
   RETURN_IF_ERROR(CheckParentIsElsewhere(job.plan.message, path()));
-  // A run writes its preprocessing before this.
-  const Path config = path() / RunStore::kConfig;
-  if (IsTransformer(job.plan.job().model()) && disk_.Size(config).ok() &&
-      !disk_.Size(path() / RunStore::kPreprocessing).ok()) {
-    return InputError(config.string(),
+  ASSIGN_OR_RETURN(FoundCheckpoints found, store_.FindCheckpoints());
+  const auto holds = [&](std::string_view name) { return disk_.Size(path() / name).ok(); };
+  const bool is_from_a_run =
+      !found.manifests.empty() || holds(RunStore::kPreprocessing) || holds(RunStore::kJob);
+  if (IsTransformer(job.plan.job().model()) && holds(RunStore::kConfig) && !is_from_a_run) {
+    return InputError((path() / RunStore::kConfig).string(),
                       " is not from a run, and would be written over; choose another --out");
   }
-  ASSIGN_OR_RETURN(FoundCheckpoints found, store_.FindCheckpoints());
   const bool has_parent = job.plan.message.has_parent();
   bool is_new = found.manifests.empty();
   if (!is_new) {
