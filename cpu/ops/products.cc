@@ -13,8 +13,8 @@
 namespace tally::cpu {
 namespace {
 
-// What is kept for a fused function's gradient: the node's output; or, for a function that needs its
-// input, the derivative, which forward leaves in that one's place.
+// What is kept for a fused function's gradient: the node's output; or, for a function that needs
+// its input, the derivative, which forward leaves in that one's place.
 float* KeptForFunction(const OpSpec& spec) { return static_cast<float*>(spec.outputs.back()); }
 
 class Direct final : public Kernel {

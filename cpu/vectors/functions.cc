@@ -146,8 +146,10 @@ void ApplyAndKeepDerivative(Activation function, float* x, int64_t size, float* 
       at.Store(result.derivative, x);
     });
   };
-  if (function.kind == Activation::Kind::kGelu) return apply([](V v) TALLY_LAMBDA { return Gelu(v); });
-  if (function.kind == Activation::Kind::kSilu) return apply([](V v) TALLY_LAMBDA { return Silu(v); });
+  if (function.kind == Activation::Kind::kGelu)
+    return apply([](V v) TALLY_LAMBDA { return Gelu(v); });
+  if (function.kind == Activation::Kind::kSilu)
+    return apply([](V v) TALLY_LAMBDA { return Silu(v); });
   apply([](V v) TALLY_LAMBDA { return GeluByTanh(v); });
 }
 
