@@ -67,8 +67,8 @@ int64_t PackedOnCpu(const Graph& graph, const CompileOptions& options) {
   for (const GraphNode& node : graph.nodes) {
     if (!node.Is("conv") && !node.Is("linear") && !node.Is("linear_cross_entropy")) continue;
     const Convolution op = Convolution::Of(node);
-    const cpu::OpSpec spec{.in = node.in[0].dims(),
-                           .out = node.out.empty() ? Dims() : node.out[0].dims()};
+    const cpu::OpSpec spec{
+        {.in = node.in[0].dims(), .out = node.out.empty() ? Dims() : node.out[0].dims()}};
     floats +=
         cpu::TakesWinograd(op, spec, options) ? cpu::WinogradFloats(op, spec) : direct(op.weight);
   }

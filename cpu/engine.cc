@@ -56,30 +56,9 @@ CpuEngine::CpuEngine(std::shared_ptr<const GraphPlan> plan, int lane, Packings& 
 
 std::unique_ptr<Kernel> CpuEngine::Plan(const Program& program, const Program::Call& call,
                                         SliceKind kind) {
-  const GraphNode& node = *call.node;
-  const KernelEntry& entry = KernelOf(node);
-  const auto nth = [&](const auto& arrays, size_t i) {
-    return i < arrays.size() ? At(program, arrays[i]) : nullptr;
-  };
-  OpSpec spec{.node = &node,
-              .examples = kind.examples,
-              .training = kind.training,
-              .in = node.in.empty() ? Dims() : node.in[0].dims(),
-              .out = node.out.empty() ? Dims() : node.out[0].dims(),
-              .x = nth(call.x, 0),
-              .y = nth(call.y, 0),
-              .dy = nth(call.dy, 0),
-              .dx = nth(call.dx, 0),
-              .x2 = nth(call.x, 1),
-              .dx2 = nth(call.dx, 1),
-              .trains = kind.training && node.trains,
-              .then_relu = node.message.then_applies() == "relu",
-              .adds_to_dx = call.adds_to_dx,
-              .adds_to_tensors = entry.adds_to_tensors && !call.begun_tensors.empty()};
-  for (const int array : call.x) spec.inputs.push_back(At(program, array));
-  for (const int array : call.y) spec.outputs.push_back(At(program, array));
-  for (const std::optional<int> array : call.dx) spec.input_gradients.push_back(At(program, array));
-
+  const KernelEntry& entry = KernelOf(*call.node);
+  const OpSpec spec{
+      OpSpec::Of(call, kind, entry.adds_to_tensors, [&](int array) { return At(program, array); })};
   std::unique_ptr<Kernel> kernel = entry.plan(spec, {packings_, plan_->options});
   if (entry.adds_to_tensors) return kernel;
   for (const int tensor : call.begun_tensors)

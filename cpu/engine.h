@@ -26,8 +26,8 @@ class CpuEngine final : public Engine, private Executor<Pass>::Lane {
                                SliceKind kind) override;
   void FinishBand(int64_t band, const Pass& pass) override;
 
-  float* At(const Program& program, std::optional<int> array) const {
-    return array ? buffers_[program.arrays[*array].buffer].get() : nullptr;
+  float* At(const Program& program, int array) const {
+    return buffers_[program.arrays[array].buffer].get();
   }
 
   std::shared_ptr<const GraphPlan> plan_;

@@ -17,33 +17,7 @@
 
 namespace tally::cpu {
 
-// What a kernel is planned for: one call of a program, at one batch size, on one lane's buffers.
-// Arrays may lie in the same place where the op's GradientRule allows it.
-struct OpSpec {
-  const GraphNode* node;
-  int64_t examples;
-  bool training;
-  Dims in;  // Of the first input and output, if there are any.
-  Dims out;
-
-  // As in Program::Call. A gradient that nothing needs is null.
-  std::vector<void*> inputs;
-  std::vector<void*> outputs;
-  std::vector<float*> input_gradients;
-  // The first of each, and the second input's; or null.
-  const float* x;
-  float* y;
-  float* dy;  // Null if Backward is never called.
-  float* dx;
-  const float* x2;
-  float* dx2;
-
-  bool trains;     // The slice is for training, and the node trains.
-  bool then_relu;  // y and dy are those of a ReLU that fusion has added.
-  // These two are set only for a kernel that can.
-  bool adds_to_dx;
-  bool adds_to_tensors;
-
+struct OpSpec : CallSpec<void*, float*, const float*> {
   int64_t OutputSize() const { return examples * out.size(); }
   Rows OutputRows() const { return {0, examples * out.pixels(), out.channels}; }
 };

@@ -31,9 +31,18 @@ unit(
 )
 
 unit(
+    name = "call_spec",
+    deps = [
+        ":totals",
+        "//model/passes:plan",
+    ],
+)
+
+unit(
     name = "executor",
     deps = [
         ":backend",
+        ":call_spec",
         ":totals",
         "//model/passes:plan",
     ],

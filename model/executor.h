@@ -10,6 +10,7 @@
 #include "absl/status/status.h"
 #include "absl/strings/str_cat.h"
 #include "model/backend.h"
+#include "model/call_spec.h"
 #include "model/passes/plan.h"
 #include "model/totals.h"
 

@@ -13,7 +13,7 @@ class Attention final : public Operator {
  public:
   explicit Attention(const OpSpec& spec)
       : Operator(spec),
-        shape_(AttentionShapeOf(spec.node)),
+        shape_(AttentionShapeOf(*spec.node)),
         matrices_(static_cast<int>(spec.examples * shape_.heads)) {
     const int64_t by_query = matrices_ * shape_.queries * shape_.width;
     const int64_t by_key = matrices_ * shape_.keys * shape_.width;

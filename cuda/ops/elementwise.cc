@@ -25,7 +25,7 @@ Kernel WithFunction(Activation function, const Use& use) {
 
 class Apply final : public Operator {
  public:
-  explicit Apply(const OpSpec& spec) : Operator(spec), function_(ActivationOf(spec.node)) {}
+  explicit Apply(const OpSpec& spec) : Operator(spec), function_(ActivationOf(*spec.node)) {}
 
   void Forward(const Pass& /*pass*/) override {
     Launch(ActivationKernel(function_, OutputExtent(), spec().x.get(), spec().y.get()));
@@ -71,7 +71,7 @@ class Times final : public Operator {
 
 class Drops final : public Operator {
  public:
-  explicit Drops(const OpSpec& spec) : Operator(spec), dropout_(DropoutOf(spec.node)) {}
+  explicit Drops(const OpSpec& spec) : Operator(spec), dropout_(DropoutOf(*spec.node)) {}
 
   void Forward(const Pass& pass) override {
     pass.training ? Run(arguments(), spec().x, spec().y) : CopyValue(spec().x, spec().y);

@@ -35,7 +35,7 @@ class Lookup final : public Operator {
  public:
   explicit Lookup(const OpSpec& spec)
       : Operator(spec),
-        weight_(spec.node.Tensor("weight").value()),
+        weight_(spec.node->Tensor("weight").value()),
         width_(static_cast<int>(spec.x ? spec.out.channels : spec.out.size())),
         count_(OutputSize() / width_) {
     if (spec.x && spec.dy)

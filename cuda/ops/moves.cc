@@ -33,8 +33,8 @@ class ReshapeImage final : public Operator {
 };
 
 OperatorPtr PlanReshape(const OpSpec& spec) {
-  return spec.node.in[0].is_image || spec.node.out[0].is_image ? Make<ReshapeImage>(spec)
-                                                               : Make<Copy>(spec);
+  return spec.node->in[0].is_image || spec.node->out[0].is_image ? Make<ReshapeImage>(spec)
+                                                                 : Make<Copy>(spec);
 }
 
 class Concat final : public Operator {

@@ -31,38 +31,15 @@ struct LaneSlice {
   Event scored;  // Follows the last use of the batch and the weights.
 };
 
-// What an operator is planned for: one call of a program, at one size of slice, on one lane's
-// buffers. Arrays may lie in the same place where the op's GradientRule allows it.
-struct OpSpec {
+struct OpSpec : CallSpec<Reserved> {
   LaneResources& resources;
   LaneTensors& tensors;
   const LaneSlice& slice;
   const CompileOptions& options;
-  const GraphNode& node;
-  int64_t examples;
-  bool training;
-  Dims in;  // Of the first input and output, if there are any.
-  Dims out;
   Type type;  // Of all arrays of floats,
   // but that the last layer may give the loss floats.
   Type x_type;
   Type y_type;
-
-  // As in Program::Call. A gradient that nothing needs is null.
-  std::vector<Reserved> inputs;
-  std::vector<Reserved> outputs;
-  std::vector<Reserved> input_gradients;
-  // The first of each, and the second input's; or null.
-  Reserved x;
-  Reserved y;
-  Reserved dy;  // Null if Backward is never called.
-  Reserved dx;
-  Reserved x2;
-  Reserved dx2;
-
-  bool trains;  // The slice is for training, and the node trains.
-  bool then_relu;
-  bool adds_to_tensors;  // Set only for an operator that can.
 };
 
 // Queues an op's work on its lane's stream. That is captured and then replayed, so it may depend on
@@ -85,7 +62,7 @@ class Operator : public OpKernel<Pass> {
   void NoteSlow() { is_slow_ = true; }
 
   const OpSpec& spec() const { return spec_; }
-  const GraphNode& node() const { return spec_.node; }
+  const GraphNode& node() const { return *spec_.node; }
   LaneResources& resources() const { return spec_.resources; }
   LaneTensors& tensors() const { return spec_.tensors; }
   const SliceArguments* arguments() const { return spec_.slice.arguments.get<SliceArguments>(); }

@@ -5,7 +5,7 @@ namespace {
 
 Pooling PoolingOf(const OpSpec& spec) {
   const Format format = Format::For(spec.type, spec.in.channels);
-  const auto [rows, columns] = PoolAxes::Of(spec.node);
+  const auto [rows, columns] = PoolAxes::Of(*spec.node);
   return {format, static_cast<int>(spec.examples),
           static_cast<int>(spec.in.channels / format.width), rows, columns};
 }

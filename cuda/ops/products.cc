@@ -110,7 +110,7 @@ ConvShape ShapeOf(const OpSpec& spec) {
   const auto pair = [](std::array<int64_t, 2> given) {
     return ConvShape::Pair{static_cast<int>(given[0]), static_cast<int>(given[1])};
   };
-  const Convolution op = Convolution::Of(spec.node);
+  const Convolution op = Convolution::Of(*spec.node);
   return {.examples = static_cast<int>(spec.examples),
           .inputs = static_cast<int>(spec.in.channels),
           .outputs = static_cast<int>(spec.out.channels),

@@ -50,7 +50,7 @@ class LayerNorm final : public Operator {
 class Rotary final : public Operator {
  public:
   explicit Rotary(const OpSpec& spec)
-      : Operator(spec), rotations_(resources().ReserveConstant(RotationsOf(spec.node))) {}
+      : Operator(spec), rotations_(resources().ReserveConstant(RotationsOf(*spec.node))) {}
 
   void Forward(const Pass& /*pass*/) override { Turn(spec().x, 1, spec().y); }
   void Backward(const Pass& /*pass*/) override { Turn(spec().dy, -1, spec().dx); }

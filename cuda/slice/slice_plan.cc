@@ -92,40 +92,19 @@ std::unique_ptr<OpKernel<Pass>> SlicePlan::Plan(const Program& program, const Pr
   const GraphNode& node = *call.node;
   const OperatorEntry& entry = OperatorOf(node);
   const CompileOptions& options = model_->options;
-  const auto at = [&](std::optional<int> array) {
-    return array ? buffers_[program.arrays[*array].buffer] : Reserved();
-  };
-  const auto nth = [&](const auto& arrays, size_t i) {
-    return i < arrays.size() ? at(arrays[i]) : Reserved();
-  };
+  const auto locate = [&](int array) { return buffers_[program.arrays[array].buffer]; };
   const auto first_type = [&](const std::vector<int>& arrays) {
     return arrays.empty() ? TypeOf(options)
                           : TypeOf(model_->graph, options, program.arrays[arrays[0]]);
   };
-  OpSpec spec{.resources = resources_,
-              .tensors = tensors_,
-              .slice = slice_,
-              .options = options,
-              .node = node,
-              .examples = kind.examples,
-              .training = kind.training,
-              .in = node.in.empty() ? Dims() : node.in[0].dims(),
-              .out = node.out.empty() ? Dims() : node.out[0].dims(),
-              .type = TypeOf(options),
-              .x_type = first_type(call.x),
-              .y_type = first_type(call.y),
-              .x = nth(call.x, 0),
-              .y = nth(call.y, 0),
-              .dy = nth(call.dy, 0),
-              .dx = nth(call.dx, 0),
-              .x2 = nth(call.x, 1),
-              .dx2 = nth(call.dx, 1),
-              .trains = kind.training && node.trains,
-              .then_relu = node.message.then_applies() == "relu",
-              .adds_to_tensors = entry.adds_to_tensors && !call.begun_tensors.empty()};
-  for (const int array : call.x) spec.inputs.push_back(at(array));
-  for (const int array : call.y) spec.outputs.push_back(at(array));
-  for (const std::optional<int> array : call.dx) spec.input_gradients.push_back(at(array));
+  const OpSpec spec{OpSpec::Of(call, kind, entry.adds_to_tensors, locate),
+                    resources_,
+                    tensors_,
+                    slice_,
+                    options,
+                    TypeOf(options),
+                    first_type(call.x),
+                    first_type(call.y)};
 
   const std::string name = node.Name();
   const ErrorPlace place(name);
