@@ -1,5 +1,7 @@
 #include "job/hf_config.h"
 
+#include <array>
+
 #include "absl/strings/str_cat.h"
 #include "nlohmann/json.hpp"
 
@@ -67,6 +69,28 @@ Json VitConfig(const proto::Model& model, const proto::Preprocessing& preprocess
   return config;
 }
 
+// A key of config.json, and the preset's field for it, if it has one.
+struct Setting {
+  const char* key;
+  std::string_view field;
+};
+
+constexpr auto kSettingsWithoutShape = std::to_array<Setting>({
+    {"model_type"},
+    {"n_head", "heads"},
+    {"num_attention_heads", "heads"},
+    {"layer_norm_epsilon", "eps"},
+    {"layer_norm_eps", "eps"},
+    {"rms_norm_eps", "eps"},
+    {"rope_theta", "rope_theta"},
+    {"rope_scaling"},
+    {"rope_type"},
+    {"activation_function"},
+    {"hidden_act"},
+    {"scale_attn_weights"},
+    {"scale_attn_by_inverse_layer_idx"},
+});
+
 }  // namespace
 
 Json HuggingFaceConfig(const proto::Model& model, const proto::Preprocessing& preprocessing) {
@@ -79,6 +103,32 @@ Json HuggingFaceConfig(const proto::Model& model, const proto::Preprocessing& pr
                  {"bos_token_id", nullptr},
                  {"eos_token_id", nullptr}});
   return config;
+}
+
+std::vector<std::string> DifferencesFromConfig(const proto::Model& model, std::string_view text) {
+  // Copying and printing recurse, so what lies deeper than any setting is dropped.
+  const auto is_shallow = [](int depth, Json::parse_event_t, Json&) { return depth < 4; };
+  Json theirs = Json::parse(text, is_shallow, /*allow_exceptions=*/false);
+  if (!theirs.is_object()) return {};
+  // From version 5 on, the library keeps the rotary settings together.
+  if (const Json rotary = theirs["rope_parameters"]; rotary.is_object()) theirs.update(rotary);
+  Json ours = HuggingFaceConfig(model, {});
+  ours.update({{"rope_scaling", nullptr},
+               {"rope_type", "default"},
+               {"scale_attn_weights", true},
+               {"scale_attn_by_inverse_layer_idx", false}});
+
+  std::vector<std::string> warnings;
+  for (const auto [key, field] : kSettingsWithoutShape) {
+    if (!theirs.contains(key) || !ours.contains(key) || theirs[key] == ours[key]) continue;
+    const std::string value = theirs[key].dump();
+    warnings.push_back(absl::StrCat(
+        "warning: its config.json has ", key, " ", value, ", and the preset ", ours[key].dump(),
+        ", so the two models compute differently; ",
+        field.empty() ? "to train that one, use a PyTorch program"
+                      : absl::StrCat("to match it, give the preset '", field, ": ", value, "'")));
+  }
+  return warnings;
 }
 
 }  // namespace tally

@@ -57,8 +57,11 @@ unit(
     name = "first_weights",
     deps = [
         "//common/base:errors",
+        "//common/base:files",
         "//data/files:download",
         "//data/files:mapped_file",
+        "//job:hf_config",
+        "//job:preset_rules",
         "//model:graph",
         "//model:pretrained",
         "//proto:job",

@@ -5,7 +5,10 @@
 #include <utility>
 
 #include "common/base/errors.h"
+#include "common/base/files.h"
 #include "data/files/download.h"
+#include "job/hf_config.h"
+#include "job/preset_rules.h"
 
 namespace tally {
 namespace {
@@ -37,7 +40,12 @@ absl::StatusOr<std::string> FirstWeightsSource::Add(const proto::Job& job, Graph
   for (ChunkId chunk = first; chunk < end_; chunk = chunk + 1)
     RETURN_IF_ERROR(Make(chunk).status());
 
-  for (const std::string& note : model.pretrained.notes) {
+  std::vector<std::string> notes = model.pretrained.notes;
+  if (IsTransformer(job.model())) {
+    const std::string config = ReadFile(file.path().parent_path() / "config.json").value_or("");
+    std::ranges::move(DifferencesFromConfig(job.model(), config), std::back_inserter(notes));
+  }
+  for (const std::string& note : notes) {
     if (std::ranges::count(notes_, "init_from: " + note) == 0)
       notes_.push_back("init_from: " + note);
   }

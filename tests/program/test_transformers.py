@@ -94,6 +94,7 @@ def test_a_preset_has_the_loss_the_gradients_and_the_ten_steps_of_hugging_face(
         tensor.data += 0.15 * torch.randn_like(tensor)
     model.save_pretrained(tally.folder / "theirs")
     start = ["--set", "model.init_from=theirs/model.safetensors"]
+    assert "warning" not in tally.run("check", "job.yaml", *start)
 
     result = tally.train("one", *start, "--set", "steps=1", "--set", "optimizer={kind: sgd, lr: 1}")
     loss = loss_at(tally, model, 0)
@@ -170,6 +171,25 @@ def test_a_file_whose_head_is_tied_otherwise_is_refused(tally):
         other = [f"model.preset.tied={not tied}", f"model.init_from={tied}/model.safetensors"]
         output = tally.run("check", "job.yaml", *(f"--set={each}" for each in other), code=2)
         assert f"add 'tied: {str(tied).lower()}'" in output
+
+
+def test_a_config_beside_the_weights_that_says_otherwise_is_warned_of(tally):
+    write_job(tally, MODELS["llama"], steps=0)
+    tally.train("run")
+    path = tally.folder / "run/config.json"
+    config = json.loads(path.read_text())
+    check = ["check", "job.yaml", "--set", "model.init_from=run/model.safetensors"]
+    assert "warning" not in tally.run(*check)
+    for change, remedy in [
+        ({"num_attention_heads": 5}, "'heads: 5'"),
+        ({"rms_norm_eps": 0.25}, "'eps: 0.25'"),
+        ({"rope_parameters": {"rope_theta": 7, "rope_type": "default"}}, "'rope_theta: 7'"),
+        ({"rope_scaling": {"rope_type": "llama3"}}, "PyTorch program"),
+        ({"model_type": "gemma"}, "PyTorch program"),
+    ]:
+        path.write_text(json.dumps(config | change), encoding="utf-8-sig")
+        (warning,) = re.findall("warning.*", tally.run(*check))
+        assert remedy in warning
 
 
 def test_a_config_that_is_not_from_a_run_is_not_written_over(tally):
