@@ -122,7 +122,8 @@ absl::StatusOr<Source> CutIntoExamples(const Tokens& tokens, int64_t context, in
     block.resize(std::min(kBlock, all.size() - first));
     all.Read({first, first + std::ssize(block)}, block.data());
     const auto is_wrong = [end = static_cast<float>(vocabulary)](float token) {
-      return !(token >= 0 && token < end) || token != static_cast<float>(static_cast<int>(token));
+      const bool is_in_range = token >= 0 && token < end;
+      return !is_in_range || token != static_cast<float>(static_cast<int>(token));
     };
     if (const auto wrong = std::ranges::find_if(block, is_wrong); wrong != block.end())
       return CheckToken(*wrong, vocabulary, all, first + (wrong - block.begin()));

@@ -153,11 +153,11 @@ def test_too_little_gpu_memory_names_a_slice_that_fits(stand_in, monkeypatch):
     )
 
     def train(examples, code):
-        batch = f"batch={{global: 80, slice: {examples}}}"
+        batch = f"batch={{global: 96, slice: {examples}}}"
         flags = ["--gpus", 0, "--out", f"slice{examples}", "--set", batch]
         return stand_in.run("train", "job.yaml", *flags, code=code)
 
-    output = train(80, code=1)
+    output = train(96, code=1)
     assert re.search(r"GPU 0 has too little memory: .* of 64.* MiB is free", output)
     fits = int(re.search(r"a 'batch.slice' of (\d+) would fit", output)[1])
     train(fits, code=0)
@@ -305,7 +305,6 @@ def test_a_resnet_step_is_a_few_launches_and_no_weight_crosses_pcie(stand_in):
 @pytest.mark.usefixtures("stand_in")
 def test_ptxas_reports_every_kernel():
     kernels = {name for name, registers, _ in gpu.kernel_resources("sm_90") if registers > 0}
-    listed = re.search(
-        r"std::variant<(.*?)>;", (ROOT / "cuda/kernels/kernel.h").read_text(), re.DOTALL
-    )
-    assert kernels == set(re.findall(r"(?<![<\w])\w+", listed[1]))
+    lists = "".join((ROOT / "cuda/kernels" / name).read_text() for name in ["kernel.h", "rows.h"])
+    listed = " ".join(re.findall(r"std::variant<(\w+,.*?)>[(;]", lists, re.DOTALL))
+    assert kernels == set(re.findall(r"(?<![<\w])\w+", listed))
