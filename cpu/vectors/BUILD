@@ -1,9 +1,9 @@
-load("//tools/bazel:rules.bzl", "unit")
+load("//tools/bazel:rules.bzl", "gtest", "unit")
 
 package(default_visibility = ["//cpu:__subpackages__"])
 
 # Has the compiler interleave the long chains of neighbouring vectors, which no processor looks far
-# enough ahead to overlap.
+# enough ahead to overlap. A precompiled header would undo these flags, so such a library is no `unit`.
 INTERLEAVE = [
     "-fschedule-insns",
     "-fsched-pressure",
@@ -23,13 +23,23 @@ unit(
     deps = [":vector"],
 )
 
-unit(
+cc_library(
     name = "functions",
+    srcs = ["functions.cc"],
+    hdrs = ["functions.h"],
     copts = INTERLEAVE,
-    test_deps = [":isa"],
+    linkstatic = True,
     deps = [
         ":vector",
         "//model/ops:arithmetic",
+    ],
+)
+
+gtest(
+    name = "functions_test",
+    deps = [
+        ":functions",
+        ":isa",
     ],
 )
 
@@ -58,9 +68,12 @@ unit(
     deps = [":vector"],
 )
 
-unit(
+cc_library(
     name = "score_tile",
+    srcs = ["score_tile.cc"],
+    hdrs = ["score_tile.h"],
     copts = INTERLEAVE,
+    linkstatic = True,
     deps = [":vector"],
 )
 
