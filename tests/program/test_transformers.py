@@ -4,6 +4,7 @@ import json
 import math
 import os
 import re
+import sys
 
 import numpy as np
 import pytest
@@ -295,10 +296,13 @@ def test_a_sweep_of_presets_gives_each_its_own_bytes_and_config(tally):
 def peak_of(tally, *settings):
     """The most memory, in MiB, of one lane that takes one example."""
     flags = [f"--set={each}" for each in settings]
-    daemon = tally.start("train", "job.yaml", "--out", len(tally.daemons), "--lanes", 1, *flags)
-    _, status, usage = os.wait4(daemon.process.pid, 0)
-    assert status == 0, daemon.output
-    return usage.ru_maxrss / 1024
+    train = [tally.program, "train", "job.yaml", "--out", len(tally.daemons), "--lanes", 1, *flags]
+    # A child's peak starts at its parent's size, so a small process stands between.
+    measure = (
+        "import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True); "
+        "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
+    )
+    return int(tally.output(sys.executable, "-c", measure, *train).split()[-1]) / 1024
 
 
 @pytest.mark.long
