@@ -150,7 +150,8 @@ def ratio(ours: list[float], theirs: list[float]) -> str:
 def table_row(name: str, rates: Rates) -> list[str]:
     ratios = [ratio(rates[setup], rates["DDP"]) for setup in OURS]
     share = statistics.median(rates["one process"]) / rates["peak"][0]
-    return [name, f"{statistics.median(rates['DDP']):,.0f}", *ratios, f"{share:.0%}"]
+    peer = statistics.median(rates["DDP"])
+    return [name, f"{peer:,.{1 if peer < 10 else 0}f}", *ratios, f"{share:.0%}"]
 
 
 def median_ratios(rates: Rates) -> dict[str, float]:
