@@ -216,6 +216,19 @@ void CheckSources(proto::Data& data, const Checker& check) {
   CheckEvaluation(data.eval(), data.train(), check.Within("eval"));
 }
 
+// Resolving links gives one name to a file however the job was reached.
+std::filesystem::path WithoutLinks(const std::filesystem::path& path) {
+  std::error_code error;
+  const std::filesystem::path resolved = std::filesystem::weakly_canonical(path, error);
+  return error ? path : resolved;
+}
+
+absl::Status SetLocation(const std::filesystem::path& path, std::string& location) {
+  location = path.string();
+  if (Printable(location) == location) return absl::OkStatus();
+  return InputError("the path ", location, " is not printable UTF-8; rename it");
+}
+
 }  // namespace
 
 void CheckInput(const proto::Job& job, const Checker& check) {
@@ -286,13 +299,14 @@ void CheckLocation(std::string_view location, std::string_view key, const Checke
 
 absl::Status MakeAbsolute(const std::filesystem::path& folder, std::string& location) {
   if (location.empty() || IsUrl(location)) return absl::OkStatus();
-  // Resolving links gives one name to a file however the job was reached.
-  std::error_code error;
-  const std::filesystem::path resolved =
-      std::filesystem::weakly_canonical(folder / location, error);
-  location = (error ? folder / location : resolved).string();
-  if (Printable(location) == location) return absl::OkStatus();
-  return InputError("the path ", location, " is not printable UTF-8; rename it");
+  return SetLocation(WithoutLinks(folder / location), location);
+}
+
+absl::Status MakeAbsolute(const std::filesystem::path& folder, proto::Model& model) {
+  std::string& location = *model.mutable_init_from();
+  if (location.empty() || IsUrl(location)) return absl::OkStatus();
+  const std::filesystem::path path = folder / location;
+  return SetLocation(WithoutLinks(path.parent_path()) / path.filename(), location);
 }
 
 bool IsUrl(std::string_view location) {

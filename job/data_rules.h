@@ -40,6 +40,9 @@ std::vector<std::string*> LocationsOf(proto::Data::Split& split);
 void CheckLocation(std::string_view location, std::string_view key, const Checker& check);
 // Resolves a relative path from `folder`. A URL, or nothing, stays as it is.
 absl::Status MakeAbsolute(const std::filesystem::path& folder, std::string& location);
+// The same for `init_from`. If the file itself is a link, it stays one: in Hugging Face's cache,
+// config.json lies beside the link.
+absl::Status MakeAbsolute(const std::filesystem::path& folder, proto::Model& model);
 bool IsUrl(std::string_view location);
 
 struct CheckedUrl {

@@ -49,7 +49,7 @@ absl::StatusOr<JobFile> JobFile::Load(const Path& path, absl::Span<const std::st
     if (start.empty()) start = ".";
     RETURN_IF_ERROR(MakeAbsolute(folder, start));
   }
-  RETURN_IF_ERROR(MakeAbsolute(folder, *file.job_.mutable_model()->mutable_init_from()));
+  RETURN_IF_ERROR(MakeAbsolute(folder, *file.job_.mutable_model()));
   proto::Data& data = *file.job_.mutable_data();
   if (data.has_train()) RETURN_IF_ERROR(MakePathsAbsolute(folder, *data.mutable_train()));
   if (data.has_eval()) RETURN_IF_ERROR(MakePathsAbsolute(folder, *data.mutable_eval()));

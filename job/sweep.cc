@@ -205,7 +205,7 @@ absl::StatusOr<proto::Job> JobOf(const Request& request, proto::Job job,
   proto::Model& model = *job.mutable_model();
   if (model.input().empty()) *model.mutable_input() = input;
   RETURN_IF_ERROR(ResolveJob(job));
-  if (!model.init_from().empty()) RETURN_IF_ERROR(MakeAbsolute(folder, *model.mutable_init_from()));
+  RETURN_IF_ERROR(MakeAbsolute(folder, model));
   return job;
 }
 

@@ -179,6 +179,8 @@ def test_a_config_beside_the_weights_that_says_otherwise_is_warned_of(tally):
     tally.train("run")
     path = tally.folder / "run/config.json"
     config = json.loads(path.read_text())
+    weights = tally.folder / "run/model.safetensors"
+    weights.symlink_to(weights.rename(tally.folder / "blob"))  # As in Hugging Face's cache.
     check = ["check", "job.yaml", "--set", "model.init_from=run/model.safetensors"]
     assert "warning" not in tally.run(*check)
     for change, remedy in [
