@@ -51,10 +51,6 @@ absl::StatusOr<bool> AreLabels(const Array& targets, proto::Job::Loss loss, int6
   return mismatch("this loss needs a target for each output");
 }
 
-bool IsLabel(float value, int64_t classes) {
-  return value == std::floor(value) && value >= 0 && value < static_cast<double>(classes);
-}
-
 absl::Status CheckTargets(const Array& targets, bool are_labels, proto::Job::Loss loss,
                           int64_t outputs) {
   std::vector<float> row(targets.row_size());

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <optional>
 #include <string>
 #include <vector>
@@ -8,6 +9,12 @@
 #include "proto/preprocessing.pb.h"
 
 namespace tally {
+
+// Whether it is a whole number below `classes`, as a label or a token must be.
+inline bool IsLabel(float value, int64_t classes) {
+  return value >= 0 && value < static_cast<double>(classes) &&
+         value == static_cast<float>(static_cast<int64_t>(value));
+}
 
 // Examples as two arrays, whatever form they came in.
 struct Source {

@@ -1,7 +1,6 @@
 #include "data/tokens/token_file.h"
 
 #include <algorithm>
-#include <cmath>
 #include <string_view>
 #include <utility>
 
@@ -80,8 +79,8 @@ absl::StatusOr<Tokens> OpenText(const Path& path) {
   return TextIn(path, std::move(file));
 }
 
-absl::StatusOr<Tokens> OpenTokenArray(const Path& path, const std::string& name) {
-  return OpenTextOrTokens(path, name, /*reads_text=*/false);
+absl::StatusOr<Tokens> OpenTokenArray(const Path& path) {
+  return OpenTextOrTokens(path, /*name=*/"", /*reads_text=*/false);
 }
 
 absl::StatusOr<Tokens> OpenTextOrTokens(const Path& path, const std::string& name,
@@ -98,8 +97,7 @@ absl::StatusOr<Tokens> OpenTextOrTokens(const Path& path, const std::string& nam
 }
 
 absl::Status CheckToken(float token, int64_t vocabulary, const Array& array, int64_t position) {
-  if (token == std::floor(token) && token >= 0 && token < static_cast<double>(vocabulary))
-    return absl::OkStatus();
+  if (IsLabel(token, vocabulary)) return absl::OkStatus();
   return InputError("token ", position, " (counting from 0) of ", array.path().string(), " is ",
                     absl::StrFormat("%.9g", token),
                     ", but the model's are whole numbers from 0 to ", vocabulary - 1,
@@ -121,10 +119,7 @@ absl::StatusOr<Source> CutIntoExamples(const Tokens& tokens, int64_t context, in
   for (int64_t first = 0; first < all.size(); first += kBlock) {
     block.resize(std::min(kBlock, all.size() - first));
     all.Read({first, first + std::ssize(block)}, block.data());
-    const auto is_wrong = [end = static_cast<float>(vocabulary)](float token) {
-      const bool is_in_range = token >= 0 && token < end;
-      return !is_in_range || token != static_cast<float>(static_cast<int>(token));
-    };
+    const auto is_wrong = [=](float token) { return !IsLabel(token, vocabulary); };
     if (const auto wrong = std::ranges::find_if(block, is_wrong); wrong != block.end())
       return CheckToken(*wrong, vocabulary, all, first + (wrong - block.begin()));
     if (first / kBlock % 16 == 15) all.file().Evict();

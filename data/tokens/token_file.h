@@ -23,9 +23,9 @@ struct Tokens {
 // A text with a byte order mark or with CRs becomes UTF-8 with plain line ends, in the cache, so
 // that it gives the same tokens however it was saved. Any other file's bytes stay as they are.
 absl::StatusOr<Tokens> OpenText(const Path& path);
-// `name` is that of an array in an archive, or empty for the only one.
-absl::StatusOr<Tokens> OpenTokenArray(const Path& path, const std::string& name = "");
-// Either, as its contents tell. Only a model that `reads_text` takes a text.
+absl::StatusOr<Tokens> OpenTokenArray(const Path& path);
+// Either, as its contents tell. Only a model that `reads_text` takes a text. `name` is that of an
+// array in an archive, or empty for the only one.
 absl::StatusOr<Tokens> OpenTextOrTokens(const Path& path, const std::string& name, bool reads_text);
 
 // Fails unless it is below `vocabulary`. `position` is its place in `array`.
