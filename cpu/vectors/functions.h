@@ -1,4 +1,4 @@
-// ScalarType-wise functions. The activations come from our own polynomials, and each is within a
+// Element-wise functions. The activations come from our own polynomials, and each is within a
 // few units in the last place.
 
 #pragma once

@@ -6,7 +6,7 @@
 
 namespace tally::cuda {
 
-// cuBLASLt, for products on a single pixel.
+// cuBLASLt, for products of matrices.
 std::unique_ptr<MatrixLibrary> Cublas(Stream& stream);
 
 }  // namespace tally::cuda
