@@ -2,7 +2,7 @@
 
 from html import escape
 
-COLOURS = ("#1f6fb2", "#3aa17e", "#c98a1b")
+COLOURS = ("#1f6fb2", "#3aa17e", "#8e5bb5", "#c98a1b")
 LEFT, WIDTH, BAR, GAP, TOP = 80, 560, 14, 12, 56
 
 
@@ -21,7 +21,7 @@ def bar_chart(title: str, ratios: dict[str, dict[str, float]]) -> str:
 
     parts = ['<rect width="100%" height="100%" fill="white"/>', text(LEFT, 18, title)]
     for i, (name, colour) in enumerate(zip(series, COLOURS, strict=True)):
-        parts += [bar(LEFT + 180 * i, 29, BAR - 2, colour), text(LEFT + 180 * i + 18, 39, name)]
+        parts += [bar(LEFT + 140 * i, 29, BAR - 2, colour), text(LEFT + 140 * i + 18, 39, name)]
     y = TOP
     for name, group in ratios.items():
         parts.append(text(LEFT - 8, y + len(series) * BAR / 2 + 3, name, "end"))

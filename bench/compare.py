@@ -24,8 +24,9 @@ SETUPS = {
     "one process": [],
     "1 server, 2 workers": ["--servers", "1", "--workers", "2"],
 }
-ATTACHED = "attached PyTorch"
-OURS = [*SETUPS, ATTACHED]
+CAPTURED = "captured PyTorch"
+ATTACHED = "PyTorch loop"
+OURS = [*SETUPS, CAPTURED, ATTACHED]
 Rates = dict[str, list[float]]
 # These hold both tally and PyTorch to it.
 AVX2 = {
@@ -118,8 +119,10 @@ def measure(name: str, rounds: int, folder: Path) -> Rates:
                 print(f"{name}: DDP by layout, and whether compiled: {tried}", file=sys.stderr)
             ways = [(layout, compiled)]
             rates["DDP"].append(tried[layout, compiled])
-            program = ["--", sys.executable, "-m", "bench.attached", run, layout]
-            rates[ATTACHED].append(train(Path(scratch, "own"), *program)["examples_per_second"])
+            program = ["--", sys.executable, "-m", "bench.attached", run]
+            for setup, flags in {CAPTURED: [*FLAT, "--captured"], ATTACHED: [layout]}.items():
+                result = train(Path(scratch, setup), *program, *flags)
+                rates[setup].append(result["examples_per_second"])
     return rates
 
 

@@ -54,6 +54,17 @@ def resnet50(folder: Path) -> Job:
     return on_noise(folder, [3, 64, 64], {"preset": {"name": "resnet50", "classes": 10}}, 128)
 
 
+def mobilenet(folder: Path) -> Job:
+    import tally  # Importing PyTorch takes seconds, and the other workloads do without.
+    import torchvision
+
+    tally.seed(0)
+    model = torchvision.models.mobilenet_v3_small(num_classes=10)
+    example = next(model.parameters()).new_zeros(1, 3, 96, 96)
+    tally.save_model(model, example, folder / "mobilenet_v3_small.tally")
+    return on_noise(folder, [3, 96, 96], {"file": "mobilenet_v3_small.tally"}, 64)
+
+
 def wide(folder: Path) -> Job:
     layers = [{"linear": {"features": 2048}}, "relu"] * 3 + [{"linear": {"features": 10}}]
     return on_noise(folder, [1024], {"layers": layers}, 256)
@@ -107,6 +118,7 @@ WORKLOADS = {
     "resnet": Workload(lambda folder: on_cifar("resnet", folder), 8, IMAGES),
     "resnet50": Workload(resnet50, 4, IMAGES),
     "resnet50-bf16": Workload(lambda folder: resnet50(folder) | {"precision": "bf16"}, 4, IMAGES),
+    "mobilenet": Workload(mobilenet, 40, IMAGES),
     "wide": Workload(wide, 30, FLAT),
     "gpt-tiny": Workload(tiny_gpt, 200, FLAT, may_compile=True),
     "gpt": Workload(larger_gpt, 5, FLAT, may_compile=True),

@@ -34,7 +34,7 @@ std::string LayerTable(const Graph& graph) {
   std::set<int> counted;
   for (size_t i = 0; i < graph.nodes.size(); ++i) {
     const GraphNode& node = graph.nodes[i];
-    if (node.Is("loss")) continue;
+    if (node.Is("loss") || (node.has_shapes() && node.tensors.empty())) continue;
     for (const auto& [role, index] : node.tensors) {
       const proto::Tensor& tensor = graph.layout.tensor(index);
       if (tensor.role() != proto::Tensor::PARAMETER || !counted.insert(index).second) continue;
@@ -42,8 +42,9 @@ std::string LayerTable(const Graph& graph) {
       frozen += tensor.frozen() ? Elements(tensor.shape()) : 0;
     }
     const std::string& module = node.message.module();
-    if (!node.out.empty() && !module.empty() && graph.nodes[i + 1].message.module() == module)
-      continue;
+    const bool goes_on = !node.out.empty() && !module.empty() && !node.has_shapes() &&
+                         graph.nodes[i + 1].message.module() == module;
+    if (goes_on) continue;
     rows.push_back({module, node.message.kind(),
                     ShapeText(node.out.empty() ? Shape{graph.positions(), graph.outputs()}
                                                : node.out[0].shape),

@@ -23,6 +23,7 @@ absl::StatusOr<std::unique_ptr<attached::AttachedProgram>> StartProgram(const Fl
       .command = flags.program,
       .out = std::filesystem::absolute(folder).string(),
       .capacity = {flags.device.Cores(), flags.device.lanes},
+      .make_backend = [device = flags.device] { return BackendForProgram(device); },
       .shown = flags.show_output == "main"
                    ? Shown::kMain
                    : (flags.show_output == "all" ? Shown::kAll : Shown::kNone),

@@ -47,8 +47,8 @@ absl::StatusOr<CompiledModel> CpuBackend::Compile(const Graph& graph,
   }
   std::vector<Range> ranges(bands.size());
   std::ranges::transform(bands, ranges.begin(), &Band::floats);
-  auto memory = std::make_unique<cpu::HostMemory>(graph.layout, std::move(packings),
-                                                  options.rounds_sums, std::move(ranges));
+  auto memory = std::make_unique<cpu::HostMemory>(graph.layout, std::move(packings), options,
+                                                  std::move(ranges));
   if (bands.size() > 1) compiled.banded = memory.get();
   compiled.memory = std::move(memory);
   return compiled;

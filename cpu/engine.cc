@@ -90,6 +90,7 @@ absl::StatusOr<Totals> CpuEngine::Train(const SliceTask& task, const Weights& we
                 task.partial);
   if (!task.partial || task.partial->forward.Contains(std::ssize(plan_->bands) - 1))
     totals_ = TotalsOf(plan_->graph, kind, scores_.data());
+  CopyOutputs(scores_.data(), task.outputs);
   return totals_;
 }
 

@@ -26,4 +26,8 @@ void CopyArray(const float* from, int64_t size, float* to) {
   ForEachPiece(size, [&](int64_t at, int64_t count) { std::copy_n(from + at, count, to + at); });
 }
 
+void ZeroArray(int64_t size, float* array) {
+  ForEachPiece(size, [&](int64_t at, int64_t count) { std::fill_n(array + at, count, 0.0F); });
+}
+
 }  // namespace tally::cpu

@@ -75,5 +75,6 @@ std::unique_ptr<Kernel> Make(const OpSpec& spec, PlanContext context) {
 
 // Unless they are one array, or `to` is null.
 void CopyArray(const float* from, int64_t size, float* to);
+void ZeroArray(int64_t size, float* array);
 
 }  // namespace tally::cpu

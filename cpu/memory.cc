@@ -62,15 +62,16 @@ const float* HostWeights::Packed(int packing, int64_t pieces,
   return packed;
 }
 
-HostMemory::HostMemory(Layout layout, Packings packings, bool rounds_sums, std::vector<Range> bands)
+HostMemory::HostMemory(Layout layout, Packings packings, const CompileOptions& options,
+                       std::vector<Range> bands)
     : layout_(std::move(layout)),
       packings_(std::move(packings)),
-      rounds_sums_(rounds_sums),
+      rounds_sums_(options.rounds_sums),
       bands_(std::move(bands)),
       written_(packings_.WrittenRanges(layout_, /*with_folded=*/true)),
-      gradients_(layout_.size()),
-      weights_(layout_.size()),
-      packed_(packings_.size()) {}
+      gradients_(options.workspace->Pool(options.part, "gradients", layout_.size())),
+      weights_(options.workspace->Pool(options.part, "weights", layout_.size())),
+      packed_(options.workspace->Pool(options.part, "packed", packings_.size())) {}
 
 absl::StatusOr<std::unique_ptr<Buffer>> HostMemory::Acquire(int /*lane*/) {
   return std::make_unique<HostBuffer>(gradients_.Acquire());

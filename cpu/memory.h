@@ -84,7 +84,8 @@ struct HostBuffer final : Buffer {
 
 class HostMemory final : public BandedMemory {
  public:
-  HostMemory(Layout layout, Packings packings, bool rounds_sums, std::vector<Range> bands);
+  HostMemory(Layout layout, Packings packings, const CompileOptions& options,
+             std::vector<Range> bands);
 
   absl::StatusOr<std::unique_ptr<Buffer>> Acquire(int lane) override;
   absl::StatusOr<std::unique_ptr<Weights>> Load(std::vector<Payload> chunks) override;

@@ -54,6 +54,7 @@ unit(
     deps = [
         ":data_rules",
         ":job_rules",
+        ":model_file",
         ":sweep",
         ":yaml_proto",
         "//common/base:errors",
@@ -97,6 +98,21 @@ unit(
         ":checker",
         "//common/base:range",
         "//proto:job",
+    ],
+)
+
+unit(
+    name = "model_file",
+    deps = [
+        ":data_rules",
+        "//common/base:errors",
+        "//common/base:files",
+        "//common/base:json",
+        "//common/base:sha256",
+        "//common/base:text",
+        "//proto:graph",
+        "//proto:job",
+        "@deps//:json",
     ],
 )
 
@@ -150,6 +166,7 @@ unit(
         ":checker",
         ":data_rules",
         ":job_rules",
+        ":model_file",
         ":yaml_proto",
         "//common/base:errors",
         "//common/base:text",

@@ -185,6 +185,10 @@ std::optional<std::string> FirstDifference(const proto::Plan& plan, const proto:
     return "another model: " + *tensor;
   const auto fields = JobDifferences(WithoutLength(other.job()), WithoutLength(plan.job()));
   if (!fields.empty()) return "other settings: " + fields[0];
+  if (plan.program().captured() != other.program().captured()) {
+    return absl::StrCat("another engine, which would give other bytes (give job.run engine=\"",
+                        other.program().captured() ? "tally" : "torch", "\")");
+  }
   if (plan.program().best_metric() != other.program().best_metric()) return "another keep_best";
   if (!std::ranges::equal(plan.program().hook_every(), other.program().hook_every()) ||
       plan.program().hooks_follow_evaluations() != other.program().hooks_follow_evaluations()) {

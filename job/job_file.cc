@@ -8,6 +8,7 @@
 #include "google/protobuf/util/message_differencer.h"
 #include "job/data_rules.h"
 #include "job/job_rules.h"
+#include "job/model_file.h"
 #include "job/sweep.h"
 
 namespace tally {
@@ -40,15 +41,15 @@ absl::StatusOr<JobFile> JobFile::Load(const Path& path, absl::Span<const std::st
         file.name_,
         " is the job of an attached program, which has its model and data; use that program");
   }
-  RETURN_IF_ERROR(file.Locate(file.job_.has_sweep() ? ResolveSweep(file.job_).status()
-                                                    : ResolveJob(file.job_)));
-
   const Path folder = std::filesystem::absolute(path).parent_path();
   if (file.job_.has_sweep()) {
     std::string& start = *file.job_.mutable_sweep()->mutable_folder();
     if (start.empty()) start = ".";
     RETURN_IF_ERROR(MakeAbsolute(folder, start));
   }
+  RETURN_IF_ERROR(file.Locate(ResolveModelFile(folder, *file.job_.mutable_model())));
+  RETURN_IF_ERROR(file.Locate(file.job_.has_sweep() ? ResolveSweep(file.job_).status()
+                                                    : ResolveJob(file.job_)));
   RETURN_IF_ERROR(MakeAbsolute(folder, *file.job_.mutable_model()));
   proto::Data& data = *file.job_.mutable_data();
   if (data.has_train()) RETURN_IF_ERROR(MakePathsAbsolute(folder, *data.mutable_train()));
@@ -77,7 +78,9 @@ std::vector<std::string> JobDifferences(const proto::Job& before, const proto::J
   }
   std::vector<std::string> differences;
   for (const std::string_view line : absl::StrSplit(report, '\n', absl::SkipEmpty())) {
-    differences.emplace_back(absl::StripPrefix(line, "modified: "));
+    const bool is_graph = line.substr(line.find(' ') + 1).starts_with("model.graph:");
+    differences.emplace_back(is_graph ? "model.file: another model"
+                                      : absl::StripPrefix(line, "modified: "));
   }
   return differences;
 }

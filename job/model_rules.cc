@@ -133,7 +133,12 @@ void ResolveLayer(proto::Layer& layer, const Checker& check) {
 }
 
 void ResolveModel(proto::Model& model, const Checker& check) {
-  if (model.has_preset()) {
+  check.That(model.file().empty() == model.graph().empty(), "graph",
+             "is filled in from 'file'; remove it");
+  if (!model.file().empty()) {
+    check.That(model.layers().empty() && model.preset().name() == 0, "file",
+               "cannot go with 'layers' or 'preset'; remove one of them");
+  } else if (model.has_preset()) {
     check.That(model.layers().empty(), "preset", "cannot go with 'layers'; remove one of them");
     ResolvePreset(model, check.Within("preset"));
   } else {
@@ -143,7 +148,7 @@ void ResolveModel(proto::Model& model, const Checker& check) {
     Resolve(*model.mutable_layers(), "layers", check);
   }
   CheckLocation(model.init_from(), "init_from", check);
-  check.That(!model.new_head() || !model.init_from().empty(), "new_head",
+  check.That(!model.new_head() || !model.init_from().empty() || !model.file().empty(), "new_head",
              "goes with 'init_from'; add that, or remove it");
   check.That(model.freeze_size() <= kMaxPatterns, "freeze", "the limit is ", kMaxPatterns,
              " patterns");

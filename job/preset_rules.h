@@ -7,12 +7,14 @@ namespace tally {
 
 // It takes tokens, and learns each one's successor.
 inline bool IsLanguageModel(const proto::Model& model) {
+  if (!model.file().empty()) return model.preset().has_context();
   return model.preset().name() == proto::Model::Preset::GPT2 ||
          model.preset().name() == proto::Model::Preset::LLAMA;
 }
 
 inline bool IsTransformer(const proto::Model& model) {
-  return IsLanguageModel(model) || model.preset().name() == proto::Model::Preset::VIT;
+  return model.file().empty() &&
+         (IsLanguageModel(model) || model.preset().name() == proto::Model::Preset::VIT);
 }
 
 // Fills in the defaults of the model's preset, and checks it.

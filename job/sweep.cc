@@ -24,6 +24,7 @@
 #include "job/data_rules.h"
 #include "job/job_rules.h"
 #include "job/metric_rules.h"
+#include "job/model_file.h"
 #include "job/yaml_proto.h"
 
 namespace tally {
@@ -198,12 +199,17 @@ std::vector<Request> Drawn(const Sweep::Random& random, uint64_t seed, const Che
 absl::StatusOr<proto::Job> JobOf(const Request& request, proto::Job job,
                                  const std::string& folder) {
   const Sizes input = job.model().input();
+  const std::string file = job.model().file();
   FieldOrigins unused;
   for (const absl::Cord& assignment : request.assignments) {
     RETURN_IF_ERROR(AssignYaml(std::string(assignment), job, unused, /*prefix=*/""));
   }
   proto::Model& model = *job.mutable_model();
   if (model.input().empty()) *model.mutable_input() = input;
+  if (model.file() != file) {
+    model.clear_graph();
+    RETURN_IF_ERROR(ResolveModelFile(folder, model));
+  }
   RETURN_IF_ERROR(ResolveJob(job));
   RETURN_IF_ERROR(MakeAbsolute(folder, model));
   return job;

@@ -132,6 +132,7 @@ unit(
         ":graph_builder",
         ":layers",
         ":patterns",
+        ":saved_model",
         ":transformers",
         "//common/base:errors",
         "//common/base:text",
@@ -146,6 +147,17 @@ unit(
     deps = [
         ":graph_builder",
         ":modules",
+        "//model/ops:op",
+    ],
+)
+
+unit(
+    name = "saved_model",
+    deps = [
+        ":graph",
+        ":graph_builder",
+        "//job:model_file",
+        "//job:preset_rules",
         "//model/ops:op",
     ],
 )

@@ -7,6 +7,8 @@
 #include <optional>
 #include <set>
 #include <string>
+#include <string_view>
+#include <tuple>
 #include <utility>
 #include <vector>
 
@@ -89,6 +91,8 @@ struct SliceTask {
   absl::Span<Buffer* const> onto;
   // Only if the model has bands. Totals, and `onto`, count once forward is over.
   std::optional<PartialPass> partial;
+  // Only if the graph ends in an `objective`. It gets what that one reads.
+  absl::Span<float> outputs;
 };
 
 // One lane. A result depends on the arguments alone, never on the lane or on what it ran before.
@@ -107,8 +111,8 @@ class Engine {
                                           absl::Span<float> outputs) = 0;
 };
 
-// Host memory that the models of a sweep share. A lane runs one model at a time, so their
-// activations can lie in the same place.
+// Host memory that the models of a sweep share, or the graphs of a captured model. A lane runs one
+// at a time, so their activations can lie in the same place.
 class Workspace {
  public:
   // At least `size` floats. Each model asks once for each of a lane's buffers.
@@ -118,8 +122,14 @@ class Workspace {
     return floats;
   }
 
+  // For the graphs of one `part`, which have one layout.
+  FloatPool Pool(int part, std::string_view purpose, int64_t size) {
+    return pools_.try_emplace({part, std::string(purpose), size}, size).first->second;
+  }
+
  private:
   std::map<std::pair<int, size_t>, std::pair<Floats, int64_t>> buffers_;
+  std::map<std::tuple<int, std::string, int64_t>, FloatPool> pools_;
 };
 
 struct CompileOptions {

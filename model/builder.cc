@@ -16,12 +16,19 @@
 #include "model/graph_builder.h"
 #include "model/layers.h"
 #include "model/patterns.h"
+#include "model/saved_model.h"
 #include "model/transformers.h"
 
 namespace tally {
 namespace {
 
 absl::Status AddModelAndLoss(const proto::Job& job, GraphBuilder& graph) {
+  const std::vector weights(job.class_weights().begin(), job.class_weights().end());
+  const Attributes loss = {
+      {"function", absl::AsciiStrToLower(proto::Job::Loss_Name(job.loss())).c_str()},
+      {"smoothing", job.label_smoothing()},
+      {"class_weights", weights}};
+  if (!job.model().file().empty()) return AddSavedModel(job, loss, graph);
   if (IsLanguageModel(job.model())) {
     AddLanguageModel(job, graph);
     return graph.status();
@@ -34,17 +41,13 @@ absl::Status AddModelAndLoss(const proto::Job& job, GraphBuilder& graph) {
                                       ? AddVit(job, input, graph)
                                       : AddLayers(job, input, graph);
   RETURN_IF_ERROR(graph.status());
-  const std::vector weights(job.class_weights().begin(), job.class_weights().end());
   if (!weights.empty() && std::ssize(weights) != out.type.size()) {
     return FieldError("class_weights", "has ", Count(std::ssize(weights), "value"),
                       ", but the model has ", Count(out.type.size(), "output"),
                       "; give one for each");
   }
   graph.Begin("", "loss");
-  graph.Add("loss", {out},
-            {{"function", absl::AsciiStrToLower(proto::Job::Loss_Name(job.loss())).c_str()},
-             {"smoothing", job.label_smoothing()},
-             {"class_weights", weights}});
+  graph.Add("loss", {out}, loss);
   return graph.status();
 }
 
@@ -62,8 +65,10 @@ class Parameters {
   }
 
   absl::Status Freeze() {
-    const absl::StatusOr<std::vector<bool>> frozen = Pick(job_.model().freeze(), names_);
+    absl::StatusOr<std::vector<bool>> frozen = Pick(job_.model().freeze(), names_);
     if (!frozen.ok()) return Blame("model.freeze", frozen.status());
+    for (size_t i = 0; i < parameters_.size(); ++i)
+      (*frozen)[i] = (*frozen)[i] || parameters_[i]->frozen();  // As a saved model has it.
     if (!frozen->empty() && std::ranges::count(*frozen, false) == 0) {
       return FieldError("model.freeze", "leaves nothing to train; add a pattern such as \"!",
                         names_.back().name, "\"");

@@ -24,7 +24,7 @@ struct CallSpec {
       return i < arrays.size() ? at(arrays[i]) : Floats();
     };
     CallSpec spec{.node = &node,
-                  .examples = kind.examples,
+                  .examples = kind.examples * node.examples(),
                   .training = kind.training,
                   .in = node.in.empty() ? Dims() : node.in[0].dims(),
                   .out = node.out.empty() ? Dims() : node.out[0].dims(),
@@ -45,7 +45,7 @@ struct CallSpec {
   }
 
   const GraphNode* node;
-  int64_t examples;
+  int64_t examples;  // As the node counts them.
   bool training;
   Dims in;  // Of the first input and output, if there are any.
   Dims out;

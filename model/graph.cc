@@ -13,6 +13,30 @@
 namespace tally {
 namespace {
 
+// Of the last input that the node has so far.
+absl::StatusOr<ValueType> TypeOfInput(const GraphNode& node, const ValueType& value) {
+  if (!node.has_shapes()) return value;
+  ValueType type{{value.size() / node.examples()}, value.element};
+  if (const int last = static_cast<int>(node.inputs.size()) - 1;
+      last < node.message.shapes_size()) {
+    const proto::Node::Shape& own = node.message.shapes(last);
+    type = {{own.sizes().begin(), own.sizes().end()}, value.element, own.image()};
+  }
+  if (type.shape.empty() || std::ranges::min(type.shape) < 1 ||
+      (type.is_image && type.rank() != 3) ||
+      Elements({node.examples(), type.size()}) != value.size()) {
+    return InputError("it cannot take ", ShapeText(value.shape), " for ",
+                      Count(node.examples(), "example"), " of ", ShapeText(type.shape));
+  }
+  return type;
+}
+
+bool Fits(const GraphNode& node, const proto::Tensor& tensor, const Shape& wanted) {
+  if (!node.has_shapes()) return std::ranges::equal(tensor.shape(), wanted);
+  return tensor.type().empty() && Elements(tensor.shape()) == Elements(wanted) &&
+         std::ranges::all_of(wanted, [](int64_t extent) { return extent > 0; });
+}
+
 class Parser {
  public:
   explicit Parser(Graph& graph) : graph_(graph), users_(graph.layout.num_tensors()) {
@@ -22,11 +46,12 @@ class Parser {
 
   absl::Status Add(proto::Node message) {
     GraphNode& node = graph_.nodes.emplace_back(std::move(message));
+    if (node.examples() < 1) return InputError("it cannot have ", node.examples(), " examples");
     for (const std::string& name : node.message.inputs()) {
       const auto found = values_.find(name);
       if (found == values_.end()) return InputError("no node before it makes ", Quoted(name));
       node.inputs.push_back(found->second);
-      node.in.push_back(graph_.values[found->second]);
+      ASSIGN_OR_RETURN(node.in.emplace_back(), TypeOfInput(node, graph_.values[found->second]));
     }
     ASSIGN_OR_RETURN(const std::vector<Signature::Tensor> wanted, InferTypes(node));
     RETURN_IF_ERROR(FindTensors(node, wanted));
@@ -34,7 +59,10 @@ class Parser {
       return InputError("it has only ", Count(std::ssize(node.out), "output"));
     for (int i = 0; i < std::ssize(node.out); ++i) {
       node.outputs.push_back(static_cast<int>(graph_.values.size()));
-      graph_.values.push_back(node.out[i]);
+      const int64_t size = Elements({node.examples(), node.out[i].size()});
+      if (size > kMaxValueSize) return InputError("it passes the limit of 2^31 values");
+      graph_.values.push_back(node.has_shapes() ? ValueType{{size}, node.out[i].element}
+                                                : node.out[i]);
       if (i < node.message.outputs_size() &&
           !values_.emplace(node.message.outputs(i), node.outputs[i]).second) {
         return InputError("there is a value named ", Quoted(node.message.outputs(i)), " already");
@@ -47,6 +75,14 @@ class Parser {
     const auto is_loss = [](const GraphNode& node) { return node.op->is_loss; };
     if (std::ranges::count_if(graph_.nodes, is_loss) != 1 || !is_loss(graph_.loss()))
       return InputError("a graph has one loss, which comes last");
+    for (const std::string_view op : {"input", "tokens"}) {
+      const GraphNode* first = graph_.Find(op);
+      const auto differs = [&](const GraphNode& node) {
+        return node.Is(op) && (node.has_shapes() || node.out != first->out);
+      };
+      if (std::ranges::any_of(graph_.nodes, differs) || graph_.loss().examples() != 1)
+        return InputError("a graph's batch has one shape");
+    }
     for (GraphNode& node : graph_.nodes) {
       for (const auto& [role, tensor] : node.tensors) node.shares_tensors |= users_[tensor] > 1;
       if (node.shares_tensors && !node.op->can_share_tensors)
@@ -64,7 +100,7 @@ class Parser {
         return InputError("it has no ", role);
       const int index = tensors_[name->second];
       const proto::Tensor& tensor = graph_.layout.tensor(index);
-      if (!std::ranges::equal(tensor.shape(), shape)) {
+      if (!Fits(node, tensor, shape)) {
         return InputError("it needs a ", role, " of shape ", ShapeText(shape), ", but ",
                           Quoted(tensor.name()), " has ", ShapeText(tensor.shape()));
       }
@@ -104,7 +140,17 @@ absl::StatusOr<Graph> Graph::Parse(proto::Graph message) {
     return InputError("a graph has an initializer for each tensor");
   Graph graph{.layout = std::move(layout),
               .initializers = {message.initializers().begin(), message.initializers().end()}};
+  if (!message.evaluation_nodes().empty()) {
+    const auto evaluation = std::make_shared<Graph>(graph);
+    RETURN_IF_ERROR(AddNodes(message.evaluation_nodes(), *evaluation));
+    graph.evaluation = evaluation;
+  }
   RETURN_IF_ERROR(AddNodes(message.nodes(), graph));
+  const Graph& other = graph.ForEvaluation();
+  if (other.loss().in != graph.loss().in || other.input_floats() != graph.input_floats() ||
+      other.input_tokens() != graph.input_tokens()) {
+    return InputError("a graph has other inputs or outputs in evaluation than in training");
+  }
   return graph;
 }
 

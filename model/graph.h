@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <string_view>
 #include <vector>
 
@@ -19,6 +20,8 @@ struct Graph {
   // For a pass: the same tensors, with nodes that are known to be right.
   Graph WithNodes(const std::vector<proto::Node>& messages) const;
 
+  const Graph& ForEvaluation() const { return evaluation ? *evaluation : *this; }
+
   // The first node of that op, or null.
   const GraphNode* Find(std::string_view op) const;
   // How many of Batch's `inputs` and `tokens` an example has.
@@ -30,7 +33,7 @@ struct Graph {
   bool scores_positions() const { return loss().in[0].rank() == 2; }
   int64_t positions() const { return loss().in[0].dims().pixels(); }
   // How many numbers the loss compares with each target: the width of the last layer.
-  int64_t outputs() const { return loss().Int("features", loss().in[0].size()); }
+  int64_t outputs() const { return loss().Int("features", loss().in[0].shape.back()); }
   // How many of those Engine::Evaluate gives for an example.
   int64_t kept_outputs() const { return scores_positions() ? 0 : outputs(); }
 
@@ -38,6 +41,7 @@ struct Graph {
   std::vector<ValueType> values;
   Layout layout;
   std::vector<proto::Initializer> initializers;  // By tensor.
+  std::shared_ptr<const Graph> evaluation;       // If the model computes something else there.
 };
 
 }  // namespace tally

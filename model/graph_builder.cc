@@ -10,12 +10,6 @@
 #include "model/ops/catalog.h"
 
 namespace tally {
-namespace {
-
-// Of one value, for a whole slice. The libraries index with 32 bits.
-constexpr int64_t kMaxValueSize = (int64_t{1} << 31) - 1;
-
-}  // namespace
 
 proto::Initializer Constant(float value) {
   proto::Initializer initializer;

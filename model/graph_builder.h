@@ -48,7 +48,7 @@ class GraphBuilder {
   const absl::Status& status() const { return status_; }
   proto::Graph& message() { return message_; }
   // Of each tensor, for patterns.
-  const std::vector<TensorNames>& names() const { return names_; }
+  std::vector<TensorNames>& names() { return names_; }
 
  private:
   absl::StatusOr<Value> Append(GraphNode node, const std::vector<Tensor>& tensors);

@@ -124,19 +124,50 @@ class Exporter {
   // loss would score.
   absl::StatusOr<std::string> Run(const std::string& floats, const std::string& tokens) {
     std::vector<std::string> values(graph_.values.size());
+    std::vector<bool> follows_batch(graph_.values.size());
     std::string made;
     for (const GraphNode& node : graph_.nodes) {
-      OnnxCall call{onnx_, node, {}, [this](int tensor) { return Tensor(tensor); }};
-      for (const int input : node.inputs) call.in.push_back(values[input]);
+      OnnxCall call{onnx_, node, {}, [&](int tensor) { return TensorFor(node, tensor); }};
+      for (size_t i = 0; i < node.inputs.size(); ++i) {
+        const std::string& input = values[node.inputs[i]];
+        call.in.push_back(
+            node.has_shapes() ? Reshaped(input, graph_.values[node.inputs[i]], node.in[i]) : input);
+      }
       if (call.in.empty()) call.in = {node.Is("tokens") || floats.empty() ? tokens : floats};
+      if (node.Is("convolve") && follows_batch[node.inputs[1]])
+        return InputError(node.Name(), " has other filters for each example, which ONNX cannot");
       made = node.op->onnx(call);
-      if (!node.outputs.empty()) values[node.outputs[0]] = made;
+      if (node.outputs.empty()) continue;
+      const int output = node.outputs[0];
+      follows_batch[output] =
+          node.Is("input") || node.Is("tokens") ||
+          std::ranges::any_of(node.inputs, [&](int input) { return follows_batch[input]; });
+      values[output] =
+          node.has_shapes() ? Reshaped(made, node.out[0], graph_.values[output]) : made;
     }
     RETURN_IF_ERROR(status_);
     return made;
   }
 
  private:
+  // As it is when the numbers stay where the engines keep them.
+  std::string Reshaped(std::string value, const ValueType& from, const ValueType& to) {
+    if (from.is_image) value = onnx_.Op("Transpose", {value}, {{"perm", Shape{0, 2, 3, 1}}});
+    Shape shape = to.is_image ? Shape{to.shape[1], to.shape[2], to.shape[0]} : to.shape;
+    shape.insert(shape.begin(), -1);
+    value = onnx_.Op("Reshape", {value, onnx_.Ints(shape)});
+    return to.is_image ? onnx_.Op("Transpose", {value}, {{"perm", Shape{0, 3, 1, 2}}}) : value;
+  }
+
+  // In the shape that the node's op has it in.
+  std::string TensorFor(const GraphNode& node, int index) {
+    if (!node.has_shapes()) return Tensor(index);
+    const std::vector<Signature::Tensor> wanted = node.op->infer(node)->tensors;
+    const auto own = std::ranges::find(
+        wanted, index, [&](const Signature::Tensor& each) { return node.Tensor(each.role); });
+    return onnx_.Op("Reshape", {Tensor(index), onnx_.Ints(own->shape)});
+  }
+
   std::string Tensor(int index) {
     std::string& name = tensors_[index];
     if (!name.empty()) return name;
@@ -182,7 +213,7 @@ absl::StatusOr<std::string> ExportOnnx(const Graph& graph, const Pretrained& wei
       input == nullptr ? "" : PrepareInput(*input, job.data(), preprocessing, onnx);
   ASSIGN_OR_RETURN(
       const std::string logits,
-      Exporter(graph, weights, onnx)
+      Exporter(graph.ForEvaluation(), weights, onnx)
           .Run(floats,
                tokens == nullptr ? "" : onnx.Input("tokens", Type::kInt64, tokens->out[0].shape)));
   AddOutputs(graph, logits, preprocessing, onnx);

@@ -86,7 +86,7 @@ std::set<int> HeadOf(const Graph& graph) {
   const auto last =
       std::ranges::find_if(std::views::reverse(graph.nodes),
                            [](const GraphNode& node) { return !node.tensors.empty(); });
-  if (last->shares_tensors) return {};
+  if (last == graph.nodes.rend() || last->shares_tensors) return {};
   const auto tensors = std::views::values(last->tensors);
   return {tensors.begin(), tensors.end()};
 }
@@ -156,8 +156,12 @@ absl::StatusOr<Payload> MakeChunk(const Graph& graph, const Pretrained& pretrain
     const auto found = pretrained.tensors.find(index);
     if (found == pretrained.tensors.end()) {
       DrawTensor(graph, index, seed, elements, &weights[range.lo]);
-    } else if (const StoredTensor& stored = found->second;
-               tensor.role() != proto::Tensor::COUNTER) {
+    } else if (const StoredTensor& stored = found->second; !tensor.type().empty()) {
+      if (stored.type != tensor.type() || std::ssize(stored.bytes) != BytesOf(tensor))
+        return InTensor(tensor, InputError("it is not of type ", tensor.type()));
+      stored.bytes.copy(reinterpret_cast<char*>(&weights[range.lo]), FloatBytes(range.size()),
+                        FloatBytes(first));
+    } else if (tensor.role() != proto::Tensor::COUNTER) {
       RETURN_IF_ERROR(InTensor(tensor, stored.ReadFloats(elements, &weights[range.lo])));
     } else if (stored.type == "I64" && stored.bytes.size() == sizeof(int64_t)) {
       std::memcpy(&weights[range.lo], stored.bytes.data(), stored.bytes.size());

@@ -21,4 +21,8 @@ Totals TotalsOf(const Graph& graph, SliceKind kind, const Score* scores) {
   return totals;
 }
 
+void CopyOutputs(const Score* scores, absl::Span<float> outputs) {
+  for (float& output : outputs) output = scores++->output;
+}
+
 }  // namespace tally

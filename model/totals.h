@@ -2,6 +2,7 @@
 
 #include <cstdint>
 
+#include "absl/types/span.h"
 #include "common/numbers/totals.h"
 #include "model/graph.h"
 #include "model/ops/scorer.h"
@@ -18,5 +19,8 @@ struct SliceKind {
 
 // Adds up a slice's scores, in order. It has one for each position of each example.
 Totals TotalsOf(const Graph& graph, SliceKind kind, const Score* scores);
+
+// Those of an `objective`.
+void CopyOutputs(const Score* scores, absl::Span<float> outputs);
 
 }  // namespace tally

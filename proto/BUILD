@@ -60,6 +60,8 @@ proto(
     name = "lane",
     imports = [
         ":checkpoint",
+        ":graph",
+        ":job",
         ":plan",
         ":totals",
     ],

@@ -79,7 +79,10 @@ def _chain(layers: list[Any], shape: torch.Size) -> nn.Sequential:
 def build_model(job: Job) -> nn.Module:
     if takes_tokens(job):
         return Gpt2(job["model"]["preset"])
-    if preset := job["model"].get("preset"):
+    preset = job["model"].get("preset")
+    if file := job["model"].get("file"):  # The benchmark's is named after torchvision's model.
+        preset = {"name": Path(file).stem, "classes": 10}
+    if preset:
         import torchvision  # Only presets need it, and a GPU host may lack it.
 
         model: nn.Module = torchvision.models.get_model(

@@ -27,7 +27,9 @@ absl::StatusOr<absl::Span<const float>> NextToken::After(absl::Span<const int64_
   const auto most = static_cast<uint64_t>(model_.job.model().preset().context());
   tokens = tokens.last(std::min(tokens.size(), most));
   if (tokens.size() > batch_.tokens.size()) {
-    const uint64_t context = std::min(std::bit_ceil(std::max(tokens.size(), kLeastContext)), most);
+    // A saved model has only one length.
+    const uint64_t least = model_.job.model().file().empty() ? kLeastContext : most;
+    const uint64_t context = std::min(std::bit_ceil(std::max(tokens.size(), least)), most);
     RETURN_IF_ERROR(Compile(static_cast<int64_t>(context)));
   }
   std::fill(std::ranges::copy(tokens, batch_.tokens.begin()).out, batch_.tokens.end(), -1);

@@ -61,6 +61,7 @@ unit(
         "//data/files:download",
         "//data/files:mapped_file",
         "//job:hf_config",
+        "//job:model_file",
         "//job:preset_rules",
         "//model:graph",
         "//model:pretrained",

@@ -169,6 +169,12 @@ absl::StatusOr<std::vector<std::string>> GpusForProgram(const DeviceRequest& req
   return chosen.empty() ? visible : chosen;
 }
 
+absl::StatusOr<std::unique_ptr<Backend>> BackendForProgram(const DeviceRequest& request) {
+  ASSIGN_OR_RETURN(Choice choice, Choose(request));
+  RETURN_IF_ERROR(cpu::LimitIsaByEnvironment());
+  return choice.gpus ? std::move(choice.gpus->backend) : OnCpu(request, "").backend;
+}
+
 absl::StatusOr<std::vector<DeviceRequest>> ShareForProgram(const DeviceRequest& request,
                                                            int workers) {
   ASSIGN_OR_RETURN(const std::vector<std::string> names, GpusForProgram(request));

@@ -46,6 +46,8 @@ absl::StatusOr<SharedDevice> ShareDevice(const DeviceRequest& request, int worke
 // The GPUs for an attached program, which brings its own libraries: each as CUDA_VISIBLE_DEVICES
 // would name it. None if it is to use the CPU.
 absl::StatusOr<std::vector<std::string>> GpusForProgram(const DeviceRequest& request);
+// For the graphs that it captures. It is not checked, since the program compares it with its own.
+absl::StatusOr<std::unique_ptr<Backend>> BackendForProgram(const DeviceRequest& request);
 // Divides them, and the cores, among the workers of a local cluster.
 absl::StatusOr<std::vector<DeviceRequest>> ShareForProgram(const DeviceRequest& request,
                                                            int workers);

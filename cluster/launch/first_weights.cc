@@ -8,6 +8,7 @@
 #include "common/base/files.h"
 #include "data/files/download.h"
 #include "job/hf_config.h"
+#include "job/model_file.h"
 #include "job/preset_rules.h"
 
 namespace tally {
@@ -15,6 +16,12 @@ namespace {
 
 // Pages of a mapped file count as this process's memory.
 constexpr int64_t kChunksBetweenEvictions = 8;
+
+absl::Status CheckHasGraph(std::string_view file, const proto::Job& job) {
+  ASSIGN_OR_RETURN(const proto::Graph graph, ParseModelFile(file));
+  if (EncodeGraph(graph) == job.model().graph()) return absl::OkStatus();
+  return InputError("it is another model than the job's 'model.graph'; remove that field");
+}
 
 }  // namespace
 
@@ -29,10 +36,12 @@ absl::StatusOr<const FirstWeightsSource::File*> FirstWeightsSource::Open(
 absl::StatusOr<std::string> FirstWeightsSource::Add(const proto::Job& job, Graph graph) {
   const ChunkId first = std::exchange(end_, end_ + graph.layout.num_chunks());
   Model& model = models_.emplace(first, Model{std::move(graph), job.seed()}).first->second;
-  if (job.model().init_from().empty()) return "";
+  const bool is_saved = job.model().init_from().empty();
+  if (is_saved && job.model().file().empty()) return "";
 
-  ASSIGN_OR_RETURN(model.file, Open(job.model().init_from()));
+  ASSIGN_OR_RETURN(model.file, Open(is_saved ? job.model().file() : job.model().init_from()));
   const MappedFile& file = model.file->mapped;
+  if (is_saved) RETURN_IF_ERROR(Prefixed(job.model().file(), CheckHasGraph(file.bytes(), job)));
   absl::StatusOr<Pretrained> found =
       FindPretrained(model.graph, file.bytes(), job.model().new_head());
   if (!found.ok()) return Prefixed(file.path().string(), found.status());
@@ -40,6 +49,7 @@ absl::StatusOr<std::string> FirstWeightsSource::Add(const proto::Job& job, Graph
   for (ChunkId chunk = first; chunk < end_; chunk = chunk + 1)
     RETURN_IF_ERROR(Make(chunk).status());
 
+  if (is_saved) return model.file->sha256;
   std::vector<std::string> notes = model.pretrained.notes;
   if (IsTransformer(job.model())) {
     const std::string config = ReadFile(file.path().parent_path() / "config.json").value_or("");

@@ -112,7 +112,8 @@ absl::StatusOr<PreparedJob> PrepareJob(proto::Job job, int servers) {
     if (suits.ok()) suits = CheckAucIsDefined(*jobs[part], data.eval_size(), load);
     if (!suits.ok()) return InVariant(NameOf(plan, part), suits);
     const absl::StatusOr<std::string> hash = weights->Add(*jobs[part], std::move(graphs[part]));
-    if (!hash.ok()) return InVariant(NameOf(plan, part), Blame("model.init_from", hash.status()));
+    const char* field = jobs[part]->model().init_from().empty() ? "model.file" : "model.init_from";
+    if (!hash.ok()) return InVariant(NameOf(plan, part), Blame(field, hash.status()));
     plan.variants().empty() ? plan.set_init_sha256(*hash)
                             : plan.mutable_variants(part)->set_init_sha256(*hash);
   }

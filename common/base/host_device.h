@@ -7,3 +7,6 @@
 #else
 #define TALLY_HOST_DEVICE
 #endif
+
+// For a function whose `switch` a loop must be rid of.
+#define TALLY_ALWAYS_INLINE __attribute__((always_inline)) inline

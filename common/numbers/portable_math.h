@@ -62,12 +62,22 @@ TALLY_HOST_DEVICE inline double Log(double x) {
 }
 
 // cos(pi x) and sin(pi x), to within 1e-15.
-inline double CosPi(double x) {
+TALLY_HOST_DEVICE inline double CosPi(double x) {
   const double turn = std::abs(x - 2 * std::floor(x / 2 + 0.5));  // From 0 to 1.
   const double angle = std::numbers::pi * (turn > 0.5 ? 1 - turn : turn);
   return (turn > 0.5 ? -1 : 1) * Polynomial<12, CosineTerm>(angle * angle);
 }
-inline double SinPi(double x) { return CosPi(x - 0.5); }
+TALLY_HOST_DEVICE inline double SinPi(double x) { return CosPi(x - 0.5); }
+
+// To within 1e-11, from the series whose terms all have the sign of x.
+TALLY_HOST_DEVICE inline double Erf(double x) {
+  if (std::abs(x) > 5) return x < 0 ? -1 : 1;
+  double sum = x;
+  double term = x;
+  for (int odd = 3; std::abs(term) > 1e-12 * std::abs(sum); odd += 2)
+    sum += term *= 2 * x * x / odd;
+  return 2 * std::numbers::inv_sqrtpi * Exp(-x * x) * sum;
+}
 
 // For exponent >= 0.
 constexpr double Pow(double base, int64_t exponent) {

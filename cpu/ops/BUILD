@@ -14,10 +14,12 @@ library(
         "//cpu/conv",
         "//cpu/products:matrices",
         "//cpu/vectors:functions",
+        "//cpu/vectors:maps",
         "//cpu/vectors:max_pool",
         "//cpu/vectors:rows",
         "//cpu/vectors:score_tile",
         "//cpu/vectors:transpose",
+        "//model/ops:mapping",
         "//model/ops:op",
     ],
 )

@@ -8,8 +8,9 @@ const KernelEntry& KernelOf(const GraphNode& node) {
   static const absl::NoDestructor<KernelTable> all([] {
     KernelTable table;
     for (const auto family :
-         {AttentionKernels, BatchNormKernels, ElementwiseKernels, GroupNormKernels, InputKernels,
-          LossKernels, MatMulKernels, MoveKernels, PoolKernels, ProductKernels, RowKernels}) {
+         {AttentionKernels, BatchNormKernels, ConvolveKernels, ElementwiseKernels, GroupNormKernels,
+          InputKernels, LossKernels, MapKernels, MatMulKernels, MoveKernels, PoolKernels,
+          ProductKernels, ReductionKernels, RowKernels}) {
       table.merge(family());
     }
     return table;

@@ -54,10 +54,7 @@ class Lookup : public Kernel {
 
   void Backward(const Pass& pass) override {
     float* table = pass.Gradient(weight_);
-    if (!spec_.adds_to_tensors) {
-      ForEachPiece(pass.layout.RangeOf(weight_).size(),
-                   [&](int64_t at, int64_t size) { std::fill_n(table + at, size, 0.0F); });
-    }
+    if (!spec_.adds_to_tensors) ZeroArray(pass.layout.RangeOf(weight_).size(), table);
     ParallelForRanges(width_, kColumnsInCall, [&](Range columns) {
       for (int64_t i = 0; i < rows(); ++i) {
         if (RowOf(i) < 0) continue;
@@ -81,12 +78,16 @@ class Lookup : public Kernel {
 
 class Embedding final : public Lookup {
  public:
-  explicit Embedding(const OpSpec& spec) : Lookup(spec, spec.out.channels) {}
+  explicit Embedding(const OpSpec& spec)
+      : Lookup(spec, spec.out.channels), rows_(spec.node->Int("rows")) {}
 
  private:
   int64_t RowOf(int64_t i) const override {
-    return static_cast<const int64_t*>(spec().inputs[0])[i];
+    const int64_t token = static_cast<const int64_t*>(spec().inputs[0])[i];
+    return token < rows_ ? token : -1;
   }
+
+  int64_t rows_;
 };
 
 class Parameter final : public Lookup {
@@ -97,11 +98,44 @@ class Parameter final : public Lookup {
   int64_t RowOf(int64_t /*i*/) const override { return 0; }
 };
 
+class Constant final : public Kernel {
+ public:
+  explicit Constant(const OpSpec& spec) : spec_(spec), data_(spec.node->Data("data")) {}
+
+  void Forward(const Pass& /*pass*/) override {
+    auto* to = static_cast<char*>(spec_.outputs[0]);
+    for (int64_t i = 0; i < spec_.examples; ++i) to = std::ranges::copy(data_, to).out;
+  }
+
+ private:
+  OpSpec spec_;
+  std::string_view data_;
+};
+
+class Draw final : public Kernel {
+ public:
+  explicit Draw(const OpSpec& spec) : spec_(spec), key_(DropoutOf(*spec.node)) {}
+
+  void Forward(const Pass& pass) override {
+    const Random draws = key_.Draws(pass.step.value(), pass.slice);
+    ForEachPiece(spec_.OutputSize(), [&](int64_t at, int64_t size) {
+      for (int64_t i = at; i < at + size; ++i)
+        spec_.y[i] = spec_.training ? draws.Uniform(i) : 0.5F;
+    });
+  }
+
+ private:
+  OpSpec spec_;
+  Dropout key_;
+};
+
 }  // namespace
 
 KernelTable InputKernels() {
   return {{"input", {Make<ReadBatch<float, &Batch::inputs>>}},
           {"tokens", {Make<ReadBatch<int64_t, &Batch::tokens>>}},
+          {"constant", {Make<Constant>}},
+          {"random", {Make<Draw>}},
           {"is_token", {Make<IsToken>}},
           {"embedding", {.plan = Make<Embedding>, .adds_to_tensors = true}},
           {"parameter", {.plan = Make<Parameter>, .adds_to_tensors = true}}};

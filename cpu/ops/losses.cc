@@ -15,7 +15,8 @@ namespace {
 class Loss final : public Kernel {
  public:
   explicit Loss(const OpSpec& spec)
-      : class_weights_(spec.node->Floats("class_weights")),
+      : rows_(spec.examples * spec.in.pixels()),
+        class_weights_(spec.node->Floats("class_weights")),
         scorer_{.loss = LossOf(*spec.node).value(),
                 .width = spec.in.channels,
                 .outputs = spec.x,
@@ -27,12 +28,13 @@ class Loss final : public Kernel {
     const Batch& batch = pass.batch;
     scorer_.labels = batch.labels.empty() ? nullptr : batch.labels.data();
     scorer_.values = batch.values.empty() ? nullptr : batch.values.data();
-    ParallelForRanges(batch.size, 512 / scorer_.width, [&](Range examples) {
+    ParallelForRanges(rows_, 512 / scorer_.width, [&](Range examples) {
       for (int64_t i = examples.lo; i < examples.hi; ++i) pass.scores[i] = scorer_(i);
     });
   }
 
  private:
+  int64_t rows_;
   std::vector<float> class_weights_;
   Scorer scorer_;
 };
@@ -92,10 +94,27 @@ class LinearCrossEntropy final : public Kernel {
   std::map<int64_t, DirectProducts> products_;  // By the size of a chunk.
 };
 
+class Objective final : public Kernel {
+ public:
+  explicit Objective(const OpSpec& spec) : spec_(spec) {}
+
+  void Forward(const Pass& pass) override {
+    for (int64_t i = 0; i < spec_.examples * spec_.in.size(); ++i) {
+      pass.scores[i] = Score::OfObjective(spec_.x[i], i % spec_.in.size());
+      if (spec_.dx != nullptr) spec_.dx[i] = static_cast<float>(pass.scores[i].weight);
+    }
+  }
+
+ private:
+  OpSpec spec_;
+};
+
 }  // namespace
 
 KernelTable LossKernels() {
-  return {{"loss", {Make<Loss>}}, {"linear_cross_entropy", {Make<LinearCrossEntropy>}}};
+  return {{"loss", {Make<Loss>}},
+          {"linear_cross_entropy", {Make<LinearCrossEntropy>}},
+          {"objective", {Make<Objective>}}};
 }
 
 }  // namespace tally::cpu

@@ -68,12 +68,15 @@ class Concat final : public Kernel {
  private:
   template <typename Visit>
   void ForEachRun(const Visit& visit) const {
-    ParallelFor(spec_.examples, [&](int64_t example) {
-      int64_t out = example * spec_.out.size();
+    const int64_t floats = FloatsOf(spec_.node->out[0].element);
+    const int64_t whole = floats * spec_.out.size();
+    ParallelForRanges(spec_.examples, (16 << 10) / whole, [&](Range some) {
+      int64_t offset = 0;
       for (size_t input = 0; input < spec_.inputs.size(); ++input) {
-        const int64_t size = spec_.node->in[input].size();
-        visit(input, example * size, out, size);
-        out += size;
+        const int64_t size = floats * spec_.node->in[input].size();
+        for (int64_t example = some.lo; example < some.hi; ++example)
+          visit(input, example * size, example * whole + offset, size);
+        offset += size;
       }
     });
   }

@@ -55,6 +55,22 @@ unit(
     ],
 )
 
+cc_library(
+    name = "maps",
+    srcs = ["maps.cc"],
+    hdrs = ["maps.h"],
+    # Neither changes a result. They let it compute both sides of a choice.
+    copts = [
+        "-O3",
+        "-fno-trapping-math",
+    ],
+    linkstatic = True,
+    deps = [
+        ":vector",
+        "//model/ops:arithmetic",
+    ],
+)
+
 unit(
     name = "max_pool",
     deps = [

@@ -8,6 +8,7 @@
 #include "cuda/kernels/convolution.h"
 #include "cuda/kernels/elementwise.h"
 #include "cuda/kernels/flat_vectors.h"
+#include "cuda/kernels/maps.h"
 #include "cuda/kernels/matrices.h"
 #include "cuda/kernels/moves.h"
 #include "cuda/kernels/norm.h"
@@ -25,7 +26,7 @@ std::variant<Left..., Right...> Join(std::variant<Left...>, std::variant<Right..
 // it has a `format`, Run is a template on that Pack. No block reads what another writes, so their
 // order changes no bit, and they can run on a GPU or in a loop on the host.
 using Kernel = decltype(Join(
-    RowKernel(),
+    Join(RowKernel(), MapKernel()),
     std::variant<ReadInputs, ReadWeights, WriteGradients, ScoreExamples,                 //
                  Sum, MultiplyEach, Transpose, AddBiasAndRelu, Drop,                     //
                  Activate<Relu>, ActivateBackward<Relu>,                                 //

@@ -103,17 +103,17 @@ void RunLookups(Bench& bench, const Value& shape) {
   const EachNumber all{shape.size()};
   const auto drawn = [&](int size) { return bench.Drawn(shape.type, size); };
   auto* given = bench.Blank<int64_t>(count);
-  for (int i = 0; i < count; ++i) given[i] = (i * 7 + 2) % (kVocabulary + 1) - 1;
+  for (int i = 0; i < count; ++i) given[i] = (i * 7 + 2) % (kVocabulary + 2) - 1;
   const SliceArguments slice{.tokens = given};
   auto* tokens = bench.Blank<int64_t>(count);
   auto* marks = bench.Blank<bool>(count);
   auto* links = bench.Blank<TokenLink>(count);
   bench.Run(ReadTokens{{count}, &slice, tokens});
   bench.Run(MarkTokens{{count}, tokens, marks});
-  bench.Run(
-      LookUp{all, shape.channels, tokens, drawn(kVocabulary * shape.channels), drawn(all.size)});
+  bench.Run(LookUp{all, shape.channels, kVocabulary, tokens, drawn(kVocabulary * shape.channels),
+                   drawn(all.size)});
   bench.Run(LinkTokens{count, tokens, links});
-  bench.Run(LookUpBackward{all, shape.channels, count, tokens, links, drawn(all.size),
+  bench.Run(LookUpBackward{all, shape.channels, kVocabulary, count, tokens, links, drawn(all.size),
                            bench.Blank(int64_t{kVocabulary} * shape.channels)});
   const int example = all.size / shape.examples;
   const EachNumber rows{shape.examples * shape.channels};
@@ -343,6 +343,47 @@ void RunRows(Bench& bench, const Value& shape) {
       ScorePositions{rows, 0, &slice, bench.Floats(size), drawn(), bench.Blank<Score>(rows.rows)});
 }
 
+void RunMaps(Bench& bench, const Value& shape) {
+  const int size = shape.size();
+  const int rows = size / shape.channels;
+  MapOperands x{{{{bench.Floats(size, 1)}}, {{bench.Floats(rows, 1)}}}};
+  x[0].places.Append(shape.channels, 1);
+  x[0].places.Append(rows, shape.channels);
+  x[1].places.Append(rows, 1);
+  x[1].places.Append(shape.channels, 0);
+  bench.Run(MapEach{{size}, MapFunction::kDivide, true, x, {bench.Blank(size)}});
+  bench.Run(MapGradient{
+      {size}, MapFunction::kPower, 0, x, bench.Floats(size), x[0].places, true, bench.Blank(size)});
+
+  using Kind = Reduction::Kind;
+  for (const Lines lines : {Lines{rows, shape.channels, 1}, Lines{1, size, 1}}) {
+    for (const Kind kind : {Kind::kSum, Kind::kLogSumExp, Kind::kArgMax, Kind::kCumulativeSum}) {
+      const Reduction reduction{kind, lines, {bench.Floats(size)}};
+      const int64_t outputs = kind == Kind::kCumulativeSum ? size : lines.count();
+      bench.Run(ReduceLines{reduction, {bench.Blank(outputs)}});
+      if (kind == Kind::kLogSumExp || kind == Kind::kCumulativeSum)
+        bench.Run(ReduceLines{reduction, {bench.Blank(size)}, bench.Floats(outputs)});
+    }
+  }
+
+  constexpr int kRows = 3;
+  auto* indices = bench.Blank<int64_t>(shape.pixels());
+  for (int i = 0; i < shape.pixels(); ++i) indices[i] = (i + 1) % (kRows + 2) - 1;
+  const Gathering gather{shape.examples, kRows,          shape.channels,
+                         shape.pixels(), shape.examples, indices};
+  const int tables = shape.examples * kRows * shape.channels;
+  bench.Run(GatherRows{{size},
+                       gather,
+                       reinterpret_cast<const uint32_t*>(bench.Floats(tables)),
+                       bench.Blank<uint32_t>(size)});
+  bench.Run(GatherBackward{gather, bench.Floats(size), bench.Blank(tables)});
+
+  const SliceArguments slice{};
+  bench.Run(DrawUniform{{size}, {}, &slice, bench.Blank(size)});
+  bench.Run(ScoreObjective{
+      {size}, shape.channels, bench.Floats(size), bench.Blank(size), bench.Blank<Score>(size)});
+}
+
 void RunAll(Bench& bench, const Value& shape) {
   RunElementwise(bench, shape);
   RunBatchNorm(bench, shape);
@@ -353,6 +394,7 @@ void RunAll(Bench& bench, const Value& shape) {
   RunLookups(bench, shape);
   RunAttention(bench, shape);
   RunRows(bench, shape);
+  RunMaps(bench, shape);
   RunTensorCopies(bench, shape.type);
   RunLosses(bench, shape.examples, shape.channels);
   RunFlatVectors(bench, shape.type == Type::kBfloat16);

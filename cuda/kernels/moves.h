@@ -37,6 +37,7 @@ struct MarkTokens : EachNumber {
 
 struct LookUp : EachNumber {
   int width;
+  int64_t rows;
   const int64_t* tokens;  // If null, all are 0.
   Numbers table;
   Numbers y;
@@ -44,7 +45,7 @@ struct LookUp : EachNumber {
   TALLY_HOST_DEVICE void Run(Block block) const {
     block.ForIndices(size, [&](int i) {
       const int64_t token = tokens == nullptr ? 0 : tokens[i / width];
-      y.Set(i, token < 0 ? 0 : table[token * width + i % width]);
+      y.Set(i, token < 0 || token >= rows ? 0 : table[token * width + i % width]);
     });
   }
 };
@@ -83,6 +84,7 @@ struct LinkTokens {
 // The threads of a token's first place add up all of its places.
 struct LookUpBackward : EachNumber {
   int width;
+  int64_t rows;
   int count;  // Of tokens.
   // If these are null, all tokens are 0, and `size` need cover only the first.
   const int64_t* tokens;
@@ -94,7 +96,7 @@ struct LookUpBackward : EachNumber {
     block.ForIndices(size, [&](int i) {
       int place = i / width;
       const int64_t token = tokens == nullptr ? 0 : tokens[place];
-      if (token < 0 || (links != nullptr && links[place].first != place)) return;
+      if (token < 0 || token >= rows || (links != nullptr && links[place].first != place)) return;
       float sum = 0;
       for (; place < count; place = links == nullptr ? place + 1 : links[place].next)
         sum += dy[place * width + i % width];

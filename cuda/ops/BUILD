@@ -9,6 +9,7 @@ library(
         "//cuda/slice:lane_resources",
         "//cuda/slice:lane_tensors",
         "//model:executor",
+        "//model/ops:mapping",
         "//model/ops:settings",
     ],
 )

@@ -43,8 +43,8 @@ class Lookup final : public Operator {
   }
 
   void Forward(const Pass& /*pass*/) override {
-    Launch(
-        LookUp{{OutputSize()}, width_, tokens(), tensors().Weight(weight_), NumbersOf(spec().y)});
+    Launch(LookUp{
+        {OutputSize()}, width_, rows(), tokens(), tensors().Weight(weight_), NumbersOf(spec().y)});
   }
 
   void Backward(const Pass& /*pass*/) override {
@@ -54,6 +54,7 @@ class Lookup final : public Operator {
     if (links_) Launch(LinkTokens{count_, tokens(), links_.get<TokenLink>()});
     Launch(LookUpBackward{{links_ ? OutputSize() : width_},
                           width_,
+                          rows(),
                           count_,
                           tokens(),
                           links_.get<TokenLink>(),
@@ -63,6 +64,7 @@ class Lookup final : public Operator {
 
  private:
   const int64_t* tokens() const { return spec().x.get<int64_t>(); }
+  int64_t rows() const { return node().Int("rows", 1); }
 
   int weight_;
   int width_;
@@ -70,11 +72,46 @@ class Lookup final : public Operator {
   Reserved links_;
 };
 
+class Constant final : public Operator {
+ public:
+  explicit Constant(const OpSpec& spec)
+      : Operator(spec), data_(resources().ReserveConstant(node().Data("data"))) {}
+
+  void Forward(const Pass& /*pass*/) override {
+    const ScalarType element = node().out[0].element;
+    MapOperand each{{data_.get(), element}};
+    each.places.Append(spec().examples, 0);
+    each.places.Append(spec().out.size(), 1);
+    Launch(MapEach{{OutputSize()},
+                   MapFunction::kCopy,
+                   element == ScalarType::kFloat,
+                   MapOperands{each},
+                   {spec().y.get(), element}});
+  }
+
+ private:
+  Reserved data_;
+};
+
+class Draw final : public Operator {
+ public:
+  using Operator::Operator;
+
+  void Forward(const Pass& pass) override {
+    Launch(DrawUniform{{OutputSize()},
+                       DropoutOf(node()),
+                       pass.training ? arguments() : nullptr,
+                       spec().y.get<float>()});
+  }
+};
+
 }  // namespace
 
 OperatorTable InputOperators() {
   return {{"input", {Make<Input>}},
           {"tokens", {Make<Tokens>}},
+          {"constant", {.plan = Make<Constant>, .needs_fp32 = true}},
+          {"random", {.plan = Make<Draw>, .needs_fp32 = true}},
           {"is_token", {Make<IsToken>}},
           {"embedding", {.plan = Make<Lookup>, .adds_to_tensors = true}},
           {"parameter", {.plan = Make<Lookup>, .adds_to_tensors = true}}};

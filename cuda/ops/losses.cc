@@ -13,7 +13,9 @@ class Loss final : public Operator {
   explicit Loss(const OpSpec& spec)
       : Operator(spec),
         size_(static_cast<int>(spec.examples * spec.in.size())),
+        outputs_(spec.slice.outputs),
         gradient_(spec.dx) {
+    if (node().in[0].rank() > 1) outputs_ = resources().ReserveTemporary(1, FloatBytes(size_));
     if (spec.dx && spec.type != Type::kFloat)
       gradient_ = resources().ReserveTemporary(0, FloatBytes(size_));
     if (const std::vector<float> weights = node().Floats("class_weights"); !weights.empty())
@@ -23,25 +25,27 @@ class Loss final : public Operator {
   void Forward(const Pass& pass) override {
     Reserved outputs = spec().x;
     if (!pass.training || spec().x_type != Type::kFloat) {
-      outputs = spec().slice.outputs;
+      outputs = outputs_;
       Launch(
           Transpose{size_, 1, 1, {spec().x.get(), spec().x_type}, {outputs.get(), Type::kFloat}});
     }
     const Scorer scorer{.loss = LossOf(node()).value(),
-                        .width = spec().in.size(),
+                        .width = spec().in.channels,
                         .outputs = outputs.get<float>(),
                         .gradient = gradient_.get<float>(),
                         .smoothing = node().Real("smoothing"),
                         .class_weights = class_weights_.get<float>()};
-    Launch(ScoreExamples{static_cast<int>(pass.examples), scorer, arguments(),
+    const int64_t rows = pass.examples * spec().in.pixels();
+    Launch(ScoreExamples{static_cast<int>(rows), scorer, arguments(),
                          spec().slice.scores.device.get()});
-    spec().slice.Finish(resources().stream(), pass.examples);
+    spec().slice.Finish(resources().stream(), rows);
     if (gradient_.get() != spec().dx.get())
       Launch(Transpose{size_, 1, 1, {gradient_.get(), Type::kFloat}, NumbersOf(spec().dx)});
   }
 
  private:
   int size_;
+  Reserved outputs_;
   Reserved gradient_;
   Reserved class_weights_;
 };
@@ -111,10 +115,28 @@ class LinearCrossEntropy final : public Operator {
   std::vector<Chunk> chunks_;
 };
 
+class Objective final : public Operator {
+ public:
+  using Operator::Operator;
+
+  void Forward(const Pass& pass) override {
+    const auto outputs = static_cast<int>(spec().in.size());
+    const int size = static_cast<int>(pass.examples) * outputs;
+    Launch(ScoreObjective{{size},
+                          outputs,
+                          spec().x.get<float>(),
+                          spec().dx.get<float>(),
+                          spec().slice.scores.device.get()});
+    spec().slice.Finish(resources().stream(), size);
+  }
+};
+
 }  // namespace
 
 OperatorTable LossOperators() {
-  return {{"loss", {Make<Loss>}}, {"linear_cross_entropy", {Make<LinearCrossEntropy>}}};
+  return {{"loss", {Make<Loss>}},
+          {"linear_cross_entropy", {Make<LinearCrossEntropy>}},
+          {"objective", {.plan = Make<Objective>, .needs_fp32 = true}}};
 }
 
 }  // namespace tally::cuda

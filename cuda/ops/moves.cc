@@ -48,9 +48,10 @@ class Concat final : public Operator {
 
  private:
   void Move(const std::vector<Reserved>& parts, Reserved whole, bool joins) const {
-    CopyRuns::Side joined{NumbersOf(whole), static_cast<int>(spec().out.size()), 0};
+    const int64_t floats = FloatsOf(node().out[0].element);
+    CopyRuns::Side joined{NumbersOf(whole), static_cast<int>(floats * spec().out.size()), 0};
     for (size_t i = 0; i < parts.size(); ++i) {
-      const auto run = static_cast<int>(node().in[i].size());
+      const auto run = static_cast<int>(floats * node().in[i].size());
       const CopyRuns::Side part{NumbersOf(parts[i]), run, 0};
       const EachNumber all{static_cast<int>(spec().examples) * run};
       if (parts[i]) Launch(CopyRuns{all, run, joins ? part : joined, joins ? joined : part});

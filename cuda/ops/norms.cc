@@ -15,14 +15,14 @@ class BatchNorm final : public Operator {
     if (spec.training) resources().ReserveScratch(ColumnsFor(spec.examples).partial_bytes());
   }
 
-  void Forward(const Pass& pass) override {
-    const Columns columns = ColumnsFor(pass.examples);
+  void Forward(const Pass& /*pass*/) override {
+    const Columns columns = ColumnsFor(spec().examples);
     Sums* partials = resources().scratch<Sums>();
     if (spec().trains) {
       Launch(SumValues{columns, spec().x.get(), partials});
       Launch(MeasureBatch{{columns, partials},
                           node().Float("eps"),
-                          static_cast<float>(pass.examples),
+                          static_cast<float>(spec().examples),
                           moments_.get<Moments>(),
                           tensors().GradientFloats(node().Tensor("running_mean")),
                           tensors().GradientFloats(node().Tensor("running_var")),
@@ -37,8 +37,8 @@ class BatchNorm final : public Operator {
                      spec().y.get()});
   }
 
-  void Backward(const Pass& pass) override {
-    const Columns columns = ColumnsFor(pass.examples);
+  void Backward(const Pass& /*pass*/) override {
+    const Columns columns = ColumnsFor(spec().examples);
     Sums* partials = resources().scratch<Sums>();
     void* dy = spec().dy.get();
     // After an addition, x cannot tell where the ReLU was shut. So the first pass reads y, and
@@ -88,16 +88,16 @@ class GroupNorm final : public Operator {
     resources().ReserveScratch(ColumnsFor(spec.examples).partial_bytes());
   }
 
-  void Forward(const Pass& pass) override {
-    const Columns columns = ColumnsFor(pass.examples);
+  void Forward(const Pass& /*pass*/) override {
+    const Columns columns = ColumnsFor(spec().examples);
     Sums* partials = resources().scratch<Sums>();
     Launch(SumValues{columns, spec().x.get(), partials});
     Launch(MeasureGroups{{columns, norm(), partials}, node().Float("eps")});
     Launch(Normalize{columns, norm(), spec().x.get(), nullptr, false, spec().y.get()});
   }
 
-  void Backward(const Pass& pass) override {
-    const Columns columns = ColumnsFor(pass.examples);
+  void Backward(const Pass& /*pass*/) override {
+    const Columns columns = ColumnsFor(spec().examples);
     Sums* partials = resources().scratch<Sums>();
     Launch(SumGradients{columns, norm(), spec().x.get(), spec().dy.get(), false, nullptr, nullptr,
                         partials});

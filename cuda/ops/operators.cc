@@ -28,8 +28,8 @@ const OperatorEntry& OperatorOf(const GraphNode& node) {
   static const absl::NoDestructor<OperatorTable> all([] {
     OperatorTable table;
     for (const auto family :
-         {AttentionOperators, ElementwiseOperators, InputOperators, LossOperators, MoveOperators,
-          NormOperators, PoolOperators, ProductOperators, RowOperators}) {
+         {AttentionOperators, ElementwiseOperators, InputOperators, LossOperators, MapOperators,
+          MoveOperators, NormOperators, PoolOperators, ProductOperators, RowOperators}) {
       table.merge(family());
     }
     return table;

@@ -89,6 +89,8 @@ struct OperatorEntry {
   OperatorPtr (*plan)(const OpSpec& spec);
   // Whether backward can add to a tensor's gradient that a later node has begun.
   bool adds_to_tensors = false;
+  bool adds_to_dx = false;  // The same for its first input's.
+  bool needs_fp32 = false;  // Its arrays of floats cannot be bfloat16.
 };
 using OperatorTable = std::map<std::string_view, OperatorEntry>;  // By op.
 
@@ -102,6 +104,7 @@ OperatorTable AttentionOperators();
 OperatorTable ElementwiseOperators();
 OperatorTable InputOperators();
 OperatorTable LossOperators();
+OperatorTable MapOperators();
 OperatorTable MoveOperators();
 OperatorTable NormOperators();
 OperatorTable PoolOperators();

@@ -1,6 +1,7 @@
 // Convolutions, linear layers, and products of two values.
 
 #include <optional>
+#include <type_traits>
 
 #include "cuda/ops/linear_products.h"
 #include "cuda/ops/operators.h"
@@ -106,17 +107,19 @@ class Linear final : public WithBias {
   Multiplier to_weight_;
 };
 
-ConvShape ShapeOf(const OpSpec& spec) {
+ConvShape ShapeOf(const GraphNode& conv, int64_t examples) {
   const auto pair = [](std::array<int64_t, 2> given) {
     return ConvShape::Pair{static_cast<int>(given[0]), static_cast<int>(given[1])};
   };
-  const Convolution op = Convolution::Of(*spec.node);
-  return {.examples = static_cast<int>(spec.examples),
-          .inputs = static_cast<int>(spec.in.channels),
-          .outputs = static_cast<int>(spec.out.channels),
+  const Convolution op = Convolution::Of(conv);
+  const Dims in = conv.in[0].dims();
+  const Dims out = conv.out[0].dims();
+  return {.examples = static_cast<int>(examples),
+          .inputs = static_cast<int>(in.channels),
+          .outputs = static_cast<int>(out.channels),
           .groups = static_cast<int>(op.groups),
-          .in = pair({spec.in.height, spec.in.width}),
-          .out = pair({spec.out.height, spec.out.width}),
+          .in = pair({in.height, in.width}),
+          .out = pair({out.height, out.width}),
           .kernel = pair(op.window.kernel),
           .stride = pair(op.window.stride),
           .padding = pair(op.window.padding),
@@ -126,7 +129,7 @@ ConvShape ShapeOf(const OpSpec& spec) {
 // Each product is cuDNN's if it can, with the bias and the ReLU if it can, and otherwise ours.
 class Conv final : public WithBias {
  public:
-  explicit Conv(const OpSpec& spec) : WithBias(spec), shape_(ShapeOf(spec)) {
+  explicit Conv(const OpSpec& spec) : WithBias(spec), shape_(ShapeOf(node(), spec.examples)) {
     // cuDNN has no engine that gives floats from bf16 and repeats its bits.
     tensors().SetStorage(weight(), {spec.type, spec.type, shape_.depth(), shape_.taps()});
     Product fused = ProductFor(Direction::kForward);
@@ -184,6 +187,94 @@ class Conv final : public WithBias {
   const ProductPlan* to_input_ = nullptr;
 };
 
+// Each example's filters, and their gradient, pass through a copy in cuDNN's order. So do its
+// images, if they would not be aligned.
+class ConvByValue final : public Operator {
+ public:
+  explicit ConvByValue(const OpSpec& spec)
+      : Operator(spec),
+        shape_(ShapeOf(AsConv(node()), node().in[0].shape[0])),
+        size_(static_cast<int>(node().in[1].size())),
+        filters_(resources().ReserveTemporary(0, FloatBytes(size_))),
+        forward_(Plan(Direction::kForward)),
+        to_input_(spec.dx ? Plan(Direction::kToInput) : nullptr),
+        to_filter_(spec.dx2 ? Plan(Direction::kToFilter) : nullptr) {
+    constexpr int64_t kAligned = 4;  // Floats.
+    if (spec.examples == 1 || (spec.in.size() % kAligned == 0 && spec.out.size() % kAligned == 0))
+      return;
+    in_ = resources().ReserveTemporary(1, FloatBytes(spec.in.size()));
+    out_ = resources().ReserveTemporary(2, FloatBytes(spec.out.size()));
+  }
+
+  void Forward(const Pass& /*pass*/) override {
+    for (int64_t i = 0; i < spec().examples; ++i) {
+      ReadFilters(i);
+      Run<Convolve>(forward_, i, spec().x, spec().y);
+    }
+  }
+
+  void Backward(const Pass& /*pass*/) override {
+    for (int64_t i = 0; i < spec().examples; ++i) {
+      if (spec().dx) {
+        ReadFilters(i);
+        Run<ConvolveToInput>(to_input_, i, spec().dx, spec().dy);
+      }
+      if (!spec().dx2) continue;
+      Run<ConvolveToFilter>(to_filter_, i, spec().x, spec().dy);
+      Launch(Transpose{
+          size_, shape_.depth(), shape_.taps(), NumbersOf(filters_), {At(spec().dx2, i * size_)}});
+    }
+  }
+
+ private:
+  const ProductPlan* Plan(Direction direction) {
+    const Product product{shape_, direction, Type::kFloat, Type::kFloat, spec().options.tf32};
+    const ProductPlan* plan = resources().Plan(product);
+    if (plan == nullptr) NoteSlow();
+    return plan;
+  }
+
+  void ReadFilters(int64_t example) const {
+    Launch(Transpose{size_,
+                     shape_.taps(),
+                     shape_.depth(),
+                     {At(spec().x2, example * size_)},
+                     NumbersOf(filters_)});
+  }
+
+  template <typename Fallback>
+  void Run(const ProductPlan* plan, int64_t example, Reserved in, Reserved out) const {
+    const auto stage = [&](Reserved all, int64_t size, Reserved copy, bool is_written,
+                           bool is_done) {
+      auto* own = static_cast<float*>(At(all, example * size));
+      if (!copy) return Numbers{own};
+      if (is_written && is_done) resources().stream().Copy(copy.get<float>(), own, size);
+      if (!is_written && !is_done) resources().stream().Copy(own, copy.get<float>(), size);
+      return NumbersOf(copy);
+    };
+    const auto stage_both = [&](bool is_done) {
+      return ConvOperands{
+          stage(in, spec().in.size(), in_, std::is_same_v<Fallback, ConvolveToInput>, is_done),
+          NumbersOf(filters_),
+          stage(out, spec().out.size(), out_, std::is_same_v<Fallback, Convolve>, is_done)};
+    };
+    const ConvOperands operands = stage_both(/*is_done=*/false);
+    plan == nullptr ? Launch(Fallback{shape_, operands})
+                    : plan->Run({operands.x.data, operands.w.data, operands.y.data, nullptr},
+                                resources().scratch());
+    stage_both(/*is_done=*/true);
+  }
+
+  ConvShape shape_;
+  int size_;  // Of the filters.
+  Reserved filters_;
+  Reserved in_;
+  Reserved out_;
+  const ProductPlan* forward_;
+  const ProductPlan* to_input_;
+  const ProductPlan* to_filter_;
+};
+
 // As linear layers, whose weights are the second input.
 class MatMul final : public Operator {
  public:
@@ -219,7 +310,10 @@ class MatMul final : public Operator {
 }  // namespace
 
 OperatorTable ProductOperators() {
-  return {{"linear", {Make<Linear>}}, {"conv", {Make<Conv>}}, {"matmul", {Make<MatMul>}}};
+  return {{"linear", {Make<Linear>}},
+          {"conv", {Make<Conv>}},
+          {"convolve", {.plan = Make<ConvByValue>, .needs_fp32 = true}},
+          {"matmul", {Make<MatMul>}}};
 }
 
 }  // namespace tally::cuda

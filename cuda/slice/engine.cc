@@ -33,7 +33,9 @@ absl::StatusOr<Totals> CudaEngine::Train(const SliceTask& task, const Weights& w
     flat.stream.Wait(plan_->written(band));
     flat.stream.Record(bands[band]);
   }
-  return Finish(pass);
+  ASSIGN_OR_RETURN(Totals totals, Finish(pass));
+  CopyOutputs(plan_->scores(), task.outputs);
+  return totals;
 }
 
 absl::StatusOr<Totals> CudaEngine::Evaluate(const Batch& batch, const Weights& weights,

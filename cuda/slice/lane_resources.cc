@@ -31,9 +31,9 @@ const MatrixPlan* LaneResources::Plan(const MatrixProduct& product) {
   return FindOrPlan(*cublas_, product, matrix_products_, *this);
 }
 
-Reserved LaneResources::ReserveConstant(const std::vector<float>& values) {
-  Reserved& memory = constants_[values];
-  if (!memory) memory = ReserveFixed(std::ssize(values) * int64_t{sizeof(float)});
+Reserved LaneResources::ReserveConstant(std::string_view bytes) {
+  Reserved& memory = constants_[std::string(bytes)];
+  if (!memory) memory = ReserveFixed(std::ssize(bytes));
   return memory;
 }
 
@@ -59,10 +59,10 @@ void LaneResources::Allocate() {
   for (auto& [bytes, memory] : reserved_) memory = gpu().Allocate<std::byte>(bytes);
   if (scratch_bytes_ > 0) scratch_ = gpu().Allocate<std::byte>(scratch_bytes_);
   for (const auto& [values, memory] : constants_) {
-    const Owned<float*> pinned = gpu().AllocatePinned<float>(std::ssize(values));
+    const Owned<char*> pinned = gpu().AllocatePinned<char>(std::ssize(values));
     if (!gpu().status().ok()) return;
     std::ranges::copy(values, pinned.get());
-    stream_.Copy(pinned.get(), memory.get<float>(), std::ssize(values));
+    stream_.Copy(pinned.get(), memory.get<char>(), std::ssize(values));
     stream_.Synchronize();
   }
 }

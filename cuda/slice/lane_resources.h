@@ -5,6 +5,8 @@
 #include <deque>
 #include <map>
 #include <memory>
+#include <string>
+#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -52,7 +54,11 @@ class LaneResources {
   Reserved ReserveFixed(int64_t bytes) { return Reserve(bytes, need_.fixed); }
   Reserved ReserveBySlice(int64_t bytes) { return Reserve(bytes, need_.by_slice); }
   // Equal lists share their memory.
-  Reserved ReserveConstant(const std::vector<float>& values);
+  Reserved ReserveConstant(std::string_view bytes);
+  Reserved ReserveConstant(const std::vector<float>& values) {
+    return ReserveConstant(std::string_view{reinterpret_cast<const char*>(values.data()),
+                                            values.size() * sizeof(float)});
+  }
   // Memory that is free to reuse between one op's passes. All that ask for a slot get the same.
   Reserved ReserveTemporary(int slot, int64_t bytes);
   // Memory that is free to reuse between launches.
@@ -73,7 +79,7 @@ class LaneResources {
   using Allocation = std::pair<int64_t, Owned<std::byte*>>;  // With its size.
   std::deque<Allocation> reserved_;
   std::map<int, Allocation*> temporaries_;
-  std::map<std::vector<float>, Reserved> constants_;
+  std::map<std::string, Reserved> constants_;
   int64_t scratch_bytes_ = 0;
   Owned<std::byte*> scratch_;
   std::unique_ptr<ProductLibrary> cudnn_;

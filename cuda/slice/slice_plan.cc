@@ -55,8 +55,13 @@ class AddingToTensor final : public Operator {
 
 }  // namespace
 
-std::shared_ptr<const GraphPlan> PlanForGpus(const Graph& graph, const CompileOptions& options) {
-  const GraphPlan::Target target{[](const GraphNode& /*node*/) { return false; },
+std::shared_ptr<const GraphPlan> PlanForGpus(const Graph& graph, CompileOptions options) {
+  // That is any captured graph. It has its loss, its masks and its counts among its floats.
+  const bool needs_fp32 = std::ranges::any_of(
+      graph.nodes, [](const GraphNode& node) { return OperatorOf(node).needs_fp32; });
+  if (needs_fp32 && std::exchange(options.precision, proto::FP32) == proto::BF16)
+    options.tf32 = true;
+  const GraphPlan::Target target{[](const GraphNode& node) { return OperatorOf(node).adds_to_dx; },
                                  [&](const Graph& fused, const Program::Array& array) {
                                    return BytesOf(TypeOf(fused, options, array));
                                  }};
@@ -95,7 +100,7 @@ std::unique_ptr<OpKernel<Pass>> SlicePlan::Plan(const Program& program, const Pr
   const auto locate = [&](int array) { return buffers_[program.arrays[array].buffer]; };
   const auto first_type = [&](const std::vector<int>& arrays) {
     return arrays.empty() ? TypeOf(options)
-                          : TypeOf(model_->graph, options, program.arrays[arrays[0]]);
+                          : TypeOf(*program.graph, options, program.arrays[arrays[0]]);
   };
   const OpSpec spec{OpSpec::Of(call, kind, entry.adds_to_tensors, locate),
                     resources_,

@@ -12,7 +12,7 @@
 namespace tally::cuda {
 
 // What the lanes of a model share.
-std::shared_ptr<const GraphPlan> PlanForGpus(const Graph& graph, const CompileOptions& options);
+std::shared_ptr<const GraphPlan> PlanForGpus(const Graph& graph, CompileOptions options);
 // Its ranges of the flat vector, in order. There is one unless shards are remote.
 std::vector<Range> BandsOf(const GraphPlan& plan);
 

@@ -12,8 +12,16 @@ cc_library(
         "activation.h",
         "attention_shape.h",
         "dropout.h",
+        "function.h",
+        "reduction.h",
+        "scalars.h",
+        "strided.h",
     ],
-    deps = ["//common/numbers:random"],
+    deps = [
+        "//common/base:host_device",
+        "//common/numbers:portable_math",
+        "//common/numbers:random",
+    ],
 )
 
 unit(
@@ -37,16 +45,24 @@ library(
         "elementwise.cc",
         "inputs.cc",
         "losses.cc",
+        "maps.cc",
         "moves.cc",
         "norms.cc",
         "pools.cc",
         "products.cc",
+        "reductions.cc",
     ],
     hdrs = ["catalog.h"],
     deps = [
+        ":mapping",
         ":op",
         ":settings",
     ],
+)
+
+unit(
+    name = "mapping",
+    deps = [":node"],
 )
 
 unit(
@@ -101,5 +117,8 @@ unit(name = "tape")
 
 unit(
     name = "value_type",
-    deps = ["//common/numbers:layout"],
+    deps = [
+        ":arithmetic",
+        "//common/numbers:layout",
+    ],
 )

@@ -43,7 +43,7 @@ absl::StatusOr<Signature> SignatureOf(GraphNode node) {
     if (out.shape.empty() || std::ranges::min(out.shape) < 1)
       return InputError("would make a value of shape ", ShapeText(out.shape));
   }
-  if (addend && *addend != signature.outputs[0])
+  if (addend && addend->size() != signature.outputs[0].size())
     return InputError("has an addend of another shape");
   if (const auto function = node.then_applies(); function && function->needs_input())
     signature.outputs.push_back(signature.outputs[0]);
@@ -55,8 +55,8 @@ absl::StatusOr<Signature> SignatureOf(GraphNode node) {
 absl::Span<const Op> AllOps() {
   static const absl::NoDestructor<std::vector<Op>> all([] {
     std::vector<Op> ops;
-    for (const auto family :
-         {AttentionOps, ElementwiseOps, InputOps, LossOps, MoveOps, NormOps, PoolOps, ProductOps}) {
+    for (const auto family : {AttentionOps, ElementwiseOps, InputOps, LossOps, MapOps, MoveOps,
+                              NormOps, PoolOps, ProductOps, ReductionOps}) {
       for (Op& op : family()) ops.push_back(std::move(op));
     }
     return ops;

@@ -22,9 +22,11 @@ std::vector<Op> AttentionOps();
 std::vector<Op> ElementwiseOps();
 std::vector<Op> InputOps();
 std::vector<Op> LossOps();
+std::vector<Op> MapOps();
 std::vector<Op> MoveOps();
 std::vector<Op> NormOps();
 std::vector<Op> PoolOps();
 std::vector<Op> ProductOps();
+std::vector<Op> ReductionOps();
 
 }  // namespace tally

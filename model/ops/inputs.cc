@@ -2,6 +2,7 @@
 
 #include "common/base/text.h"
 #include "model/ops/catalog.h"
+#include "model/ops/settings.h"
 
 namespace tally {
 namespace {
@@ -64,7 +65,7 @@ Op IsToken() {
               }};
 }
 
-// Each token's row of a table. Padding gives zeros.
+// Each token's row of a table. Padding gives zeros, as does a token past the table's end.
 Op Embedding() {
   return {.name = "embedding",
           .attributes = {"rows", "features"},
@@ -80,8 +81,9 @@ Op Embedding() {
                 const int64_t features = call.node.Int("features");
                 return call.Each([&](int64_t i) {
                   const auto token = static_cast<int64_t>(call.tape[call.in[0][i / features]]);
-                  return token < 0 ? call.tape.Make(0)
-                                   : call.Tensor("weight")[token * features + i % features];
+                  return token < 0 || token >= call.node.Int("rows")
+                             ? call.tape.Make(0)
+                             : call.Tensor("weight")[token * features + i % features];
                 });
               },
           .onnx =
@@ -126,16 +128,67 @@ Op Parameter() {
             const ValueType& out = call.node.out[0];
             const std::string flat =
                 onnx.Op("Reshape", {call.Tensor("weight"), onnx.Ints({1, -1})});
-            const std::string batch = onnx.Op("Shape", {call.in[0]}, {{"end", 1}});
-            return onnx.Op("Expand",
-                           {onnx.Reshape(onnx.Slice(flat, 1, 0, out.size()), out.shape),
-                            onnx.Op("Concat", {batch, onnx.Ints(out.shape)}, {{"axis", 0}})});
+            return call.ForEachExample(onnx.Reshape(onnx.Slice(flat, 1, 0, out.size()), out.shape));
           },
       .examples = {{"InPart", {}, {{"shape", Shape{3, 7}}, {"stored", Shape{5, 7}}}, {"weight"}}}};
 }
 
+absl::StatusOr<Signature> InferConstant(const GraphNode& node) {
+  RETURN_IF_ERROR(CheckFloats(node, 0));
+  const std::optional<ScalarType> element = ElementOf(node);
+  const std::string_view data = node.Data("data");
+  if (!element || std::ssize(data) % BytesOf(*element) != 0 || node.examples() != 1 ||
+      (element == ScalarType::kBool &&
+       data.find_first_not_of(std::string_view("\0\1", 2)) != std::string_view::npos)) {
+    return InputError("has data that are not of its type");
+  }
+  return Signature{{{{std::ssize(data) / BytesOf(*element)}, *element}}};
+}
+
+// The same flat, little-endian `data` for each example.
+Op ConstantData() {
+  return {.name = "constant",
+          .attributes = {"element", "data"},
+          .infer = InferConstant,
+          .reference =
+              [](Call& call) {
+                const ValueType& out = call.node.out[0];
+                std::string data(call.node.Data("data"));
+                const Scalars scalars{data.data(), out.element};
+                return call.Each(
+                    [&](int64_t i) { return call.tape.Make(scalars.Get<double>(i % out.size())); });
+              },
+          .onnx =
+              [](const OnnxCall& call) {
+                const ValueType& out = call.node.out[0];
+                return call.ForEachExample(
+                    call.onnx.Bytes(out.element, out.shape, call.node.Data("data")));
+              }};
+}
+
+// So many numbers from 0 up to 1, drawn as dropout's are. In evaluation each is one half.
+Op Draw() {
+  return {.name = "random",
+          .attributes = {"size", "seed", "layer"},
+          .infer = [](const GraphNode& node) -> absl::StatusOr<Signature> {
+            RETURN_IF_ERROR(CheckFloats(node, 0));
+            return Signature{{{{node.Int("size")}}}};
+          },
+          .reference =
+              [](Call& call) {
+                const reference::Slice slice = call.training.value_or(reference::Slice());
+                const Random draws = DropoutOf(call.node).Draws(slice.step.value(), slice.index);
+                return call.Each([&](int64_t i) {
+                  return call.tape.Make(call.training ? draws.Uniform(i) : 0.5);
+                });
+              },
+          .onnx = [](const OnnxCall& call) { return call.ForEachExample(call.onnx.Float(0.5F)); }};
+}
+
 }  // namespace
 
-std::vector<Op> InputOps() { return {Input(), Tokens(), IsToken(), Embedding(), Parameter()}; }
+std::vector<Op> InputOps() {
+  return {Input(), Tokens(), IsToken(), Embedding(), Parameter(), ConstantData(), Draw()};
+}
 
 }  // namespace tally

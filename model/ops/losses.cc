@@ -42,7 +42,7 @@ Number ElementLoss(Scorer::Loss loss, Tape& tape, Number output, double target) 
 
 Number ScoreExample(Call& call, int64_t example) {
   const Scorer::Loss loss = LossOf(call.node).value();
-  const int64_t width = call.node.in[0].size();
+  const int64_t width = call.node.in[0].shape.back();
   const Numbers row(&call.in[0][example * width], &call.in[0][example * width] + width);
   const int label = call.batch.labels.empty() ? -1 : call.batch.labels[example];
   std::vector<double> targets(width);
@@ -67,28 +67,36 @@ Number ScoreExample(Call& call, int64_t example) {
   return call.tape.Sum(losses);
 }
 
-// Of flat outputs, as the job's `loss`, `label_smoothing` and `class_weights` say.
+// Of flat outputs, as the job's `loss`, `label_smoothing` and `class_weights` say. Cross-entropy
+// also takes [positions, classes], with a label for each position.
 Op Loss() {
   return {.name = "loss",
           .attributes = {"function", "smoothing", "class_weights"},
           .infer = [](const GraphNode& node) -> absl::StatusOr<Signature> {
             RETURN_IF_ERROR(CheckFloats(node, 1));
-            RETURN_IF_ERROR(CheckRows(node.in[0], 1));
             if (!LossOf(node)) return InputError("has no such function");
+            const bool has_positions =
+                node.in[0].rank() == 2 && LossOf(node) == Scorer::Loss::kCrossEntropy;
+            RETURN_IF_ERROR(CheckRows(node.in[0], has_positions ? 2 : 1));
             const int64_t weights = std::ssize(node.Floats("class_weights"));
-            if (weights > 0 && weights != node.in[0].size())
+            if (weights > 0 && weights != node.in[0].shape.back())
               return InputError("needs a weight for each class");
             return Signature{};
           },
           .reference =
               [](Call& call) {
-                for (const Number x : call.in[0]) call.result.outputs.push_back(call.tape[x]);
+                const int64_t positions = call.node.in[0].dims().pixels();
+                for (const Number x : call.in[0]) {
+                  if (call.node.in[0].rank() == 1) call.result.outputs.push_back(call.tape[x]);
+                }
                 Numbers losses;
-                for (int64_t example = 0; example < call.batch.size; ++example)
-                  losses.push_back(ScoreExample(call, example));
+                for (int64_t row = 0; row < call.batch.size * positions; ++row)
+                  losses.push_back(ScoreExample(call, row));
+                call.result.correct /= static_cast<double>(positions);
                 return Numbers{call.tape.Sum(losses)};
               },
           .onnx = [](const OnnxCall& call) { return call.in[0]; },
+          .examples = {{"AtEachPosition", {{{3, 7}}}, {{"function", "cross_entropy"}}}},
           .is_loss = true};
 }
 
@@ -134,8 +142,31 @@ Op LinearCrossEntropy() {
               [](const GraphNode& node) { return node.in[0].size() * node.Int("features"); }};
 }
 
+// For a graph that works its loss out itself. The first of [outputs, 1] is that loss, and the
+// others are for whoever runs the graph; see SliceTask::outputs.
+Op Objective() {
+  return {.name = "objective",
+          .infer = [](const GraphNode& node) -> absl::StatusOr<Signature> {
+            RETURN_IF_ERROR(CheckFloats(node, 1));
+            RETURN_IF_ERROR(CheckRows(node.in[0], 2));
+            if (node.in[0].shape[1] != 1) return InputError("needs one column");
+            return Signature{};
+          },
+          .reference =
+              [](Call& call) {
+                Numbers losses;
+                for (int64_t example = 0; example < call.batch.size; ++example)
+                  losses.push_back(call.in[0][example * call.node.in[0].size()]);
+                call.result.weight = static_cast<double>(call.batch.size);
+                return Numbers{call.tape.Sum(losses)};
+              },
+          .onnx = [](const OnnxCall& call) { return call.in[0]; },
+          .examples = {{"WithOtherOutputs", {{{3, 1}}}}},
+          .is_loss = true};
+}
+
 }  // namespace
 
-std::vector<Op> LossOps() { return {Loss(), LinearCrossEntropy()}; }
+std::vector<Op> LossOps() { return {Loss(), LinearCrossEntropy(), Objective()}; }
 
 }  // namespace tally

@@ -1,5 +1,8 @@
 // Ops that move numbers and compute none.
 
+#include <algorithm>
+#include <iterator>
+
 #include "common/base/text.h"
 #include "model/ops/catalog.h"
 
@@ -7,7 +10,6 @@ namespace tally {
 namespace {
 
 using reference::Call;
-using reference::Position;
 
 GradientRule InPlace(const GraphNode& /*node*/) {
   return {.in_place = true, .gradient_in_place = 0};
@@ -46,14 +48,7 @@ Op PixelRows() {
             return Signature{{{{in.pixels(), in.channels}}}};
           },
           .gradient = InPlace,
-          .reference =
-              [](Call& call) {
-                const Dims in = call.node.in[0].dims();
-                reference::Numbers rows(call.in[0].size());
-                for (int64_t i = 0; i < std::ssize(rows); ++i)
-                  rows[Position::Of(i, in).InMemory(in)] = call.in[0][i];
-                return rows;
-              },
+          .reference = [](Call& call) { return reference::InMemory(call.in[0], call.node.in[0]); },
           .onnx =
               [](const OnnxCall& call) {
                 const Dims in = call.node.in[0].dims();
@@ -64,31 +59,40 @@ Op PixelRows() {
           .examples = {{"OfAnImage", {ValueType::Image({3, 2, 5})}}}};
 }
 
-// The rows of one input, and then those of the other.
+absl::StatusOr<Signature> InferConcat(const GraphNode& node) {
+  if (node.in.empty()) return InputError("needs inputs");
+  ValueType out = node.in[0];
+  if (out.element != ScalarType::kInt64) RETURN_IF_ERROR(CheckFloats(node, node.in.size()));
+  out.shape[0] = 0;
+  for (const ValueType& in : node.in) {
+    RETURN_IF_ERROR(CheckRows(in, 2));
+    if (in.shape[1] != out.shape[1] || in.element != out.element)
+      return InputError("cannot join ", ShapeText(node.in[0].shape), " and ", ShapeText(in.shape));
+    out.shape[0] += in.shape[0];
+  }
+  return Signature{{out}};
+}
+
+// The rows of one input after those of another. They are all of floats, or all of int64s.
 Op Concat() {
+  const ValueType integers{{2, 3}, ScalarType::kInt64};
   return {
       .name = "concat",
-      .infer = [](const GraphNode& node) -> absl::StatusOr<Signature> {
-        RETURN_IF_ERROR(CheckFloats(node, 2));
-        for (const ValueType& in : node.in) RETURN_IF_ERROR(CheckRows(in, 2));
-        const Shape& first = node.in[0].shape;
-        const Shape& second = node.in[1].shape;
-        if (first[1] != second[1])
-          return InputError("cannot join ", ShapeText(first), " and ", ShapeText(second));
-        return Signature{{{{first[0] + second[0], first[1]}}}};
-      },
+      .infer = InferConcat,
       .reference =
           [](Call& call) {
-            const int64_t first = call.node.in[0].size();
-            const int64_t both = call.node.out[0].size();
-            return call.Each([&](int64_t i) {
-              const int64_t at = i % both;
-              return at < first ? call.in[0][i / both * first + at]
-                                : call.in[1][i / both * (both - first) + at - first];
-            });
+            reference::Numbers joined;
+            for (int64_t example = 0; example < call.batch.size; ++example) {
+              for (size_t i = 0; i < call.in.size(); ++i) {
+                const int64_t size = call.node.in[i].size();
+                std::copy_n(&call.in[i][example * size], size, std::back_inserter(joined));
+              }
+            }
+            return joined;
           },
       .onnx = [](const OnnxCall& call) { return call.onnx.Op("Concat", call.in, {{"axis", 1}}); },
-      .examples = {{"OfRows", {{{1, 7}}, {{4, 7}}}}}};
+      .examples = {{"OfRows", {{{1, 7}}, {{4, 7}}, {{2, 7}}}},
+                   {"OfIntegers", {integers, integers}}}};
 }
 
 reference::Numbers SelectRow(Call& call) {

@@ -40,6 +40,8 @@ std::vector<float> GraphNode::Floats(std::string_view name) const {
 
 std::string_view GraphNode::Text(std::string_view name) const { return Find(message, name).text(); }
 
+std::string_view GraphNode::Data(std::string_view name) const { return Find(message, name).data(); }
+
 std::optional<int> GraphNode::Tensor(std::string_view role) const {
   const auto found = tensors.find(role);
   return found == tensors.end() ? std::nullopt : std::optional(found->second);

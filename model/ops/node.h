@@ -47,6 +47,11 @@ struct GraphNode {
   Shape Ints(std::string_view name) const;
   std::vector<float> Floats(std::string_view name) const;
   std::string_view Text(std::string_view name) const;
+  std::string_view Data(std::string_view name) const;
+
+  // Whether it has shapes of its own, and how many examples it takes one of the slice's for.
+  bool has_shapes() const { return message.examples() != 0; }
+  int64_t examples() const { return has_shapes() ? message.examples() : 1; }
 
   // Its place in the layout, if the node has it.
   std::optional<int> Tensor(std::string_view role) const;

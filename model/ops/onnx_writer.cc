@@ -16,6 +16,11 @@ namespace onnx = proto::onnx;
 constexpr auto kLists =
     std::to_array<std::string_view>({"dilations", "kernel_shape", "pads", "perm", "strides"});
 
+OnnxWriter::Type TypeOf(ScalarType element) {
+  using enum OnnxWriter::Type;
+  return element == ScalarType::kFloat ? kFloat : (element == ScalarType::kBool ? kBool : kInt64);
+}
+
 void Describe(const std::string& name, OnnxWriter::Type type, const Shape& shape,
               onnx::ValueInfo& value) {
   value.set_name(name);
@@ -70,6 +75,10 @@ std::string OnnxWriter::Cast(const std::string& value, Type type) {
   return Op("Cast", {value}, {{"to", static_cast<int>(type)}});
 }
 
+std::string OnnxWriter::Cast(const std::string& value, ScalarType element) {
+  return Cast(value, TypeOf(element));
+}
+
 std::string OnnxWriter::Reshape(const std::string& value, Shape shape) {
   shape.insert(shape.begin(), 0);  // As it is.
   return Op("Reshape", {value, Ints(shape)});
@@ -107,6 +116,10 @@ std::string OnnxWriter::Strings(absl::Span<const std::string> values) {
   return Constant(Type::kString, {std::ssize(values)}, values, "");
 }
 
+std::string OnnxWriter::Bytes(ScalarType element, const Shape& shape, std::string_view data) {
+  return Constant<char>(TypeOf(element), shape, data, "");
+}
+
 std::string OnnxWriter::Ints(const Shape& values) {
   return Constant<int64_t>(Type::kInt64, {std::ssize(values)}, values, "");
 }
@@ -125,6 +138,12 @@ std::string OnnxCall::Affine(std::string x, const Shape& shape) const {
       x = onnx.Op(type, {x, onnx.Op("Reshape", {Tensor(role), onnx.Ints(shape)})});
   }
   return x;
+}
+
+std::string OnnxCall::ForEachExample(const std::string& value) const {
+  const std::string batch = onnx.Op("Shape", {in[0]}, {{"end", 1}});
+  return onnx.Op("Expand",
+                 {value, onnx.Op("Concat", {batch, onnx.Ints(node.out[0].shape)}, {{"axis", 0}})});
 }
 
 }  // namespace tally

@@ -21,7 +21,7 @@ class OnnxWriter {
  public:
   static constexpr int kOpset = 20;
   // As ONNX numbers them.
-  enum class Type : uint8_t { kFloat = 1, kInt64 = 7, kString = 8, kDouble = 11 };
+  enum class Type : uint8_t { kFloat = 1, kInt64 = 7, kString = 8, kBool = 9, kDouble = 11 };
 
   explicit OnnxWriter(proto::onnx::Graph& graph) : graph_(graph) {}
 
@@ -32,6 +32,7 @@ class OnnxWriter {
   std::string Op(std::string_view type, const std::vector<std::string>& inputs,
                  const Attributes& attributes = {});
   std::string Cast(const std::string& value, Type type);
+  std::string Cast(const std::string& value, ScalarType element);
   // To one example's `shape`.
   std::string Reshape(const std::string& value, Shape shape);
   // Of one dimension.
@@ -41,6 +42,7 @@ class OnnxWriter {
   std::string Floats(const Shape& shape, absl::Span<const float> values, std::string name = "");
   std::string Doubles(const Shape& shape, absl::Span<const double> values);
   std::string Strings(absl::Span<const std::string> values);
+  std::string Bytes(ScalarType element, const Shape& shape, std::string_view data);
   std::string Ints(const Shape& values);
   std::string Float(float value) { return Floats({}, {value}); }
   std::string Int(int64_t value);
@@ -59,6 +61,8 @@ struct OnnxCall {
   std::string Tensor(std::string_view role) const { return tensor(node.Tensor(role).value()); }
   // x * weight + bias, with both in `shape`, or without whichever the node lacks.
   std::string Affine(std::string x, const Shape& shape) const;
+  // For an op without inputs: the same `value` as its output for each example.
+  std::string ForEachExample(const std::string& value) const;
 
   OnnxWriter& onnx;
   const GraphNode& node;

@@ -68,6 +68,7 @@ struct Op {
   // A loss has no outputs. Its kernel scores the batch and writes the gradients, all going forward.
   bool is_loss = false;
   bool can_share_tensors = true;
+  bool (*stops_gradient)(const GraphNode&) = [](const GraphNode& /*node*/) { return false; };
   // The multiply-adds of its products, for one example, going forward.
   int64_t (*multiply_adds)(const GraphNode&) = [](const GraphNode& /*node*/) { return int64_t{0}; };
   // The tensors for which a training slice of so many examples has nothing.

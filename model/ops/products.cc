@@ -1,5 +1,8 @@
 // Linear layers, convolutions, and products of two values.
 
+#include <algorithm>
+#include <iterator>
+
 #include "common/base/text.h"
 #include "model/ops/catalog.h"
 #include "model/ops/settings.h"
@@ -93,36 +96,43 @@ Numbers Convolve(Call& call) {
   });
 }
 
+absl::StatusOr<Signature> InferConv(const GraphNode& node, const ValueType& image) {
+  const Window window = Window::Of(node);
+  const int64_t inputs = image.shape[0];
+  const int64_t groups = node.Int("groups", 1);
+  ASSIGN_OR_RETURN(const Dims out, window.Slide(image, node.Int("channels")));
+  RETURN_IF_ERROR(CheckSplits(inputs, "channel", groups, "groups"));
+  RETURN_IF_ERROR(CheckSplits(out.channels, "channel", groups, "groups"));
+  return Signature{{ValueType::Image(out)},
+                   {{"weight", {out.channels, inputs / groups, window.kernel[0], window.kernel[1]}},
+                    {"bias", {out.channels}, /*is_optional=*/true}}};
+}
+
+std::string ExportConv(const OnnxCall& call, const std::vector<std::string>& inputs) {
+  const Window window = Window::Of(call.node);
+  const auto [down, across] = window.padding;
+  return call.onnx.Op("Conv", inputs,
+                      {{"strides", Shape{window.stride[0], window.stride[1]}},
+                       {"pads", Shape{down, across, down, across}},
+                       {"dilations", Shape{window.dilation[0], window.dilation[1]}},
+                       {"group", call.node.Int("groups", 1)}});
+}
+
 Op Conv() {
   return {.name = "conv",
           .attributes = {"channels", "kernel", "stride", "padding", "dilation", "groups"},
           .infer = [](const GraphNode& node) -> absl::StatusOr<Signature> {
             RETURN_IF_ERROR(CheckFloats(node, 1));
             RETURN_IF_ERROR(CheckImage(node.in[0]));
-            const Window window = Window::Of(node);
-            const int64_t inputs = node.in[0].shape[0];
-            const int64_t groups = node.Int("groups", 1);
-            ASSIGN_OR_RETURN(const Dims out, window.Slide(node.in[0], node.Int("channels")));
-            RETURN_IF_ERROR(CheckSplits(inputs, "channel", groups, "groups"));
-            RETURN_IF_ERROR(CheckSplits(out.channels, "channel", groups, "groups"));
-            return Signature{
-                {ValueType::Image(out)},
-                {{"weight", {out.channels, inputs / groups, window.kernel[0], window.kernel[1]}},
-                 {"bias", {out.channels}, /*is_optional=*/true}}};
+            return InferConv(node, node.in[0]);
           },
           .gradient = ReadsInputIfTrained,
           .reference = Convolve,
           .onnx =
               [](const OnnxCall& call) {
-                const auto [window, weight, bias, groups] = Convolution::Of(call.node);
                 std::vector inputs = {call.in[0], call.Tensor("weight")};
-                if (bias) inputs.push_back(call.Tensor("bias"));
-                const auto [down, across] = window.padding;
-                return call.onnx.Op("Conv", inputs,
-                                    {{"strides", Shape{window.stride[0], window.stride[1]}},
-                                     {"pads", Shape{down, across, down, across}},
-                                     {"dilations", Shape{window.dilation[0], window.dilation[1]}},
-                                     {"group", groups}});
+                if (call.node.Tensor("bias")) inputs.push_back(call.Tensor("bias"));
+                return ExportConv(call, inputs);
               },
           .fuses = Op::Fuses::kRelu,
           .can_share_tensors = false,  // Each keeps its filters' gradient in an order of its own.
@@ -131,6 +141,65 @@ Op Conv() {
                 const Window window = Window::Of(node);
                 return node.out[0].size() * node.in[0].shape[0] / node.Int("groups", 1) *
                        window.kernel[0] * window.kernel[1];
+              }};
+}
+
+absl::StatusOr<Signature> InferConvolve(const GraphNode& node) {
+  RETURN_IF_ERROR(CheckFloats(node, 2));
+  RETURN_IF_ERROR(CheckRows(node.in[0], 4));
+  const Shape& in = node.in[0].shape;
+  ASSIGN_OR_RETURN(const Signature conv, InferConv(node, ValueType::Image({in[3], in[1], in[2]})));
+  if (node.in[1] != ValueType{conv.tensors[0].shape})
+    return InputError("needs filters of ", ShapeText(conv.tensors[0].shape));
+  const Dims out = conv.outputs[0].dims();
+  return Signature{{{{in[0], out.height, out.width, out.channels}}}};
+}
+
+Numbers ConvolveEachExample(Call& call) {
+  const GraphNode conv = AsConv(call.node);
+  const Batch images{.size = call.node.in[0].shape[0]};
+  Numbers all;
+  for (int64_t example = 0; example < call.batch.size; ++example) {
+    const auto own = [&](size_t input) {
+      const auto first = call.in[input].begin() + example * call.node.in[input].size();
+      return Numbers(first, first + call.node.in[input].size());
+    };
+    const std::vector<Numbers> filters = {own(1)};
+    Call inner{call.tape,  conv,   {reference::InPyTorch(own(0), conv.in[0])},
+               filters,    images, call.training,
+               call.result};
+    std::ranges::copy(reference::InMemory(Convolve(inner), conv.out[0]), std::back_inserter(all));
+  }
+  return all;
+}
+
+// ONNX has one set of filters for a batch, so it takes the first example's.
+std::string ExportConvolve(const OnnxCall& call) {
+  OnnxWriter& onnx = call.onnx;
+  const auto reshaped = [&](const std::string& value, Shape shape, size_t keep) {
+    shape.erase(shape.begin(), shape.end() - static_cast<int64_t>(keep));
+    shape.insert(shape.begin(), -1);
+    return onnx.Op("Reshape", {value, onnx.Ints(shape)});
+  };
+  const std::string images = onnx.Op("Transpose", {reshaped(call.in[0], call.node.in[0].shape, 3)},
+                                     {{"perm", Shape{0, 3, 1, 2}}});
+  const std::string out = ExportConv(call, {images, onnx.Op("Gather", {call.in[1], onnx.Int(0)})});
+  return reshaped(onnx.Op("Transpose", {out}, {{"perm", Shape{0, 2, 3, 1}}}),
+                  call.node.out[0].shape, 4);
+}
+
+// A `conv` of [images, height, width, channels], whose filters are its second input. So they may be
+// computed, or serve several nodes.
+Op ConvolveByValue() {
+  return {.name = "convolve",
+          .attributes = {"channels", "kernel", "stride", "padding", "dilation", "groups"},
+          .infer = InferConvolve,
+          .gradient = [](const GraphNode& /*node*/) { return GradientRule{.inputs = {0, 1}}; },
+          .reference = ConvolveEachExample,
+          .onnx = ExportConvolve,
+          .multiply_adds =
+              [](const GraphNode& node) {
+                return node.out[0].size() * node.in[1].size() / node.Int("channels");
               }};
 }
 
@@ -180,6 +249,6 @@ Op MatMul() {
 
 }  // namespace
 
-std::vector<Op> ProductOps() { return {Linear(), Conv(), MatMul()}; }
+std::vector<Op> ProductOps() { return {Linear(), Conv(), ConvolveByValue(), MatMul()}; }
 
 }  // namespace tally

@@ -47,6 +47,20 @@ struct Position {
   int64_t column;
 };
 
+// From one order of a batch's numbers to the other. They differ only for images.
+inline Numbers InPyTorch(const Numbers& stored, const ValueType& type) {
+  Numbers numbers = stored;
+  for (int64_t i = 0; type.is_image && i < std::ssize(stored); ++i)
+    numbers[i] = stored[Position::Of(i, type.dims()).InMemory(type.dims())];
+  return numbers;
+}
+inline Numbers InMemory(const Numbers& numbers, const ValueType& type) {
+  Numbers stored = numbers;
+  for (int64_t i = 0; type.is_image && i < std::ssize(numbers); ++i)
+    stored[Position::Of(i, type.dims()).InMemory(type.dims())] = numbers[i];
+  return stored;
+}
+
 // Values are those of the whole batch, in PyTorch's order. Integers and booleans are numbers too.
 struct Call {
   // The first output, from `element(i)` for each of its numbers.

@@ -10,9 +10,14 @@ namespace tally {
 
 // One example's share of a slice's Totals.
 struct Score {
+  static constexpr Score OfObjective(float output, int64_t place) {
+    return place == 0 ? Score{output, 0, 1, output} : Score{0, 0, 0, output};
+  }
+
   double loss;
   double correct;
   double weight;  // Its share of the loss's denominator.
+  float output;   // Of an `objective`.
 };
 
 // Goes through an example's outputs one after the other. A GPU has a block of threads do the same.

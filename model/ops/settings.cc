@@ -91,6 +91,42 @@ AttentionShape AttentionShapeOf(const GraphNode& node) {
           .mask_row = has_mask && node.in.back().rank() == 2 ? keys : 0};
 }
 
+std::optional<ScalarType> ElementOf(const GraphNode& node) {
+  const std::string_view name = node.Text("element");
+  if (name.empty()) return ScalarType::kFloat;
+  if (name == "int64") return ScalarType::kInt64;
+  if (name == "bool") return ScalarType::kBool;
+  return std::nullopt;
+}
+
+Reduction ReductionOf(const GraphNode& node, int64_t examples, void* x) {
+  const Shape& shape = node.in[0].shape;
+  return {Reduction::Named(node.Text("function")).value(),
+          {examples * shape[0], shape[1], shape[2]},
+          {x, node.in[0].element}};
+}
+
+Gathering GatheringOf(const GraphNode& node, int64_t examples, const void* indices) {
+  const Shape& tables = node.in[0].shape;
+  const Shape& lists = node.in[1].shape;
+  return {.tables = examples * tables[0],
+          .rows = tables[1],
+          .width = tables[2],
+          .count = lists[1],
+          .tables_per_index = tables[0] / lists[0],
+          .indices = static_cast<const int64_t*>(indices)};
+}
+
+GraphNode AsConv(const GraphNode& node) {
+  const auto image = [](const Shape& all) { return ValueType::Image({all[3], all[1], all[2]}); };
+  GraphNode conv = node;
+  conv.message.set_op("conv");
+  conv.in = {image(node.in[0].shape)};
+  conv.out = {image(node.out[0].shape)};
+  conv.tensors = {{"weight", 0}};
+  return conv;
+}
+
 std::optional<Scorer::Loss> LossOf(const GraphNode& node) {
   const std::string_view name = node.Text("function");
   if (name == "cross_entropy") return Scorer::Loss::kCrossEntropy;

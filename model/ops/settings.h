@@ -12,6 +12,7 @@
 #include "model/ops/axis.h"
 #include "model/ops/dropout.h"
 #include "model/ops/node.h"
+#include "model/ops/reduction.h"
 #include "model/ops/scorer.h"
 
 namespace tally {
@@ -48,6 +49,12 @@ struct PoolAxes {
 Activation ActivationOf(const GraphNode& node);
 Dropout DropoutOf(const GraphNode& node);
 AttentionShape AttentionShapeOf(const GraphNode& node);
+// That its attribute `element` names; by default, floats. Empty for another name.
+std::optional<ScalarType> ElementOf(const GraphNode& node);
+Reduction ReductionOf(const GraphNode& node, int64_t examples, void* x);
+Gathering GatheringOf(const GraphNode& node, int64_t examples, const void* indices);
+// Of a `convolve`: the `conv` that it is for each of its images, with the filters as tensor 0.
+GraphNode AsConv(const GraphNode& node);
 // Empty for a name that no loss has.
 std::optional<Scorer::Loss> LossOf(const GraphNode& node);
 

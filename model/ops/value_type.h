@@ -3,6 +3,7 @@
 #include <cstdint>
 
 #include "common/numbers/layout.h"
+#include "model/ops/scalars.h"
 
 namespace tally {
 
@@ -16,11 +17,8 @@ struct Dims {
   int64_t size() const { return channels * pixels(); }
 };
 
-enum class ScalarType : uint8_t { kFloat, kInt64, kInt32, kBool };
-
-constexpr int64_t BytesOf(ScalarType element) {
-  return element == ScalarType::kBool ? 1 : (element == ScalarType::kInt64 ? 8 : 4);
-}
+// Of one value, for a whole slice. The libraries index with 32 bits.
+inline constexpr int64_t kMaxValueSize = (int64_t{1} << 31) - 1;
 
 // Of one example's share of a value.
 struct ValueType {

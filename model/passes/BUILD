@@ -67,7 +67,7 @@ unit(
 
 unit(
     name = "program",
-    deps = ["//model/ops:node"],
+    deps = ["//model:graph"],
 )
 
 unit(

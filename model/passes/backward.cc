@@ -22,6 +22,7 @@ class Writer {
         arrays_(graph.values.size()),
         gradients_(graph.values.size()),
         needs_gradient_(graph.values.size()) {
+    program_.graph = &graph;
     program_.bands.resize(bands.size());
     for (size_t band = 0; band < bands.size(); ++band)
       GoForward(bands[band].nodes, program_.bands[band].forward);
@@ -29,8 +30,10 @@ class Writer {
       const bool needs = node.trains || std::ranges::any_of(node.inputs, [&](int input) {
                            return needs_gradient_[input];
                          });
-      for (const int output : node.outputs)
-        needs_gradient_[output] = needs && graph.values[output].element == ScalarType::kFloat;
+      for (const int output : node.outputs) {
+        needs_gradient_[output] = needs && graph.values[output].element == ScalarType::kFloat &&
+                                  !node.op->stops_gradient(node);
+      }
     }
   }
 

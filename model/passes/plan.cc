@@ -13,20 +13,27 @@ namespace tally {
 GraphPlan::GraphPlan(const Graph& whole, CompileOptions given, const Target& target)
     : options(std::move(given)),
       graph(Fuse(whole)),
+      evaluation_graph(whole.evaluation ? std::optional(Fuse(*whole.evaluation)) : std::nullopt),
       bands(CutIntoBands(graph, options.least_band)),
-      evaluation(ForwardProgram(graph, bands)) {
-  const auto bytes_of = [&](const Program::Array& array) {
-    const ValueType& type = graph.values[array.value];
-    return type.size() * (type.element == ScalarType::kFloat ? target.float_bytes(graph, array)
-                                                             : BytesOf(type.element));
+      evaluation(evaluation_graph
+                     ? ForwardProgram(*evaluation_graph, CutIntoBands(*evaluation_graph, 0))
+                     : ForwardProgram(graph, bands)) {
+  const auto assign_buffers = [&](Program& program) {
+    const auto bytes_of = [&](const Program::Array& array) {
+      const ValueType& type = program.graph->values[array.value];
+      return type.size() * (type.element == ScalarType::kFloat
+                                ? target.float_bytes(*program.graph, array)
+                                : BytesOf(type.element));
+    };
+    AssignBuffers(program, bytes_of, buffer_bytes);
   };
   if (!options.training_sizes.empty()) {
     training = TrainingProgram(graph, bands,
                                options.recompute ? ChooseRecomputed(graph) : std::vector<Range>(),
                                target.adds_to_dx);
-    AssignBuffers(training, bytes_of, buffer_bytes);
+    assign_buffers(training);
   }
-  AssignBuffers(evaluation, bytes_of, buffer_bytes);
+  assign_buffers(evaluation);
 }
 
 int64_t GraphPlan::bytes() const { return std::reduce(buffer_bytes.begin(), buffer_bytes.end()); }

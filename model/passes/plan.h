@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <optional>
 #include <vector>
 
 #include "model/backend.h"
@@ -26,7 +27,8 @@ struct GraphPlan {
   int64_t bytes() const;
 
   const CompileOptions options;
-  const Graph graph;  // Fused.
+  const Graph graph;                            // Fused.
+  const std::optional<Graph> evaluation_graph;  // The same, if it is another.
   const std::vector<Band> bands;
   Program training;
   Program evaluation;

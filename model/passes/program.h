@@ -4,7 +4,7 @@
 #include <optional>
 #include <vector>
 
-#include "model/ops/node.h"
+#include "model/graph.h"
 
 namespace tally {
 
@@ -41,6 +41,7 @@ struct Program {
     std::vector<Instruction> backward;
   };
 
+  const Graph* graph = nullptr;
   std::vector<Array> arrays;
   std::vector<Call> calls;
   std::vector<Part> bands;

@@ -29,15 +29,19 @@ Graph CutAfter(const Graph& graph, int last) {
 }
 
 Graph PredictNextToken(const Graph& graph) {
-  std::vector<proto::Node> nodes = graph.NodeMessages();
+  std::vector<proto::Node> nodes = graph.ForEvaluation().NodeMessages();
   proto::Node head = nodes.back();
   nodes.back() = NodeOf("is_token", {graph.Find("tokens")->message.outputs(0)});
   nodes.push_back(NodeOf("select", {head.inputs(0), "/is_token"}));
-  head.set_op("linear");
-  head.set_inputs(0, "/select");
-  head.add_outputs("/logits");
-  nodes.push_back(head);
-  nodes.push_back(NodeOf("loss", {"/logits"}, {{"function", "cross_entropy"}}));
+  nodes.back().set_examples(head.examples());
+  *nodes.back().mutable_shapes() = head.shapes();
+  if (head.op() != "loss") {
+    head.set_op("linear");
+    head.set_inputs(0, "/select");
+    head.add_outputs("/logits");
+    nodes.push_back(head);
+  }
+  nodes.push_back(NodeOf("loss", {nodes.back().outputs(0)}, {{"function", "cross_entropy"}}));
   return graph.WithNodes(nodes);
 }
 

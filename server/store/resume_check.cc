@@ -30,6 +30,7 @@ proto::Job Essence(proto::Job job) {
   job.mutable_data()->clear_train();
   job.mutable_data()->clear_eval();
   job.mutable_model()->clear_init_from();
+  job.mutable_model()->clear_file();
   if (job.optimizer().has_schedule()) job.mutable_optimizer()->mutable_schedule()->clear_steps();
   return job;
 }

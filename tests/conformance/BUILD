@@ -12,6 +12,7 @@ library(
     hdrs = ["cases.h"],
     visibility = ["//visibility:public"],
     deps = [
+        "//common/base:json",
         "//model:builder",
         "//model:graph",
         "//model:graph_builder",

@@ -1,12 +1,15 @@
 #include "tests/conformance/op_cases.h"
 
+#include <algorithm>
 #include <string>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
+#include "common/base/json.h"
 #include "model/graph_builder.h"
 #include "model/ops/catalog.h"
+#include "model/ops/function.h"
 #include "tests/support/testing.h"
 
 namespace tally {
@@ -33,8 +36,18 @@ Value MakeInput(const ValueType& type, const Value& source, GraphBuilder& graph)
   return type.element == ScalarType::kBool ? graph.Add("is_token", {tokens}) : tokens;
 }
 
-Graph Finish(GraphBuilder& graph, const Value& out) {
+Graph Finish(GraphBuilder& graph, Value out) {
   graph.Begin("", "loss");
+  if (out.type.element != ScalarType::kFloat) {
+    // So that there is a gradient in which it shows.
+    const Value scale = graph.Add("parameter", {}, {{"shape", 1}, {"stored", 1}},
+                                  {{"weight", Constant(0.1F), "scale"}});
+    out = graph.Add("map", {out, scale},
+                    {{"function", "multiply"},
+                     {"shape", out.type.size()},
+                     {"strides", Shape{1, 0}},
+                     {"offsets", Shape{0, 0}}});
+  }
   if (!out.name.empty()) {
     graph.Add("loss", {graph.Add("reshape", {out}, {{"shape", out.type.size()}})},
               {{"function", "mse"}});
@@ -78,11 +91,119 @@ Graph Squared() {
   return Finish(graph, graph.Add("add", {graph.Add("multiply", {x, x}), x}));
 }
 
+// Of inputs that are all as long, or have one number.
+Value Map(GraphBuilder& graph, std::string_view function, const std::vector<Value>& inputs,
+          const char* element = "") {
+  Shape strides;
+  for (const Value& input : inputs) strides.push_back(input.type.size() > 1 ? 1 : 0);
+  return graph.Add("map", inputs,
+                   {{"function", std::string(function).c_str()},
+                    {"shape", inputs[0].type.size()},
+                    {"strides", strides},
+                    {"offsets", Shape(inputs.size())},
+                    {"element", element}});
+}
+
+template <typename T>
+Value ConstantOf(GraphBuilder& graph, const std::vector<T>& values, const char* element = "") {
+  Attribute data("");
+  data.message.set_data(reinterpret_cast<const char*>(values.data()), values.size() * sizeof(T));
+  return graph.Add("constant", {}, {{"data", data}, {"element", element}});
+}
+
+// The sum of a function of floats and, if it takes them, the same of integers.
+Graph OfFunction(MapFunction function) {
+  using enum MapFunction;
+  constexpr int64_t kSize = 11;
+  const std::string_view name = kFunctionNames[static_cast<size_t>(function)];
+  const bool needs_positive = function == kSqrt || function == kLog || function == kLog1p ||
+                              function == kPower || function == kDivide;
+  GraphBuilder graph(1);
+  const Value source = graph.Add("input", {}, {{"shape", 5}});
+  std::vector<Value> floats;
+  std::vector<Value> integers;
+  for (int i = 0; i < OperandsOf(function); ++i) {
+    graph.Begin(absl::StrCat(i), "source");
+    Value x = MakeInput({{kSize}}, source, graph);
+    if (needs_positive) x = Map(graph, "exp", {Map(graph, "sin", {x})});
+    if (function == kHardswish || function == kHardsigmoid)
+      x = Map(graph, "multiply", {x, ConstantOf<float>(graph, {4})});
+    floats.push_back(function == kWhere && i == 0 ? Map(graph, "floor", {x}, "bool") : x);
+    std::vector<int64_t> own = {-7, -2, -1, 1, 2, 3, 7, 2, -3, 5, 1};
+    std::ranges::rotate(own, own.begin() + int64_t{3} * i);
+    integers.push_back(ConstantOf(graph, own, "int64"));
+  }
+  if (function == kHardtanh)
+    floats = {floats[0], ConstantOf<float>(graph, {-0.2F}), ConstantOf<float>(graph, {0.4F})};
+  Value out = Map(graph, "add", {Map(graph, name, floats), floats[0]});
+  if (TakesIntegers(function)) out = Map(graph, "add", {out, Map(graph, name, integers, "int64")});
+  graph.Begin("head", "linear");
+  return Finish(graph, graph.Add("linear", {out}, {{"features", 3}}, {{"weight", Uniform(0.2F)}}));
+}
+
+Graph WithNoise() {
+  GraphBuilder graph(1);
+  const Value x = MakeInput({{7}}, graph.Add("input", {}, {{"shape", 5}}), graph);
+  const Value noise = graph.Add("random", {}, {{"size", 7}, {"seed", 3}, {"layer", 1}});
+  return Finish(graph, graph.Add("multiply", {x, noise}));
+}
+
+// The same filters, twice.
+Graph Convolved(int64_t channels, int64_t groups, int64_t stride) {
+  GraphBuilder graph(1);
+  Value x = MakeInput({{2, 4, 3, channels}}, graph.Add("input", {}, {{"shape", 5}}), graph);
+  const Shape shape{channels, channels / groups, 3, 3};
+  const Value filters = graph.Add("parameter", {}, {{"shape", shape}, {"stored", shape}},
+                                  {{"weight", Uniform(0.1F), "filters"}});
+  for (int i = 0; i < 2; ++i) {
+    x = graph.Add("convolve", {x, filters},
+                  {{"channels", channels},
+                   {"kernel", 3},
+                   {"padding", 1},
+                   {"stride", stride},
+                   {"groups", groups}});
+  }
+  return Finish(graph, x);
+}
+
+// As a captured model's nodes are.
+Graph WithShapesOfTheirOwn() {
+  proto::Graph message;
+  CHECK_OK(FromJson(R"({"layout": {"tensors": [
+      {"name": "conv", "shape": [4, 2, 3]}, {"name": "norm.weight", "shape": [4]},
+      {"name": "norm.bias", "shape": [4]}, {"name": "linear", "shape": [8, 8]}]},
+    "initializers": [{"spread": 0.3}, {"center": 1}, {}, {"spread": 0.2}],
+    "nodes": [
+      {"op": "input", "outputs": ["x"], "attributes": {"shape": {"ints": [30]}}},
+      {"op": "conv", "inputs": ["x"], "outputs": ["conv"], "tensors": {"weight": "conv"},
+       "attributes": {"channels": {"ints": [4]}, "kernel": {"ints": [1, 3]}, "stride": {"ints": [2]}},
+       "examples": 3, "shapes": [{"sizes": [2, 1, 5], "image": true}]},
+      {"op": "group_norm", "inputs": ["conv"], "outputs": ["norm"],
+       "tensors": {"weight": "norm.weight", "bias": "norm.bias"},
+       "attributes": {"groups": {"ints": [2]}, "eps": {"reals": [0.1]}},
+       "examples": 2, "shapes": [{"sizes": [4, 3, 1], "image": true}]},
+      {"op": "linear", "inputs": ["norm"], "outputs": ["linear"], "tensors": {"weight": "linear"},
+       "attributes": {"features": {"ints": [8]}}, "examples": 3},
+      {"op": "add", "inputs": ["linear", "conv"], "outputs": ["sum"], "examples": 1},
+      {"op": "loss", "inputs": ["sum"], "attributes": {"function": {"text": "mse"}}}]})",
+                    message));
+  return Must(Graph::Parse(message));
+}
+
 }  // namespace
 
 std::vector<ConformanceCase> OpCases() {
-  std::vector<ConformanceCase> cases = {{.name = "SharedLayers", .make = SharedLayers},
-                                        {.name = "OneValueAsBothInputs", .make = Squared}};
+  std::vector<ConformanceCase> cases = {
+      {.name = "SharedLayers", .make = SharedLayers},
+      {.name = "OneValueAsBothInputs", .make = Squared},
+      {.name = "NodesWithShapesOfTheirOwn", .make = WithShapesOfTheirOwn},
+      {.name = "Noise", .make = WithNoise},
+      {.name = "ConvolveWithAStride", .make = [] { return Convolved(3, 1, 2); }},
+      {.name = "ConvolveDepthwise", .make = [] { return Convolved(4, 4, 1); }}};
+  for (const std::string_view name : kFunctionNames) {
+    cases.push_back({.name = "Map" + CamelCase(name),
+                     .make = [name] { return OfFunction(FunctionNamed(name).value()); }});
+  }
   for (const Op& op : AllOps()) {
     for (const OpExample& example : op.examples) {
       cases.push_back(

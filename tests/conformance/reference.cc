@@ -20,10 +20,15 @@ Result Run(const Graph& graph, const std::vector<std::vector<double>>& tensors, 
   std::vector<Numbers> values(graph.values.size());
   Numbers made;
   for (const GraphNode& node : graph.nodes) {
-    Call call{tape, node, {}, weights, batch, training, result};
-    for (const int input : node.inputs) call.in.push_back(values[input]);
+    const Batch own{.size = batch.size * node.examples()};
+    Call call{tape, node, {}, weights, node.examples() > 1 ? own : batch, training, result};
+    for (size_t i = 0; i < node.inputs.size(); ++i) {
+      const int input = node.inputs[i];
+      call.in.push_back(InPyTorch(InMemory(values[input], graph.values[input]), node.in[i]));
+    }
     made = node.op->reference(call);
-    if (!node.outputs.empty()) values[node.outputs[0]] = made;
+    if (!node.outputs.empty())
+      values[node.outputs[0]] = node.has_shapes() ? InMemory(made, node.out[0]) : made;
   }
 
   result.loss = tape[made[0]];

@@ -35,11 +35,23 @@ unit(
     ],
 )
 
+unit(
+    name = "captured_graphs",
+    deps = [
+        ":shared_memory",
+        "//common/base:errors",
+        "//common/base:text",
+        "//model:backend",
+        "//proto:lane",
+    ],
+)
+
 unit(name = "determinism_warnings")
 
 unit(
     name = "driver",
     deps = [
+        ":captured_graphs",
         ":determinism_warnings",
         ":loop_states",
         ":program_process",

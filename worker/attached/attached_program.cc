@@ -36,6 +36,7 @@ absl::StatusOr<std::unique_ptr<AttachedProgram>> AttachedProgram::Start(Options 
   const Options& given = program->options_;
   ASSIGN_OR_RETURN(program->common_.file,
                    SharedFile::Open(given.inherited ? (*given.inherited)[1] : -1));
+  program->common_.graphs.emplace(program->common_.file, given.make_backend);
   program->common_.timeout = given.timeout;
   program->common_.log = given.log;
   program->AddDriver();
@@ -79,6 +80,7 @@ void AttachedProgram::AddDriver() {
       .is_main = is_main,
       .output =
           is_main || options_.shown == Shown::kAll ? std::optional(options_.output) : std::nullopt};
+  common_.graphs->AddLane();
   drivers_.emplace_back(
       common_, number, launch,
       options_.inherited ? std::optional((*options_.inherited)[0]) : std::nullopt);

@@ -33,6 +33,7 @@ class AttachedProgram {
     Capacity capacity;
     // What CUDA_VISIBLE_DEVICES is for each lane, in turn. If empty, they see no GPU.
     std::vector<std::string> gpus;
+    CapturedGraphs::MakeBackend make_backend;  // For the graphs that it captures.
     Shown shown = Shown::kMain;
     std::array<int, 2> output = {1, 2};
     std::optional<absl::Duration> timeout;  // See Driver::Common.

@@ -214,16 +214,23 @@ absl::StatusOr<std::vector<Payload>> Driver::TakeFirstWeights(const Layout& layo
   return CutIntoChunks(layout, floats);
 }
 
+std::string Driver::Reply(const proto::Request& request) {
+  return "reply " + JsonLine(ToJson(common_.graphs->Answer(number_, request)));
+}
+
 absl::StatusOr<proto::LaneMessage> Driver::Exchange(std::string_view lines, absl::Duration time) {
-  const ProgramProcess::Patience patience{absl::Now() + time, common_.cancelled};
-  absl::Status sent = process_->Send(lines, patience);
-  // A process that has ended may have said why.
-  if (!sent.ok() && !absl::IsUnavailable(sent)) return sent;
-  ASSIGN_OR_RETURN(const std::string answer, process_->Receive(patience));
-  ASSIGN_OR_RETURN(proto::LaneMessage message, Parse(answer, common_));
-  RETURN_IF_ERROR(TakeWarnings(message));
-  RETURN_IF_ERROR(FailureIn(message));
-  return message;
+  for (std::string reply;; lines = reply) {
+    const ProgramProcess::Patience patience{absl::Now() + time, common_.cancelled};
+    absl::Status sent = process_->Send(lines, patience);
+    // A process that has ended may have said why.
+    if (!sent.ok() && !absl::IsUnavailable(sent)) return sent;
+    ASSIGN_OR_RETURN(const std::string answer, process_->Receive(patience));
+    ASSIGN_OR_RETURN(proto::LaneMessage message, Parse(answer, common_));
+    RETURN_IF_ERROR(TakeWarnings(message));
+    RETURN_IF_ERROR(FailureIn(message));
+    if (!message.has_request()) return message;
+    reply = Reply(message.request());
+  }
 }
 
 absl::Status Driver::TakeWarnings(const proto::LaneMessage& message) {
@@ -466,6 +473,9 @@ absl::StatusOr<bool> Driver::AwaitExitOrJob() {
   if (!line) return false;
   ASSIGN_OR_RETURN(proto::LaneMessage message, Parse(*line, common_));
   RETURN_IF_ERROR(FailureIn(message));
+  if (message.has_request()) {
+    ASSIGN_OR_RETURN(message, Exchange(Reply(message.request()), absl::InfiniteDuration()));
+  }
   if (!message.has_register_()) return false;
   if (!common_.first->plan().program().may_continue())
     return BrokenProtocol("it registers a second job without `may_continue`");

@@ -15,6 +15,7 @@
 #include "common/protocol/schedule.h"
 #include "proto/lane.pb.h"
 #include "proto/link.pb.h"
+#include "worker/attached/captured_graphs.h"
 #include "worker/attached/determinism_warnings.h"
 #include "worker/attached/loop_states.h"
 #include "worker/attached/program_process.h"
@@ -47,6 +48,7 @@ class Driver {
   // What all lanes of a worker share.
   struct Common {
     std::shared_ptr<SharedFile> file;
+    std::optional<CapturedGraphs> graphs;
     // For one slice. By default a minute more than ten times the slowest so far.
     std::optional<absl::Duration> timeout;
     std::function<void(const std::string&)> log;
@@ -113,6 +115,9 @@ class Driver {
   absl::Status Skip(const Ending& job);
   absl::StatusOr<std::vector<Payload>> TakeFirstWeights(const Layout& layout);
   absl::StatusOr<bool> AwaitExitOrJob();
+  // The line that replies to it.
+  std::string Reply(const proto::Request& request);
+  // Returns the next message that is no request. `time` is for each.
   absl::StatusOr<proto::LaneMessage> Exchange(std::string_view lines, absl::Duration time);
   absl::Status TakeWarnings(const proto::LaneMessage& message);
   // Tries again on a new process, until it is clear that none will do better, or the sum that it

@@ -38,8 +38,21 @@ absl::StatusOr<SharedFile::Region> SharedFile::Allocate(int64_t floats) {
   if (ftruncate(descriptor_, size_ + bytes) != 0) return FileError("grow", "shared memory");
   void* start = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, descriptor_, size_);
   if (start == MAP_FAILED) return FileError("map", "shared memory");
-  return Region{{static_cast<float*>(start), [bytes](float* mapped) { munmap(mapped, bytes); }},
-                std::exchange(size_, size_ + bytes)};
+  const Floats mapped(static_cast<float*>(start), [bytes](float* own) { munmap(own, bytes); });
+  std::erase_if(regions_, [](const auto& region) { return region.second.first.expired(); });
+  regions_[size_] = {mapped, size_ + bytes};
+  return Region{mapped, std::exchange(size_, size_ + bytes)};
+}
+
+absl::StatusOr<Floats> SharedFile::At(int64_t offset, int64_t floats) {
+  const std::scoped_lock lock(mutex_);
+  if (auto region = regions_.upper_bound(offset); region != regions_.begin()) {
+    const auto& [mapped, end] = (--region)->second;
+    const Floats whole = mapped.lock();
+    if (whole && offset % FloatBytes(1) == 0 && FloatBytes(floats) <= end - offset)
+      return Floats(whole, whole.get() + (offset - region->first) / FloatBytes(1));
+  }
+  return InputError("the shared file has no room for ", floats, " floats at ", offset);
 }
 
 void SharedFile::Discard(const Region& region, int64_t floats) const {

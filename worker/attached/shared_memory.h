@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <memory>
 #include <mutex>
 #include <utility>
@@ -34,6 +35,8 @@ class SharedFile {
   int descriptor() const { return descriptor_; }
   // Zeroed. A page takes memory only once it is touched.
   absl::StatusOr<Region> Allocate(int64_t floats);
+  // So many floats from a position that a lane has named. They must lie within a region.
+  absl::StatusOr<Floats> At(int64_t offset, int64_t floats);
   // Gives a region's pages back.
   void Discard(const Region& region, int64_t floats) const;
 
@@ -41,6 +44,7 @@ class SharedFile {
   const int descriptor_;
   std::mutex mutex_;
   int64_t size_ = 0;
+  std::map<int64_t, std::pair<std::weak_ptr<float[]>, int64_t>> regions_;  // With their ends.
 };
 
 // Weights or a gradient, in the file.

@@ -36,10 +36,18 @@ def warn_of_lost_state(optimizers: Optimizers, folder: Path | None) -> None:
 
 def has_all_frozen(folder: Path | None) -> bool:
     """Whether it has a run that leaves no frozen weights out, as none of the first release does."""
+    return has_run_without(folder, b"+frozen:")  # See Layout.fingerprint.
+
+
+def has_run_in_pytorch(folder: Path | None) -> bool:
+    return has_run_without(folder, b"tally's engine, ")  # See CapturedFunction.amend.
+
+
+def has_run_without(folder: Path | None, text: bytes) -> bool:
     manifests = sorted(folder.glob("checkpoints/*.manifest")) if folder else []
     for manifest in reversed(manifests):
         try:
-            return b"+frozen:" not in manifest.read_bytes()  # See Layout.fingerprint.
+            return text not in manifest.read_bytes()
         except OSError:  # A running job may just have removed it.
             continue
     return False

@@ -5,6 +5,7 @@ import os
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
+from pathlib import Path
 from typing import Any, Literal, TypeVar
 
 import torch
@@ -14,9 +15,12 @@ from torch.optim.lr_scheduler import LRScheduler, ReduceLROnPlateau
 
 from tally import _arguments, _earlier_jobs, _link, _random
 from tally._arguments import Interval, check_choice, check_counts, given, parse_interval
-from tally._data import Collate, Data
+from tally._capture.choice import CapturedFunction, EngineName, Setting
+from tally._capture.tracer import refuse_if_tracing
+from tally._data import Collate, Data, Slice
 from tally._determinism import Determinism
 from tally._errors import UsageError
+from tally._figures import LossFunction, figures_of
 from tally._hooks import Call, Figures, Hook, Hooks, Plateau, Score, as_numbers
 from tally._loop import Loop, Measure, Parts
 from tally._optimizer import GroupSchedule, Optimizers
@@ -34,7 +38,7 @@ LEFT_EARLY = (
 
 
 class Job:
-    """Yields batches to compute: any slice, in any order, perhaps twice.
+    """Trains a model, by `run` or by a loop over its batches: any slice, perhaps twice.
 
     The servers hold the weights and run the optimizer. When the loop ends, the model has the final
     weights. docs/pytorch.md says what the loop may do.
@@ -215,10 +219,12 @@ class Job:
     @property
     def step(self) -> int:
         """That of the batch in hand, from 0. In a hook, the number of steps that are done."""
+        refuse_if_tracing("it reads job.step, which changes between steps")
         return self._loop.step if self._loop else 0
 
     @property
     def epoch(self) -> int:
+        refuse_if_tracing("it reads job.epoch, which changes between steps")
         return self._loop.epoch if self._loop else 0
 
     @property
@@ -247,6 +253,7 @@ class Job:
     @property
     def state(self) -> dict[str, Any]:
         """Numbers by name that hooks and the loop share. Set their first values before the loop."""
+        refuse_if_tracing("it reads job.state, which changes between steps")
         if self._loop is not None and self._loop.is_evaluating:
             raise UsageError("the evaluate= function cannot use job.state; use it in score=")
         return self._hooks.state.values
@@ -286,6 +293,7 @@ class Job:
 
     def log(self, figures: Figures | None = None, /, **more: float | Tensor) -> None:
         """Adds figures to the history. Those from the loop are averaged, as the loss is."""
+        refuse_if_tracing("it calls job.log, where it could return those figures in a dict")
         numbers = as_numbers({**(figures or {}), **more}, "job.log")
         if self._hooks.call is not None:
             self._hooks.call.logged |= numbers
@@ -306,7 +314,36 @@ class Job:
             raise UsageError("job.backward belongs inside `for batch in job:`")
         self._loop.backward(loss, weight, metrics or {})
 
+    def run(self, loss_fn: LossFunction, engine: EngineName = "auto") -> None:
+        """Trains to the job's end, in place of a loop. docs/capture.md says more.
+
+        Args:
+            loss_fn: Takes a batch, and returns its mean loss; or a dict with "loss", perhaps
+                "weight", and metrics, as `backward` has them.
+            engine: "tally" captures the function, for tally's engine to compute, or else refuses
+                it. "torch" has PyTorch compute it. "auto" captures it if it can.
+        """
+        self._run_function(loss_fn, engine)
+
+    def _run_function(
+        self,
+        function: LossFunction,
+        engine: EngineName,
+        per_step: Callable[[int], Any] | None = None,
+    ) -> None:
+        """With `per_step`, the function gets a pair: the batch, and what that gives for its step."""
+        check_choice("engine", engine, "auto", "tally", "torch")
+        self._begin()
+        if engine == "auto" and _earlier_jobs.has_run_in_pytorch(self._run_folder):
+            engine = "torch"  # The run keeps the engine that it began with.
+        for batch in self._run(None if engine == "torch" else function, engine, per_step):
+            self.backward(*figures_of(function, batch))
+
     def __iter__(self) -> Iterator[Any]:
+        self._begin()
+        return self._run()
+
+    def _begin(self) -> None:
         if self._state != "new" or (_link.lane is not None and _link.lane.taken):
             raise UsageError(
                 "a job has one loop, which runs through all its epochs and ends before the next "
@@ -317,7 +354,7 @@ class Job:
         self._schedules = optimizers.tabulate(self._schedulers, self.steps, self._schedule_every)
         self._fields["optimizer"] |= optimizers.summarize(self._schedules)
         self._check_plateaus()
-        folder = _link.lane.folder if _link.lane is not None else self._folder.path
+        folder = self._run_folder
         if self._parent is None:
             _earlier_jobs.warn_of_lost_state(optimizers, folder)
         store_frozen = self._store_frozen
@@ -332,7 +369,6 @@ class Job:
         self._tensors = Tensors(self._model, self._layout)
         self._hooks.state.begin_job()
         self._state = "running"
-        return self._run()
 
     def _check_plateaus(self) -> None:
         for plateau in self._plateaus:
@@ -345,7 +381,13 @@ class Job:
                     "same optimizer; remove those, and step that scheduler in the loop"
                 )
 
-    def _run(self) -> Iterator[Any]:
+    def _run(
+        self,
+        function: LossFunction | None = None,
+        engine: EngineName = "torch",
+        per_step: Callable[[int], Any] | None = None,
+    ) -> Iterator[Any]:
+        """Yields the batches that PyTorch is to compute: none, if it captures the function."""
         variables = Variables(self._layout, self._optimizers, self, self._hooks.state.values)
         own = variables.schedulers()
         for place, plateau in enumerate(self._plateaus):
@@ -354,13 +396,24 @@ class Job:
         settings = Settings(self._optimizers, self._schedules, self._schedulers, own)
         with ExitStack() as undo:
             loop = self._begin_loop(undo, variables, settings)
+            loop.per_step = per_step
             registration = self._registration()
+            samples = self._samples(loop) if function else []
             self._data.start_loaders(self._loaders)
             undo.callback(self._data.stop_loaders)
             link = _link.lane or _link.OwnLink(self._folder.path)
             undo.callback(lambda: link.close(done=self._state == "done"))
             if _link.lane is not None:
                 _link.lane.taken = True
+            if function is not None:
+                last_step = max(self.steps - 1, 0)
+                setting = Setting(
+                    self._model, self._layout, loop.modes, settings, variables, last_step
+                )
+                captured = CapturedFunction(function, setting, link, samples, self._sample_size)
+                if captured.choose(engine):
+                    loop.captured = captured
+                    captured.amend(registration)
             atexit.register(self._refuse_to_exit)
             try:
                 link.send({"register": registration})
@@ -380,6 +433,23 @@ class Job:
         self._folder.note_done()
         # Each lane has drawn for other slices, and what follows may set up another job.
         _random.reseed(int(self.result["digest"][:15], 16))
+
+    @property
+    def _run_folder(self) -> Path | None:
+        return _link.lane.folder if _link.lane is not None else self._folder.path
+
+    @property
+    def _sample_size(self) -> int:
+        batch = self._fields["batch"]
+        return int(min(batch["slice"] or 32, batch["global"], self._data.size("train")))
+
+    def _samples(self, loop: Loop) -> list[Any]:
+        """The first examples as a slice, and as many from the second on."""
+        size, examples = self._sample_size, self._data.size("train")
+        places = [tuple((first + i) % examples for i in range(size)) for first in (0, 1)]
+        return [
+            loop.paired(self._data.take(Slice("train", *each)), 0) for each in enumerate(places)
+        ]
 
     def _begin_loop(self, undo: ExitStack, variables: Variables, settings: Settings) -> Loop:
         undo.callback(torch.set_num_threads, torch.get_num_threads())

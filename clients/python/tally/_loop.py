@@ -12,6 +12,10 @@ import torch
 from torch import Tensor, nn
 
 from tally import _link, _outputs, _random
+from tally._capture.choice import CapturedFunction
+from tally._capture.engine import Vectors
+from tally._capture.slices import FIRST_METRIC, LOSS, WEIGHT
+from tally._capture.trial import updates_in
 from tally._changes import Changes, State
 from tally._data import Data, Slice
 from tally._determinism import Determinism
@@ -66,6 +70,7 @@ class Order:
     step: int
     epoch: int
     wanted: Slice
+    target: int | None  # Where the result belongs, unless the slice only runs as a check.
 
 
 @dataclass
@@ -75,6 +80,7 @@ class Outcome:
     answer: dict[str, Any]
     changes: Changes = field(default_factory=Changes)
     found: dict[int, Tensor] = field(default_factory=dict)  # Gradients and buffers, by entry.
+    written: list[int] = field(default_factory=list)  # Entries that the engine has stored itself.
     unsaved: dict[str, Tensor] = field(default_factory=dict)
 
 
@@ -83,7 +89,7 @@ class Loop:
         self._parts, self._tensors, self._settings = parts, parts.tensors, parts.settings
         self._determinism, self._hooks = parts.determinism, parts.hooks
         self._warn = Warnings()
-        self._modes = Modes(parts.model, self._warn)
+        self.modes = self._modes = Modes(parts.model, self._warn)
         self._gradients = Gradients(parts.layout, parts.optimizers)
         self._unsaved = UnsavedBuffers(parts.layout.unsaved_buffers)
         batch = parts.job["batch"]
@@ -94,11 +100,15 @@ class Loop:
         self.state: State = {}
         self.is_main = self.is_evaluating = False
         self.report: dict[str, Any] | None = None  # The result and the history, at the end.
+        self.captured: CapturedFunction | None = None  # If set, it computes the training slices.
+        self.per_step: Callable[[int], Any] | None = None  # If set, a batch comes paired with this.
+        self._is_past_own_weights = False
         self._told_state = ""
         self._examples = 0  # Of the batch that awaits its backward.
         self._outcome: Outcome | None = None
         self._logged: dict[str, float] = {}  # By that batch.
         self._vectors: SharedVectors  # Once they are placed.
+        self._latest: Order  # Once the engine has had one.
         self._ema: dict[str, Any] = {}
         self._guards = ExitStack()
         self._gradients.watch(self._guards)
@@ -157,7 +167,10 @@ class Loop:
             case "write":
                 self._sums.write(*map(int, words))
             case "audit" if words == ["again"]:
-                return self._parts.variables.compare(self._warn)
+                found = self._parts.variables.compare(self._warn)
+                if self.captured and found["variables"]:
+                    self.captured.check_unchanged(found["variables"], self._prepare_to_trace)
+                return found
             case "audit":
                 self._parts.variables.remember()
                 self._parts.data.keep_latest()
@@ -237,13 +250,13 @@ class Loop:
 
     def _train(self, words: list[str], *, keep: bool) -> Generator[Any, None, dict[str, Any]]:
         weights, stamp, target, step, epoch = map(int, words[:5])
-        order = Order(weights, stamp, step, epoch, Slice.parse("train", words[5:]))
+        order = Order(weights, stamp, step, epoch, Slice.parse("train", words[5:]), target)
         outcome = yield from self._run_body(order)
         if keep:
             self._sums.keep(outcome.found, target, len(order.wanted.examples))
         else:
             self._tensors.vectors.store(outcome.found, target)
-        done = outcome.answer | {"absent": self._tensors.absent(outcome.found)}
+        done = outcome.answer | {"absent": self._tensors.absent({*outcome.found, *outcome.written})}
         outcome.found.clear()
         if outcome.unsaved:
             yield from self._carry_unsaved(order, outcome)
@@ -255,6 +268,8 @@ class Loop:
     def _run_body(
         self, order: Order, unsaved: Mapping[str, Tensor] | None = None
     ) -> Generator[Any, None, Outcome]:
+        if self.captured is not None:
+            return self._run_captured(self.captured, order)
         self._begin_slice(order.weights, order.stamp, may_be_own=order.step == 0)
         for name, values in (unsaved or {}).items():
             self._unsaved.set(name, values)
@@ -264,7 +279,7 @@ class Loop:
         batch = self._take(order.wanted)
         self._examples = len(order.wanted.examples)
         self._modes.watch(self._examples)
-        yield batch
+        yield self.paired(batch, order.step)
         self._modes.unwatch()
         outcome, self._outcome, self._examples = self._outcome, None, 0
         if outcome is None:
@@ -283,6 +298,41 @@ class Loop:
             outcome.unsaved = changed
             outcome.changes.state |= self._unsaved.state(changed)
         return outcome
+
+    def _run_captured(self, captured: CapturedFunction, order: Order) -> Outcome:
+        """The model gets the slice's weights only if the function has to run."""
+        self._latest = order
+        self.step, self.epoch = order.step, order.epoch
+        self._begin_step(order.step)
+        if order.step == 0 or not self._is_past_own_weights:
+            captured.take_constants(partial(self._vectors.views, order.weights))
+        self._is_past_own_weights = order.step > 0
+        vectors = (
+            None if order.target is None else Vectors(order.weights, order.stamp, order.target)
+        )
+        summary, outputs = captured.compute(
+            self.paired(self._parts.data.take(order.wanted), order.step),
+            len(order.wanted.examples),
+            vectors,
+            order.wanted.seed,
+            self._prepare_to_trace,
+        )
+        increments = {index: by for index, by in summary.increments}
+        changes = Changes(self._settings.by_hand(), self._state_left(), increments)
+        if outputs is None:
+            return Outcome({}, changes)
+        numbers = outputs[: FIRST_METRIC + len(summary.metrics)].tolist()
+        metrics = dict(zip(summary.metrics, numbers[FIRST_METRIC:], strict=True))
+        updates = updates_in(self._parts.layout, summary, outputs) if summary.updated else {}
+        answer = self._answer(numbers[LOSS], numbers[WEIGHT], metrics)
+        return Outcome(answer, changes, updates, summary.present)
+
+    def _prepare_to_trace(self) -> None:
+        order = self._latest
+        self._begin_slice(order.weights, order.stamp, may_be_own=order.step == 0)
+
+    def paired(self, batch: Any, step: int) -> Any:
+        return batch if self.per_step is None else (batch, self.per_step(step))
 
     def log(self, figures: dict[str, float]) -> bool:
         """False unless the loop's body is running."""
@@ -329,6 +379,7 @@ class Loop:
         if not self._is_one_slice:
             others = examples[: len(examples) // 2] if len(examples) >= 4 else examples * 2
             order.wanted = order.wanted._replace(examples=others)
+        order.target = None
         again = (yield from self._run_body(order)).changes.by_name(layout, ones=True)
         for name, value in found.items():
             if again.get(name) != value:

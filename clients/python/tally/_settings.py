@@ -4,7 +4,7 @@ Each slice starts from what the step before has left, which the servers keep as 
 """
 
 from collections.abc import Iterator, MutableMapping, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from operator import itemgetter
 from typing import Any, NamedTuple, NoReturn
 
@@ -161,6 +161,18 @@ class Settings:
             slot.set(state.get(name, slot.start))
         for scheduler in self._schedulers:  # For a program that logs it.
             scheduler._last_lr = [group["lr"] for group in scheduler.optimizer.param_groups]
+
+    @contextmanager
+    def pretending(self, step: int) -> Iterator[None]:
+        """Gives other values than the first step's, for whatever reads them to show itself."""
+        rates = {f"param_groups[{place}].lr": 0.123 for place in range(len(self._groups))}
+        counts = {name: slot.start + 1 for name, slot in self._slots.items()}
+        with ExitStack() as undo:
+            undo.callback(self.begin_slice, 0, {})
+            self.begin_slice(step, counts | ({} if self._schedulers else rates))
+            for scheduler in self._schedulers:
+                undo.enter_context(overridden(scheduler, "last_epoch", step))
+            yield
 
     def by_hand(self) -> State:
         """What the servers are to take in place of the registered settings."""

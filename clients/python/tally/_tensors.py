@@ -177,7 +177,7 @@ class Tensors:
                 changes.increments[index] = end - start
         return found
 
-    def absent(self, found: dict[int, Tensor]) -> list[int]:
+    def absent(self, found: set[int]) -> list[int]:
         entries = self._layout.entries
         return [i for i, each in enumerate(entries) if i not in found and not each.frozen]
 

@@ -60,6 +60,13 @@ class Variables:
     def remember(self) -> None:
         self._remembered = self._look()
 
+    def plain_values(self) -> dict[str, Any]:
+        """Numbers, texts, the lengths of containers, and the states of generators."""
+        found = (
+            (name, value) for name, value in self._walk() if not issubclass(type(value), Tensor)
+        )
+        return {name: seen for name, value in found if (seen := summarize(value)) is not None}
+
     def compare(self, warn: Warnings) -> dict[str, list[str]]:
         """Answers `audit again`. The slice is the same, so what differs follows earlier ones."""
         now = self._look()

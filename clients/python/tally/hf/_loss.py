@@ -22,15 +22,17 @@ class Loss:
         self._trainer, self._batches = trainer, batches
         self._divides_by_count = batches.accumulated > 1 and self._try_counts()
 
-    def of(self, batch: Any, step: int) -> tuple[Tensor, float]:
+    def of(self, given: tuple[Any, int]) -> dict[str, Tensor | float]:
+        """Takes a batch, and how many its step has."""
+        batch, batches = given
         count = self._count(batch)
         if count is not None and self._divides_by_count:
-            return self._compute(batch, count.clamp(min=1)), float(count)
+            return {"loss": self._compute(batch, count.clamp(min=1)), "weight": count}
         loss = self._compute(batch, count)
         is_added = count is not None or self._trainer.compute_loss_func is not None
-        batches = self._batches.in_step(step)
         # In a logged loss, a short step weighs as much as any.
-        return loss * batches if is_added else loss, self._batches.accumulated / batches
+        weight = self._batches.accumulated / batches
+        return {"loss": loss * batches if is_added else loss, "weight": weight}
 
     def _count(self, batch: Any) -> Tensor | None:
         count: Tensor | None

@@ -127,7 +127,7 @@ UNSENT_EVENTS = [
 ]
 JOB_OPTIONS = """
     checkpoint_every ema start_from store_frozen on_nonfinite reproducible wire threads_per_slice
-    deterministic
+    deterministic engine
     """.split()  # noqa: SIM905
 
 

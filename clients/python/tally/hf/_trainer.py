@@ -14,6 +14,7 @@ from transformers.trainer_callback import ExportableState
 from transformers.trainer_utils import TrainOutput, speed_metrics
 
 from tally import _link, _random
+from tally._capture.tracer import refuse_if_tracing
 from tally._data import Collate
 from tally._errors import UsageError
 from tally._job import Job
@@ -35,7 +36,8 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
     are a step, on any cluster.
 
     Args:
-        job_options: Arguments of tally.Job that Trainer has no name for, such as `ema` or `wire`.
+        job_options: Arguments of tally.Job that Trainer has no name for, such as `ema` or `wire`;
+            and the `engine` of Job.run.
 
     Attributes:
         job: The tally.Job, once `train` has made it.
@@ -66,6 +68,15 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
         for place, callback in enumerate(callbacks):
             if type(callback).__name__ in PROGRESS_BARS:
                 callbacks[place] = transformers.PrinterCallback()
+
+    @property
+    def state(self) -> Any:
+        refuse_if_tracing("it reads trainer.state, which changes between steps")
+        return self._state
+
+    @state.setter
+    def state(self, state: Any) -> None:
+        self._state = state
 
     def train(
         self,
@@ -165,6 +176,7 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
         """Returns the mean loss."""
         args, events = self.args, Events(self, batches)
         options = dict(self._job_options)
+        engine = options.pop("engine", "torch" if self._loss_may_follow_callbacks() else "auto")
         collate = batches.collate
         if events.eval_every is not None:
             evaluation = Evaluation(self, ignore_keys)
@@ -200,11 +212,24 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
         self.job, self._events = job, events
         loss = Loss(self, batches)
         self.model.train()
-        for batch in job:
-            events.turn_to(job.step)
-            job.backward(*loss.of(batch, job.step))
+
+        def begin_slice(step: int) -> int:
+            events.turn_to(step)
+            return batches.in_step(step)
+
+        job._run_function(loss.of, engine, begin_slice)
         _jobs_done[output_dir] += 1
         return events.finish()
+
+    def _loss_may_follow_callbacks(self) -> bool:
+        """A callback's numbers change between steps, and a captured loss would not see that."""
+        has_own_loss = self.compute_loss_func is not None or _refusals.overrides(
+            self, "compute_loss", transformers.Trainer
+        )
+        return has_own_loss and any(
+            not type(each).__module__.startswith("transformers.")
+            for each in self.callback_handler.callbacks
+        )
 
     def _metric(self) -> str:
         return str(self.args.metric_for_best_model or "loss").removeprefix("eval_")

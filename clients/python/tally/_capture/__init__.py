@@ -1,0 +1,1 @@
+"""Turns a PyTorch function into a graph for tally's engine. docs/development.md has a tour."""

@@ -1,0 +1,234 @@
+"""Decides whether tally's engine computes a job's slices, and then has it compute them."""
+
+import sys
+import traceback
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass
+from functools import partial
+from itertools import count
+from typing import Any, Literal
+
+from torch import Tensor, nn
+
+from tally import _random
+from tally._capture import trial
+from tally._capture.batches import Parts, copy_of
+from tally._capture.engine import Engine, EngineError, Vectors, digest_of
+from tally._capture.errors import Unsupported
+from tally._capture.slices import WRONG_INDICES, Captured, LossTracer, Summary
+from tally._errors import Error, UsageError, some
+from tally._figures import LossFunction, figures_of
+from tally._link import Link
+from tally._modes import Modes
+from tally._settings import Settings
+from tally._variables import Variables
+from tally._vectors.layout import Layout
+
+EngineName = Literal["auto", "tally", "torch"]
+
+_jobs = count()
+
+
+@dataclass
+class Choice:
+    """A worker's first lane makes it for the others."""
+
+    obstacle: str = ""  # Why the function cannot be captured.
+    description: str = ""
+    is_on_gpu: bool = False
+    fills_caches: bool = False  # A first call does other things than the next.
+
+
+@dataclass
+class Setting:
+    """Of the function: all in a lane that it might read or change."""
+
+    model: nn.Module
+    layout: Layout
+    modes: Modes
+    settings: Settings
+    variables: Variables
+    last_step: int
+
+
+class CapturedFunction:
+    """Args:
+    samples: Two batches, which stand for all.
+    examples: In each of those.
+    """
+
+    def __init__(
+        self,
+        function: LossFunction,
+        setting: Setting,
+        link: Link,
+        samples: list[Any],
+        examples: int,
+    ) -> None:
+        self._setting, self._layout = setting, setting.layout
+        self._samples, self._examples = samples, examples
+        self._tracer = LossTracer(function, setting.model, setting.layout, self._around)
+        self._engine = Engine(link, setting.layout)
+        self._job = next(_jobs)
+        self._constants = digest_of(*(each.tensor for each in self._tracer.model.constants))
+        self.choice = Choice()
+
+    def choose(self, engine: EngineName) -> bool:
+        """Whether it is tally's."""
+        self._engine.share_left_out()
+        key = f"the choice of job {self._job}"
+        if (note := self._engine.recall(key)) is not None:
+            self.choice = Choice(**note)
+            return not self.choice.obstacle
+        self._setting.settings.begin_slice(0, {})
+        try:
+            self._try()
+        except Exception as error:
+            self.choice.obstacle = describe(error)
+            if engine == "tally":
+                self.run_in_pytorch(self._samples[0], self._examples)  # Its own errors come first.
+                raise UsageError(
+                    f"the function cannot be captured, since {self.choice.obstacle}; change that, "
+                    'or give job.run engine="auto"'
+                ) from error
+        self._engine.leave_note(key, asdict(self.choice))
+        print(
+            f"warning: PyTorch computes this job, and not tally's engine, since {self.choice.obstacle}"
+            if self.choice.obstacle
+            else f"note: the model is captured, and tally's engine computes it ({self.choice.description})",
+            file=sys.stderr,
+            flush=True,
+        )
+        return not self.choice.obstacle
+
+    def amend(self, registration: dict[str, Any]) -> None:
+        registration["plan"]["program"]["captured"] = True
+        registration["description"] = f"tally's engine, {self.choice.description}"
+        registration |= {"device": "gpu" if self.choice.is_on_gpu else "cpu", "sums": False}
+
+    def _try(self) -> None:
+        batch, examples, tracer = self._samples[0], self._examples, self._tracer
+        parts = Parts.of(batch)
+        tracer.model.check_hooks()
+        captured = self._capture_steadily()
+        key = self._key(parts, examples)
+        summary = self._engine.define(key, captured)
+        if calm := summary.draws:
+            key = f"calm {key}"
+            summary = self._engine.define(key, tracer.capture(batch, examples, is_calm=True))
+        outputs, vector = self._engine.compute_on_own(key, summary, parts)
+        got = trial.in_engine(self._layout, summary, outputs, vector)
+        trial.compare(tracer, self._layout, batch, examples, summary, got, calm=calm)
+        self.choice.description = self._engine.description
+        self.choice.is_on_gpu = self._engine.is_on_gpu
+
+    def _capture_steadily(self) -> Captured:
+        """It must give the same graph for other data, at another step, and leave all as it is."""
+        (batch, other), examples = self._samples, self._examples
+        parts, others = Parts.of(batch), Parts.of(other)
+        for name, value in parts.plain.items():
+            if others.plain.get(name, value) != value:
+                raise Unsupported(f"{name} is a Python value that changes between batches")
+        other = other if others.outline == parts.outline else batch
+
+        captured = self._tracer.capture(batch, examples)
+        for is_retry in (False, True):
+            before = self._setting.variables.plain_values()
+            with self._setting.settings.pretending(self._setting.last_step):
+                again = self._tracer.capture(other, examples)
+            after = self._setting.variables.plain_values()
+            for name in sorted(
+                name for name in before if after.get(name, before[name]) != before[name]
+            ):
+                raise Unsupported(f"it changes the Python variable '{name}'")
+            if again.summary.digest == captured.summary.digest:
+                self.choice.fills_caches = is_retry
+                return captured
+            captured = self._tracer.capture(batch, examples)
+        raise Unsupported("it takes a number from Python that changes between calls, or steps")
+
+    @contextmanager
+    def _around(self, examples: int) -> Iterator[None]:
+        modes, settings = self._setting.modes, self._setting.settings
+        before = settings.state()
+        _random.reseed(0)
+        modes.watch(examples)
+        try:
+            yield
+            modes.at_backward(0)
+        finally:
+            modes.unwatch()
+            modes.restore()
+        if settings.state() != before:
+            raise Unsupported("it changes the optimizer or its scheduler")
+
+    def run_in_pytorch(self, batch: Any, examples: int) -> None:
+        with self._tracer.model.buffers_kept(), self._around(examples):
+            figures_of(self._tracer.function, copy_of(batch))
+
+    def _key(self, parts: Parts, examples: int) -> str:
+        return digest_of(self._job, self._constants, examples, parts.outline)
+
+    def take_constants(self, tensors: Callable[[], list[Tensor]]) -> None:
+        """Graphs hold the values of some buffers. `tensors` are those of a version, by entry."""
+        held = set(map(id, self._tracer.model.constants))
+        if held:
+            entries = self._layout.entries + self._layout.left_out.entries
+            values = tensors() + [each.tensor for each in self._layout.left_out.entries]
+            pairs = zip(entries, values, strict=True)
+            self._constants = digest_of(*(each for entry, each in pairs if id(entry) in held))
+
+    def _capture(self, batch: Any, examples: int, prepare: Callable[[], None]) -> Captured:
+        prepare()
+        try:
+            if self.choice.fills_caches:
+                self._tracer.capture(batch, examples)
+            return self._tracer.capture(batch, examples)
+        except Unsupported as error:
+            raise UsageError(
+                f"the job runs on tally's engine, but the function cannot be captured for a later "
+                f'batch, since {error}; change that, or give job.run engine="torch"'
+            ) from None
+
+    def compute(
+        self,
+        batch: Any,
+        examples: int,
+        vectors: Vectors | None,
+        seed: int,
+        prepare: Callable[[], None],
+    ) -> tuple[Summary, Tensor | None]:
+        """Without `vectors` it only captures. `prepare` gives the model the slice's weights."""
+        parts = Parts.of(batch)
+        key, outputs = self._key(parts, examples), None
+        while outputs is None:
+            summary = self._engine.summary(key, partial(self._capture, batch, examples, prepare))
+            if vectors is None:
+                return summary, None
+            outputs = self._engine.compute(key, summary, parts, vectors, seed)
+        if outputs[WRONG_INDICES] > 0:
+            prepare()
+            self.run_in_pytorch(batch, examples)  # To raise PyTorch's own error.
+            raise Error("an index is out of range; check the labels, and the tokens")
+        return summary, outputs
+
+    def check_unchanged(self, variables: list[str], prepare: Callable[[], None]) -> None:
+        """Once some of the script's variables have changed."""
+        batch, examples = self._samples[0], self._examples
+        summary, _ = self.compute(batch, examples, None, 0, prepare)
+        if self._capture(batch, examples, prepare).summary.digest != summary.digest:
+            raise UsageError(
+                f"the function no longer computes what was captured, now that {some(variables)} "
+                "has changed in one lane; keep such a value in job.state"
+            )
+
+
+def describe(error: Exception) -> str:
+    if isinstance(error, Unsupported):
+        return str(error)
+    if isinstance(error, EngineError):
+        return f"tally's engine refuses its graph: {error}"
+    place = traceback.extract_tb(error.__traceback__)[-1]
+    text = str(error).partition("\n")[0]
+    return f"tracing it raises {type(error).__name__}: {text} ({place.filename}:{place.lineno})"

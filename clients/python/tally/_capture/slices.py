@@ -1,0 +1,119 @@
+"""Captures a loss function, for the slices of one outline."""
+
+import hashlib
+import json
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from tally._capture.batches import Parts, copy_of
+from tally._capture.graph import Node, element_of, in_order, messages_of, reached
+from tally._capture.model import TracedModel
+from tally._capture.tracer import Tracer
+from tally._capture.values import Value, concat, full, total
+from tally._figures import LossFunction, figures_of
+from tally._vectors.layout import Layout
+
+# The graph's first outputs. Then come the metrics, and then the buffers' new values.
+SUMMED_LOSS, LOSS, WEIGHT, WRONG_INDICES, FIRST_METRIC = range(5)
+
+
+@dataclass
+class Summary:
+    """All that a lane must know of a graph to use it. Tensors go by their place in the layout."""
+
+    digest: str
+    outputs: int
+    draws: bool
+    is_bf16: bool
+    metrics: list[str]
+    present: list[int]  # The tensors for which a slice has a result.
+    updated: list[int]  # The buffers among the outputs.
+    increments: list[list[int]]  # Counters, and what they go up by.
+
+
+@dataclass
+class Captured:
+    summary: Summary
+    graph: dict[str, Any]
+    recomputes: bool
+
+
+class LossTracer:
+    """`around` gives the context in which the function runs on a slice of so many examples."""
+
+    def __init__(
+        self,
+        function: LossFunction,
+        model: torch.nn.Module,
+        layout: Layout,
+        around: Callable[[int], AbstractContextManager[None]],
+    ) -> None:
+        self.function, self.around = function, around
+        self._places = {entry.name: place for place, entry in enumerate(layout.entries)}
+        self.model = TracedModel(model, layout.entries + layout.left_out.entries, layout.buffers)
+
+    def capture(self, batch: Any, examples: int, *, is_calm: bool = False) -> Captured:
+        graph, (names, figures), effects = self.model.trace(
+            lambda tracer: self._run(tracer, copy_of(batch), examples), is_calm=is_calm
+        )
+        loss, weight, *metrics = (each.floats().reshape([1]) for each in figures)
+        counts = [Value.of(each, [1]) for each in graph.checks]
+        wrong = total(concat(counts, 0)) if counts else full(graph, [], 0.0, torch.float32)
+        others = [loss, weight, wrong, *metrics, *effects.updates.values()]
+        flat = [each.detach().reshape([-1]) for each in others]
+        outputs = concat([loss * weight.detach(), *flat], 0).dense()
+        objective = Node(graph, "objective", [outputs], 1, shapes=[(outputs.size, 1)])
+        message = {
+            "layout": {"tensors": self.model.describe(graph)},
+            "nodes": messages_of(in_order([objective, *graph.batch_norms, *graph.inputs])),
+        }
+
+        present = {
+            name for node in reached([outputs], by_gradient=True) for name in node.tensors.values()
+        } & self.model.trained
+        for node in graph.batch_norms:
+            present |= {node.tensors["running_mean"], node.tensors["running_var"]}
+        increments = {name: by for name, by in effects.increments.items() if by}
+        summary = Summary(
+            digest=hashlib.sha256(json.dumps([message, names, increments]).encode()).hexdigest(),
+            outputs=outputs.size,
+            draws=graph.draws > 0,
+            is_bf16=graph.is_bf16,
+            metrics=names,
+            present=sorted(
+                self._places[name] for name in {*present, *effects.updates, *increments}
+            ),
+            updated=[self._places[name] for name in effects.updates],
+            increments=[[self._places[name], by] for name, by in increments.items()],
+        )
+        return Captured(summary, message, graph.recomputes)
+
+    def _run(
+        self, tracer: Tracer, batch: Any, examples: int
+    ) -> tuple[tuple[list[str], list[Value]], list[Value]]:
+        bind_batch(tracer, Parts.of(batch))
+        with self.around(examples), tracer.tracing():
+            loss, weight, metrics = figures_of(self.function, batch)
+        given = [loss, examples if weight is None else weight, *metrics.values()]
+        figures = [tracer.value_of(each) for each in given]
+        return (list(metrics), figures), figures
+
+
+def bind_batch(tracer: Tracer, parts: Parts) -> None:
+    graph = tracer.graph
+    for op, element in (("input", torch.float32), ("tokens", torch.int64)):
+        tensors = parts.of_kind(floats=element == torch.float32)
+        if not tensors:
+            continue
+        size, offset = sum(each.numel() for each in tensors), 0
+        attributes = {"shape": size} | ({"vocabulary": 1} if op == "tokens" else {})
+        graph.inputs.append(Node(graph, op, [], size, element, attributes))
+        for tensor in tensors:
+            own = Value.of(graph.inputs[-1], [size]).narrow(0, offset, tensor.numel())
+            tracer.memory.bind(tensor, own.reshape(tensor.shape).to(element_of(tensor.dtype)))
+            tracer.memory.allow_writes(tensor)
+            offset += tensor.numel()

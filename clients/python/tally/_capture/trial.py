@@ -1,0 +1,156 @@
+"""Compares what the engine makes of a slice with what PyTorch does, without chance."""
+
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch._ops import OpOverload
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from tally._capture.batches import copy_of
+from tally._capture.errors import Unsupported
+from tally._capture.slices import FIRST_METRIC, LOSS, LossTracer, Summary
+from tally._figures import figures_of
+from tally._vectors.layout import Layout
+
+# In a deep model rounding flips ReLUs and ties, so no fixed tolerance suits all. Where this one is
+# not met, PyTorch runs again with its weights a little off, to see how far results drift.
+TOLERANCE = {False: 1e-3, True: 3e-2}  # By whether it is in bfloat16.
+NOISE = {False: 1e-5, True: 4e-3}
+DRIFTS = 4
+
+Results = dict[str, Tensor]  # The loss and what the slice gives for each tensor, by name.
+
+
+class Calm(TorchDispatchMode):
+    """Has each random draw give its mean, as a calm graph does."""
+
+    def __torch_dispatch__(
+        self, func: OpOverload, _: Any, args: Sequence[Any] = (), kwargs: Any = None
+    ) -> Any:
+        names = [each.name for each in func._schema.arguments]
+        given = dict(zip(names, args, strict=False)) | (kwargs or {})
+        name = func._opname.removesuffix("_").removesuffix("_like")
+        if name in ("native_dropout", "native_dropout_backward"):
+            same = args[0].clone()
+            return (same, torch.ones_like(same, dtype=torch.bool)) if "p" in given else same
+        if torch.Tag.nondeterministic_seeded not in func.tags and "dropout_p" not in given:
+            return func(*args, **(kwargs or {}))
+        rates = ("dropout_p", "dropout")
+        plain = [0.0 if key in rates else each for key, each in zip(names, args, strict=False)]
+        result = func(*plain, **(kwargs or {}))
+        means = {
+            "bernoulli": given.get("p", 0.5 if func._schema.is_mutable else given.get("self")),
+            "rand": 0.5,
+            "randn": 0.0,
+            "uniform": (given.get("from", 0) + given.get("to", 1)) / 2 if name == "uniform" else 0,
+            "normal": given.get("mean", 0.0),
+            "randint": (given.get("low", 0) + given.get("high", 0)) // 2,
+        }
+        return result.copy_(torch.as_tensor(means[name])) if name in means else result
+
+
+def in_pytorch(
+    tracer: LossTracer, layout: Layout, batch: Any, examples: int, *, calm: bool
+) -> Results:
+    trained = [layout.entries[index] for index in layout.trained]
+    with tracer.model.buffers_kept(), Calm() if calm else nullcontext():  # type: ignore[no-untyped-call]
+        with tracer.around(examples):
+            loss, weight, _ = figures_of(tracer.function, copy_of(batch))
+        summed = loss.float().sum() * float(examples if weight is None else weight)
+        tensors = [entry.tensor for entry in trained]
+        gradients = (
+            torch.autograd.grad(summed, tensors, allow_unused=True) if loss.requires_grad else []
+        )
+        results = {
+            f"the gradient of '{entry.name}'": each
+            for entry, each in zip(trained, gradients, strict=False)
+            if each is not None
+        }
+        for index, buffer in layout.saved_buffers.items():
+            if layout.entries[index].role == "statistic":
+                results[f"the buffer '{buffer.name}'"] = buffer.value().clone()
+    torch.clear_autocast_cache()
+    return {
+        name: each.detach().float().cpu() for name, each in ({"the loss": loss} | results).items()
+    }
+
+
+def in_engine(layout: Layout, summary: Summary, outputs: Tensor, vector: list[Tensor]) -> Results:
+    results = {"the loss": outputs[LOSS]}
+    updates = updates_in(layout, summary, outputs)
+    for index, entry in enumerate(layout.entries):
+        if entry.role == "statistic":
+            own = vector[index] if index in summary.present else entry.tensor.detach().float().cpu()
+            results[f"the buffer '{entry.name}'"] = updates.get(index, own)
+        elif entry.role == "parameter" and index in summary.present:
+            results[f"the gradient of '{entry.name}'"] = vector[index]
+    return results
+
+
+def updates_in(layout: Layout, summary: Summary, outputs: Tensor) -> dict[int, Tensor]:
+    shapes = [layout.entries[index].tensor.shape for index in summary.updated]
+    parts = outputs[FIRST_METRIC + len(summary.metrics) :].split([each.numel() for each in shapes])
+    return {
+        i: part.view(shape) for i, part, shape in zip(summary.updated, parts, shapes, strict=False)
+    }
+
+
+def distance(one: Tensor, other: Tensor) -> float:
+    """What is not finite in both counts as the same."""
+    difference = torch.where(one.isfinite() | other.isfinite(), one - other, 0)
+    return float(difference.norm())
+
+
+@contextmanager
+def weights_off_by(layout: Layout, noise: float) -> Iterator[None]:
+    generator = torch.Generator().manual_seed(0)
+    parameters = [each for each in layout.parameters if each.is_floating_point()]
+    own = [each.data for each in parameters]
+    for each in parameters:
+        factors = 1 + noise * (2 * torch.rand(each.shape, generator=generator) - 1)
+        each.data = each.data * factors.to(each)
+    try:
+        yield
+    finally:
+        for each, data in zip(parameters, own, strict=True):
+            each.data = data
+
+
+def compare(
+    tracer: LossTracer,
+    layout: Layout,
+    batch: Any,
+    examples: int,
+    summary: Summary,
+    got: Results,
+    *,
+    calm: bool,
+) -> None:
+    wanted = in_pytorch(tracer, layout, batch, examples, calm=calm)
+    for name in sorted(wanted.keys() ^ got.keys()):
+        raise Unsupported(f"only {'PyTorch' if name in wanted else 'its graph'} has {name}")
+    sizes = {name: distance(each, each * 0) for name, each in wanted.items()}
+    largest = max((size for name, size in sizes.items() if "gradient" in name), default=0)
+    tolerance, noise = TOLERANCE[summary.is_bf16], NOISE[summary.is_bf16]
+
+    def beyond(drifts: dict[str, float]) -> list[str]:
+        # A gradient may be nothing but rounding, as that of a bias before batch norm is.
+        floors = {name: noise * (largest if "gradient" in name else 1) for name in wanted}
+        return [
+            name
+            for name, each in wanted.items()
+            if not distance(got[name], each)
+            <= tolerance * sizes[name] + floors[name] + DRIFTS * drifts.get(name, 0)
+        ]
+
+    if not beyond({}):
+        return
+    with weights_off_by(layout, noise):
+        drifted = in_pytorch(tracer, layout, batch, examples, calm=calm)
+    for name in beyond({name: distance(each, wanted[name]) for name, each in drifted.items()}):
+        share = distance(got[name], wanted[name]) / sizes[name] if sizes[name] else math.inf
+        raise Unsupported(f"on a first slice, its graph misses {name} by {share:.2%}")
