@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstdint>
 #include <cstring>
+#include <fstream>
 
 #include "absl/strings/escaping.h"
 #include "common/base/errors.h"
@@ -30,16 +31,24 @@ absl::Status Damaged() {
   return InputError("the file is damaged; copy it again, or write it again with tally.save_model");
 }
 
-// It is that of the whole file, without its own digits.
-bool HasItsChecksum(std::string_view file, std::string_view header) {
-  const size_t key = header.find(kChecksum);
-  if (key == std::string_view::npos || header.size() - key < kChecksum.size() + kDigits)
+// Fewer at the file's end.
+std::string Take(std::istream& file, uint64_t count) {
+  std::string bytes(count, '\0');
+  bytes.resize(file.read(bytes.data(), std::ssize(bytes)).gcount());
+  return bytes;
+}
+
+// It is that of the whole file, without its own digits. `start` has been taken, with the header.
+bool HasItsChecksum(std::string_view start, std::istream& rest) {
+  const size_t key = start.find(kChecksum);
+  if (key == std::string_view::npos || start.size() - key < kChecksum.size() + kDigits)
     return false;
-  const size_t at = sizeof(uint64_t) + key + kChecksum.size();
-  Sha256Stream rest;
-  rest.Add(file.substr(0, at));
-  rest.Add(file.substr(at + kDigits));
-  return rest.Finish() == file.substr(at, kDigits);
+  const size_t at = key + kChecksum.size();
+  Sha256Stream digest;
+  digest.Add(start.substr(0, at));
+  digest.Add(start.substr(at + kDigits));
+  while (rest) digest.Add(Take(rest, 64 << 10));
+  return digest.Finish() == start.substr(at, kDigits);
 }
 
 // An attribute of the first node, which brings the batch in.
@@ -50,11 +59,11 @@ Sizes SizesOf(const proto::Graph& graph, const char* name) {
 
 }  // namespace
 
-absl::StatusOr<proto::Graph> ParseModelFile(std::string_view file) {
+absl::StatusOr<proto::Graph> ParseModelFile(std::istream& file) {
   uint64_t length = 0;
-  if (file.size() > sizeof length) std::memcpy(&length, file.data(), sizeof length);
-  const std::string_view header =
-      file.substr(std::min(file.size(), sizeof length), std::min(length, kMaxHeader));
+  const std::string prefix = Take(file, sizeof length);
+  std::memcpy(&length, prefix.data(), prefix.size());
+  const std::string header = Take(file, length > kMaxHeader ? 0 : length);
   if (!header.starts_with('{') || header.find(R"("tally_model")") == std::string_view::npos) {
     return InputError(
         "this is not a saved model; write one with tally.save_model, or if it holds only weights, "
@@ -72,13 +81,20 @@ absl::StatusOr<proto::Graph> ParseModelFile(std::string_view file) {
                       ", and this release of tally reads format ", kVersion, "; use a newer one");
   }
   proto::Graph graph;
-  if (!HasItsChecksum(file, header) || !FromJson(text("graph"), graph).ok()) return Damaged();
+  if (!HasItsChecksum(prefix + header, file) || !FromJson(text("graph"), graph).ok()) return Damaged();
   if (graph.ByteSizeLong() > kMaxGraph ||
       std::max(graph.nodes_size(), graph.evaluation_nodes_size()) > kMaxNodes) {
     return InputError("its graph passes the limit of ", kMaxNodes, " nodes and ", Bytes(kMaxGraph),
                       "; train this model with job.run");
   }
   return graph;
+}
+
+absl::StatusOr<proto::Graph> ReadModelFile(const std::filesystem::path& path) {
+  std::ifstream file(path, std::ios::binary);
+  if (!file) return InputError(FileError("read", path).message());
+  absl::StatusOr<proto::Graph> graph = ParseModelFile(file);
+  return graph.ok() ? graph : Prefixed(path.string(), graph.status());
 }
 
 std::string EncodeGraph(const proto::Graph& graph) {
@@ -107,10 +123,8 @@ absl::Status ResolveModelFile(const std::filesystem::path& folder, proto::Model&
   if (IsUrl(model.file())) return FieldError("model.file", "cannot be a URL; download the file");
   RETURN_IF_ERROR(MakeAbsolute(folder, *model.mutable_file()));
   if (model.graph().empty()) {
-    const absl::StatusOr<std::string> file = ReadFile(model.file());
-    if (!file.ok()) return FieldError("model.file", file.status().message());
-    const absl::StatusOr<proto::Graph> graph = ParseModelFile(*file);
-    if (!graph.ok()) return Blame("model.file", Prefixed(model.file(), graph.status()));
+    const absl::StatusOr<proto::Graph> graph = ReadModelFile(model.file());
+    if (!graph.ok()) return Blame("model.file", graph.status());
     model.set_graph(EncodeGraph(*graph));
   }
   ASSIGN_OR_RETURN(const proto::Graph graph, DecodeGraph(model.graph()));

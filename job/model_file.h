@@ -3,6 +3,7 @@
 #pragma once
 
 #include <filesystem>
+#include <istream>
 #include <string>
 #include <string_view>
 
@@ -13,7 +14,8 @@
 namespace tally {
 
 // Checks the file's version and its checksum. Whether the graph is a right one is for its reader.
-absl::StatusOr<proto::Graph> ParseModelFile(std::string_view file);
+absl::StatusOr<proto::Graph> ParseModelFile(std::istream& file);
+absl::StatusOr<proto::Graph> ReadModelFile(const std::filesystem::path& path);
 
 // As a job's `model.graph` has it.
 std::string EncodeGraph(const proto::Graph& graph);

@@ -17,10 +17,10 @@ namespace {
 // Pages of a mapped file count as this process's memory.
 constexpr int64_t kChunksBetweenEvictions = 8;
 
-absl::Status CheckHasGraph(std::string_view file, const proto::Job& job) {
-  ASSIGN_OR_RETURN(const proto::Graph graph, ParseModelFile(file));
-  if (EncodeGraph(graph) == job.model().graph()) return absl::OkStatus();
-  return InputError("it is another model than the job's 'model.graph'; remove that field");
+absl::Status CheckFileHasGraph(const proto::Model& model) {
+  ASSIGN_OR_RETURN(const proto::Graph graph, ReadModelFile(model.file()));
+  if (EncodeGraph(graph) == model.graph()) return absl::OkStatus();
+  return InputError(model.file(), " has another model than the job's 'graph'; remove that field");
 }
 
 }  // namespace
@@ -41,7 +41,7 @@ absl::StatusOr<std::string> FirstWeightsSource::Add(const proto::Job& job, Graph
 
   ASSIGN_OR_RETURN(model.file, Open(is_saved ? job.model().file() : job.model().init_from()));
   const MappedFile& file = model.file->mapped;
-  if (is_saved) RETURN_IF_ERROR(Prefixed(job.model().file(), CheckHasGraph(file.bytes(), job)));
+  if (is_saved) RETURN_IF_ERROR(CheckFileHasGraph(job.model()));
   absl::StatusOr<Pretrained> found =
       FindPretrained(model.graph, file.bytes(), job.model().new_head());
   if (!found.ok()) return Prefixed(file.path().string(), found.status());

@@ -11,35 +11,66 @@
 HWY_BEFORE_NAMESPACE();
 namespace tally::cpu::HWY_NAMESPACE {
 
+// Each sum is a chain, so several are under way at once. This calls `visit<count>(first)` for
+// groups of so many of `size` things.
+template <int kMost, typename Visit>
+HWY_INLINE void InGroups(size_t size, const Visit& visit, size_t first = 0) {
+  for (; first + kMost <= size; first += kMost) visit.template operator()<kMost>(first);
+  if constexpr (kMost > 1) InGroups<kMost / 2>(size, visit, first);
+}
+
+constexpr int kChains = HWY_NATIVE_FMA ? 8 : 1;
+
+// NOLINTBEGIN(modernize-avoid-c-arrays): for the alignment.
 void MultiplyDepthwise(const DepthwiseRows& rows, const float* a, const float* b,
                        DepthwiseEnding ending, float* c) {
   const absl::Span<const Product::Term> terms = rows.terms;
-  for (const Product::Row row : rows.rows) {
-    ForEachVector(rows.channels, [=](auto vector) TALLY_LAMBDA {
-      V sum = hn::Zero(D());
-      for (const Product::Term& term : terms)
-        sum = Fma(vector.Load(a + row.a + term.a), vector.Load(b + term.b), sum);
-      if (ending.bias != nullptr) sum += vector.Load(ending.bias);
-      if (ending.addend != nullptr) sum += vector.Load(ending.addend + row.c);
-      vector.Store(ending.rectifies ? Relu(sum) : sum, c + row.c);
+  InGroups<kChains>(rows.rows.size(), [&]<int kRows>(size_t first) TALLY_LAMBDA {
+    const Product::Row* some = &rows.rows[first];
+    const float* starts[kRows];
+    for (int i = 0; i < kRows; ++i) starts[i] = a + some[i].a;
+    ForEachVector(rows.channels, [&](auto vector) TALLY_LAMBDA {
+      V sums[kRows];
+#pragma GCC unroll 8
+      for (V& sum : sums) sum = hn::Zero(D());
+      for (const Product::Term& term : terms) {
+        const V filter = vector.Load(b + term.b);
+#pragma GCC unroll 8
+        for (int i = 0; i < kRows; ++i)
+          sums[i] = Fma(vector.Load(starts[i] + term.a), filter, sums[i]);
+      }
+#pragma GCC unroll 8
+      for (int i = 0; i < kRows; ++i) {
+        V sum = sums[i];
+        if (ending.bias != nullptr) sum += vector.Load(ending.bias);
+        if (ending.addend != nullptr) sum += vector.Load(ending.addend + some[i].c);
+        vector.Store(ending.rectifies ? Relu(sum) : sum, c + some[i].c);
+      }
     });
-  }
+  });
 }
 
 void AccumulateDepthwise(const DepthwiseRows& rows, const float* a, const float* c, float* b) {
-  constexpr size_t kRowsAtOnce = 8;  // For which a sum stays in a register.
-  for (size_t first = 0; first < rows.rows.size(); first += kRowsAtOnce) {
-    const absl::Span<const Product::Row> some = rows.rows.subspan(first, kRowsAtOnce);
-    for (const Product::Term term : rows.terms) {
-      ForEachVector(rows.channels, [=](auto vector) TALLY_LAMBDA {
-        V sum = vector.Load(b + term.b);
-        for (const Product::Row row : some)
-          sum = Fma(vector.Load(a + row.a + term.a), vector.Load(c + row.c), sum);
-        vector.Store(sum, b + term.b);
-      });
-    }
-  }
+  InGroups<kChains>(rows.terms.size(), [&]<int kTerms>(size_t first) TALLY_LAMBDA {
+    const Product::Term* some = &rows.terms[first];
+    const float* starts[kTerms];
+    for (int i = 0; i < kTerms; ++i) starts[i] = a + some[i].a;
+    ForEachVector(rows.channels, [&](auto vector) TALLY_LAMBDA {
+      V sums[kTerms];
+#pragma GCC unroll 8
+      for (int i = 0; i < kTerms; ++i) sums[i] = vector.Load(b + some[i].b);
+      for (const Product::Row row : rows.rows) {
+        const V gradient = vector.Load(c + row.c);
+#pragma GCC unroll 8
+        for (int i = 0; i < kTerms; ++i)
+          sums[i] = Fma(vector.Load(starts[i] + row.a), gradient, sums[i]);
+      }
+#pragma GCC unroll 8
+      for (int i = 0; i < kTerms; ++i) vector.Store(sums[i], b + some[i].b);
+    });
+  });
 }
+// NOLINTEND(modernize-avoid-c-arrays)
 
 }  // namespace tally::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();

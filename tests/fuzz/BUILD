@@ -5,6 +5,11 @@ package(default_testonly = True)
 unit(
     name = "parsers",
     deps = [
+        "//common/base:sha256",
+        "//cpu:backend",
+        "//job:model_file",
+        "//model:init",
+        "//model:probe",
         "//common/numbers:safetensors",
         "//data:array_header",
         "//data:cifar",

@@ -2,10 +2,13 @@
 
 #include <algorithm>
 #include <cmath>
+#include <sstream>
 
 #include "absl/log/check.h"
 #include "absl/status/statusor.h"
 #include "absl/strings/escaping.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_replace.h"
 #include "absl/types/span.h"
 #include "common/numbers/safetensors.h"
 #include "data/array_header.h"
@@ -19,6 +22,11 @@
 #include "model/builder.h"
 #include "tests/support/arrays.h"
 #include "tests/support/workbooks.h"
+#include "common/base/sha256.h"
+#include "cpu/backend.h"
+#include "job/model_file.h"
+#include "model/init.h"
+#include "model/probe.h"
 
 namespace tally::fuzz {
 namespace {
@@ -64,6 +72,48 @@ bool RunSafetensors(std::string_view file) {
   return tensors.ok() && std::ranges::all_of(*tensors, [&](const auto& entry) {
            return entry.second.ReadFloats({0, Elements(entry.second.shape)}, values.data()).ok();
          });
+}
+
+// A file with that graph, no tensors, and the right checksum.
+std::string ModelFileOf(std::string_view graph) {
+  const std::string digits(64, '0');
+  std::string file = Safetensors(
+      absl::StrCat(R"({"__metadata__":{"tally_model":"1","sha256":")", digits, R"(","graph":")",
+                   absl::StrReplaceAll(graph, {{"'", R"(\")"}, {"\n", ""}}), R"("}})"),
+      "");
+  const size_t at = file.find(digits);
+  return file.replace(at, digits.size(), Sha256(file.substr(0, at) + file.substr(at + digits.size())));
+}
+
+// A graph that passes the checks must also run.
+void RunGraph(const Graph& graph) {
+  constexpr int64_t kMostNumbers = 1 << 14;
+  for (const Graph* each : {&graph, &graph.ForEvaluation()}) {
+    const auto is_large = [](const ValueType& value) { return value.size() > kMostNumbers; };
+    if (std::ranges::any_of(each->values, is_large) || graph.layout.size() > kMostNumbers) return;
+  }
+  const CompiledModel model =
+      CpuBackend().Compile(graph, {.training_sizes = {2}, .evaluation_sizes = {2}}).value();
+  const auto weights = model.memory->Load(InitialWeights(graph, 0)).value();
+  const Batch batch = ProbeBatch(graph, 2, 0);
+  CHECK_OK(model.engines[0]->Train({batch}, *weights, *model.memory->Acquire(0).value()));
+  CHECK_OK(model.engines[0]->Evaluate(batch, *weights, {}));
+}
+
+// The file's checksum would keep all damage from its graph, so that may come bare.
+bool RunSavedModel(std::string_view given) {
+  std::istringstream file(given.starts_with("{'") ? ModelFileOf(given) : std::string(given));
+  const absl::StatusOr<proto::Graph> saved = ParseModelFile(file);
+  if (!saved.ok()) return false;
+  proto::Job job;
+  job.set_loss(proto::Job::CROSS_ENTROPY);
+  job.mutable_batch()->set_slice(2);
+  job.mutable_model()->set_file("net.tally");
+  job.mutable_model()->set_graph(EncodeGraph(*saved));
+  if (!ResolveModelFile("/", *job.mutable_model()).ok()) return false;
+  const absl::StatusOr<Graph> graph = BuildGraph(job);
+  if (graph.ok()) RunGraph(*graph);
+  return graph.ok();
 }
 
 bool RunTableWithTarget(std::string_view file, const std::string& target) {
@@ -119,6 +169,30 @@ patience: 2
 epochs: 1
 )";
 
+constexpr std::string_view kGraph = R"({'layout':{'tensors':[{'name':'c','shape':[4,2,3,1]},
+{'name':'w','shape':[4]},{'name':'l','shape':[12,4]}]},'initializers':[{'spread':1},{'center':1},{}],
+'nodes':[{'op':'input','outputs':['0'],'attributes':{'shape':{'ints':[2,5,2]}}},
+{'op':'conv','inputs':['0'],'outputs':['1'],'examples':1,'tensors':{'weight':'c'},
+'shapes':[{'sizes':[2,5,2],'image':true}],'attributes':{'channels':{'ints':[4]},'kernel':{'ints':[3,1]}}},
+{'op':'max_pool','inputs':['1'],'outputs':['2'],'examples':1,'shapes':[{'sizes':[4,3,2],'image':true}],
+'attributes':{'kernel':{'ints':[1,2]}}},
+{'op':'parameter','outputs':['3'],'examples':1,'tensors':{'weight':'w'},
+'attributes':{'shape':{'ints':[4]},'stored':{'ints':[4]}}},
+{'op':'map','inputs':['2','3'],'outputs':['4'],'examples':1,'attributes':{'function':{'text':'multiply'},
+'shape':{'ints':[3,4]},'strides':{'ints':[4,1,0,-1]},'offsets':{'ints':[0,3]}}},
+{'op':'linear','inputs':['4'],'outputs':['5'],'examples':3,'tensors':{'weight':'l'},
+'attributes':{'features':{'ints':[12]}}},
+{'op':'attention','inputs':['5'],'outputs':['6'],'examples':1,'shapes':[{'sizes':[3,12]}],
+'attributes':{'heads':{'ints':[2]},'packed':{'ints':[1]},'rate':{'reals':[0.5]},'layer':{'ints':[1]}}},
+{'op':'constant','outputs':['7'],'examples':1,
+'attributes':{'element':{'text':'int64'},'data':{'data':'AgAAAAAAAAABAAAAAAAAAA=='}}},
+{'op':'gather','inputs':['6','7'],'outputs':['8'],'examples':1,'shapes':[{'sizes':[1,3,4]},{'sizes':[1,2]}]},
+{'op':'concat','inputs':['8','4'],'outputs':['9'],'examples':1,'shapes':[{'sizes':[2,4]},{'sizes':[3,4]}]},
+{'op':'convolve','inputs':['9','3'],'outputs':['10'],'examples':1,'attributes':{'channels':{'ints':[2]}},
+'shapes':[{'sizes':[1,5,2,2]},{'sizes':[2,2,1,1]}]},
+{'op':'reduce','inputs':['10'],'outputs':['11'],'examples':1,'shapes':[{'sizes':[2,5,2]}],
+'attributes':{'function':{'text':'sum'}}}]})";
+
 // Each is 3 by 2 pixels.
 constexpr std::string_view kPng =
     "iVBORw0KGgoAAAANSUhEUgAAAAMAAAACCAQAAAA3fa6RAAAAD0lEQVR4nGNggIETKQwMAARaAS2s2RDbAAAAAElFTk"
@@ -160,6 +234,7 @@ std::vector<Parser> Parsers() {
       {"safetensors",
        RunSafetensors,
        {Safetensors(R"({"w":{"dtype":"F16","shape":[2,1],"data_offsets":[0,4]}})", "abcd")}},
+      {"model", RunSavedModel, {std::string(kGraph), ModelFileOf(kGraph)}},
       {"table",
        RunTable,
        {"Title\n\na;\"b \"\"c\"\"\";y\r\n1.234,5 €;x;1\r\n(2e1);NA;2\r\n;true;3\nEnd",
