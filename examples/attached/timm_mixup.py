@@ -39,9 +39,19 @@ def read(folder: Path, part: str, count: int) -> TensorDataset:
     return TensorDataset((images - 73.0) / 90, values("labels-idx1", 8, count).long())
 
 
+class Mixed(TensorDataset):
+    """Mixes each batch as it is loaded. A loss that drew from NumPy could not be captured."""
+
+    mixup = Mixup(mixup_alpha=0.2, label_smoothing=0.1, num_classes=10)
+
+    def __getitems__(self, places: list[int]) -> list[tuple[Tensor, ...]]:
+        return list(zip(*self.mixup(*(each[places] for each in self.tensors)), strict=True))
+
+
 class Recipe:
     def __init__(self, arguments: argparse.Namespace) -> None:
-        self.train_set = read(arguments.images, "train", min(60_000, arguments.steps * BATCH))
+        examples = min(60_000, arguments.steps * BATCH)
+        self.train_set = Mixed(*read(arguments.images, "train", examples).tensors)
         self.eval_set = read(arguments.images, "t10k", arguments.held_out)
         self.device = "cuda" if torch.cuda.is_available() else "cpu"
         self.model: nn.Module = timm.create_model(
@@ -49,10 +59,9 @@ class Recipe:
         ).to(self.device)
         self.optimizer = torch.optim.AdamW(self.model.parameters(), lr=2e-3, weight_decay=0.05)
         self.scheduler = CosineAnnealingLR(self.optimizer, arguments.steps)
-        self._mixup = Mixup(mixup_alpha=0.2, label_smoothing=0.1, num_classes=10)
 
     def loss(self, batch: list[Tensor]) -> Tensor:
-        images, targets = self._mixup(*(each.to(self.device) for each in batch))
+        images, targets = (each.to(self.device) for each in batch)
         return functional.cross_entropy(self.model(images), targets)
 
     def measure(self, batch: list[Tensor]) -> dict[str, Any]:
@@ -79,8 +88,7 @@ if __name__ == "__main__":
         evaluate=(recipe.eval_set, recipe.measure),
         ema=DECAY,
     )
-    for batch in job:
-        job.backward(recipe.loss(batch))
+    job.run(recipe.loss)
     if job.is_main:
         torch.save(job.ema, arguments.save)
         averaged = job.result["eval"]["ema"]

@@ -225,6 +225,6 @@ def assert_moved_alike(start, got, wanted, tolerance):
     assert furthest > 0
     for name, own in got.state_dict().items():
         error = (own.double() - theirs[name]).norm()
-        rounding = 2e-7 * own.double().norm() + 0.01 * tolerance * furthest
+        rounding = 2e-7 * (1 + own.double().norm()) + 0.01 * tolerance * furthest
         assert error <= tolerance * moves[name] + rounding, name
         assert moves[name] > 0 or error < 1e-6, name

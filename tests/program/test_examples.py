@@ -19,6 +19,7 @@ def run(tally, hf_python, example, *flags):
     output = tally.run("train", "--out=run", "--lanes=1", "--", *hf_python, *script)
     assert tally.result("run")["steps"] == 2
     assert tally.result("run")["reproducible"]
+    assert "the model is captured" in output
     return figures_in(output)
 
 

@@ -1,5 +1,6 @@
 """Runs a function once, and writes each ATen op that it calls into a graph."""
 
+import mmap
 import random
 import sys
 from collections.abc import Callable, Iterator, Sequence
@@ -34,6 +35,7 @@ SHAPE_FOLLOWS_DATA = {"nonzero", "masked_select", "_unique2", "unique_consecutiv
 # The methods that hand a tensor's numbers to Python, perhaps without an op.
 READERS = ("item", "tolist", "numpy", "__array__", "__dlpack__", "__repr__", "__format__")
 READERS += ("__bool__", "__int__", "__float__", "__index__")  # type: ignore[assignment]
+LEAST_MAPPED = 1 << 20  # Bytes.
 SMALL_INTEGERS = (torch.uint8, torch.int8, torch.int16)
 FOLLOWS_DATA = "Python reads a tensor's values, so what it does may depend on them"
 LASTS = "it changes a weight, or another tensor that lasts beyond the batch"
@@ -195,8 +197,7 @@ class Tracer(TorchDispatchMode):
         inputs = tensors_in(args)
         while self.graph.updates:
             self._update(inputs, *self.graph.updates.pop())
-        is_needed = values is given[0] or all(each.node.is_fixed for each in tree_leaves(values))
-        if rule.is_costly and not is_needed:
+        if can_skip(rule, func, inputs, values) and values is not given[0]:
             result = tree_map(lambda value: blank(value, inputs), values)
         else:
             result = func(*args, **kwargs)
@@ -254,6 +255,8 @@ class Tracer(TorchDispatchMode):
             value = value.reshape(value.shape[max(value.rank - target.dim(), 0) :])
             value = value if torch.is_grad_enabled() else value.detach()
             self.memory.write(target, value.expand(target.shape))
+            if value.node.needs_gradient:
+                return target
         target.copy_(result)
         return target
 
@@ -263,18 +266,32 @@ class Tracer(TorchDispatchMode):
         return constant(self.graph, torch.tensor(float(number)))
 
 
+def can_skip(rule: Rule, func: OpOverload, inputs: list[Tensor], values: Any) -> bool:
+    if rule.is_costly:
+        return not all(each.node.is_fixed for each in tree_leaves(values))
+    return (
+        torch.Tag.pointwise in func.tags
+        and not rule.only_moves
+        and all(each.dtype == torch.float32 and each.is_contiguous() for each in inputs)
+        and values.node.needs_gradient
+    )
+
+
 def blank(value: Value, inputs: list[Tensor]) -> Tensor:
     """In the place of a result, in the type and the memory format that PyTorch would give it."""
     first = inputs[0]
-    is_last = value.rank == 4 and any(
-        each.dim() == 4
-        and each.is_contiguous(memory_format=torch.channels_last)
-        and not each.is_contiguous()
-        for each in inputs[:2]
-    )
-    order = torch.channels_last if is_last and value.strides[1] == 1 else torch.contiguous_format
-    empty = torch.empty(value.shape, dtype=first.dtype, device=first.device, memory_format=order)
-    return empty.zero_()
+    is_last = value.rank == 4 and value.strides[1] == 1 and any(map(has_channels_last, inputs[:2]))
+    order = [0, 2, 3, 1] if is_last else None
+    size = value.size * first.element_size()
+    if first.is_cpu and size >= LEAST_MAPPED:  # Its pages cost nothing until they are written.
+        zeros = torch.frombuffer(mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE), dtype=first.dtype)
+    else:
+        zeros = first.new_zeros(value.size)
+    return zeros.as_strided(value.shape, Value.of(value.node, value.shape, order).strides)
+
+
+def has_channels_last(tensor: Tensor) -> bool:
+    return tensor.is_contiguous(memory_format=torch.channels_last) and not tensor.is_contiguous()
 
 
 def check_type(result: Tensor, inputs: list[Tensor], *, only_moves: bool) -> None:

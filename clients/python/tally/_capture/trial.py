@@ -1,6 +1,7 @@
 """Compares what the engine makes of a slice with what PyTorch does, without chance."""
 
 import math
+import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from typing import Any
@@ -21,6 +22,7 @@ from tally._vectors.layout import Layout
 TOLERANCE = {False: 1e-3, True: 3e-2}  # By whether it is in bfloat16.
 NOISE = {False: 1e-5, True: 4e-3}
 DRIFTS = 4
+MOST_THREADS = 4
 
 Results = dict[str, Tensor]  # The loss and what the slice gives for each tensor, by name.
 
@@ -53,11 +55,22 @@ class Calm(TorchDispatchMode):
         return result.copy_(torch.as_tensor(means[name])) if name in means else result
 
 
+@contextmanager
+def on_idle_cores() -> Iterator[None]:
+    """The other lanes have yet to start."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(max(threads, min(len(os.sched_getaffinity(0)), MOST_THREADS)))
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)
+
+
 def in_pytorch(
     tracer: LossTracer, layout: Layout, batch: Any, examples: int, *, calm: bool
 ) -> Results:
     trained = [layout.entries[index] for index in layout.trained]
-    with tracer.model.buffers_kept(), Calm() if calm else nullcontext():  # type: ignore[no-untyped-call]
+    with tracer.model.buffers_kept(), on_idle_cores(), Calm() if calm else nullcontext():  # type: ignore[no-untyped-call]
         with tracer.around(examples):
             loss, weight, _ = figures_of(tracer.function, copy_of(batch))
         summed = loss.float().sum() * float(examples if weight is None else weight)

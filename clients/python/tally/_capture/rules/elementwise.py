@@ -29,7 +29,6 @@ exact("neg")(Value.__neg__)
 SIMPLE: dict[str, Callable[..., Value]] = {
     "eq": lambda a, b: apply("equal", a, b),
     "ne": lambda a, b: ~apply("equal", a, b),
-    "lt": lambda a, b: apply("less", a, b),
     "le": lambda a, b: apply("less_equal", a, b),
     "gt": lambda a, b: apply("less", b, a),
     "ge": lambda a, b: apply("less_equal", b, a),
@@ -50,6 +49,13 @@ SIMPLE: dict[str, Callable[..., Value]] = {
 }
 for name, function in SIMPLE.items():
     exact(name)(function)
+
+
+@exact("lt")
+def less(a: Value, b: Operand) -> Value:
+    """Many models skip a layer `if torch.rand([]) < rate`, and mostly have a rate of 0."""
+    is_never = a.origin == ("uniform",) and not isinstance(b, Value) and b <= 0
+    return full(a.graph, a.shape, False, torch.bool) if is_never else a < b
 
 
 def of_booleans(logical: str, *operands: Operand) -> Value:

@@ -46,7 +46,7 @@ def negative_likelihood(
     return reduced(losses, reduction, total(labels.weights))
 
 
-@lowers("cross_entropy_loss")
+@lowers("cross_entropy_loss", is_costly=True)
 def cross_entropy(
     logits: Value,
     target: Value,
@@ -64,7 +64,7 @@ def cross_entropy(
 
     if target.element == torch.float32:
         target = target * (1 - smoothing) + smoothing / classes if smoothing else target
-        return reduced(-reduce("sum", weighted_logs() * target, [dim]), reduction)
+        return reduced(-reduce("sum", weighted_logs() * target, [dim]).select(dim, 0), reduction)
     labels = Labels(logits, target, weights, ignored)
     # In this order the gather's gradient is added to the other, which spares a pass.
     own = labels.of(logits)
@@ -72,7 +72,7 @@ def cross_entropy(
     if smoothing:
         spread = reduce("sum", weighted_logs(), [dim])
         losses = losses * (1 - smoothing) - spread * (smoothing / classes)
-    return reduced(labels.counted(losses), reduction, total(labels.weights))
+    return reduced(labels.counted(losses).select(dim, 0), reduction, total(labels.weights))
 
 
 @lowers("binary_cross_entropy_with_logits")

@@ -25,7 +25,7 @@ def uniform(graph: Graph, shape: Sequence[int], **options: Any) -> Value:
     if graph.is_calm:
         return full(graph, shape, 0.5, torch.float32)
     attributes = {"size": prod(shape), "layer": graph.next_draw()}
-    return Value.of(Node(graph, "random", [], prod(shape), attributes=attributes), shape)
+    return Value.of(Node(graph, "random", [], prod(shape), attributes=attributes), shape).made_by("uniform")
 
 
 @lowers("randn", takes_graph=True)
