@@ -42,12 +42,13 @@ job = tally.Job(
     **options
 )
 {late}
-for x, y in job:
+{begin}
 {before}
     loss = F.mse_loss(model(x), y)
 {loss}
-    job.backward(loss)
+{backward}
 {after}
+{end}
 
 if job.is_main:
     found = dict(model.state_dict(), **dict(model.named_buffers()))
@@ -58,6 +59,12 @@ if job.is_main:
     with open(sys.argv[1], "w") as file:
         json.dump(found, file)
 """
+AS_LOOP = {"begin": "for x, y in job:", "backward": "    job.backward(loss)", "end": ""}
+AS_FUNCTION = {
+    "begin": "def loss_of(batch):\n    global count, epoch, factor, kept, queue, total\n    x, y = batch",
+    "backward": "",
+    "end": "    return loss\n\n\njob.run(loss_of)",
+}
 DEPTHS = {"init": 2, "forward": 2, "setup": 0, "late": 0, "before": 1, "loss": 1, "after": 1}
 OPTIMIZERS = [
     "optim.SGD(groups, lr=0.05, momentum=0.5)",
@@ -329,7 +336,7 @@ class Script:
         return all(name in HONOURED for name in self.habits)
 
 
-def generate(seed, habits=None):
+def generate(seed, habits=None, form=AS_LOOP):
     """Three of five seeds give a script whose habits are all honoured."""
     draw, known = random.Random(seed), HONOURED | OTHERS
     if habits is None:
@@ -352,5 +359,6 @@ def generate(seed, habits=None):
         slice_size=16 if is_one_slice else draw.choice([3, 4, 8, 16]),
         optimizer=draw.choice(OPTIMIZERS),
         **places,
+        **form,
     )
     return Script(habits, text)

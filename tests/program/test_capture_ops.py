@@ -152,6 +152,7 @@ OPS = {
         sdpa(x, x[:, :2], x[:, 2:], scale=0.3, enable_gqa=True),
         sdpa(x, x, x, x[:, :1, :1, :1] + torch.arange(6) > 2),
         sdpa(x, x, x, x[..., :1] * TRIANGLE),
+        sdpa(x, x, x, x.mT[:, :, :1] > 0),
         sdpa(x, x, x[..., :2], (x[..., :1] > 0) & (TRIANGLE > 0)),
     ),
     "attention by hand": lambda x: (

@@ -48,6 +48,32 @@ def test_a_generated_script_agrees_or_is_refused(tally, python, seed):
     print("honoured" if script.is_honoured else "other", verdict(tally, python, script))
 
 
+# Between them they have each habit that tally's engine computes, and does not leave to PyTorch.
+CAPTURED = [
+    ["a rate set after the job is made", "a running mean", "a layer that runs twice"],
+    ["the job's scheduler", "a teacher in buffers", "an evaluation", "clipping by the job"],
+    ["a fixed teacher", "zero_grad"],
+]
+
+
+@pytest.mark.parametrize("habits", CAPTURED)
+def test_habits_that_are_captured_agree(tally, python, habits):
+    assert verdict(tally, python, scripts.generate(4, habits, scripts.AS_FUNCTION)) == "agrees"
+    assert "the model is captured" in tally.daemons[-1].output
+
+
+@pytest.mark.parametrize("habit", scripts.HONOURED | scripts.OTHERS)
+def test_each_habit_alone_in_a_function_agrees_or_is_refused(tally, python, habit):
+    verdict(tally, python, scripts.generate(4, [habit], scripts.AS_FUNCTION), ["lane"])
+
+
+@pytest.mark.parametrize(
+    "seed", [pytest.param(seed, marks=[pytest.mark.long] * (seed >= 3)) for seed in range(200)]
+)
+def test_a_generated_function_agrees_or_is_refused(tally, python, seed):
+    verdict(tally, python, scripts.generate(seed, form=scripts.AS_FUNCTION))
+
+
 @pytest.mark.parametrize("way", ["nanogpt", "timm", "transformers"])
 def test_a_rate_set_in_the_loop_gives_pytorchs_weights_and_one_lanes_bytes_through_faults(
     tally, python, way

@@ -60,6 +60,20 @@ class Variables:
     def remember(self) -> None:
         self._remembered = self._look()
 
+    def arrays_of_the_model(self) -> list[str]:
+        """The names of NumPy's views of its tensors."""
+        numpy = sys.modules.get("numpy")
+        tensors = [*self._layout.parameters, *(each.tensor for each in self._layout.buffers)]
+        places = {each.untyped_storage().data_ptr() for each in tensors}
+
+        def is_view(value: Any) -> bool:
+            while numpy and type(value) is numpy.ndarray:
+                if isinstance(value := value.base, Tensor):
+                    return value.untyped_storage().data_ptr() in places
+            return False
+
+        return [name for name, value in self._walk() if is_view(value)]
+
     def plain_values(self) -> dict[str, Any]:
         """Numbers, texts, the lengths of containers, and the states of generators."""
         found = (

@@ -3,7 +3,7 @@
 import sys
 import traceback
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass
 from functools import partial
 from itertools import count
@@ -87,7 +87,8 @@ class CapturedFunction:
         except Exception as error:
             self.choice.obstacle = describe(error)
             if engine == "tally":
-                self.run_in_pytorch(self._samples[0], self._examples)  # Its own errors come first.
+                with suppress(Error):  # Its own errors come first.
+                    self.run_in_pytorch(self._samples[0], self._examples)
                 raise UsageError(
                     f"the function cannot be captured, since {self.choice.obstacle}; change that, "
                     'or give job.run engine="auto"'
@@ -111,6 +112,8 @@ class CapturedFunction:
         batch, examples, tracer = self._samples[0], self._examples, self._tracer
         parts = Parts.of(batch)
         tracer.model.check_hooks()
+        for name in self._setting.variables.arrays_of_the_model():
+            raise Unsupported(f"NumPy can read the model through '{name}'")
         captured = self._capture_steadily()
         key = self._key(parts, examples)
         summary = self._engine.define(key, captured)

@@ -38,6 +38,10 @@ class Job:
                     self.evaluate[1](self.evaluate[0][:])
                 self.model.train()
 
+    def run(self, function):
+        for batch in self:
+            self.backward(function(batch))
+
     def backward(self, loss):
         loss.backward()
         if self.limit:

@@ -57,13 +57,14 @@ def attend(
 
     graph, is_causal = query.graph, False
     seen: Value | None = None
-    for mask in masks:
-        own = keys_seen(mask)
-        if own is None:
-            return None
+    hidden = [keys_seen(each) for each in masks]
+    masks = [each for each in hidden if each is not None]
+    if len(masks) < len(hidden):
+        return None
+    for own in masks:
         own = own.expand([examples, heads, queries, keys])
         if heads > 1 and own.strides[1]:
-            return None
+            return attend_by_head(query, key, value, masks, scale, rate)
         own = own.select(1, 0)
         known = own.known()
         if known is not None and bool((known == lower_triangle(queries, keys)).all()):
@@ -90,6 +91,21 @@ def attend(
         shapes=[each.shape[1:] for each in inputs],
     )
     return Value.of(node, query.shape, [0, 2, 1, 3])
+
+
+def attend_by_head(
+    query: Value, key: Value, value: Value, masks: Sequence[Value], scale: float, rate: float
+) -> Value | None:
+    """The kernel has one mask for all heads of an example, so each head counts as an example."""
+    examples, heads = query.shape[:2]
+
+    def apart(x: Value) -> Value:
+        return x.reshape([examples * heads, 1, *x.shape[2:]])
+
+    wide = [each.expand([examples, heads, *([1, *each.shape][-2:])]) for each in masks]
+    key, value = (apart(repeat_heads(each, heads)) for each in (key, value))
+    found = attend(apart(query), key, value, list(map(apart, wide)), scale, rate)
+    return found and found.reshape(query.shape)
 
 
 def side_by_side(parts: Sequence[Value]) -> list[Value]:
