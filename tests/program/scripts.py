@@ -61,7 +61,8 @@ if job.is_main:
 """
 AS_LOOP = {"begin": "for x, y in job:", "backward": "    job.backward(loss)", "end": ""}
 AS_FUNCTION = {
-    "begin": "def loss_of(batch):\n    global count, epoch, factor, kept, queue, total\n    x, y = batch",
+    "begin": "def loss_of(batch):\n    global count, epoch, factor, kept, queue, total\n"
+    "    x, y = batch",
     "backward": "",
     "end": "    return loss\n\n\njob.run(loss_of)",
 }

@@ -56,7 +56,9 @@ def test_a_dict_gives_the_weight_and_metrics():
         assert ours["loss"] == pytest.approx(theirs["loss"], rel=1e-5)
         assert ours["metrics"] == pytest.approx(theirs["metrics"])
     with pytest.raises(client.UsageError, match="'logits' is not one"):
-        train_captured(small(loss=lambda m, b: {"loss": classify(m, b), "logits": m(b[0])}), sgd(1), 1, 4)
+        train_captured(
+            small(loss=lambda m, b: {"loss": classify(m, b), "logits": m(b[0])}), sgd(1), 1, 4
+        )
 
 
 @dataclass
@@ -112,7 +114,9 @@ def test_buffers_are_read_and_moved():
 
 def test_a_slice_of_one_example_takes_batch_norms_statistics_as_a_loop_does():
     case = small(nn.BatchNorm1d(8))
-    ours, theirs = (train_captured(case, sgd(0.1), 3, 5, e, slice_size=2)[0] for e in ("tally", "torch"))
+    ours, theirs = (
+        train_captured(case, sgd(0.1), 3, 5, e, slice_size=2)[0] for e in ("tally", "torch")
+    )
     assert_moved_alike(case.model, ours, theirs, 1e-3)
 
 
@@ -143,7 +147,9 @@ def test_random_numbers_have_their_distribution_and_differ_by_step(draw, mean, s
         figures = {"mean": one.mean(), "square": one.square().mean()}
         return figures | {"loss": classify(model, batch), "product": (one * other).mean()}
 
-    lines = [each["metrics"] for each in train_captured(small(loss=loss), sgd(0.1), 2, 4)[2].history]
+    lines = [
+        each["metrics"] for each in train_captured(small(loss=loss), sgd(0.1), 2, 4)[2].history
+    ]
     assert lines[0] != lines[1]
     assert lines[0] == pytest.approx({"mean": mean, "square": square, "product": mean**2}, abs=0.05)
 
@@ -298,8 +304,8 @@ OBSTACLES = {
     "own_backward": r"Reversed has a backward pass of its own",
     "step": r"reads job.step, which changes between steps \(.*test_capture.py:\d+\)",
     "state": r"reads job.state",
-    "rate": r"a number from Python that changes",
-    "schedule": r"a number from Python that changes",
+    "rate": r"a value from Python that changes",
+    "schedule": r"a value from Python that changes",
     "python_draw": r"draws random numbers from Python's or NumPy's",
     "numpy_draw": r"draws random numbers from Python's or NumPy's",
     "list_of_losses": r"changes the Python variable 'obstacles.losses'",
@@ -342,8 +348,26 @@ def test_a_tensor_that_is_kept_for_the_next_batch_is_not_frozen():
 
     case = small(loss=loss)
     case.model.last = torch.zeros(4, 3)
-    with pytest.raises(client.UsageError, match="outside the model|keeps a tensor from one batch"):
+    with pytest.raises(client.UsageError, match="keeps a tensor from one batch"):
         train_captured(case, sgd(0.1), 2, 4)
+
+
+def test_a_weight_or_a_mode_that_the_function_changes_is_not_ignored():
+    def decays(model, batch):
+        model[0].bias.data = model[0].bias.data * 0.9
+        return classify(model, batch)
+
+    def leaves_eval_mode(model, batch):
+        loss = classify(model, batch)
+        model.eval()
+        return loss
+
+    for loss, cause in [
+        (decays, "changes the weight '0.bias'"),
+        (leaves_eval_mode, "between calls"),
+    ]:
+        with pytest.raises(client.UsageError, match=cause):
+            train_captured(small(nn.Dropout(), loss=loss), sgd(0.1), 2, 4)
 
 
 def test_a_cache_that_the_first_call_fills_is_no_obstacle():
@@ -361,7 +385,9 @@ def test_a_variable_that_a_hook_changes_is_not_frozen():
     case, factor = small(), [1.0]
     job = client.Job(case.model, sgd(0.1)(case.model), case.data, global_batch=8, steps=9)
     job.every(steps=5)(lambda: factor.__setitem__(0, 0.5))
-    with pytest.raises(client.UsageError, match=r"no longer computes what was captured.*factor\[0\]"):
+    with pytest.raises(
+        client.UsageError, match=r"no longer computes what was captured.*factor\[0\]"
+    ):
         job.run(lambda batch: classify(case.model, batch) * factor[0], "tally")
 
 
@@ -372,7 +398,9 @@ def test_a_graph_that_misses_pytorchs_gradient_is_not_used():
             logits.register_hook(lambda gradient: gradient * 1.01)
         return F.cross_entropy(logits, batch[1])
 
-    with pytest.raises(client.UsageError, match=r"its graph misses the gradient of '0.weight' by 0.99%"):
+    with pytest.raises(
+        client.UsageError, match=r"its graph misses the gradient of '0.weight' by 0.99%"
+    ):
         train_captured(small(loss=loss), sgd(0.1), 1, 4)
 
 
@@ -392,7 +420,7 @@ def test_the_functions_own_errors_are_pytorchs():
 def test_a_run_keeps_its_engine(capsys):
     case = small()
     train_captured(case, sgd(0.1), 2, 8, "tally", out="ours")
-    with pytest.raises(client.UsageError, match='another engine.*engine="tally"'):
+    with pytest.raises(client.UsageError, match=r'another engine.*engine="tally"'):
         train_captured(case, sgd(0.1), 4, 8, "torch", out="ours")
     train_captured(case, sgd(0.1), 2, 8, "torch", out="theirs")
     resumed = [train_captured(case, sgd(0.1), 4, 8, "auto", out=e)[0] for e in ("ours", "theirs")]

@@ -70,6 +70,7 @@ OPS = {
     "arithmetic": lambda x: (x + 1, 2 - x, x / (x.abs() + 1), -x * x[0], x.add(x[0, 0], alpha=3)),
     "powers": lambda x: (x**2, x**3, x.abs() ** 0.7, 2**x, x.abs().rsqrt(), x.square().sqrt()),
     "exponentials": lambda x: (x.exp(), x.expm1(), x.abs().log(), x.abs().log1p(), x.abs().log2()),
+    "ranges": lambda x: (x * torch.linspace(-1, 2, 5), x + torch.arange(0.1, 1.6, 0.3)[:5]),
     "waves": lambda x: (x.sin(), (x * 50).cos(), x.erf(), x.tanh()),
     "activations": lambda x: (
         [each(3 * x) for each in (F.relu, F.relu6, F.gelu, F.silu, F.hardswish, F.hardsigmoid)]

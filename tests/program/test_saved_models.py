@@ -35,7 +35,9 @@ class Net(nn.Module):
 
 
 def write(tally, model, example=None, **changes):
-    client.save_model(model, torch.zeros(3, 2, 8, 8) if example is None else example, tally.folder / "net.tally")
+    client.save_model(
+        model, torch.zeros(3, 2, 8, 8) if example is None else example, tally.folder / "net.tally"
+    )
     tally.write_job(**{"model": {"file": "net.tally"}} | changes)
 
 
@@ -115,14 +117,20 @@ def test_workers_without_python_or_the_file_give_one_processs_bytes_through_a_ki
 
 
 def test_a_sweep_may_vary_the_seed_and_the_file(tally):
-    client.save_model(nn.Sequential(nn.Flatten(), nn.Linear(128, 4)), torch.zeros(1, 2, 8, 8), tally.folder / "b.tally")
+    client.save_model(
+        nn.Sequential(nn.Flatten(), nn.Linear(128, 4)),
+        torch.zeros(1, 2, 8, 8),
+        tally.folder / "b.tally",
+    )
     write(tally, Net(), epochs=1)
     tally.train("a", "--set", "seed=2", "--set", "data.seed=1")
     tally.train("b", "--set", "model.file=b.tally")
     variants = [{"name": "a", "set": {"seed": 2}}, {"name": "b", "set": {"model.file": "b.tally"}}]
     tally.write_job(model={"file": "net.tally"}, epochs=1, sweep={"variants": variants})
     tally.train("sweep")
-    assert [tally.model(f"sweep/variants/{each}") for each in "ab"] == [tally.model(each) for each in "ab"]
+    assert [tally.model(f"sweep/variants/{each}") for each in "ab"] == [
+        tally.model(each) for each in "ab"
+    ]
 
 
 def test_freezing_a_new_head_and_other_first_weights_work_as_for_any_model(tally):
@@ -166,7 +174,9 @@ def test_a_damaged_newer_or_foreign_file_is_refused(tally):
     path.unlink()
     assert "model.file: cannot read" in tally.run("check", "job.yaml", code=2)
     path.write_bytes(whole)
-    assert "the saved model takes [2, 8, 8]" in tally.run("check", "job.yaml", "--set", "model.input=[5]", code=2)
+    assert "the saved model takes [2, 8, 8]" in tally.run(
+        "check", "job.yaml", "--set", "model.input=[5]", code=2
+    )
 
 
 def test_a_file_of_format_1_keeps_opening(tally):

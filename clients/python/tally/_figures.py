@@ -38,7 +38,7 @@ def figures_of(function: LossFunction, batch: Any) -> Figures:
         for name in ("cross_entropy_loss", "nll_loss_nd"):
             undo.enter_context(replaced(torch._C._nn, name, noted(getattr(torch._C._nn, name))))
         found = function(batch)
-    metrics = dict(found) if isinstance(found, Mapping) else {"loss": found}
+    metrics: dict[str, Any] = dict(found) if isinstance(found, Mapping) else {"loss": found}
     loss, weight = metrics.pop("loss", None), metrics.pop("weight", None)
     for name, value in ({"loss": loss} | metrics).items():
         is_number = isinstance(value, int | float) and name != "loss"

@@ -331,7 +331,7 @@ class Job:
         engine: EngineName,
         per_step: Callable[[int], Any] | None = None,
     ) -> None:
-        """With `per_step`, the function gets a pair: the batch, and what that gives for its step."""
+        """With `per_step`, the function gets a pair: the batch, and `per_step(step)`."""
         check_choice("engine", engine, "auto", "tally", "torch")
         self._begin()
         if engine == "auto" and _earlier_jobs.has_run_in_pytorch(self._run_folder):

@@ -317,7 +317,7 @@ class Loop:
             order.wanted.seed,
             self._prepare_to_trace,
         )
-        increments = {index: by for index, by in summary.increments}
+        increments = dict(zip(summary.counters, summary.increments, strict=True))
         changes = Changes(self._settings.by_hand(), self._state_left(), increments)
         if outputs is None:
             return Outcome({}, changes)

@@ -52,7 +52,7 @@ class Parts:
             self._add(*member)
 
     def of_kind(self, *, floats: bool) -> list[Tensor]:
-        """Those of the graph's `input`, or of its `tokens`, in the order in which they lie there."""
+        """Those of the graph's `input`, or of its `tokens`, in the order that they have there."""
         return [
             each
             for each in self.tensors

@@ -72,6 +72,7 @@ class CapturedFunction:
         self._engine = Engine(link, setting.layout)
         self._job = next(_jobs)
         self._constants = digest_of(*(each.tensor for each in self._tracer.model.constants))
+        self._modes_left: dict[nn.Module, bool] = {}  # By the latest call.
         self.choice = Choice()
 
     def choose(self, engine: EngineName) -> bool:
@@ -94,13 +95,11 @@ class CapturedFunction:
                     'or give job.run engine="auto"'
                 ) from error
         self._engine.leave_note(key, asdict(self.choice))
-        print(
-            f"warning: PyTorch computes this job, and not tally's engine, since {self.choice.obstacle}"
-            if self.choice.obstacle
-            else f"note: the model is captured, and tally's engine computes it ({self.choice.description})",
-            file=sys.stderr,
-            flush=True,
-        )
+        obstacle, description = self.choice.obstacle, self.choice.description
+        said = f"note: the model is captured, and tally's engine computes it ({description})"
+        if obstacle:
+            said = f"warning: PyTorch computes this job, and not tally's engine, since {obstacle}"
+        print(said, file=sys.stderr, flush=True)
         return not self.choice.obstacle
 
     def amend(self, registration: dict[str, Any]) -> None:
@@ -138,6 +137,8 @@ class CapturedFunction:
         captured = self._tracer.capture(batch, examples)
         for is_retry in (False, True):
             before = self._setting.variables.plain_values()
+            for module, training in self._modes_left.items():  # As PyTorch's next step has them.
+                module.training = training
             with self._setting.settings.pretending(self._setting.last_step):
                 again = self._tracer.capture(other, examples)
             after = self._setting.variables.plain_values()
@@ -149,7 +150,7 @@ class CapturedFunction:
                 self.choice.fills_caches = is_retry
                 return captured
             captured = self._tracer.capture(batch, examples)
-        raise Unsupported("it takes a number from Python that changes between calls, or steps")
+        raise Unsupported("it takes a value from Python that changes between calls, or steps")
 
     @contextmanager
     def _around(self, examples: int) -> Iterator[None]:
@@ -162,6 +163,7 @@ class CapturedFunction:
             modes.at_backward(0)
         finally:
             modes.unwatch()
+            self._modes_left = {each: each.training for each in self._setting.model.modules()}
             modes.restore()
         if settings.state() != before:
             raise Unsupported("it changes the optimizer or its scheduler")

@@ -108,8 +108,8 @@ class Memory:
         address = address_of(tensor)
         is_detached = self.is_detached(tensor)
         if address not in self._storages:
-            before = constant(self._graph, all_of_storage(tensor))
-            self._storages[address] = Storage(tensor.dtype, before)
+            first = constant(self._graph, all_of_storage(tensor))
+            self._storages[address] = Storage(tensor.dtype, first)
         storage = self._storages[address]
         is_unseen = is_detached or not torch.is_grad_enabled()
         before = flatten(storage) if is_unseen and storage.value.node.needs_gradient else None

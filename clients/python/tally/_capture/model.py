@@ -72,7 +72,7 @@ class TracedModel:
             graph = Graph(self.trained, shared, is_calm=is_calm)
             tracer = Tracer(graph)
             first = {entry.name: self._bind(tracer, entry) for entry in self._variables}
-            with self.buffers_kept():
+            with self.buffers_kept(), self._weights_kept():
                 try:
                     result, outputs = run(tracer)
                     effects = self._effects(tracer, first)
@@ -95,6 +95,27 @@ class TracedModel:
             for buffer, values in zip(self._buffers, before, strict=True):
                 buffer.tensor.data.copy_(values)
                 buffer.reinstate()
+
+    @contextmanager
+    def _weights_kept(self) -> Iterator[None]:
+        """No op is called when a weight is given other `.data`, or is frozen or replaced."""
+        weights = dict(self._model.named_parameters())
+        before = {name: (each.data, each.requires_grad) for name, each in weights.items()}
+        try:
+            yield
+        finally:
+            now, changed = dict(self._model.named_parameters()), []
+            for name, (data, is_trained) in before.items():
+                own = weights[name]
+                if (now.get(name) is own, own.data_ptr(), own.requires_grad) != (
+                    True,
+                    data.data_ptr(),
+                    is_trained,
+                ):
+                    changed.append(name)
+                    own.data, own.requires_grad = data, is_trained
+        for name in [*changed, *(now.keys() - weights.keys())]:
+            raise Unsupported(f"it changes the weight '{name}'")
 
     def _bind(self, tracer: Tracer, entry: Entry) -> Value:
         graph, size = tracer.graph, entry.tensor.numel()

@@ -113,7 +113,7 @@ class SavedModel:
     def _check_examples_are_apart(self) -> None:
         first = self._example
         other = (first.flip(-1) + 1) if first.is_floating_point() else (first == 0).to(first.dtype)
-        with Calm():  # type: ignore[no-untyped-call]
+        with Calm():
             together = self._output(torch.cat([first, other, other]))
             apart = torch.cat([self._output(each.clone()) for each in (first, other)])
         if not distance(together[:2], apart) <= 1e-3 * float(apart.norm()) + 1e-6:

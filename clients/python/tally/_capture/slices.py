@@ -32,7 +32,8 @@ class Summary:
     metrics: list[str]
     present: list[int]  # The tensors for which a slice has a result.
     updated: list[int]  # The buffers among the outputs.
-    increments: list[list[int]]  # Counters, and what they go up by.
+    counters: list[int]
+    increments: list[int]  # Of those.
 
 
 @dataclass
@@ -88,7 +89,8 @@ class LossTracer:
                 self._places[name] for name in {*present, *effects.updates, *increments}
             ),
             updated=[self._places[name] for name in effects.updates],
-            increments=[[self._places[name], by] for name, by in increments.items()],
+            counters=[self._places[name] for name in increments],
+            increments=list(increments.values()),
         )
         return Captured(summary, message, graph.recomputes)
 

@@ -33,8 +33,10 @@ FACTORIES = {
 ASSERTIONS = {"_assert_async", "_assert_tensor_metadata", "_assert_scalar"}
 SHAPE_FOLLOWS_DATA = {"nonzero", "masked_select", "_unique2", "unique_consecutive", "unique_dim"}
 # The methods that hand a tensor's numbers to Python, perhaps without an op.
-READERS = ("item", "tolist", "numpy", "__array__", "__dlpack__", "__repr__", "__format__")
-READERS += ("__bool__", "__int__", "__float__", "__index__")  # type: ignore[assignment]
+READERS = (
+    *("item", "tolist", "numpy", "__array__", "__dlpack__", "__repr__", "__format__"),
+    *("__bool__", "__int__", "__float__", "__index__"),
+)
 LEAST_MAPPED = 1 << 20  # Bytes.
 SMALL_INTEGERS = (torch.uint8, torch.int8, torch.int16)
 FOLLOWS_DATA = "Python reads a tensor's values, so what it does may depend on them"
@@ -60,7 +62,7 @@ class Tracer(TorchDispatchMode):
     """
 
     def __init__(self, graph: Graph) -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
+        super().__init__()
         self.graph, self.memory = graph, Memory(graph)
         self._failure: Unsupported | None = None
         self._open: list[OpOverload] = []  # That are being taken apart, from the outermost.
@@ -103,7 +105,7 @@ class Tracer(TorchDispatchMode):
         method = getattr(Tensor, name)
 
         def guarded(tensor: Tensor, *args: Any, **kwargs: Any) -> Any:
-            with _disable_current_modes():  # type: ignore[no-untyped-call]
+            with _disable_current_modes():
                 if not self.memory.is_fixed(tensor):
                     raise self.fail(Unsupported(FOLLOWS_DATA), f"Tensor.{name}")
                 return method(tensor, *args, **kwargs)
@@ -157,6 +159,11 @@ class Tracer(TorchDispatchMode):
                 self.memory.allow_writes(tensor)
             if "empty" in func._opname:
                 tensor.zero_()
+        if func._opname in ("arange", "linspace") and result.is_floating_point() and len(args) == 3:
+            # PyTorch rounds these by the width of the processor's vectors.
+            start, end, step = args
+            step = step if func._opname == "arange" else (end - start) / max(step - 1, 1)
+            result.copy_(torch.arange(len(result), dtype=torch.float64) * step + start)
         return result
 
     def _decompose(

@@ -70,7 +70,7 @@ def in_pytorch(
     tracer: LossTracer, layout: Layout, batch: Any, examples: int, *, calm: bool
 ) -> Results:
     trained = [layout.entries[index] for index in layout.trained]
-    with tracer.model.buffers_kept(), on_idle_cores(), Calm() if calm else nullcontext():  # type: ignore[no-untyped-call]
+    with tracer.model.buffers_kept(), on_idle_cores(), Calm() if calm else nullcontext():
         with tracer.around(examples):
             loss, weight, _ = figures_of(tracer.function, copy_of(batch))
         summed = loss.float().sum() * float(examples if weight is None else weight)
@@ -106,7 +106,8 @@ def in_engine(layout: Layout, summary: Summary, outputs: Tensor, vector: list[Te
 
 def updates_in(layout: Layout, summary: Summary, outputs: Tensor) -> dict[int, Tensor]:
     shapes = [layout.entries[index].tensor.shape for index in summary.updated]
-    parts = outputs[FIRST_METRIC + len(summary.metrics) :].split([each.numel() for each in shapes])
+    rest = outputs[FIRST_METRIC + len(summary.metrics) :]
+    parts = torch.split(rest, [each.numel() for each in shapes])
     return {
         i: part.view(shape) for i, part, shape in zip(summary.updated, parts, shapes, strict=False)
     }

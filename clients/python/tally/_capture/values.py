@@ -101,7 +101,7 @@ class Value:
         if tuple(shape) == self.shape:
             return self
         meta = self.meta()
-        if torch._C._is_alias_of(view := meta.reshape(shape), meta):
+        if torch._C._is_alias_of(view := meta.reshape(shape), meta):  # type: ignore[attr-defined]
             return self.like(view)
         return Value.of(self.dense(), view.shape)
 
@@ -280,7 +280,7 @@ def order_with_last(x: Value, last: Sequence[int]) -> list[int]:
 
 
 def around(x: Value, dims: Sequence[int]) -> tuple[list[int], tuple[int, int, int]]:
-    """An order of dimensions in which `dims` are neighbours, and x's [outer, length, inner] in it."""
+    """An order in which `dims` are neighbours, and x's [outer, length, inner] in that order."""
     order = [dim for dim in x.order() if dim in dims or x.shape[dim] > 1]
     first = min(map(order.index, dims))
     if sorted(order[first : first + len(dims)]) != sorted(dims):

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -46,7 +47,8 @@ def attend(
     """Nothing, unless the kernel can do it."""
     if query.rank == key.rank == value.rank == 3:
         masks = [each.unsqueeze(-3) if each.rank == 3 else each for each in masks]
-        found = attend(*(each.unsqueeze(1) for each in (query, key, value)), masks, scale, rate)  # type: ignore[call-arg]
+        query, key, value = (each.unsqueeze(1) for each in (query, key, value))
+        found = attend(query, key, value, masks, scale, rate)
         return found and found.select(1, 0)
     if query.rank != 4 or key.shape != value.shape or key.rank != 4 or rate >= 1:
         return None
@@ -75,10 +77,14 @@ def attend(
     if not math.isclose(scale, 1 / math.sqrt(width), rel_tol=1e-6):
         query = query * (scale * math.sqrt(width))
     inputs = side_by_side([each.transpose(1, 2) for each in (query, key, value)])
-    attributes = {"heads": heads, "kv_heads": kv_heads, "packed": len(inputs) == 1}
+    attributes: dict[str, float] = {
+        "heads": heads,
+        "kv_heads": kv_heads,
+        "packed": len(inputs) == 1,
+    }
     attributes |= {"causal": is_causal}
     if rate > 0 and not graph.is_calm:
-        attributes |= {"rate": float(rate), "layer": graph.next_draw()}  # type: ignore[dict-item]
+        attributes |= {"rate": float(rate), "layer": graph.next_draw()}
     if seen is not None:
         inputs.append(seen if seen.strides[1] else seen.select(1, 0))
     node = Node(
@@ -147,7 +153,7 @@ def written_out(shares: Value, value: Value) -> Value | None:
             if (number := number_in(other) or 0) > 0
         ]:
             scores, scale = found[0][0], scale * found[0][1]
-        elif kind == "where" and (hidden := hiding(*given, scale)):
+        elif kind == "where" and (hidden := hiding(given, scale)):
             scores = hidden[0]
             masks.append(hidden[1])
         elif kind == "add" and scale == 1 and all(isinstance(each, Value) for each in given):
@@ -161,10 +167,9 @@ def written_out(shares: Value, value: Value) -> Value | None:
     return attend(query, key.transpose(), value, masks, scale, rate)
 
 
-def hiding(
-    condition: Value, chosen: object, other: object, scale: float
-) -> tuple[Value, Value] | None:
+def hiding(choice: Sequence[Any], scale: float) -> tuple[Value, Value] | None:
     """The scores and the keys that are seen, if this choice is a mask's."""
+    condition, chosen, other = choice
     for scores, filler, is_inverted in ((chosen, other, False), (other, chosen, True)):
         number = number_in(filler)
         if not isinstance(scores, Value) or number is None or number * scale > LEAST_MASKING:

@@ -45,8 +45,9 @@ def convolve(
     groups: int,
 ) -> Value:
     if x.rank == 3:
-        flat = [x.unsqueeze(2), weight.unsqueeze(2), bias, [1, *stride], [0, *padding]]
-        return convolve(*flat, [1, *dilation], groups).select(2, 0)  # type: ignore[call-arg]
+        x, weight = x.unsqueeze(2), weight.unsqueeze(2)
+        rows = convolve(x, weight, bias, [1, *stride], [0, *padding], [1, *dilation], groups)
+        return rows.select(2, 0)
     if x.rank == 5:
         return convolve_volumes(x, weight, bias, stride, padding, dilation, groups)
     examples, channels, *lengths = x.shape
@@ -213,9 +214,9 @@ def max_pool(
 ) -> Value:
     if prod(dilation) > 1:
         raise Unsupported("a pooling has a dilation")
-    window = [for_each(each, rank) for each in (kernel, stride or kernel, padding)]
-    more = overhangs(x, *window) if ceil_mode else []
-    return pool_windows("max_pool", x, *window, more, -math.inf)  # type: ignore[call-arg]
+    kernel, stride, padding = (for_each(each, rank) for each in (kernel, stride or kernel, padding))
+    more = overhangs(x, kernel, stride, padding) if ceil_mode else []
+    return pool_windows("max_pool", x, kernel, stride, padding, more, -math.inf)
 
 
 def avg_pool(

@@ -26,50 +26,12 @@ for name in ("abs", "maximum", "minimum"):
 exact("sqrt")(partial(of_floats, "sqrt"))
 exact("neg")(Value.__neg__)
 
-SIMPLE: dict[str, Callable[..., Value]] = {
-    "eq": lambda a, b: apply("equal", a, b),
-    "ne": lambda a, b: ~apply("equal", a, b),
-    "le": lambda a, b: apply("less_equal", a, b),
-    "gt": lambda a, b: apply("less", b, a),
-    "ge": lambda a, b: apply("less_equal", b, a),
-    "isnan": lambda x: ~apply("equal", x, x),
-    "isinf": lambda x: apply("equal", apply("abs", x), math.inf),
-    "logical_not": lambda x: ~x,
-    "logical_and": lambda a, b: a.to(torch.bool) * b.to(torch.bool),
-    "logical_or": lambda a, b: a.to(torch.bool) + b.to(torch.bool),
-    "logical_xor": lambda a, b: a.to(torch.bool) - b.to(torch.bool),
-    "reciprocal": lambda x: 1 / x,
-    "sign": lambda x: (x > 0) - (x < 0),
-    "sgn": lambda x: (x > 0) - (x < 0),
-    "ceil": lambda x: -floor(-x),
-    "trunc": lambda x: where(x < 0, -floor(-x), floor(x)),
-    "clamp_min": lambda x, least: clamp(x, least),
-    "clamp_max": lambda x, most: clamp(x, None, most),
-    "masked_fill": lambda x, mask, number: where(mask, fitted(number, x), x),
-}
-for name, function in SIMPLE.items():
-    exact(name)(function)
-
 
 @exact("lt")
 def less(a: Value, b: Operand) -> Value:
     """Many models skip a layer `if torch.rand([]) < rate`, and mostly have a rate of 0."""
     is_never = a.origin == ("uniform",) and not isinstance(b, Value) and b <= 0
     return full(a.graph, a.shape, False, torch.bool) if is_never else a < b
-
-
-def of_booleans(logical: str, *operands: Operand) -> Value:
-    graph = next(each.graph for each in operands if isinstance(each, Value))
-    given = [
-        full(graph, [], each, torch.bool) if isinstance(each, bool) else each for each in operands
-    ]
-    if not all(isinstance(each, Value) and each.element == torch.bool for each in given):
-        raise Unsupported("it computes with the bits of integers")
-    return SIMPLE[logical](*given)
-
-
-for name in ("not", "and", "or", "xor"):
-    exact(f"bitwise_{name}")(partial(of_booleans, f"logical_{name}"))
 
 
 def fitted(number: Operand, x: Value) -> Operand:
@@ -79,18 +41,18 @@ def fitted(number: Operand, x: Value) -> Operand:
     return float(number) if x.element == torch.float32 else int(number)
 
 
-def scaled(x: Operand, alpha: float) -> Operand:
+def scaled(x: Any, alpha: float) -> Any:
     return x if alpha == 1 else x * alpha
 
 
 @exact("add")
 def add(a: Value, b: Operand, alpha: float = 1) -> Value:
-    return a + scaled(b, alpha)
+    return apply("add", a, scaled(b, alpha))
 
 
 @exact("sub")
 def subtract(a: Value, b: Operand, alpha: float = 1) -> Value:
-    return a - scaled(b, alpha)
+    return apply("subtract", a, scaled(b, alpha))
 
 
 @exact("rsub")
@@ -112,8 +74,8 @@ def divide(a: Operand, b: Operand, rounding_mode: str | None = None) -> Value:
     if rounding_mode == "floor":
         return floor(quotient)
     if quotient.element == torch.float32:
-        return SIMPLE["trunc"](quotient)
-    return quotient + (quotient < 0) * SIMPLE["ne"](quotient * b, a)
+        return truncate(quotient)
+    return quotient + (quotient < 0) * ~apply("equal", quotient * b, a)
 
 
 @exact("floor_divide")
@@ -134,6 +96,11 @@ def fmod(a: Operand, b: Operand) -> Value:
 @exact("floor")
 def floor(x: Value) -> Value:
     return apply("floor", x) if x.element == torch.float32 else x
+
+
+@exact("trunc")
+def truncate(x: Value) -> Value:
+    return where(x < 0, -floor(-x), floor(x))
 
 
 @exact("round")
@@ -221,3 +188,41 @@ def log_sigmoid(x: Value) -> Value:
 def elu(x: Value, alpha: float = 1, scale: float = 1, input_scale: float = 1) -> Value:
     below = apply("expm1", clamp(x, None, 0) * input_scale) * (alpha * scale)
     return where(x > 0, scaled(x, scale), below)
+
+
+SIMPLE: dict[str, Callable[..., Value]] = {
+    "eq": lambda a, b: apply("equal", a, b),
+    "ne": lambda a, b: ~apply("equal", a, b),
+    "le": lambda a, b: apply("less_equal", a, b),
+    "gt": lambda a, b: apply("less", b, a),
+    "ge": lambda a, b: apply("less_equal", b, a),
+    "isnan": lambda x: ~apply("equal", x, x),
+    "isinf": lambda x: apply("equal", apply("abs", x), math.inf),
+    "logical_not": lambda x: ~x,
+    "logical_and": lambda a, b: a.to(torch.bool) * b.to(torch.bool),
+    "logical_or": lambda a, b: a.to(torch.bool) + b.to(torch.bool),
+    "logical_xor": lambda a, b: a.to(torch.bool) - b.to(torch.bool),
+    "reciprocal": lambda x: 1 / x,
+    "sign": lambda x: (x > 0) - (x < 0),
+    "sgn": lambda x: (x > 0) - (x < 0),
+    "ceil": lambda x: -floor(-x),
+    "clamp_min": lambda x, least: clamp(x, least),
+    "clamp_max": lambda x, most: clamp(x, None, most),
+    "masked_fill": lambda x, mask, number: where(mask, fitted(number, x), x),
+}
+for name, function in SIMPLE.items():
+    exact(name)(function)
+
+
+def of_booleans(logical: str, *operands: Operand) -> Value:
+    graph = next(each.graph for each in operands if isinstance(each, Value))
+    given = [
+        full(graph, [], each, torch.bool) if isinstance(each, bool) else each for each in operands
+    ]
+    if not all(isinstance(each, Value) and each.element == torch.bool for each in given):
+        raise Unsupported("it computes with the bits of integers")
+    return SIMPLE[logical](*given)
+
+
+for name in ("not", "and", "or", "xor"):
+    exact(f"bitwise_{name}")(partial(of_booleans, f"logical_{name}"))

@@ -25,7 +25,9 @@ def uniform(graph: Graph, shape: Sequence[int], **options: Any) -> Value:
     if graph.is_calm:
         return full(graph, shape, 0.5, torch.float32)
     attributes = {"size": prod(shape), "layer": graph.next_draw()}
-    return Value.of(Node(graph, "random", [], prod(shape), attributes=attributes), shape).made_by("uniform")
+    return Value.of(Node(graph, "random", [], prod(shape), attributes=attributes), shape).made_by(
+        "uniform"
+    )
 
 
 @lowers("randn", takes_graph=True)
@@ -49,10 +51,10 @@ def normal_like(x: Value, **options: Any) -> Value:
 
 @lowers("randint", takes_graph=True)
 def whole(graph: Graph, *given: Any, **options: Any) -> Value:
-    low, high, shape = given if len(given) == 3 else (0, *given)
+    low, high = map(int, (0, *given[:-1])[-2:])
     if high - low > 2**16:
         raise Unsupported("it draws integers from a range of over 65,536")
-    return (uniform(graph, shape, **options) * (high - low)).to(torch.int64) + low
+    return (uniform(graph, given[-1], **options) * (high - low)).to(torch.int64) + low
 
 
 @lowers("bernoulli", is_costly=True)

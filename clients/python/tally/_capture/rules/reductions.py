@@ -54,7 +54,7 @@ def variance(
     x: Value, dims: Dims = None, unbiased: bool = True, *_: Any, correction: Any = None, **__: Any
 ) -> Value:
     if isinstance(dims, bool):
-        dims, unbiased = None, dims
+        return variance(x, None, dims)
     deviation = x - mean(x, dims)
     squares = add_up(deviation * deviation, dims)
     return squares / (x.size // squares.size - (unbiased if correction is None else correction))
@@ -132,14 +132,14 @@ for name, sign in (("max", 1), ("min", -1)):
 
 
 @lowers("topk", is_exact=True)
-def top(x: Value, count: int, dim: int = -1, largest: bool = True, _: bool = True) -> Any:
+def top(x: Value, count: int, dim: int = -1, largest: bool = True, *__: bool) -> Any:
     if count > MOST_OF_TOP or x.element != torch.float32:
         return NotImplemented
     dim %= x.rank
     along = arange(x.graph, x.shape[dim]).reshape([-1] + [1] * (x.rank - 1 - dim))
     rest = apply("maximum", x.detach() if largest else -x.detach(), torch.finfo().min)
     places = []
-    for _ in range(count):  # type: ignore[assignment]
+    for _ in range(count):
         places.append(reduce("argmax", rest, [dim]))
         rest = where(apply("equal", along, places[-1]), -math.inf, rest)
     found = concat(places, dim)

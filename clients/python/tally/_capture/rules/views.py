@@ -12,8 +12,10 @@ from tally._capture.errors import Unsupported
 from tally._capture.rules.table import IN_PLACE, moves
 from tally._capture.values import Value, concat, constant, take
 
-VIEWS = ("permute", "transpose", "t", "expand", "slice", "select", "squeeze", "unsqueeze")
-VIEWS += ("split", "split_with_sizes", "unsafe_split", "unbind", "diagonal")  # type: ignore[assignment]
+VIEWS = (
+    *("permute", "transpose", "t", "expand", "slice", "select", "squeeze", "unsqueeze"),
+    *("split", "split_with_sizes", "unsafe_split", "unbind", "diagonal"),
+)
 VIEWS_IN_PLACE = ("transpose_", "t_", "squeeze_", "unsqueeze_")
 
 
