@@ -25,7 +25,7 @@ SETUPS = {
     "1 server, 2 workers": ["--servers", "1", "--workers", "2"],
 }
 CAPTURED = "captured PyTorch"
-ATTACHED = "PyTorch loop"
+ATTACHED = "attached PyTorch"
 OURS = [*SETUPS, CAPTURED, ATTACHED]
 Rates = dict[str, list[float]]
 # These hold both tally and PyTorch to it.

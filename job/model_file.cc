@@ -81,7 +81,8 @@ absl::StatusOr<proto::Graph> ParseModelFile(std::istream& file) {
                       ", and this release of tally reads format ", kVersion, "; use a newer one");
   }
   proto::Graph graph;
-  if (!HasItsChecksum(prefix + header, file) || !FromJson(text("graph"), graph).ok()) return Damaged();
+  if (!HasItsChecksum(prefix + header, file) || !FromJson(text("graph"), graph).ok())
+    return Damaged();
   if (graph.ByteSizeLong() > kMaxGraph ||
       std::max(graph.nodes_size(), graph.evaluation_nodes_size()) > kMaxNodes) {
     return InputError("its graph passes the limit of ", kMaxNodes, " nodes and ", Bytes(kMaxGraph),

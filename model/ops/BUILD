@@ -39,19 +39,7 @@ unit(
 
 library(
     name = "catalog",
-    srcs = [
-        "attention.cc",
-        "catalog.cc",
-        "elementwise.cc",
-        "inputs.cc",
-        "losses.cc",
-        "maps.cc",
-        "moves.cc",
-        "norms.cc",
-        "pools.cc",
-        "products.cc",
-        "reductions.cc",
-    ],
+    srcs = ["catalog.cc"] + glob(["families/*.cc"]),
     hdrs = ["catalog.h"],
     deps = [
         ":mapping",

@@ -17,7 +17,7 @@ absl::StatusOr<std::vector<Signature::Tensor>> InferTypes(GraphNode& node);
 // That of its op, with what fusion has added.
 GradientRule GradientRuleOf(const GraphNode& node);
 
-// The families, each in the file of its name.
+// The families, each in the file of its name in families/.
 std::vector<Op> AttentionOps();
 std::vector<Op> ElementwiseOps();
 std::vector<Op> InputOps();

@@ -10,7 +10,9 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
 #include "absl/types/span.h"
+#include "common/base/sha256.h"
 #include "common/numbers/safetensors.h"
+#include "cpu/backend.h"
 #include "data/array_header.h"
 #include "data/cifar.h"
 #include "data/image/exif.h"
@@ -18,15 +20,13 @@
 #include "data/table/encoder.h"
 #include "data/table/fit.h"
 #include "job/job_rules.h"
+#include "job/model_file.h"
 #include "job/yaml_proto.h"
 #include "model/builder.h"
-#include "tests/support/arrays.h"
-#include "tests/support/workbooks.h"
-#include "common/base/sha256.h"
-#include "cpu/backend.h"
-#include "job/model_file.h"
 #include "model/init.h"
 #include "model/probe.h"
+#include "tests/support/arrays.h"
+#include "tests/support/workbooks.h"
 
 namespace tally::fuzz {
 namespace {
@@ -82,7 +82,8 @@ std::string ModelFileOf(std::string_view graph) {
                    absl::StrReplaceAll(graph, {{"'", R"(\")"}, {"\n", ""}}), R"("}})"),
       "");
   const size_t at = file.find(digits);
-  return file.replace(at, digits.size(), Sha256(file.substr(0, at) + file.substr(at + digits.size())));
+  return file.replace(at, digits.size(),
+                      Sha256(file.substr(0, at) + file.substr(at + digits.size())));
 }
 
 // A graph that passes the checks must also run.

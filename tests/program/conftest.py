@@ -143,6 +143,33 @@ class Workspace:
         assert metrics[0] == metrics[1]
         return result
 
+    def train_through_kills(self, out, program, kills, lanes=1):
+        """On two servers and two workers, which must run `program` to its end.
+
+        `kills` has by step "worker", or a server's number; that one is then started again. At each
+        such step the program makes the file `atSTEP`, and waits for `goSTEP`.
+        """
+        addresses = self.free_addresses(2)
+
+        def server(shard, workers=1):
+            place = ["--shard", shard, "--cluster", ",".join(addresses), "--out", out]
+            return self.start(
+                "server", *place, "--checkpoint-every", "0.05", "--min-workers", workers
+            )
+
+        servers = [server(0, workers=2), server(1)]
+        join = ["worker", "--join", addresses[0], "--lanes", lanes, "--", *program, *kills]
+        workers = [self.start(*join) for _ in range(2)]
+        for step, which in kills.items():
+            eventually((self.folder / f"at{step}").exists, f"step {step}")
+            victim = workers.pop(0) if which == "worker" else servers[which]
+            victim.process.kill()
+            victim.wait()
+            if which != "worker":
+                servers[which] = server(which)
+            (self.folder / f"go{step}").touch()
+        assert {daemon.wait() for daemon in [*servers, *workers]} == {0}
+
     @staticmethod
     def free_addresses(count):
         # Few others use this loopback address, so the ports stay free once they are let go.

@@ -99,23 +99,7 @@ def ops_of(case, monkeypatch):
 def test_one_lanes_bytes_come_from_a_cluster_through_kills(tally, hf_python, name):
     script = [*hf_python, SCRIPT, name, 6]
     tally.run("train", "--out", "one", "--lanes", 1, "--", *script)
-    addresses = ",".join(tally.free_addresses(2))
-
-    def server(shard, workers=1):
-        place = ["--shard", shard, "--cluster", addresses, "--out", "many"]
-        return tally.start("server", *place, "--checkpoint-every", "0.05", "--min-workers", workers)
-
-    servers = [server(0, workers=2), server(1)]
-    join = ["worker", "--join", addresses.split(",")[0], "--lanes", 2, "--", *script, 2, 4]
-    workers = [tally.start(*join) for _ in range(2)]
-    for step, daemons, index in [(2, workers, 0), (4, servers, 1)]:
-        tally.eventually((tally.folder / f"at{step}").exists, f"step {step}")
-        daemons[index].process.kill()
-        daemons[index].wait()
-        if daemons is servers:
-            servers[index] = server(index)
-        (tally.folder / f"go{step}").touch()
-    assert [daemon.wait() for daemon in [*servers, workers[1]]] == [0] * 3
+    tally.train_through_kills("many", script, {2: "worker", 4: 1}, lanes=2)
     assert tally.model("many") == tally.model("one")
     assert tally.result("many")["reproducible"]
 

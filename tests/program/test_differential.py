@@ -62,7 +62,28 @@ def test_habits_that_are_captured_agree(tally, python, habits):
     assert "the model is captured" in tally.daemons[-1].output
 
 
-@pytest.mark.parametrize("habit", scripts.HONOURED | scripts.OTHERS)
+# Those that a trace could most easily miss.
+SUBTLE = {
+    "a view from before the loop",
+    "a rate for the next step",
+    "a counter",
+    "a counter that is not persistent",
+    "a masked gradient",
+    "a clamp through data",
+    "new data for a weight",
+    "a critic",
+    "an attribute that counts",
+    "a queue outside the model",
+}
+
+
+@pytest.mark.parametrize(
+    "habit",
+    [
+        pytest.param(habit, marks=[pytest.mark.long] * (habit not in SUBTLE))
+        for habit in scripts.HONOURED | scripts.OTHERS
+    ],
+)
 def test_each_habit_alone_in_a_function_agrees_or_is_refused(tally, python, habit):
     verdict(tally, python, scripts.generate(4, [habit], scripts.AS_FUNCTION), ["lane"])
 
@@ -84,23 +105,7 @@ def test_a_rate_set_in_the_loop_gives_pytorchs_weights_and_one_lanes_bytes_throu
     wanted, found = (json.loads((tally.folder / f"{e}.json").read_text()) for e in ("plain", "one"))
     np.testing.assert_allclose(found, wanted, rtol=0, atol=2e-6)
 
-    addresses = ",".join(tally.free_addresses(2))
-
-    def server(shard, workers=1):
-        place = ["--shard", shard, "--cluster", addresses, "--out", "many"]
-        return tally.start("server", *place, "--checkpoint-every", "0.05", "--min-workers", workers)
-
-    servers = [server(0, workers=2), server(1)]
-    join = ["worker", "--join", addresses.split(",")[0], "--lanes", 1, "--", *script]
-    workers = [tally.start(*join, "many.json", 5, 8, 12) for _ in range(2)]
-    for step, daemons, index in [(5, workers, 0), (8, servers, 1), (12, servers, 0)]:
-        tally.eventually((tally.folder / f"at{step}").exists, f"step {step}")
-        daemons[index].process.kill()
-        daemons[index].wait()
-        if daemons is servers:
-            servers[index] = server(index)
-        (tally.folder / f"go{step}").touch()
-    assert [daemon.wait() for daemon in [*servers, workers[1]]] == [0] * 3
+    tally.train_through_kills("many", [*script, "many.json"], {5: "worker", 8: 1, 12: 0})
     assert tally.model("many") == tally.model("one")
     assert tally.result("many")["reproducible"]
     assert tally.result("many")["rollbacks"] >= 1

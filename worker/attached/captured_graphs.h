@@ -57,7 +57,7 @@ class CapturedGraphs {
   absl::StatusOr<proto::Reply> Reserve(int lane, const proto::Request::Reserve& request);
   proto::Reply Recall(const std::string& key);
   absl::StatusOr<proto::Reply> Define(const proto::Request::Define& request);
-  absl::StatusOr<proto::Reply> Compute(int lane, const proto::Request::Compute& request);
+  absl::StatusOr<proto::Reply> Compute(int number, const proto::Request::Compute& request);
 
   // These are called under the lock.
   absl::Status Compile(Entry& entry);

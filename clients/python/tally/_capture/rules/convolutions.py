@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from functools import partial, reduce
 from math import prod
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
@@ -21,6 +21,14 @@ CHANNELS_LAST = (0, 2, 3, 1)
 Sizes = Sequence[int]
 
 
+class Spacing(NamedTuple):
+    """Of a convolution's windows, by dimension."""
+
+    stride: Sizes
+    padding: Sizes
+    dilation: Sizes
+
+
 def for_each(sizes: "Sizes | int", rank: int) -> list[int]:
     sizes = [sizes] if isinstance(sizes, int) else list(sizes)
     return sizes * rank if len(sizes) == 1 else sizes
@@ -35,26 +43,20 @@ def every(x: Value, dim: int, start: int, count: int, step: int) -> Value:
     return part.viewed(lambda meta: meta[(slice(None),) * dim + (slice(None, None, step),)])
 
 
-def convolve(
-    x: Value,
-    weight: Value,
-    bias: Value | None,
-    stride: Sizes,
-    padding: Sizes,
-    dilation: Sizes,
-    groups: int,
-) -> Value:
+def convolve(x: Value, weight: Value, bias: Value | None, spacing: Spacing, groups: int) -> Value:
+    stride, padding, dilation = spacing
     if x.rank == 3:
         x, weight = x.unsqueeze(2), weight.unsqueeze(2)
-        rows = convolve(x, weight, bias, [1, *stride], [0, *padding], [1, *dilation], groups)
+        rows = convolve(
+            x, weight, bias, Spacing([1, *stride], [0, *padding], [1, *dilation]), groups
+        )
         return rows.select(2, 0)
     if x.rank == 5:
-        return convolve_volumes(x, weight, bias, stride, padding, dilation, groups)
+        return convolve_volumes(x, weight, bias, spacing, groups)
     examples, channels, *lengths = x.shape
     outputs, _, *kernel = weight.shape
     shape = [examples, outputs, *map(slide, lengths, kernel, stride, padding, dilation)]
-    attributes = {"channels": outputs, "kernel": kernel, "stride": stride, "padding": padding}
-    attributes |= {"dilation": dilation, "groups": groups}
+    attributes = {"channels": outputs, "kernel": kernel, "groups": groups, **spacing._asdict()}
     images = x.permute(CHANNELS_LAST)
     names = names_of(weight=weight, bias=bias)
     if names and x.graph.shared.isdisjoint(names.values()):
@@ -79,15 +81,11 @@ def biased(x: Value, bias: Value | None) -> Value:
 
 
 def convolve_volumes(
-    x: Value,
-    weight: Value,
-    bias: Value | None,
-    stride: Sizes,
-    padding: Sizes,
-    dilation: Sizes,
-    groups: int,
+    x: Value, weight: Value, bias: Value | None, spacing: Spacing, groups: int
 ) -> Value:
     """A sum of convolutions of planes, with one for each of the filters' planes."""
+    stride, padding, dilation = spacing
+    flat = Spacing(*(each[1:] for each in spacing))
     depth = slide(x.shape[2], weight.shape[2], stride[0], padding[0], dilation[0])
     x = pad(x, 2, padding[0], padding[0])
     terms = []
@@ -95,20 +93,15 @@ def convolve_volumes(
         planes = every(x, 2, tap * dilation[0], depth, stride[0]).transpose(1, 2)
         images = planes.reshape([-1, *planes.shape[2:]])
         filters = weight.select(2, tap)
-        terms.append(convolve(images, filters, None, stride[1:], padding[1:], dilation[1:], groups))
+        terms.append(convolve(images, filters, None, flat, groups))
     planes = reduce(Value.__add__, terms)
     return biased(planes.reshape([-1, depth, *planes.shape[1:]]).transpose(1, 2), bias)
 
 
 def convolve_transposed(
-    x: Value,
-    weight: Value,
-    stride: Sizes,
-    padding: Sizes,
-    dilation: Sizes,
-    extra: Sizes,
-    groups: int,
+    x: Value, weight: Value, spacing: Spacing, extra: Sizes, groups: int
 ) -> Value:
+    stride, padding, dilation = spacing
     rank, (inputs, outputs, *kernel) = x.rank - 2, weight.shape
     dims = range(2, x.rank)
     if list(stride) == kernel and groups == prod(dilation) == 1 and not any([*padding, *extra]):
@@ -126,7 +119,7 @@ def convolve_transposed(
         x = pad(x, dim, border, border + extra[i] - (stride[i] - 1))
     grouped = flip(weight, dims).reshape([groups, -1, outputs, *kernel]).transpose(1, 2)
     filters = grouped.reshape([groups * outputs, -1, *kernel])
-    return convolve(x, filters, None, [1] * rank, [0] * rank, dilation, groups)
+    return convolve(x, filters, None, Spacing([1] * rank, [0] * rank, dilation), groups)
 
 
 @lowers("convolution", "_convolution", is_costly=True)
@@ -142,12 +135,11 @@ def convolution(
     groups: int,
     *_: bool,
 ) -> Value:
-    stride, padding, dilation, extra = (
-        for_each(each, x.rank - 2) for each in (stride, padding, dilation, extra)
-    )
+    spacing = Spacing(*(for_each(each, x.rank - 2) for each in (stride, padding, dilation)))
     if not is_transposed:
-        return convolve(x, weight, bias, stride, padding, dilation, groups)
-    return biased(convolve_transposed(x, weight, stride, padding, dilation, extra, groups), bias)
+        return convolve(x, weight, bias, spacing, groups)
+    extra = for_each(extra, x.rank - 2)
+    return biased(convolve_transposed(x, weight, spacing, extra, groups), bias)
 
 
 def pool_planes(op: str, x: Value, lengths: Sizes, **attributes: Sizes) -> Value:
