@@ -56,7 +56,7 @@ def outcomes(results):
     [
         ["quickstart-bf16", "gpt2-bf16"],
         pytest.param(["speed-gpt2", "profile-gpt2"], marks=pytest.mark.long),
-        ["attached", "attached-nondeterministic"],
+        ["attached", "attached-nondeterministic", "captured"],
         pytest.param(["quickstart-tf32", "same-bytes", "sweep"], marks=pytest.mark.long),
         *(pytest.param([f"resnet-{each}"], marks=pytest.mark.long) for each in PRECISIONS),
     ],

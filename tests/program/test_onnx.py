@@ -100,7 +100,7 @@ def test_each_conformance_case_gives_the_outputs_of_its_reference(tally):
         for each in session.get_inputs():
             shape = each.shape[1:]
             values = np.array(case[each.name], np.int64 if each.name == "tokens" else np.float32)
-            if len(shape) == 3:  # A batch has its channels last.
+            if each.name == "input" and len(shape) == 3:  # A batch has its channels last.
                 values = values.reshape(3, -1, shape[0]).transpose(0, 2, 1)
             inputs[each.name] = values.reshape(3, *shape)
         assert_close(session.run(None, inputs)[0].ravel(), case["outputs"], path.stem)

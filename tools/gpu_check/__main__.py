@@ -35,6 +35,7 @@ DEFAULT: dict[str, Check] = {
     "speed-resnet": partial(speed.compare, workload="resnet", modes=EAGER),
     "profile-resnet": partial(speed.profile, workload="resnet", precision="bf16"),
     "attached": correctness.attached,
+    "captured": partial(correctness.attached, captured=True),
     "sweep": correctness.sweep,
     "loading": speed.loading,
     **{

@@ -49,9 +49,13 @@ def sweep(host: Host) -> str:
     return one_digest({"a sweep": variant, "a solo run": host.train(variant / "job.yaml")})
 
 
-def attached(host: Host) -> str:
+def program_of(host: Host, *flags: str) -> list[str]:
     require_modules("torch", "numpy")
-    program = ["--", sys.executable, "-m", "tools.gpu_check.program", host.torch_device]
+    return ["--", sys.executable, "-m", "tools.gpu_check.program", host.torch_device, *flags]
+
+
+def attached(host: Host, *, captured: bool = False) -> str:
+    program = program_of(host, *["--captured"] * captured)
     setups = ["--lanes 1", "--servers 2 --workers 2"]
     runs = {flags: host.train(*flags.split(), *program) for flags in setups}
     if not all(read_json(out / "result.json")["reproducible"] for out in runs.values()):
@@ -60,9 +64,7 @@ def attached(host: Host) -> str:
 
 
 def attached_nondeterministic(host: Host) -> str:
-    require_modules("torch", "numpy")
-    program = ["--", sys.executable, "-m", "tools.gpu_check.program", host.torch_device]
-    out = host.train("--lanes", 1, *program, "--nondeterministic")
+    out = host.train("--lanes", 1, *program_of(host, "--nondeterministic"))
     if read_json(out / "result.json")["reproducible"]:
         raise Failed("a backward pass with no deterministic form was called reproducible")
     return "it trains, and says reproducible: false"

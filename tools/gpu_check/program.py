@@ -24,6 +24,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("device", type=torch.device)
     parser.add_argument("--nondeterministic", action="store_true")
+    parser.add_argument("--captured", action="store_true")
     arguments = parser.parse_args()
 
     tally.seed(1)
@@ -40,9 +41,16 @@ def main() -> None:
     optimizer = torch.optim.AdamW(model.parameters())
     data = TensorDataset(images.unsqueeze(1) / 255, labels.long())
     job = tally.Job(model, optimizer, data, global_batch=80, slice_size=16, steps=10)
-    for x, y in job:
-        outputs = model(x.to(arguments.device))
-        job.backward(nn.functional.cross_entropy(outputs, y.to(arguments.device)))
+
+    def loss_of(batch: list[Tensor]) -> Tensor:
+        x, y = (each.to(arguments.device) for each in batch)
+        return nn.functional.cross_entropy(model(x), y)
+
+    if arguments.captured:
+        job.run(loss_of, engine="tally")
+        return
+    for batch in job:
+        job.backward(loss_of(batch))
 
 
 if __name__ == "__main__":
