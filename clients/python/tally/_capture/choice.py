@@ -121,7 +121,8 @@ class CapturedFunction:
             summary = self._engine.define(key, tracer.capture(batch, examples, is_calm=True))
         outputs, vector = self._engine.compute_on_own(key, summary, parts)
         got = trial.in_engine(self._layout, summary, outputs, vector)
-        trial.compare(tracer, self._layout, batch, examples, summary, got, calm=calm)
+        in_pytorch = partial(trial.in_pytorch, tracer, self._layout, batch, examples, calm=calm)
+        trial.compare(got, in_pytorch, self._layout, is_bf16=summary.is_bf16)
         self.choice.description = self._engine.description
         self.choice.is_on_gpu = self._engine.is_on_gpu
 

@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from typing import Any
 
@@ -17,10 +17,11 @@ from tally._capture.slices import FIRST_METRIC, LOSS, LossTracer, Summary
 from tally._figures import figures_of
 from tally._vectors.layout import Layout
 
-# In a deep model rounding flips ReLUs and ties, so no fixed tolerance suits all. Where this one is
-# not met, PyTorch runs again with its weights a little off, to see how far results drift.
-TOLERANCE = {False: 1e-3, True: 3e-2}  # By whether it is in bfloat16.
-NOISE = {False: 1e-5, True: 4e-3}
+# In a deep model rounding flips ReLUs and ties, so no fixed tolerance suits all. Where the first of
+# a pair is not met, PyTorch runs again with its weights off by the second, to see results drift.
+FP32 = 1e-3, 1e-5
+TF32 = 1e-3, 1e-3  # PyTorch's default for convolutions on a GPU.
+BF16 = 3e-2, 4e-3
 DRIFTS = 4
 MOST_THREADS = 4
 
@@ -41,9 +42,6 @@ class Calm(TorchDispatchMode):
             return (same, torch.ones_like(same, dtype=torch.bool)) if "p" in given else same
         if torch.Tag.nondeterministic_seeded not in func.tags and "dropout_p" not in given:
             return func(*args, **(kwargs or {}))
-        rates = ("dropout_p", "dropout")
-        plain = [0.0 if key in rates else each for key, each in zip(names, args, strict=False)]
-        result = func(*plain, **(kwargs or {}))
         means = {
             "bernoulli": given.get("p", 0.5 if func._schema.is_mutable else given.get("self")),
             "rand": 0.5,
@@ -52,6 +50,11 @@ class Calm(TorchDispatchMode):
             "normal": given.get("mean", 0.0),
             "randint": (given.get("low", 0) + given.get("high", 0)) // 2,
         }
+        if name in means and func._opname.endswith("_"):  # Drawing first would only take time.
+            return args[0].copy_(torch.as_tensor(means[name]))
+        rates = ("dropout_p", "dropout")
+        plain = [0.0 if key in rates else each for key, each in zip(names, args, strict=False)]
+        result = func(*plain, **(kwargs or {}))
         return result.copy_(torch.as_tensor(means[name])) if name in means else result
 
 
@@ -113,10 +116,17 @@ def updates_in(layout: Layout, summary: Summary, outputs: Tensor) -> dict[int, T
     }
 
 
+def size_of(tensor: Tensor) -> float:
+    """The norm of what is finite."""
+    size = float(tensor.norm())
+    return size if math.isfinite(size) else float(tensor[tensor.isfinite()].norm())
+
+
 def distance(one: Tensor, other: Tensor) -> float:
     """What is not finite in both counts as the same."""
-    difference = torch.where(one.isfinite() | other.isfinite(), one - other, 0)
-    return float(difference.norm())
+    if math.isfinite(size := float(torch.dist(one, other))):
+        return size
+    return float(torch.where(one.isfinite() | other.isfinite(), one - other, 0).norm())
 
 
 @contextmanager
@@ -135,21 +145,16 @@ def weights_off_by(layout: Layout, noise: float) -> Iterator[None]:
 
 
 def compare(
-    tracer: LossTracer,
-    layout: Layout,
-    batch: Any,
-    examples: int,
-    summary: Summary,
-    got: Results,
-    *,
-    calm: bool,
+    got: Results, reference: Callable[[], Results], layout: Layout, *, is_bf16: bool
 ) -> None:
-    wanted = in_pytorch(tracer, layout, batch, examples, calm=calm)
+    """`reference` computes from the model's weights as they then are."""
+    wanted = reference()
     for name in sorted(wanted.keys() ^ got.keys()):
         raise Unsupported(f"only {'PyTorch' if name in wanted else 'its graph'} has {name}")
-    sizes = {name: distance(each, each * 0) for name, each in wanted.items()}
+    sizes = {name: size_of(each) for name, each in wanted.items()}
     largest = max((size for name, size in sizes.items() if "gradient" in name), default=0)
-    tolerance, noise = TOLERANCE[summary.is_bf16], NOISE[summary.is_bf16]
+    is_on_gpu = any(each.is_cuda for each in layout.parameters)
+    tolerance, noise = BF16 if is_bf16 else TF32 if is_on_gpu else FP32
 
     def beyond(drifts: dict[str, float]) -> list[str]:
         # A gradient may be nothing but rounding, as that of a bias before batch norm is.
@@ -164,7 +169,7 @@ def compare(
     if not beyond({}):
         return
     with weights_off_by(layout, noise):
-        drifted = in_pytorch(tracer, layout, batch, examples, calm=calm)
+        drifted = reference()
     for name in beyond({name: distance(each, wanted[name]) for name, each in drifted.items()}):
         share = distance(got[name], wanted[name]) / sizes[name] if sizes[name] else math.inf
         raise Unsupported(f"on a first slice, its graph misses {name} by {share:.2%}")
