@@ -15,8 +15,9 @@ namespace {
 Shape RowShape(const Array& array) { return {array.shape().begin() + 1, array.shape().end()}; }
 
 // Two classes may also share one output, under binary_cross_entropy.
-absl::Status CheckClasses(const proto::Preprocessing& preprocessing, proto::Job::Loss loss,
+absl::Status CheckClasses(const proto::Preprocessing& preprocessing, const proto::Job& job,
                           int64_t outputs) {
+  const proto::Job::Loss loss = job.loss();
   const int64_t count = preprocessing.classes_size();
   if (count > 0 && loss == proto::Job::MSE)
     return InputError("the targets are classes; write 'loss: cross_entropy'");
@@ -27,8 +28,9 @@ absl::Status CheckClasses(const proto::Preprocessing& preprocessing, proto::Job:
   const std::vector<std::string> names(preprocessing.classes().begin(),
                                        preprocessing.classes().end());
   return InputError("there are ", count, " classes (", Some(names), "), but the model has ",
-                    Count(outputs, "output"), "; give its last layer ", count,
-                    " features, or its preset ", count, " classes");
+                    Count(outputs, "output"), "; give its last layer ", count, " features, ",
+                    job.model().graph().empty() ? absl::StrCat("or its preset ", count, " classes")
+                                                : "and save it again");
 }
 
 // Whether the targets are class labels, as opposed to a value for each output.
@@ -75,7 +77,7 @@ absl::Status CheckTargets(const Array& targets, bool are_labels, proto::Job::Los
   return absl::OkStatus();
 }
 
-absl::StatusOr<bool> VetTargets(const Source& source, proto::Job::Loss loss, int64_t outputs) {
+absl::StatusOr<bool> VetTargets(const Source& source, const proto::Job& job, int64_t outputs) {
   if (source.are_tokens) return true;  // They have been checked.
   const Array& y = source.targets;
   if (y.rows() != source.inputs.rows()) {
@@ -83,9 +85,9 @@ absl::StatusOr<bool> VetTargets(const Source& source, proto::Job::Loss loss, int
                       source.inputs.path().string(), " has ",
                       Count(source.inputs.rows(), "example"));
   }
-  RETURN_IF_ERROR(CheckClasses(source.preprocessing, loss, outputs));
-  ASSIGN_OR_RETURN(const bool are_labels, AreLabels(y, loss, outputs));
-  RETURN_IF_ERROR(CheckTargets(y, are_labels, loss, outputs));
+  RETURN_IF_ERROR(CheckClasses(source.preprocessing, job, outputs));
+  ASSIGN_OR_RETURN(const bool are_labels, AreLabels(y, job.loss(), outputs));
+  RETURN_IF_ERROR(CheckTargets(y, are_labels, job.loss(), outputs));
   return are_labels;
 }
 
@@ -95,7 +97,7 @@ absl::StatusOr<Examples> Examples::Open(const Source& source, const SplitFields&
                                         const proto::Job& job, int64_t outputs) {
   absl::StatusOr<Inputs> inputs = Inputs::Open(source.inputs, source.channels_last, job);
   if (!inputs.ok()) return Blame(fields.inputs, inputs.status());
-  const absl::StatusOr<bool> are_labels = VetTargets(source, job.loss(), outputs);
+  const absl::StatusOr<bool> are_labels = VetTargets(source, job, outputs);
   if (!are_labels.ok()) return Blame(fields.targets, are_labels.status());
   Examples examples(*std::move(inputs), source.targets, *are_labels, outputs,
                     job.data().balance() == proto::Data::CLASSES);

@@ -71,9 +71,12 @@ absl::StatusOr<Inputs> Inputs::Open(Array array, std::optional<bool> channels_la
         channels_last.value_or(fits_last && (!fits_first || job.data().channels_last()));
     if (is_last ? fits_last : fits_first) return Inputs(std::move(array), is_last, job);
   }
+  const bool is_saved = !job.model().graph().empty();
   return InputError("each example in ", array.path().string(), " has shape ", ShapeText(row),
-                    ", but 'model.input' is ", ShapeText(wanted),
-                    "; change 'model.input', or the data");
+                    is_saved ? ", but the saved model takes " : ", but 'model.input' is ",
+                    ShapeText(wanted),
+                    is_saved ? "; save it with an example of that shape, or change the data"
+                             : "; change 'model.input', or the data");
 }
 
 absl::Status Inputs::Load(int64_t example, std::optional<int64_t> epoch, float* destination) const {

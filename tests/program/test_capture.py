@@ -233,7 +233,7 @@ class Obstacles:
 
     def __init__(self):
         self.job = self.optimizer = self.scheduler = None
-        self.losses, self.total, self.counter = [], torch.zeros(()), itertools.count()
+        self.losses, self.total = [], torch.zeros(())
 
     def branch(self, loss):
         return loss * 2 if loss > 1 else loss
@@ -288,6 +288,27 @@ class Obstacles:
         self.total += loss.detach()
         return loss
 
+    def guarded_hook(self, loss):
+        if loss.requires_grad:
+            loss.register_hook(lambda gradient: gradient.clamp(max=1e9))
+        return loss
+
+    def penalty(self, loss):
+        return loss + torch.autograd.grad(loss * loss, loss, create_graph=True)[0]
+
+    def other_data(self, loss):
+        loss = loss * 2
+        loss.data = loss.data.round()
+        return loss
+
+    def seed(self, loss):
+        torch.manual_seed(0)
+        return loss * torch.rand(())
+
+    def fork(self, loss):
+        with torch.random.fork_rng():
+            return loss * torch.rand(())
+
     def log(self, loss):
         self.job.log(twice=2 * loss)
         return loss
@@ -310,6 +331,11 @@ OBSTACLES = {
     "numpy_draw": r"draws random numbers from Python's or NumPy's",
     "list_of_losses": r"changes the Python variable 'obstacles.losses'",
     "running_total": r"tensor that lasts beyond the batch \(aten.add_ at",
+    "guarded_hook": r"a hook on a gradient \(Tensor.register_hook at .*test_capture.py:\d+\)",
+    "penalty": r"computes gradients itself \(torch.autograd.grad at .*test_capture.py:\d+\)",
+    "other_data": r"assigns to a tensor's .data",
+    "seed": r"seeds or restores PyTorch's generator \(.*test_capture.py:\d+\)",
+    "fork": r"seeds or restores PyTorch's generator",
     "log": r"calls job.log",
 }
 
@@ -338,6 +364,66 @@ def test_python_values_that_differ_by_batch_are_not_frozen():
     case = small(loss=lambda model, batch: classify(model, batch) * batch[2])
     case.collate = lambda rows: [*torch.utils.data.default_collate(rows), float(rows[0][0][0])]
     with pytest.raises(client.UsageError, match=r"batch\[2\] is a Python value that changes"):
+        train_captured(case, sgd(0.1), 2, 4)
+
+
+class Counts:
+    """Ways to count calls, which show in the loss only after a while."""
+
+    def __init__(self):
+        self.calls, self.values = torch.tensor(0), itertools.cycle([1] * 50 + [2])
+
+    def in_a_tensor(self):
+        self.calls = self.calls + 1
+        return self.calls
+
+    def in_an_iterator(self):
+        return next(self.values)
+
+    def in_a_function(self):
+        classify.calls += 1
+        return classify.calls
+
+    def in_a_default(self, calls=[0]):  # noqa: B006
+        calls[0] += 1
+        return calls[0]
+
+    def in_another_module(self):
+        captures.calls += 1
+        return captures.calls
+
+
+@pytest.mark.parametrize(
+    ("way", "cause"),
+    [
+        ("in_a_tensor", r"changes the Python variable 'function.counts.calls'"),
+        ("in_an_iterator", r"takes the next value of 'function.counts.values' \(.*py:\d+\)"),
+        ("in_a_function", r"variable 'classify.calls'"),
+        ("in_a_default", r"variable 'Counts.in_a_default.__defaults__\[0\]\[0\]'"),
+        ("in_another_module", r"variable 'captures.calls'"),
+    ],
+)
+def test_a_count_of_calls_is_not_frozen(way, cause, monkeypatch):
+    class Loss:
+        def __init__(self):
+            self.counts = Counts()
+
+        def __call__(self, batch):
+            is_late = getattr(self.counts, way)() > 1000
+            return classify(case.model, batch) * (1 + is_late)
+
+    for owner in (classify, captures):
+        monkeypatch.setattr(owner, "calls", 0, raising=False)
+    case = small()
+    job = client.Job(case.model, sgd(0.1)(case.model), case.data, global_batch=8, steps=9)
+    with pytest.raises(client.UsageError, match=cause):
+        job.run(Loss(), "tally")
+
+
+def test_integers_are_not_made_from_a_rounded_float64():
+    case = small(loss=lambda model, batch: classify(model, (batch[0], batch[1].long() % 3)))
+    case.data.tensors = (case.data.tensors[0], case.data.tensors[1].double())
+    with pytest.raises(client.UsageError, match=r"makes torch.int64 from torch.float64"):
         train_captured(case, sgd(0.1), 2, 4)
 
 
@@ -381,10 +467,11 @@ def test_a_cache_that_the_first_call_fills_is_no_obstacle():
     assert_agrees(case, slice_size=5)
 
 
-def test_a_variable_that_a_hook_changes_is_not_frozen():
+@pytest.mark.parametrize("every", [1, 5], ids=["for a step", "for good"])
+def test_a_variable_that_a_hook_changes_is_not_frozen(every):
     case, factor = small(), [1.0]
     job = client.Job(case.model, sgd(0.1)(case.model), case.data, global_batch=8, steps=9)
-    job.every(steps=5)(lambda: factor.__setitem__(0, 0.5))
+    job.every(steps=every)(lambda: factor.__setitem__(0, 0.5 if job.step == 5 else 1.0))
     with pytest.raises(
         client.UsageError, match=r"no longer computes what was captured.*factor\[0\]"
     ):
@@ -394,7 +481,7 @@ def test_a_variable_that_a_hook_changes_is_not_frozen():
 def test_a_graph_that_misses_pytorchs_gradient_is_not_used():
     def loss(model, batch):
         logits = model(batch[0])
-        if logits.requires_grad:  # Not in a trace.
+        if not torch.compiler.is_compiling():
             logits.register_hook(lambda gradient: gradient * 1.01)
         return F.cross_entropy(logits, batch[1])
 
@@ -415,6 +502,22 @@ def test_the_functions_own_errors_are_pytorchs():
     case.data[17][0] = 37
     with pytest.raises(IndexError, match="index out of range"):
         train_captured(case, sgd(0.1), 5, 4, out="tokens")
+
+
+@pytest.mark.parametrize(
+    ("loss", "error"),
+    [
+        (lambda p, y: F.binary_cross_entropy(p, y), "target should be between 0 and 1"),
+        (lambda p, y: -torch.distributions.Normal(p, 2 - y).log_prob(y).mean(), "parameter scale"),
+    ],
+)
+def test_values_that_pytorch_checks_are_checked_in_every_batch(loss, error):
+    case = small(loss=lambda model, batch: loss(model(batch[0])[:, 0].sigmoid(), batch[1]))
+    case.data = TensorDataset(torch.randn(24, 5), torch.rand(24))
+    assert_agrees(case)
+    case.data.tensors[1][17] = 255
+    with pytest.raises((RuntimeError, ValueError), match=error):
+        train_captured(case, sgd(0.1), 3, 8, out="wrong")
 
 
 def test_a_run_keeps_its_engine(capsys):

@@ -41,6 +41,14 @@ def masked(x):
     return y, x.masked_fill(x < 0, 1), torch.where(x > 0, x, 0.0), x.tril(1)
 
 
+def with_margins(x):
+    table = x.reshape(12, 30)
+    y, z, chosen = table * 2, table @ table.T, places(table[:, 0]) % 30
+    y[torch.arange(12), chosen] -= table[:, 1]
+    y.index_put_((torch.arange(12), chosen - 30), torch.tensor(0.5), accumulate=True)
+    return y, z.fill_diagonal_(-1)
+
+
 def stopped(x):
     with torch.no_grad():
         scale = x.abs().mean()
@@ -121,6 +129,7 @@ OPS = {
     "writes": in_place,
     "a tensor that is filled in": filled_in,
     "masks": masked,
+    "margins": with_margins,
     "stopped gradients": stopped,
     "sums": lambda x: (x.sum((0, 2)), x.mean(), x.mean((2, 3), True), x.cumsum(2), x.logsumexp(1)),
     "moments": lambda x: (x.var(1), x.std((0, 3), correction=0), *torch.var_mean(x, 2), x.var()),

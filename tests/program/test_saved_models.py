@@ -179,6 +179,15 @@ def test_a_damaged_newer_or_foreign_file_is_refused(tally):
     )
 
 
+def test_data_that_does_not_fit_the_model_names_the_remedy(tally):
+    write(tally, Net(), torch.zeros(1, 2, 9, 9))
+    assert "save it with an example of that shape" in tally.run("check", "job.yaml", code=2)
+    (tally.folder / "t.csv").write_text("x,y\n1,a\n2,b\n3,c\n")
+    data = {"train": {"table": "t.csv", "target": "y"}}
+    write(tally, nn.Linear(1, 5), torch.zeros(1, 1), data=data)
+    assert "3 features, and save it again" in tally.run("check", "job.yaml", code=2)
+
+
 def test_a_file_of_format_1_keeps_opening(tally):
     shutil.copy(SAMPLE, tally.folder / "net.tally")
     tally.write_job(model={"file": "net.tally"})
@@ -195,6 +204,7 @@ class Does(nn.Linear):
         super().__init__(3, 2)
         self.function = function
         self.register_buffer("seen", torch.zeros(2))
+        self.gate, self.calls = nn.Parameter(torch.zeros(())), []
 
     def forward(self, x):
         return self.function(self, super().forward(x))
@@ -204,6 +214,13 @@ class Does(nn.Linear):
     ("function", "cause"),
     [
         (lambda _, y: y - y.mean(0), "depends on the others in the batch"),
+        (lambda own, y: y - y.mean(0) if own.training else y, "depends on the others"),
+        (lambda own, y: y + own.gate * y.mean(0), "depends on the others"),
+        (lambda _, y: F.batch_norm(y, None, None, training=True), "depends on the others"),
+        (lambda own, y: own.calls.append(1) or y, "changes the Python variable 'model.calls'"),
+        (lambda _, y: (y.requires_grad and y.register_hook(torch.neg), y)[1], "a hook on a grad"),
+        (lambda _, y: setattr(y, "data", y.data.sign()) or y, r"assigns to a tensor's \.data"),
+        (lambda _, y: y.squeeze(), r"returns \[2\].*give squeeze\(\) its dimension"),
         (lambda _, y: y.lgamma(), r"aten.lgamma at .*test_saved_models.py:\d+"),
         (lambda _, y: (y, y), "does not return one tensor"),
         (lambda _, y: y + torch.randn_like(y), "draws random numbers in eval mode"),

@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Callable, Generator, Iterator, Mapping
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -163,7 +163,8 @@ class Loop:
                 entries = self._parts.layout.entries
                 self._vectors = SharedVectors(entries, offsets, partial(link.map, size=size))
             case "hooks":
-                return {"decision": self._run_hooks(words)}
+                with self._hooks_watched(int(words[0]), int(words[2])):
+                    return {"decision": self._run_hooks(words)}
             case "write":
                 self._sums.write(*map(int, words))
             case "audit" if words == ["again"]:
@@ -201,6 +202,12 @@ class Loop:
 
     def _state_left(self) -> State:
         return self._settings.state() | self._hooks.state.changed()
+
+    def _hooks_watched(self, weights: int, step: int) -> AbstractContextManager[None]:
+        if self.captured is None:
+            return nullcontext()
+        self._take_constants(self.captured, weights, step)
+        return self.captured.watching_hooks(step)
 
     def _run_hooks(self, words: list[str]) -> dict[str, Any]:
         weights, stamp, self.step, seed = map(int, words[:4])
@@ -304,9 +311,7 @@ class Loop:
         self._latest = order
         self.step, self.epoch = order.step, order.epoch
         self._begin_step(order.step)
-        if order.step == 0 or not self._is_past_own_weights:
-            captured.take_constants(partial(self._vectors.views, order.weights))
-        self._is_past_own_weights = order.step > 0
+        self._take_constants(captured, order.weights, order.step)
         vectors = (
             None if order.target is None else Vectors(order.weights, order.stamp, order.target)
         )
@@ -326,6 +331,11 @@ class Loop:
         updates = updates_in(self._parts.layout, summary, outputs) if summary.updated else {}
         answer = self._answer(numbers[LOSS], numbers[WEIGHT], metrics)
         return Outcome(answer, changes, updates, summary.present)
+
+    def _take_constants(self, captured: CapturedFunction, weights: int, step: int) -> None:
+        if step == 0 or not self._is_past_own_weights:
+            captured.take_constants(partial(self._vectors.views, weights))
+        self._is_past_own_weights = step > 0
 
     def _prepare_to_trace(self) -> None:
         order = self._latest

@@ -16,7 +16,8 @@ from tally._capture import trial
 from tally._capture.batches import Parts, copy_of
 from tally._capture.engine import Engine, EngineError, Vectors, digest_of
 from tally._capture.errors import Unsupported
-from tally._capture.slices import WRONG_INDICES, Captured, LossTracer, Summary
+from tally._capture.python_state import PythonState
+from tally._capture.slices import FAILED_CHECKS, Captured, LossTracer, Summary
 from tally._errors import Error, UsageError, some
 from tally._figures import LossFunction, figures_of
 from tally._link import Link
@@ -26,6 +27,9 @@ from tally._variables import Variables
 from tally._vectors.layout import Layout
 
 EngineName = Literal["auto", "tally", "torch"]
+
+FIRST_LOOKS = 20
+STEPS_BETWEEN_LOOKS = 100
 
 _jobs = count()
 
@@ -73,6 +77,9 @@ class CapturedFunction:
         self._job = next(_jobs)
         self._constants = digest_of(*(each.tensor for each in self._tracer.model.constants))
         self._modes_left: dict[nn.Module, bool] = {}  # By the latest call.
+        self._state = PythonState(setting.variables.hidden, model=setting.model, function=function)
+        self._harmless: set[str] = set()  # Variables that hooks have changed to no effect.
+        self._looks = self._step_of_look = 0
         self.choice = Choice()
 
     def choose(self, engine: EngineName) -> bool:
@@ -113,7 +120,8 @@ class CapturedFunction:
         tracer.model.check_hooks()
         for name in self._setting.variables.arrays_of_the_model():
             raise Unsupported(f"NumPy can read the model through '{name}'")
-        captured = self._capture_steadily()
+        with self._state.iterators_kept():
+            captured = self._capture_steadily()
         key = self._key(parts, examples)
         summary = self._engine.define(key, captured)
         if calm := summary.draws:
@@ -137,16 +145,10 @@ class CapturedFunction:
 
         captured = self._tracer.capture(batch, examples)
         for is_retry in (False, True):
-            before = self._setting.variables.plain_values()
-            for module, training in self._modes_left.items():  # As PyTorch's next step has them.
-                module.training = training
-            with self._setting.settings.pretending(self._setting.last_step):
+            with self._state.kept(), self._setting.settings.pretending(self._setting.last_step):
+                for module, training in self._modes_left.items():  # As PyTorch would have them.
+                    module.training = training
                 again = self._tracer.capture(other, examples)
-            after = self._setting.variables.plain_values()
-            for name in sorted(
-                name for name in before if after.get(name, before[name]) != before[name]
-            ):
-                raise Unsupported(f"it changes the Python variable '{name}'")
             if again.summary.digest == captured.summary.digest:
                 self.choice.fills_caches = is_retry
                 return captured
@@ -213,11 +215,25 @@ class CapturedFunction:
             if vectors is None:
                 return summary, None
             outputs = self._engine.compute(key, summary, parts, vectors, seed)
-        if outputs[WRONG_INDICES] > 0:
+        if outputs[FAILED_CHECKS] > 0:
             prepare()
             self.run_in_pytorch(batch, examples)  # To raise PyTorch's own error.
-            raise Error("an index is out of range; check the labels, and the tokens")
+            raise Error("an index or a value is out of range; check the labels, and the inputs")
         return summary, outputs
+
+    @contextmanager
+    def watching_hooks(self, step: int) -> Iterator[None]:
+        """The model has a version's weights. A look takes a while, so most steps go without."""
+        if self._looks >= FIRST_LOOKS and step < self._step_of_look + STEPS_BETWEEN_LOOKS:
+            yield
+            return
+        if self._looks == 0:
+            self._state.changes()
+        self._looks, self._step_of_look = self._looks + 1, step
+        yield
+        if names := [name for name in self._state.changes() if name not in self._harmless]:
+            self.check_unchanged(names, lambda: None)
+            self._harmless.update(names)
 
     def check_unchanged(self, variables: list[str], prepare: Callable[[], None]) -> None:
         """Once some of the script's variables have changed."""

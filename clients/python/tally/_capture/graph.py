@@ -116,7 +116,7 @@ class Graph:
         self.draws = 0
         self.is_bf16 = False
         self.recomputes = False  # The function has asked for that, with torch.utils.checkpoint.
-        self.checks: list[Node] = []  # Each counts the indices of some op that are out of range.
+        self.checks: list[Node] = []  # Each counts the places where PyTorch would raise an error.
         # The engine moves these running statistics itself, with the nodes' momentum.
         self.batch_norms: dict[Node, float] = {}
         self.counters: set[str] = set()  # The names of the model's.

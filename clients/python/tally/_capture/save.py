@@ -5,8 +5,8 @@ import json
 import math
 import os
 import struct
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from functools import partial
 from itertools import accumulate
 from pathlib import Path
@@ -18,8 +18,9 @@ from torch import Tensor, nn
 from tally._capture.errors import Unsupported
 from tally._capture.graph import Graph, Node, bytes_of, in_order, messages_of, reached
 from tally._capture.model import TracedModel
+from tally._capture.python_state import PythonState
 from tally._capture.tracer import Tracer
-from tally._capture.trial import Calm, distance
+from tally._capture.trial import Calm, distance, size_of
 from tally._capture.values import Value, map_node
 from tally._errors import UsageError, Warnings
 from tally._patches import replaced
@@ -37,6 +38,8 @@ def save_model(model: nn.Module, example_inputs: Any, path: str | os.PathLike[st
             tokens of [examples, positions], the logits of each one's successor.
         example_inputs: A batch of any size, alone or in a tuple.
     """
+    if not isinstance(model, nn.Module):
+        raise UsageError(f"save_model takes a torch.nn.Module, and not a {type(model).__name__}")
     is_several = isinstance(example_inputs, tuple | list)
     given = list(example_inputs) if is_several else [example_inputs]
     batch = given[0] if len(given) == 1 else None
@@ -52,7 +55,8 @@ def save_model(model: nn.Module, example_inputs: Any, path: str | os.PathLike[st
             "module that takes one of those, or train it with job.run"
         )
     try:
-        saved = SavedModel(model, batch)
+        with replaced(nn.functional, "_verify_batch_size", lambda _: None):
+            saved = SavedModel(model, batch)
     except Unsupported as error:
         raise UsageError(f"the model cannot be saved, since {error}") from None
     write_file(Path(path), saved.graph, {entry.name: entry.tensor for entry in saved.entries})
@@ -75,22 +79,23 @@ class SavedModel:
         if not model.training:
             Warnings()("the model is in eval mode, so it is saved to train as after model.train()")
 
-        with self._traced.buffers_kept(), in_mode(model, training=False):
-            self._check_examples_are_apart()
-            _, evaluation, _ = self._capture()
+        tensors = [entry.tensor for entry in self.entries]
+        self._state = PythonState(lambda: set(map(id, tensors)), model=model)
+        with in_mode(model, training=False):
+            _, evaluation, _ = self._capture_steadily()
         with in_mode(model, training=None if model.training else True):
-            graph, nodes, output = self._capture()
+            graph, nodes, output = self._capture_steadily()
         used = {
             name for each in reached([output], by_gradient=True) for name in each.tensors.values()
         }
-        tensors = self._traced.describe(graph)
-        for entry, tensor in zip(self.entries, tensors, strict=True):
+        described = self._traced.describe(graph)
+        for entry, tensor in zip(self.entries, described, strict=True):
             if entry.role == "parameter" and entry.name not in used:
                 tensor["frozen"] = True
             if entry.role == "discrete":
                 tensor["role"] = "statistic"
         self.graph = {
-            "layout": {"tensors": tensors},
+            "layout": {"tensors": described},
             "initializers": [initializer_like(entry.tensor) for entry in self.entries],
             "nodes": nodes,
             "evaluation_nodes": evaluation,
@@ -102,10 +107,13 @@ class SavedModel:
         if isinstance(found, tuple | list) and sum(each is not None for each in found) == 1:
             found = next(each for each in found if each is not None)
         wanted = batch.shape[:1] if batch.is_floating_point() else batch.shape
-        if not isinstance(found, Tensor) or found.shape[: len(wanted)] != wanted:
+        if not isinstance(found, Tensor):
+            raise Unsupported("it does not return one tensor")
+        if found.shape[: len(wanted)] != wanted:
             raise Unsupported(
-                "it does not return one tensor, with a row for each "
-                + ("example" if batch.is_floating_point() else "token")
+                f"for a batch of shape {list(batch.shape)} it returns {list(found.shape)}, and not "
+                f"a row for each {'example' if batch.is_floating_point() else 'token'}"
+                + ("; give squeeze() its dimension" if len(batch) == 1 else "")
             )
         return found
 
@@ -113,15 +121,29 @@ class SavedModel:
     def _check_examples_are_apart(self) -> None:
         first = self._example
         other = (first.flip(-1) + 1) if first.is_floating_point() else (first == 0).to(first.dtype)
-        with Calm():
-            together = self._output(torch.cat([first, other, other]))
+        with (
+            self._traced.buffers_kept(),
+            replaced(torch, "batch_norm", partial(by_running_statistics, torch.batch_norm)),
+            Calm(),
+        ):
+            found = [self._output(torch.cat([first, other, other]))[:2]]
+            if first.is_floating_point():  # NaN gets even through weights that are still 0.
+                with suppress(RuntimeError, IndexError, ValueError):  # The model may refuse it.
+                    found.append(self._output(torch.cat([first, other * torch.nan]))[:1])
             apart = torch.cat([self._output(each.clone()) for each in (first, other)])
-        if not distance(together[:2], apart) <= 1e-3 * float(apart.norm()) + 1e-6:
-            raise Unsupported("its result for an example depends on the others in the batch")
+        for together in found:
+            if not distance(together, apart[: len(together)]) <= 1e-3 * size_of(apart) + 1e-6:
+                raise Unsupported("its result for an example depends on the others in the batch")
+
+    def _capture_steadily(self) -> tuple[Graph, list[dict[str, Any]], Node]:
+        self._check_examples_are_apart()
+        with self._state.iterators_kept():
+            self._capture()  # It may fill caches.
+        with self._state.kept():
+            return self._capture()
 
     def _capture(self) -> tuple[Graph, list[dict[str, Any]], Node]:
-        with replaced(nn.functional, "_verify_batch_size", lambda _: None):
-            graph, (source, output), effects = self._traced.trace(self._run)
+        graph, (source, output), effects = self._traced.trace(self._run)
         counted = {node.tensors["num_batches_tracked"] for node in graph.batch_norms}
         for name in sorted({*effects.updates, *effects.increments} - counted):
             raise Unsupported(
@@ -159,6 +181,12 @@ class SavedModel:
             found = self._output(batch)
         output = tracer.value_of(found)
         return (source, output), [output]
+
+
+def by_running_statistics(batch_norm: Callable[..., Tensor], *given: Any) -> Tensor:
+    """The engine normalises over a whole slice, which is the one way for examples to meet."""
+    x, weight, bias, mean, variance, training, *rest = given
+    return batch_norm(x, weight, bias, mean, variance, training and mean is None, *rest)
 
 
 @contextmanager
@@ -209,6 +237,7 @@ def write_file(path: Path, graph: dict[str, Any], tensors: dict[str, Tensor]) ->
     digest = hashlib.sha256(start)
     for part in rest:
         digest.update(part)
+    path.parent.mkdir(parents=True, exist_ok=True)
     unfinished = path.with_name(f"{path.name}.{os.getpid()}.partial")
     try:
         with unfinished.open("wb") as file:

@@ -18,7 +18,7 @@ from tally._figures import LossFunction, figures_of
 from tally._vectors.layout import Layout
 
 # The graph's first outputs. Then come the metrics, and then the buffers' new values.
-SUMMED_LOSS, LOSS, WEIGHT, WRONG_INDICES, FIRST_METRIC = range(5)
+SUMMED_LOSS, LOSS, WEIGHT, FAILED_CHECKS, FIRST_METRIC = range(5)
 
 
 @dataclass

@@ -3,7 +3,7 @@
 import mmap
 import random
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from types import FrameType
 from typing import Any
@@ -13,16 +13,17 @@ from torch import Tensor
 from torch._decomp import decomposition_table
 from torch._ops import OpOverload
 from torch.utils import checkpoint
-from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
+from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map
 
 from tally._capture.errors import Unsupported
 from tally._capture.graph import Graph, element_of
+from tally._capture.guards import FOLLOWS_DATA, Guards
 from tally._capture.memory import Memory, address_of
 from tally._capture.rules import RULES
 from tally._capture.rules.table import IN_PLACE, Rule
-from tally._capture.values import Value, constant
-from tally._patches import overridden, replaced
+from tally._capture.values import Value, check, constant
+from tally._patches import replaced
 
 # These take nothing but a shape and a type from their tensors.
 FACTORIES = {
@@ -30,16 +31,11 @@ FACTORIES = {
     *(f"new_{kind}" for kind in ("empty", "empty_strided", "zeros", "ones", "full")),
     *("is_same_size", "sym_size", "sym_stride", "sym_numel", "result_type", "_shape_as_tensor"),
 }
-ASSERTIONS = {"_assert_async", "_assert_tensor_metadata", "_assert_scalar"}
+ASSERTIONS = {"_assert_async", "_is_all_true"}  # The latter only ever guards an error.
+SHAPE_ASSERTIONS = {"_assert_tensor_metadata", "_assert_scalar"}
 SHAPE_FOLLOWS_DATA = {"nonzero", "masked_select", "_unique2", "unique_consecutive", "unique_dim"}
-# The methods that hand a tensor's numbers to Python, perhaps without an op.
-READERS = (
-    *("item", "tolist", "numpy", "__array__", "__dlpack__", "__repr__", "__format__"),
-    *("__bool__", "__int__", "__float__", "__index__"),
-)
 LEAST_MAPPED = 1 << 20  # Bytes.
 SMALL_INTEGERS = (torch.uint8, torch.int8, torch.int16)
-FOLLOWS_DATA = "Python reads a tensor's values, so what it does may depend on them"
 LASTS = "it changes a weight, or another tensor that lasts beyond the batch"
 
 _active: list["Tracer"] = []
@@ -76,8 +72,7 @@ class Tracer(TorchDispatchMode):
             # Libraries then leave out their shortcuts for particular values.
             stack.enter_context(replaced(torch.compiler, "_is_compiling_flag", True))
             stack.enter_context(replaced(torch.backends.mha, "_is_fastpath_enabled", False))
-            for name in READERS:
-                stack.enter_context(overridden(Tensor, name, self._guarded(name)))
+            stack.enter_context(Guards(self.memory, self.fail).installed())
             stack.enter_context(replaced(checkpoint, "_checkpoint_hook", self._checkpoint))
             stack.callback(torch.clear_autocast_cache)
             torch.clear_autocast_cache()
@@ -101,17 +96,6 @@ class Tracer(TorchDispatchMode):
         self.graph.recomputes = True
         return nullcontext()
 
-    def _guarded(self, name: str) -> Callable[..., Any]:
-        method = getattr(Tensor, name)
-
-        def guarded(tensor: Tensor, *args: Any, **kwargs: Any) -> Any:
-            with _disable_current_modes():
-                if not self.memory.is_fixed(tensor):
-                    raise self.fail(Unsupported(FOLLOWS_DATA), f"Tensor.{name}")
-                return method(tensor, *args, **kwargs)
-
-        return guarded
-
     def __torch_dispatch__(
         self, func: OpOverload, _: Any, args: Sequence[Any] = (), kwargs: Any = None
     ) -> Any:
@@ -124,8 +108,13 @@ class Tracer(TorchDispatchMode):
 
     def _lower(self, func: OpOverload, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         name = func._opname if func.namespace == "aten" else ""
-        if name in ASSERTIONS:
+        if name in SHAPE_ASSERTIONS:
             return None
+        if name in ASSERTIONS:
+            if self.memory.is_fixed(args[0]):
+                return func(*args, **kwargs)
+            check(self.memory.read(args[0]).to(torch.bool))
+            return torch.ones((), dtype=torch.bool) if func._schema.returns else None
         is_view = func.is_view or torch.Tag.inplace_view in func.tags
         tensors = tensors_in(args[0] if is_view else (args, kwargs))
         if func._schema.is_mutable and not is_view:
@@ -217,6 +206,7 @@ class Tracer(TorchDispatchMode):
             is_alias = bool(inputs) and address_of(tensor) == address_of(inputs[0])
             if not is_alias:
                 check_type(tensor, inputs, only_moves=rule.only_moves)
+                self._check_not_rounded(tensor, inputs)
                 self.memory.allow_writes(tensor)
             if is_alias and self.memory.is_constant(inputs[0]):
                 continue
@@ -228,6 +218,12 @@ class Tracer(TorchDispatchMode):
             is_detached = is_alias and (stops or self.memory.is_detached(inputs[0]))
             self.memory.bind(tensor, value, is_detached=is_detached)
         return result
+
+    def _check_not_rounded(self, result: Tensor, inputs: list[Tensor]) -> None:
+        """The engine has a batch's float64 in float32, which would give other integers."""
+        doubles = (each for each in inputs if each.dtype == torch.float64)
+        if not result.is_floating_point() and not all(map(self.memory.is_constant, doubles)):
+            raise Unsupported(f"it makes {result.dtype} from torch.float64")
 
     def _update(self, inputs: list[Tensor], old: Value, new: Value) -> None:
         targets = [each for each in inputs if self.memory.read(each) is old]

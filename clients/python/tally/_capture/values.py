@@ -345,10 +345,15 @@ def gather(x: Value, dim: int, index: Value) -> Value:
     return Value.of(node, index.shape, order)
 
 
+def check(condition: Value) -> None:
+    """For an error that PyTorch raises unless this holds everywhere."""
+    condition.graph.checks.append(total(~condition).floats().dense())
+
+
 def check_range(index: Value, end: int) -> Value:
     """The engine takes zeros for an index that is out of range, so it must tell of one."""
     if index.known() is None:
-        index.graph.checks.append(total((index < 0) + (index > end - 1)).floats().dense())
+        check((index > -1) * (index < end))
     return index
 
 

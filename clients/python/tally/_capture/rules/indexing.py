@@ -105,7 +105,21 @@ def put(x: Value, indices: Indices, new: Value, accumulate: bool = False) -> Val
         number = new.reshape([])
         return where(mask, x + number if accumulate else number, x)
     known = [each and each.known() for each in indices]
-    if accumulate or any(a is None and b is not None for a, b in zip(known, indices, strict=True)):
+    rows, columns = known[0], indices[-1]
+    if (
+        x.rank == len(indices) == 2
+        and isinstance(rows, torch.Tensor)
+        and columns is not None
+        and columns.element == torch.int64
+        and columns.shape == x.shape[:1]
+        and rows.tolist() == list(range(x.shape[0]))
+    ):  # One place in each row, as labels give them.
+        new = new.expand(columns.shape).unsqueeze(-1)
+        marked = marks(from_start(columns, x.shape[1]), x.shape[1])
+        return where(marked, x + new if accumulate else new, x)
+    if accumulate:
+        raise Unsupported("it adds to a list of places")
+    if any(a is None and b is not None for a, b in zip(known, indices, strict=True)):
         raise Unsupported("it writes to places that depend on the data")
     sources = torch.arange(x.size + new.size)
     places = torch.ops.aten.index_put(

@@ -5,7 +5,17 @@ import torch
 from tally._capture.rules.elementwise import clamp, log_sigmoid
 from tally._capture.rules.reductions import log_softmax, logsumexp
 from tally._capture.rules.table import lowers
-from tally._capture.values import Value, apply, check_range, gather, reduce, take, total, where
+from tally._capture.values import (
+    Value,
+    apply,
+    check,
+    check_range,
+    gather,
+    reduce,
+    take,
+    total,
+    where,
+)
 
 NONE, MEAN, SUM = range(3)
 
@@ -96,6 +106,8 @@ def binary_cross_entropy(
 ) -> Value:
     """As in PyTorch, the logarithms stop at -100, and the gradient's divisor at 1e-12."""
     fixed = shares.detach()
+    for each in (fixed, target.detach()):
+        check(apply("equal", each, clamp(each, 0, 1)))
     yes, no = (clamp(each, -100) for each in (apply("log", fixed), apply("log1p", -fixed)))
     slope = ((fixed - target) / clamp((1 - fixed) * fixed, 1e-12)).detach()
     losses = (target - 1) * no - target * yes + (shares - fixed) * slope

@@ -84,6 +84,14 @@ def filled(target: torch.Tensor, number: torch.Tensor | float) -> torch.Tensor:
     return number if isinstance(number, torch.Tensor) else target.new_full((), number)
 
 
+def with_diagonal(target: torch.Tensor, number: float, wrap: bool = False) -> torch.Tensor:
+    if target.dim() != 2 or wrap:
+        raise Unsupported("it fills a diagonal that is not that of a matrix")
+    rows, columns = (torch.arange(size, device=target.device) for size in target.shape)
+    return target.masked_fill(rows[:, None] == columns, number)
+
+
+IN_PLACE["fill_diagonal_"] = with_diagonal
 IN_PLACE["copy_"] = lambda _, source, *__: source
 IN_PLACE["fill_"] = filled
 IN_PLACE["zero_"] = lambda target: target.new_zeros(())
