@@ -299,12 +299,12 @@ def test_a_resnet_step_is_a_few_launches_and_no_weight_crosses_pcie(stand_in):
     # The model has 45 MB. Beside the batch, only the optimizer's settings go up.
     batch = slices * gpu.SLICE * 4 * (3 * 32 * 32 + 1)
     assert batch <= counts["to_gpus"] < batch + 32_000
-    assert counts["to_host"] == slices * gpu.SLICE * 24  # Each example's loss.
+    assert counts["to_host"] == slices * gpu.SLICE * 32  # A Score for each example.
 
 
 @pytest.mark.usefixtures("stand_in")
 def test_ptxas_reports_every_kernel():
     kernels = {name for name, registers, _ in gpu.kernel_resources("sm_90") if registers > 0}
-    lists = "".join((ROOT / "cuda/kernels" / name).read_text() for name in ["kernel.h", "rows.h"])
+    lists = "".join(path.read_text() for path in (ROOT / "cuda/kernels").glob("*.h"))
     listed = " ".join(re.findall(r"std::variant<(\w+,.*?)>[(;]", lists, re.DOTALL))
     assert kernels == set(re.findall(r"(?<![<\w])\w+", listed))
