@@ -46,8 +46,9 @@ def test_a_processor_without_fused_multiply_adds_gives_them(tally, qemu_x86):
 
 @pytest.fixture
 def on_arm():
-    if not os.environ.get("TALLY_ARM_DIGESTS"):
+    if "TALLY_ARM_DIGESTS" not in os.environ:
         pytest.skip("./dev test builds the program for Arm")
+    assert os.environ["TALLY_ARM_DIGESTS"], "the build for Arm failed; ./dev arm shows why"
     tools = Path(os.environ["TALLY_ARM_TOOLS"])
     qemu = [tools / "bin/qemu-execve-aarch64", "-L", tools / "aarch64-conda-linux-gnu/sysroot"]
     return [*qemu, os.environ["TALLY_ARM_DIGESTS"]]
