@@ -12,7 +12,7 @@ namespace tally {
 // from the processor, and not from the threads. docs/arithmetic.md has the rules.
 class CpuBackend final : public Backend {
  public:
-  // It rises with any change to the bits of any result, and so to tests/golden/digests.txt.
+  // It rises with any change to the bits of any result, and so to a digest in tests/golden.
   static constexpr int kArithmeticVersion = 1;
 
   // All of its models share the threads.

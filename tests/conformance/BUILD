@@ -1,24 +1,29 @@
-load("//tools/bazel:rules.bzl", "gtest", "library", "unit")
+load("//tools/bazel:rules.bzl", "gtest", "unit")
 
 package(default_testonly = True)
 
-library(
+unit(
     name = "cases",
-    srcs = [
-        "cases.cc",
-        "op_cases.cc",
-        "op_cases.h",
-    ],
-    hdrs = ["cases.h"],
     visibility = ["//visibility:public"],
     deps = [
-        "//common/base:json",
+        ":op_cases",
         "//model:builder",
         "//model:graph",
         "//model:graph_builder",
-        "//model/ops:catalog",
         "//tests/support:jobs",
         "//tests/support:testing",
+    ],
+)
+
+# Without GoogleTest, since tests/golden builds it for Arm.
+unit(
+    name = "op_cases",
+    visibility = ["//tests/golden:__pkg__"],
+    deps = [
+        "//common/base:json",
+        "//model:graph",
+        "//model:graph_builder",
+        "//model/ops:catalog",
     ],
 )
 
@@ -43,11 +48,6 @@ unit(
         "//model:graph",
         "//model/ops:op",
     ],
-)
-
-gtest(
-    name = "cases_test",
-    deps = [":cases"],
 )
 
 gtest(

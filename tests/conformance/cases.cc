@@ -238,7 +238,7 @@ Graph GraphOf(const ConformanceCase& test) {
 
 std::vector<ConformanceCase> ConformanceCases() {
   std::vector<ConformanceCase> cases = JobCases();
-  for (ConformanceCase& test : OpCases()) cases.push_back(std::move(test));
+  for (const OpCase& test : OpCases()) cases.push_back({.name = test.name, .make = test.make});
   return cases;
 }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <string>
 
+#include "absl/log/check.h"
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
@@ -10,7 +11,6 @@
 #include "model/graph_builder.h"
 #include "model/ops/catalog.h"
 #include "model/ops/function.h"
-#include "tests/support/testing.h"
 
 namespace tally {
 namespace {
@@ -53,7 +53,7 @@ Graph Finish(GraphBuilder& graph, Value out) {
               {{"function", "mse"}});
   }
   CHECK_OK(graph.status());
-  return Must(Graph::Parse(graph.message()));
+  return Graph::Parse(graph.message()).value();
 }
 
 Graph Around(const Op& op, const OpExample& example) {
@@ -187,13 +187,13 @@ Graph WithShapesOfTheirOwn() {
       {"op": "add", "inputs": ["linear", "conv"], "outputs": ["sum"], "examples": 1},
       {"op": "loss", "inputs": ["sum"], "attributes": {"function": {"text": "mse"}}}]})",
                     message));
-  return Must(Graph::Parse(message));
+  return Graph::Parse(message).value();
 }
 
 }  // namespace
 
-std::vector<ConformanceCase> OpCases() {
-  std::vector<ConformanceCase> cases = {
+std::vector<OpCase> OpCases() {
+  std::vector<OpCase> cases = {
       {.name = "SharedLayers", .make = SharedLayers},
       {.name = "OneValueAsBothInputs", .make = Squared},
       {.name = "NodesWithShapesOfTheirOwn", .make = WithShapesOfTheirOwn},

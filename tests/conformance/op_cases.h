@@ -1,12 +1,19 @@
 #pragma once
 
+#include <functional>
+#include <string>
 #include <vector>
 
-#include "tests/conformance/cases.h"
+#include "model/graph.h"
 
 namespace tally {
 
+struct OpCase {
+  std::string name;
+  std::function<Graph()> make;
+};
+
 // A case for each of the examples in the ops' definitions, and a few graphs that no job gives.
-std::vector<ConformanceCase> OpCases();
+std::vector<OpCase> OpCases();
 
 }  // namespace tally

@@ -1,5 +1,7 @@
 load("//tools/bazel:rules.bzl", "library")
 
+package(default_testonly = True)
+
 library(
     name = "digests_main",
     srcs = ["digests.cc"],
@@ -16,6 +18,7 @@ library(
         "//model:probe",
         "//server/optimizer",
         "//server/optimizer:learning_rate",
+        "//tests/conformance:op_cases",
     ],
 )
 

@@ -2,7 +2,10 @@
 // files, and prints a digest of each one's weights. It needs few libraries, so that it builds for
 // processors that the whole program does not.
 //
-//   digests THREADS JOB...
+//   digests THREADS [JOB]...
+//
+// Without jobs, it prints a digest of the gradient of each op's conformance cases. Those reach the
+// kernels that only captured models use.
 
 #include <algorithm>
 #include <cstdint>
@@ -24,6 +27,7 @@
 #include "model/probe.h"
 #include "server/optimizer/learning_rate.h"
 #include "server/optimizer/optimizer.h"
+#include "tests/conformance/op_cases.h"
 
 namespace tally {
 namespace {
@@ -99,10 +103,25 @@ absl::StatusOr<uint64_t> Train(const proto::Job& job, const Backend& backend) {
   return DigestOf(chunks);
 }
 
+absl::StatusOr<uint64_t> Differentiate(const Graph& graph, const Backend& backend) {
+  constexpr int64_t kExamples = 5;
+  ASSIGN_OR_RETURN(const CompiledModel compiled,
+                   backend.Compile(graph, {.training_sizes = {kExamples}}));
+  ASSIGN_OR_RETURN(const auto weights, compiled.memory->Load(InitialWeights(graph, 1)));
+  ASSIGN_OR_RETURN(const auto gradient, compiled.memory->Acquire(0));
+  const Batch batch = ProbeBatch(graph, kExamples, 1);
+  RETURN_IF_ERROR(compiled.engines[0]->Train({batch, Step(0), 0}, *weights, *gradient).status());
+  std::vector<Payload> chunks;
+  for (const ChunkId id : graph.layout.AllChunks()) {
+    ASSIGN_OR_RETURN(chunks.emplace_back(), compiled.memory->Read(*gradient, id));
+  }
+  return DigestOf(chunks);
+}
+
 absl::Status Run(absl::Span<char* const> arguments) {
   int threads = 0;
   if (arguments.empty() || !absl::SimpleAtoi(arguments[0], &threads))
-    return InputError("usage: digests THREADS JOB...");
+    return InputError("usage: digests THREADS [JOB]...");
   RETURN_IF_ERROR(cpu::LimitIsaByEnvironment());
   std::cout << "isa " << cpu::NameOf(cpu::CurrentIsa()) << "\n";
   const CpuBackend backend({threads, threads});
@@ -110,6 +129,11 @@ absl::Status Run(absl::Span<char* const> arguments) {
     ASSIGN_OR_RETURN(const JobFile file, JobFile::Load(path, {}));
     ASSIGN_OR_RETURN(const uint64_t digest, Train(file.job(), backend));
     std::cout << absl::StrFormat("%s %016x\n", path.stem().string(), digest);
+  }
+  if (arguments.size() > 1) return absl::OkStatus();
+  for (const OpCase& each : OpCases()) {
+    ASSIGN_OR_RETURN(const uint64_t digest, Differentiate(each.make(), backend));
+    std::cout << absl::StrFormat("%s %016x\n", each.name, digest);
   }
   return absl::OkStatus();
 }

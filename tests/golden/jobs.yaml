@@ -1,5 +1,5 @@
 # The jobs whose digests are in digests.txt. Each changes the first. Together they reach every
-# kernel, with ragged ends and with sums that are cut into parts.
+# kernel of a job file's layers, with ragged ends and with sums that are cut into parts.
 base:
   seed: 1
   model: {input: [5], layers: [linear: {features: 19}, tanh, linear: {features: 3}]}

@@ -25,11 +25,12 @@ def assert_golden(tally, *program, threads=1, isa=""):
     for name, job in jobs().items():
         (tally.folder / f"{name}.yaml").write_text(yaml.safe_dump(job))
     files = [f"{name}.yaml" for name in jobs()]
-    output = tally.output(*program, threads, *files, env=os.environ | {"TALLY_CPU_ISA": isa})
-    ran, digests = output.split("\n", 1)
-    assert digests == (GOLDEN / "digests.txt").read_text(), (
-        "a change to any bit needs a new CpuBackend::kArithmeticVersion; see docs/arithmetic.md"
-    )
+    for pinned, given in {"digests.txt": files, "op_digests.txt": []}.items():
+        output = tally.output(*program, threads, *given, env=os.environ | {"TALLY_CPU_ISA": isa})
+        ran, digests = output.split("\n", 1)
+        assert digests == (GOLDEN / pinned).read_text(), (
+            "a change to any bit needs a new CpuBackend::kArithmeticVersion; see docs/arithmetic.md"
+        )
     return ran.removeprefix("isa ")
 
 
