@@ -4,6 +4,7 @@ import copy
 from dataclasses import dataclass
 from typing import Any
 
+import pytest
 import tally
 import torch
 from torch import nn
@@ -228,3 +229,17 @@ def assert_moved_alike(start, got, wanted, tolerance):
         rounding = 2e-7 * (1 + own.double().norm()) + 0.01 * tolerance * furthest
         assert error <= tolerance * moves[name] + rounding, name
         assert moves[name] > 0 or error < 1e-6, name
+
+
+def small(*more, loss=classify):
+    model = nn.Sequential(nn.Linear(5, 8), nn.Tanh(), *more, nn.Linear(8, 3))
+    return Case(model, TensorDataset(torch.randn(24, 5), torch.randint(3, (24,))), loss)
+
+
+def assert_agrees(case, optimizer=None, tolerance=1e-4, **options):
+    optimizer = optimizer or sgd(0.1, momentum=0.5, weight_decay=0.1)
+    wanted, losses = train_in_pytorch(case, optimizer, 4, 12)
+    got, own_losses, job = train_captured(case, optimizer, 4, 12, **options)
+    assert own_losses == pytest.approx(losses, rel=tolerance)
+    assert_moved_alike(case.model, got, wanted, tolerance)
+    return job
