@@ -18,6 +18,8 @@
 #include "cpu/backend.h"
 #include "job/job_file.h"
 #include "model/builder.h"
+#include "server/optimizer/optimizer_settings.h"
+#include "server/optimizer/row_rule.h"
 #include "server/shard/memory_cap.h"
 #include "worker/workload.h"
 
@@ -51,6 +53,21 @@ std::string LayerTable(const Graph& graph) {
                     parameters == 0 ? "" : Grouped(parameters),
                     frozen == 0 ? "" : (frozen < parameters ? "partly frozen" : "frozen")});
     parameters = frozen = 0;
+  }
+  return Columns(rows);
+}
+
+// Nobody knows yet how many rows there will be.
+std::string RowSizes(const Plan& plan) {
+  constexpr int64_t kKeyAndIndex = 27;
+  const OptimizerSettings settings = OptimizerSettings::Of(plan).value();
+  std::vector<std::vector<std::string>> rows = {{"embedding table", "bytes for each row, at most"}};
+  for (const EmbeddingTable& table : plan.layout.embeddings()) {
+    const int64_t state =
+        RowRule::StateFloats(settings.OptionsOf(table.proto().group()), table.features())
+            .value_or(0);
+    rows.push_back(
+        {Printable(table.name()), Grouped(FloatBytes(table.features() + state) + kKeyAndIndex)});
   }
   return Columns(rows);
 }
@@ -105,7 +122,8 @@ Outcome Check(const Flags& flags) {
   std::cout << "\na CPU worker with " << Count(lanes, "lane") << " needs about "
             << Bytes(worker.bytes()) << " of memory\n"
             << (servers == 1 ? "a lone server" : absl::StrCat("each of ", servers, " servers"))
-            << " needs at most " << Bytes(server) << "\n";
+            << " needs at most " << Bytes(server) << "\n"
+            << (prepared->plan.layout.has_embeddings() ? RowSizes(prepared->plan) : "");
   return 0;
 }
 

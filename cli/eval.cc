@@ -74,22 +74,20 @@ absl::StatusOr<proto::EvaluationResult> Score(const TrainedModel& model, const p
   std::vector<absl::StatusOr<Totals>> totals(slices.count(), Totals());
   std::vector<std::string> summaries(slices.count());
   std::atomic<int64_t> next = 0;
-  const auto run_lane = [&](Engine& engine) {
+  const auto run_lane = [&](size_t lane) {
     Batch batch;
     std::vector<float> outputs;
     for (int64_t slice = next++; slice < slices.count(); slice = next++) {
       const absl::Status read = set.load(slices.Slice(slice), batch);
       outputs.resize(batch.size * model.graph.kept_outputs());
-      totals[slice] =
-          read.ok() ? engine.Evaluate(batch, *loaded.weights, absl::MakeSpan(outputs)) : read;
+      totals[slice] = read.ok() ? loaded.Evaluate(lane, batch, absl::MakeSpan(outputs)) : read;
       if (!totals[slice].ok()) return next.store(slices.count());
       summaries[slice] = SummarizeSlice(job, batch, outputs);
     }
   };
   std::vector<std::thread> lanes;
   lanes.reserve(loaded.compiled.engines.size());
-  for (const auto& engine : loaded.compiled.engines)
-    lanes.emplace_back(run_lane, std::ref(*engine));
+  while (lanes.size() < loaded.compiled.engines.size()) lanes.emplace_back(run_lane, lanes.size());
   for (std::thread& lane : lanes) lane.join();
   for (const absl::StatusOr<Totals>& each : totals) RETURN_IF_ERROR(each.status());
 

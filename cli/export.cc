@@ -17,6 +17,12 @@ absl::StatusOr<WeightsOrigin> WriteOnnx(const Flags& flags, const PendingFile& f
   if (!IsFolder(flags.target))
     return InputError("ONNX needs the job as well as its weights; give the run's --out folder");
   ASSIGN_OR_RETURN(const TrainedModel model, TrainedModel::Open(flags));
+  if (model.graph.layout.has_embeddings()) {
+    return InputError(
+        "ONNX would have to hold this model's embedding tables whole; export it as .safetensors, "
+        "or "
+        "use 'tally predict'");
+  }
   ASSIGN_OR_RETURN(const Pretrained weights,
                    FindPretrained(model.graph, model.weights.file.bytes()));
   ASSIGN_OR_RETURN(const std::string bytes,

@@ -42,6 +42,7 @@ struct Flags {
   std::string listen;
   int min_workers = 1;
   int64_t spare_mib = 512;
+  std::optional<int64_t> embedding_mib;
   absl::Duration linger = absl::Seconds(2);
   int address_pipe = -1;
   bool progress_bar = true;

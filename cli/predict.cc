@@ -20,6 +20,7 @@
 #include "common/base/errors.h"
 #include "data/queries.h"
 #include "data/table/csv.h"
+#include "job/embedding_rules.h"
 #include "model/passes/truncation.h"
 #include "server/store/run_store.h"
 
@@ -33,28 +34,39 @@ class Predictor final : public QuerySink {
  public:
   using Write = std::function<absl::Status(std::string_view)>;
 
-  Predictor(const Graph& graph, int64_t slice, Engine& engine, const Weights& weights,
-            Prediction prediction, Write write)
-      : engine_(engine),
-        weights_(weights),
+  // Keeps a reference to `loaded`.
+  Predictor(const TrainedModel& model, const TrainedModel::Loaded& loaded, Prediction prediction,
+            Write write)
+      : loaded_(loaded),
         prediction_(prediction),
         write_(std::move(write)),
-        width_(graph.outputs()),
+        slice_(model.job.batch().slice()),
+        width_(model.graph.outputs()),
+        empty_ids_(EmptyIdLists(model.job)),
         // The engine scores what it runs, so it needs targets, though nobody reads the loss.
-        batch_{.size = slice,
-               .inputs = std::vector<float>(slice * graph.input_floats()),
-               .labels = std::vector<int32_t>(slice),
-               .tokens = std::vector<int64_t>(slice * graph.input_tokens())},
-        outputs_(slice * width_) {}
+        batch_{.size = slice_,
+               .inputs = std::vector<float>(slice_ * model.graph.input_floats()),
+               .labels = std::vector<int32_t>(slice_),
+               .tokens = std::vector<int64_t>(slice_ * model.graph.input_tokens()),
+               .ids = empty_ids_},
+        outputs_(slice_ * width_) {}
 
   absl::Status Begin(const Cells& key_names) override {
     return write_(Line(key_names, prediction_.Names()));
   }
 
+  void AddIds(const ExampleIds& ids) override {
+    for (size_t column = 0; column < ids.size(); ++column) {
+      IdLists& lists = batch_.ids[column];
+      lists.keys.insert(lists.keys.end(), ids[column].begin(), ids[column].end());
+      lists.ends.push_back(lists.keys.size());
+    }
+  }
+
   absl::Status Add(Cells keys, absl::Span<const float> inputs) override {
     const size_t at = keys_.size() * inputs.size();
     if (batch_.tokens.empty()) {
-      std::ranges::copy(inputs, &batch_.inputs[at]);
+      std::ranges::copy(inputs, batch_.inputs.data() + at);
     } else {
       std::ranges::transform(inputs, &batch_.tokens[at],
                              [](float token) { return static_cast<int64_t>(token); });
@@ -66,7 +78,9 @@ class Predictor final : public QuerySink {
   // Examples do not affect one another, so a slice that is not full runs all the same.
   absl::Status Flush() {
     if (keys_.empty()) return absl::OkStatus();
-    RETURN_IF_ERROR(engine_.Evaluate(batch_, weights_, absl::MakeSpan(outputs_)).status());
+    for (IdLists& lists : batch_.ids) lists.index.Assign(lists.keys);
+    RETURN_IF_ERROR(loaded_.Evaluate(0, batch_, absl::MakeSpan(outputs_)).status());
+    batch_.ids = empty_ids_;
     std::string lines;
     for (size_t i = 0; i < keys_.size(); ++i) {
       lines +=
@@ -85,11 +99,12 @@ class Predictor final : public QuerySink {
     return absl::StrJoin(cells, ",") + "\n";
   }
 
-  Engine& engine_;
-  const Weights& weights_;
+  const TrainedModel::Loaded& loaded_;
   Prediction prediction_;
   Write write_;
+  int64_t slice_;
   int64_t width_;
+  std::vector<IdLists> empty_ids_;
   Batch batch_;
   std::vector<float> outputs_;
   std::vector<Cells> keys_;
@@ -131,8 +146,7 @@ Outcome Predict(const Flags& flags) {
   ASSIGN_OR_RETURN(const TrainedModel::Loaded loaded,
                    model.Load(*device.backend, {.evaluation_sizes = {slice}}));
   Predictor predictor(
-      model.graph, slice, *loaded.compiled.engines[0], *loaded.weights,
-      {model.job.loss(), model.preprocessing, model.graph.outputs(), flags.logits},
+      model, loaded, {model.job.loss(), model.preprocessing, model.graph.outputs(), flags.logits},
       [&](std::string_view text) { return file ? file->Write(text) : Print(text); });
 
   ASSIGN_OR_RETURN(const std::vector<std::string> notes,

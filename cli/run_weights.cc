@@ -14,6 +14,7 @@
 #include "common/protocol/plan.h"
 #include "job/sweep.h"
 #include "server/results/run_history.h"
+#include "server/store/checkpoint_model.h"
 #include "server/store/run_folder.h"
 #include "server/store/run_store.h"
 #include "server/store/stored_run.h"
@@ -104,8 +105,8 @@ absl::StatusOr<WeightsOrigin> CopyCheckpoint(const Flags& flags, IfNewestIsLost 
   const RunHistory history(plan, &checkpoint);
   ASSIGN_OR_RETURN(const int part, history.Choose(flags.variant));
   RETURN_IF_ERROR(file.Clear());
-  RETURN_IF_ERROR(files.ReadModel(
-      checkpoint, part, [&](const Payload& piece) { return file.Write(piece); }, flags.ema));
+  RETURN_IF_ERROR(ReadModel(
+      files, checkpoint, part, [&](const Payload& piece) { return file.Write(piece); }, flags.ema));
   return WeightsOrigin{Source::kCheckpoint, history[part].step(), history.NameOf(part), flags.ema};
 }
 

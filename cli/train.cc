@@ -22,6 +22,7 @@
 #include "cluster/launch/daemons.h"
 #include "cluster/launch/launcher.h"
 #include "common/base/errors.h"
+#include "common/base/host_limits.h"
 #include "server/results/evaluation.h"
 #include "server/store/parent_run.h"
 #include "server/store/run_folder.h"
@@ -31,6 +32,12 @@ namespace {
 
 Checkpoints::Options CheckpointOptions(const Flags& flags) {
   return {flags.checkpoint_every, flags.keep_checkpoints};
+}
+
+// The servers of a local cluster share one host's memory.
+int64_t EmbeddingBytes(const Flags& flags) {
+  if (flags.embedding_mib) return *flags.embedding_mib << 20;
+  return UsableMemory() / 5 * 4 / (flags.is_launched ? std::max(std::ssize(flags.cluster), 1L) : 1);
 }
 
 absl::StatusOr<std::optional<proto::Parent>> ParentOf(const Flags& flags) {
@@ -104,7 +111,7 @@ bool WantsDaemons(const Flags& flags) { return flags.servers > 0 || flags.worker
 
 // Also starts the page.
 absl::StatusOr<TrainOptions> PrepareAlone(const Flags& flags, Console& console) {
-  TrainOptions options{OutFolder(flags), CheckpointOptions(flags)};
+  TrainOptions options{OutFolder(flags), CheckpointOptions(flags), EmbeddingBytes(flags)};
   ASSIGN_OR_RETURN(options.parent, ParentOf(flags));
   ASSIGN_OR_RETURN(options.credentials, CredentialsOf(flags));
   options.credentials.DrawTokenFor(options.out);
@@ -155,6 +162,7 @@ absl::StatusOr<ServerOptions> ServerOptionsOf(const Flags& flags) {
 
       .patience = flags.patience,
       .spare_bytes = flags.spare_mib << 20,
+      .embedding_bytes = EmbeddingBytes(flags),
       .min_workers = flags.min_workers,
       .checkpoints = CheckpointOptions(flags),
       .linger = flags.linger,

@@ -43,7 +43,7 @@ absl::StatusOr<TrainedModel> TrainedModel::Open(const Flags& flags) {
   ASSIGN_OR_RETURN(const JobFile file, ReadStoredJob(weights.folder));
   ASSIGN_OR_RETURN(proto::Preprocessing preprocessing, ReadStoredPreprocessing(weights.folder));
   proto::Job job = file.job();
-  if (!job.data().train().table().empty() && preprocessing.columns().empty()) {
+  if (!job.data().train().table().empty() && !IsOfATable(preprocessing)) {
     return InputError(weights.folder.string(), " has lost its ", RunStore::kPreprocessing,
                       "; restore it");
   }
@@ -59,18 +59,27 @@ absl::StatusOr<TrainedModel> TrainedModel::Open(const Flags& flags) {
 absl::StatusOr<TrainedModel::Loaded> TrainedModel::Load(const Backend& backend,
                                                         CompileOptions options) const {
   absl::StatusOr<std::vector<Payload>> chunks = LoadWeights(graph, weights.file.bytes());
-  if (!chunks.ok()) {
+  absl::StatusOr<StoredEmbeddings> embeddings =
+      chunks.ok() ? StoredEmbeddings::Open(graph.layout, weights.file.bytes()) : chunks.status();
+  if (!embeddings.ok()) {
     const bool is_stored = weights.origin.source == WeightsOrigin::Source::kModel;
-    return Prefixed(is_stored ? weights.file.path().string() : Describe(), chunks.status());
+    return Prefixed(is_stored ? weights.file.path().string() : Describe(), embeddings.status());
   }
   weights.file.Evict();
   options.tf32 = job.tf32();
   options.precision = job.precision();
   options.conv_algorithm = job.conv_algorithm();
-  Loaded loaded;
+  Loaded loaded{.embeddings = *std::move(embeddings)};
   ASSIGN_OR_RETURN(loaded.compiled, backend.Compile(graph, options));
   ASSIGN_OR_RETURN(loaded.weights, loaded.compiled.memory->Load(*std::move(chunks)));
   return loaded;
+}
+
+absl::StatusOr<Totals> TrainedModel::Loaded::Evaluate(size_t lane, const Batch& batch,
+                                                      absl::Span<float> outputs) const {
+  Batch pooled;
+  if (!batch.ids.empty()) embeddings.Pool(batch, pooled);
+  return compiled.engines[lane]->Evaluate(batch.ids.empty() ? batch : pooled, *weights, outputs);
 }
 
 std::string TrainedModel::Describe() const {

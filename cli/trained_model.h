@@ -9,6 +9,7 @@
 #include "data/queries.h"
 #include "model/backend.h"
 #include "model/graph.h"
+#include "model/stored_embeddings.h"
 #include "proto/job.pb.h"
 #include "proto/preprocessing.pb.h"
 
@@ -21,8 +22,13 @@ struct TrainedModel {
   static absl::StatusOr<TrainedModel> Open(const Flags& flags);
 
   struct Loaded {
+    // Engine::Evaluate, which also looks up any ids. Each lane is for one thread.
+    absl::StatusOr<Totals> Evaluate(size_t lane, const Batch& batch,
+                                    absl::Span<float> outputs) const;
+
     CompiledModel compiled;
     std::unique_ptr<Weights> weights;
+    StoredEmbeddings embeddings;  // In the model's file, which must outlive this.
   };
   // It sets those of the options that decide how the job rounds.
   absl::StatusOr<Loaded> Load(const Backend& backend, CompileOptions options) const;

@@ -69,6 +69,12 @@ void AddJobFlags(CLI::App& command, Flags& flags) {
               "Time between checkpoints (default 30s, or more if they would take over 3% of it)");
   AddCount(command, "--keep-checkpoints", flags.keep_checkpoints, 1,
            "How many checkpoints to keep (default 3)");
+  command
+      .add_option("--embedding-memory", flags.embedding_mib,
+                  "Stop at a checkpoint once a server's embedding tables take this much (default: "
+                  "80% of its memory)")
+      ->option_text("MIB")
+      ->check(CLI::Range(1, 1 << 30));
 }
 
 void AddDeviceFlags(CLI::App& command, Flags& flags) {

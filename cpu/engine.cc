@@ -86,7 +86,8 @@ absl::StatusOr<Totals> CpuEngine::Train(const SliceTask& task, const Weights& we
                  .gradients = static_cast<HostBuffer&>(gradient).floats.get(),
                  .step = task.step,
                  .slice = task.slice,
-                 .onto = onto},
+                 .onto = onto,
+                 .row_gradient = task.row_gradient},
                 task.partial);
   if (!task.partial || task.partial->forward.Contains(std::ssize(plan_->bands) - 1))
     totals_ = TotalsOf(plan_->graph, kind, scores_.data());

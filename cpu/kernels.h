@@ -42,6 +42,7 @@ struct Pass {
   // See SliceTask::onto. Only a kernel that has said so to Packings folds its filters' gradient
   // itself; the engine does it for all else.
   absl::Span<float* const> onto;
+  absl::Span<float> row_gradient;  // As in SliceTask.
 
   // Null for a tensor that the op does not have.
   const float* Weight(std::optional<int> tensor) const {

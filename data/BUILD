@@ -74,6 +74,14 @@ unit(
 )
 
 unit(
+    name = "id_array",
+    deps = [
+        ":array",
+        "//common/numbers:id_lists",
+    ],
+)
+
+unit(
     name = "mixer",
     test_deps = ["//tests/support:jobs"],
     deps = [
@@ -119,6 +127,7 @@ unit(
     name = "source",
     deps = [
         ":array",
+        ":id_array",
         "//proto:preprocessing",
     ],
 )
@@ -230,6 +239,7 @@ unit(
         "//common/base:errors",
         "//common/base:range",
         "//common/numbers:batch",
+        "//job:embedding_rules",
         "//proto:job",
     ],
 )
@@ -238,6 +248,7 @@ unit(
     name = "queries",
     deps = [
         ":array_file",
+        ":id_array",
         ":image_folder",
         ":inputs",
         "//common/base:errors",

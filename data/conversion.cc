@@ -36,14 +36,21 @@ std::optional<Source> Open(const Path& name, const MappedFile& file) {
   const int64_t input_bytes = Elements({Elements(inputs.shape), inputs.type.bytes});
   Shape targets = {summary.examples()};
   targets.insert(targets.end(), summary.target_shape().begin(), summary.target_shape().end());
-  if (input_bytes < 1 ||
-      std::ssize(bytes) - input_bytes != Elements({Elements(targets), kFloat.bytes})) {
+  const int64_t target_bytes = Elements({Elements(targets), kFloat.bytes});
+  const int64_t id_bytes = summary.id_bytes();
+  if (summary.examples() < 1 || input_bytes < 0 || id_bytes < 0 || id_bytes > std::ssize(bytes) ||
+      std::ssize(bytes) - id_bytes - input_bytes != target_bytes) {
     return std::nullopt;
   }
-  return Source{.inputs = Array(name, file, inputs),
+  Source source{.inputs = Array(name, file, inputs),
                 .targets = Array(name, file, {kFloat, targets, input_bytes}),
                 .preprocessing = summary.learnt(),
                 .notes = {summary.notes().begin(), summary.notes().end()}};
+  if (id_bytes > 0) {
+    source.ids.emplace(Array(name, file, {kByte, {id_bytes}, input_bytes + target_bytes}),
+                       summary.examples());
+  }
+  return source;
 }
 
 }  // namespace
@@ -61,13 +68,39 @@ absl::Status Converter::Add(std::string_view inputs, absl::Span<const float> tar
   return Add(inputs, targets.back());
 }
 
+absl::Status Converter::AddIds(const ExampleIds& ids) {
+  id_starts_.push_back(summary_.id_bytes() + std::ssize(unwritten_ids_));
+  IdArray::AppendRecord(ids, unwritten_ids_);
+  return unwritten_ids_.size() < kBlock ? absl::OkStatus() : SetIdsAside();
+}
+
+absl::Status Converter::SetIdsAside() {
+  if (!ids_file_) {
+    ASSIGN_OR_RETURN(PendingFile file,
+                     PendingFile::Create(file_.draft_path().string() + ".ids", Readers::kOwner));
+    ids_file_.emplace(std::move(file));
+  }
+  summary_.set_id_bytes(summary_.id_bytes() + std::ssize(unwritten_ids_));
+  return ids_file_->Write(std::exchange(unwritten_ids_, {}));
+}
+
+absl::Status Converter::AppendIds() {
+  unwritten_ids_.append(reinterpret_cast<const char*>(id_starts_.data()),
+                        id_starts_.size() * sizeof(int64_t));
+  RETURN_IF_ERROR(SetIdsAside());
+  ASSIGN_OR_RETURN(const MappedFile ids, MappedFile::Open(ids_file_->draft_path()));
+  RETURN_IF_ERROR(file_.Write(std::exchange(unwritten_, {})));
+  return file_.Write(ids.bytes());
+}
+
 void Converter::Note(std::string_view note) { summary_.add_notes(Printable(note)); }
 
 absl::Status Converter::Finish() {
   summary_.set_examples(std::ssize(targets_) / Elements(summary_.target_shape()));
-  const uint64_t length = summary_.ByteSizeLong();
   unwritten_.append(reinterpret_cast<const char*>(targets_.data()),
                     FloatBytes(std::ssize(targets_)));
+  if (!id_starts_.empty()) RETURN_IF_ERROR(AppendIds());
+  const uint64_t length = summary_.ByteSizeLong();
   summary_.AppendToString(&unwritten_);
   unwritten_.append(reinterpret_cast<const char*>(&length), sizeof length);
   return file_.Write(unwritten_);

@@ -106,7 +106,7 @@ absl::StatusOr<Source> OpenAny(const QueryFile& file, const std::string& targets
                      OpenTextOrTokens(file.path, file.array, ReadsText(job.data())));
     return CutIntoExamples(tokens, job.model().preset().context(), outputs);
   }
-  const bool is_table = !preprocessing.columns().empty();
+  const bool is_table = IsOfATable(preprocessing);
   if (!is_table && !IsFolder(file.path)) return OpenArrays(file, targets, job);
   if (!targets.empty()) {
     return InputError("--targets is for arrays; ",

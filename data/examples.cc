@@ -8,6 +8,7 @@
 #include "absl/crc/crc32c.h"
 #include "absl/strings/str_cat.h"
 #include "common/base/errors.h"
+#include "job/embedding_rules.h"
 
 namespace tally {
 namespace {
@@ -102,6 +103,8 @@ absl::StatusOr<Examples> Examples::Open(const Source& source, const SplitFields&
   Examples examples(*std::move(inputs), source.targets, *are_labels, outputs,
                     job.data().balance() == proto::Data::CLASSES);
   examples.are_tokens_ = source.are_tokens;
+  examples.ids_ = source.ids;
+  examples.empty_ids_ = EmptyIdLists(job);
   return examples;
 }
 
@@ -127,12 +130,13 @@ absl::Status Examples::Load(Range positions, absl::FunctionRef<int64_t(int64_t)>
   batch.inputs.resize(batch.size * width);
   batch.labels.resize(has_labels_ ? batch.size : 0);
   batch.values.resize(has_labels_ ? 0 : batch.size * targets_.row_size());
+  std::vector<int64_t> examples(batch.size);
   for (int64_t i = 0; i < batch.size; ++i) {
     const int64_t position = positions.lo + i;
-    const int64_t example = rows_[order(position)];
+    const int64_t example = examples[i] = rows_[order(position)];
     // An example that recurs is augmented anew each time, as if in an epoch of its own.
     const std::optional<int64_t> turn = epoch && recur_ ? *epoch * size() + position : epoch;
-    RETURN_IF_ERROR(inputs_.Load(example, turn, &batch.inputs[i * width]));
+    if (width > 0) RETURN_IF_ERROR(inputs_.Load(example, turn, &batch.inputs[i * width]));
     if (has_labels_) {
       float label = 0;
       targets_.ReadRow(example, &label);
@@ -143,6 +147,14 @@ absl::Status Examples::Load(Range positions, absl::FunctionRef<int64_t(int64_t)>
       targets_.ReadRow(example, &batch.values[i * targets_.row_size()]);
     }
   }
+  return ids_ ? LoadIds(examples, batch) : absl::OkStatus();
+}
+
+absl::Status Examples::LoadIds(absl::Span<const int64_t> examples, Batch& batch) const {
+  batch.ids = empty_ids_;
+  for (const int64_t example : examples)
+    RETURN_IF_ERROR(ids_->Read(example, absl::MakeSpan(batch.ids)));
+  for (IdLists& column : batch.ids) column.index.Assign(column.keys);
   return absl::OkStatus();
 }
 

@@ -54,6 +54,7 @@ class Examples {
         recur_(recur) {}
 
   absl::Status LoadTokens(int64_t example, int64_t* tokens, int32_t* labels) const;
+  absl::Status LoadIds(absl::Span<const int64_t> examples, Batch& batch) const;
 
   Inputs inputs_;
   Array targets_;
@@ -62,6 +63,8 @@ class Examples {
   int64_t outputs_;
   bool recur_;  // An epoch may hold an example several times.
   bool are_tokens_ = false;
+  std::optional<IdArray> ids_;
+  std::vector<IdLists> empty_ids_;  // By column.
 };
 
 }  // namespace tally

@@ -23,17 +23,21 @@ namespace {
 
 using Notes = std::vector<std::string>;
 
-// The columns that training ignored, such as names, are passed on as keys.
+// Ids, and the columns that training ignored, such as names, are passed on as keys.
 absl::StatusOr<Notes> ReadRows(std::string_view file, const proto::Data::Split& split,
                                const proto::Job& job, const proto::Preprocessing& preprocessing,
                                QuerySink& sink) {
   const proto::Data::Split& training = job.data().train();
   ASSIGN_OR_RETURN(const Table table, Table::ParseAnother(file, split, training, preprocessing));
   ASSIGN_OR_RETURN(Encoder encoder, Encoder::Create(table, preprocessing, /*with_targets=*/false));
-  if (encoder.width() != job.model().input(0))
+  if (encoder.width() != job.model().input(0) || preprocessing.ids_size() != training.ids_size())
     return InputError("the run's record of its columns does not fit its model");
   std::vector<std::string> names = {"line"};
   std::vector<int> passed_on;
+  for (const proto::IdColumn& column : preprocessing.ids()) {
+    ASSIGN_OR_RETURN(passed_on.emplace_back(), table.Find(column.name()));
+    names.push_back(column.name());
+  }
   for (const auto* ignored : {&training.ignore(), &preprocessing.ignored()}) {
     for (const std::string& name : *ignored) {
       if (!table.Has(name)) continue;
@@ -48,6 +52,7 @@ absl::StatusOr<Notes> ReadRows(std::string_view file, const proto::Data::Split& 
       [&](const Row& row, absl::Span<const float> inputs, absl::Span<const float> /*targets*/) {
         std::vector<std::string> keys = {absl::StrCat(row.line)};
         for (const int column : passed_on) keys.push_back(row.cells[column]);
+        sink.AddIds(encoder.ids());
         return sink.Add(std::move(keys), inputs);
       }));
   Notes notes = encoder.Notes();
@@ -119,10 +124,10 @@ absl::StatusOr<Notes> ReadQueries(const QueryFile& file, const proto::Job& job,
                                   const proto::Preprocessing& preprocessing, QuerySink& sink) {
   if (IsLanguageModel(job.model())) return ReadPrompts(file, job, sink);
   MappedFile mapped;
-  if (!IsFolder(file.path) || !preprocessing.columns().empty()) {
+  if (!IsFolder(file.path) || IsOfATable(preprocessing)) {
     ASSIGN_OR_RETURN(mapped, MapUnpacked(file.path));
   }
-  if (!preprocessing.columns().empty()) {
+  if (IsOfATable(preprocessing)) {
     absl::StatusOr<Notes> notes = ReadRows(mapped.bytes(), file.table, job, preprocessing, sink);
     if (!notes.ok()) return Prefixed(file.path.string(), notes.status());
     return notes;

@@ -8,6 +8,7 @@
 #include "absl/types/span.h"
 #include "common/base/files.h"
 #include "common/numbers/layout.h"
+#include "data/id_array.h"
 #include "proto/job.pb.h"
 #include "proto/preprocessing.pb.h"
 
@@ -25,6 +26,8 @@ class QuerySink {
   virtual ~QuerySink() = default;
   // *Keys* tell people which example is which. This comes first, with their names.
   virtual absl::Status Begin(const std::vector<std::string>& key_names) = 0;
+  // Comes just before Add, if the model has embedding tables.
+  virtual void AddIds(const ExampleIds& /*ids*/) {}
   // A language model's inputs are tokens, and then padding.
   virtual absl::Status Add(std::vector<std::string> keys, absl::Span<const float> inputs) = 0;
 };

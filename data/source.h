@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "data/array.h"
+#include "data/id_array.h"
 #include "proto/preprocessing.pb.h"
 
 namespace tally {
@@ -25,6 +26,7 @@ struct Source {
   proto::Preprocessing preprocessing;
   std::vector<std::string> notes;  // For people: how it was read.
   bool are_tokens = false;         // Both arrays are; see data/tokens/token_file.h.
+  std::optional<IdArray> ids;      // Of a table that has some.
 
   // Whether the inputs are 8-bit, and so scaled to [0, 1].
   bool scales_bytes() const { return inputs.holds_bytes() && !are_tokens; }

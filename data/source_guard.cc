@@ -52,10 +52,15 @@ std::string DigestOf(const Array& array, bool is_input) {
 
 }  // namespace
 
-SourceGuard::SourceGuard(const Source& source)
-    : parts_{{{source.inputs, DigestOf(source.inputs, /*is_input=*/true)},
-              {source.targets, DigestOf(source.targets, /*is_input=*/false)}}},
-      checked_{source.inputs.file().first_stamp(), source.targets.file().first_stamp()} {}
+SourceGuard::SourceGuard(const Source& source) {
+  const auto add = [&](const Array& array, bool is_input) {
+    parts_.push_back({array, is_input, DigestOf(array, is_input)});
+    checked_.push_back(array.file().first_stamp());
+  };
+  add(source.inputs, /*is_input=*/true);
+  add(source.targets, /*is_input=*/false);
+  if (source.ids) add(source.ids->array(), /*is_input=*/true);
+}
 
 absl::Status SourceGuard::Read(absl::FunctionRef<absl::Status()> read) const {
   for (;;) {
@@ -70,7 +75,9 @@ absl::Status SourceGuard::Read(absl::FunctionRef<absl::Status()> read) const {
 }
 
 SourceGuard::Stamps SourceGuard::PresentStamps() const {
-  return {parts_[0].array.file().PresentStamp(), parts_[1].array.file().PresentStamp()};
+  Stamps stamps;
+  for (const Part& part : parts_) stamps.push_back(part.array.file().PresentStamp());
+  return stamps;
 }
 
 // A file that was only touched, renamed or replaced under its name still has its values.
@@ -78,9 +85,9 @@ absl::Status SourceGuard::CompareValues() const {
   const Stamps present = PresentStamps();
   absl::SleepFor(kSettling);
   for (size_t i = 0; i < parts_.size(); ++i) {
-    const auto& [array, digest] = parts_[i];
+    const auto& [array, is_input, digest] = parts_[i];
     if (present[i] == checked_[i]) continue;
-    if (present[i].size != checked_[i].size || DigestOf(array, /*is_input=*/i == 0) != digest)
+    if (present[i].size != checked_[i].size || DigestOf(array, is_input) != digest)
       return ChangedInUse(array.file().path());
   }
   checked_ = present;

@@ -1,8 +1,8 @@
 #pragma once
 
-#include <array>
 #include <mutex>
 #include <string>
+#include <vector>
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
@@ -16,27 +16,28 @@ class SourceGuard {
  public:
   struct Part {
     Array array;
+    bool is_input;
     // Of its values as a model gets them, whatever file and type they came in.
     std::string digest;
   };
 
-  // Reads all of both arrays.
+  // Reads all of its arrays.
   explicit SourceGuard(const Source& source);
 
-  // The inputs, and the targets.
-  const std::array<Part, 2>& parts() const { return parts_; }
+  // The inputs, the targets, and any ids.
+  const std::vector<Part>& parts() const { return parts_; }
 
   // Calls `read`, perhaps more than once. Unless this fails, the last call has seen the values that
   // the digests stand for.
   absl::Status Read(absl::FunctionRef<absl::Status()> read) const;
 
  private:
-  using Stamps = std::array<MappedFile::Stamp, 2>;
+  using Stamps = std::vector<MappedFile::Stamp>;
 
   Stamps PresentStamps() const;
   absl::Status CompareValues() const;
 
-  std::array<Part, 2> parts_;
+  std::vector<Part> parts_;
   mutable std::mutex mutex_;
   mutable Stamps checked_;  // With which the files were last known to be right.
 };

@@ -6,6 +6,7 @@ unit(
     name = "attached_plan",
     deps = [
         ":checker",
+        ":embedding_rules",
         ":job_file",
         ":job_rules",
         ":optimizer_rules",
@@ -34,6 +35,20 @@ unit(
         ":checker",
         ":preset_rules",
         "//common/base:text",
+        "//proto:job",
+    ],
+)
+
+unit(
+    name = "embedding_rules",
+    deps = [
+        ":checker",
+        ":data_rules",
+        ":preset_rules",
+        "//common/base:errors",
+        "//common/base:text",
+        "//common/numbers:embedding_table",
+        "//common/numbers:id_lists",
         "//proto:job",
     ],
 )
@@ -70,6 +85,7 @@ unit(
     deps = [
         ":checker",
         ":data_rules",
+        ":embedding_rules",
         ":metric_rules",
         ":model_rules",
         ":optimizer_rules",
@@ -165,6 +181,7 @@ unit(
     deps = [
         ":checker",
         ":data_rules",
+        ":embedding_rules",
         ":job_rules",
         ":model_file",
         ":yaml_proto",

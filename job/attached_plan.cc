@@ -13,6 +13,7 @@
 #include "common/numbers/layout.h"
 #include "common/protocol/wire.h"
 #include "job/checker.h"
+#include "job/embedding_rules.h"
 #include "job/job_file.h"
 #include "job/job_rules.h"
 #include "job/optimizer_rules.h"
@@ -59,6 +60,23 @@ absl::Status AssignOptimizers(proto::Plan& plan) {
   return absl::OkStatus();
 }
 
+absl::Status CheckEmbeddings(const proto::Plan& plan) {
+  absl::Status first_error;
+  for (const proto::EmbeddingTable& table : plan.layout().embeddings()) {
+    if (!Range{1, plan.program().groups_size() + 1}.Contains(table.group()))
+      return InputError("embedding table '", table.name(), "' is in no group of the optimizer");
+    const proto::ParamGroup& group = plan.program().groups(table.group() - 1);
+    const auto greatest = [](const Values& list) {
+      return list.empty() ? 0 : std::ranges::max(list);
+    };
+    proto::Optimizer optimizer = group.has_optimizer() ? group.optimizer() : plan.job().optimizer();
+    optimizer.set_momentum(greatest(group.momentum()));
+    first_error.Update(CheckUpdatesRows(optimizer, greatest(group.weight_decay())));
+    CheckGoesWithEmbeddings(plan.job(), Checker("", first_error));
+  }
+  return first_error;
+}
+
 // A job with nothing but a group's own kind and fixed options.
 proto::Job OptionsOf(const proto::ParamGroup& group) {
   proto::Job job;
@@ -77,6 +95,33 @@ std::string Describe(const proto::Layout& layout, int index) {
   if (tensor.frozen()) return text + " (frozen)";
   if (tensor.role() != proto::Tensor::PARAMETER) return text + " (a buffer)";
   return absl::StrCat(text, " (in the optimizer's group ", tensor.group() - 1, ")");
+}
+
+std::string DescribeEmbeddings(const proto::Layout& layout, int index) {
+  if (index >= layout.embeddings_size()) return "missing";
+  const proto::EmbeddingTable& table = layout.embeddings(index);
+  const std::string own =
+      table.rows() > 0
+          ? Count(table.rows(), "row")
+          : absl::StrCat("seed ", table.seed(), ", deviation ", table.deviation(), ", min_count ",
+                         table.min_count(), ", expire_after_steps ", table.expire_after_steps());
+  return absl::StrCat("'", table.name(), "' (", Count(table.features(), "feature"), ", ", own,
+                      ", in the optimizer's group ", table.group() - 1, ")");
+}
+
+std::optional<std::string> EmbeddingsDifference(const proto::Layout& ours,
+                                                const proto::Layout& theirs) {
+  for (int i = 0; i < std::max(ours.embeddings_size(), theirs.embeddings_size()); ++i) {
+    if (DescribeEmbeddings(ours, i) == DescribeEmbeddings(theirs, i)) continue;
+    if (i < ours.embeddings_size() &&
+        std::ranges::count(theirs.tensors(), ours.embeddings(i).name(), &proto::Tensor::name) > 0) {
+      return absl::StrCat("'", ours.embeddings(i).name(),
+                          "' travels by row, and not whole (give the job sparse_embeddings=False)");
+    }
+    return absl::StrCat("embedding table ", i, " is ", DescribeEmbeddings(ours, i), ", not ",
+                        DescribeEmbeddings(theirs, i));
+  }
+  return std::nullopt;
 }
 
 std::optional<std::string> TensorDifference(const proto::Layout& ours,
@@ -159,6 +204,7 @@ absl::Status ResolveProgram(proto::Plan& plan) {
   if (std::ranges::any_of(plan.program().hook_every(), [](int64_t steps) { return steps < 1; }))
     return InputError("hooks must be at least 1 step apart");
   RETURN_IF_ERROR(AssignOptimizers(plan));
+  RETURN_IF_ERROR(CheckEmbeddings(plan));
   ASSIGN_OR_RETURN(const Layout layout, Layout::Pack(plan.layout()));
   *plan.mutable_layout() = layout.proto();
   return absl::OkStatus();
@@ -181,6 +227,8 @@ std::optional<std::string> FrozenDifference(const proto::Plan& plan, const proto
 std::optional<std::string> FirstDifference(const proto::Plan& plan, const proto::Plan& other,
                                            Step end) {
   if (auto frozen = FrozenDifference(plan, other)) return frozen;
+  if (auto table = EmbeddingsDifference(plan.layout(), other.layout()))
+    return "another model: " + *table;
   if (auto tensor = TensorDifference(plan.layout(), other.layout()))
     return "another model: " + *tensor;
   const auto fields = JobDifferences(WithoutLength(other.job()), WithoutLength(plan.job()));

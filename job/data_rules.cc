@@ -29,6 +29,7 @@ void CheckTableFields(const Split& split, bool is_training, const Checker& check
   check.That(split.target().empty(), "target", "goes with 'table'; arrays take 'targets'");
   check.That(split.ignore().empty(), "ignore", remedy);
   check.That(split.categorical().empty(), "categorical", remedy);
+  check.That(split.ids().empty(), "ids", remedy);
   check.That(!split.has_header(), "header", remedy);
   check.That(split.encoding().empty(), "encoding", remedy);
   check.That(split.sheet().empty(), "sheet", remedy);
@@ -73,6 +74,7 @@ void CheckEvaluation(const Split& eval, const Split& train, const Checker& check
   check_same(eval.target(), train.target(), "target");
   check_same(eval.ignore(), train.ignore(), "ignore");
   check_same(eval.categorical(), train.categorical(), "categorical");
+  check_same(eval.ids(), train.ids(), "ids");
 }
 
 void Resolve(proto::Data::Normalize& normalize, int64_t channels, const Checker& check) {
@@ -237,7 +239,9 @@ void CheckInput(const proto::Job& job, const Checker& check) {
     return check.That(input.empty(), "input", "a language model has its 'context'; remove it");
   check.That(!HasTokens(job.data().train()), "preset",
              "'text' and 'tokens' are for language models; write 'preset: {name: gpt2}' or llama");
-  for (const int64_t extent : input) check.Whole(extent, "input", 1);
+  // It counts the columns besides any ids.
+  const int64_t least = job.data().train().ids().empty() ? 1 : 0;
+  for (const int64_t extent : input) check.Whole(extent, "input", least);
   if (!job.data().train().table().empty()) {
     return check.That(input.size() <= 1, "input", "a table's rows are flat; remove it");
   }

@@ -9,6 +9,7 @@
 #include "common/protocol/schedule.h"
 #include "job/checker.h"
 #include "job/data_rules.h"
+#include "job/embedding_rules.h"
 #include "job/metric_rules.h"
 #include "job/model_rules.h"
 #include "job/optimizer_rules.h"
@@ -124,6 +125,7 @@ absl::Status ResolveJob(proto::Job& job) {
     RETURN_IF_ERROR(first_error);
     ResolveLoss(job, check);
     ResolveData(job, check.Within("data"));
+    ResolveEmbeddings(job, check);
   }
   Resolve(*job.mutable_batch(), check.Within("batch"));
   ResolveOptimizer(*job.mutable_optimizer(), check.Within("optimizer"));

@@ -40,6 +40,7 @@ double DefaultRate(Optimizer::Kind kind) {
     case Optimizer::ADAGRAD:
     case Optimizer::ASGD:
     case Optimizer::RMSPROP:
+    case Optimizer::ROWWISE_ADAGRAD:
     case Optimizer::RPROP:
       return 0.01;
     case Optimizer::ADAMAX:
@@ -57,6 +58,7 @@ double DefaultEps(Optimizer::Kind kind) {
     case Optimizer::ADAFACTOR:
       return std::numeric_limits<float>::epsilon();
     case Optimizer::ADAGRAD:
+    case Optimizer::ROWWISE_ADAGRAD:
       return 1e-10;
     case Optimizer::MUON:
       return 1e-7;
@@ -93,7 +95,7 @@ void ResolveSharedSettings(Optimizer& optimizer, const Checker& check) {
                "needs a 'momentum' above 0");
   }
   if (takes("betas", !optimizer.betas().empty(), Optimizer::ADAM, Optimizer::ADAMW,
-            Optimizer::ADAMAX, Optimizer::NADAM, Optimizer::RADAM)) {
+            Optimizer::ADAMAX, Optimizer::NADAM, Optimizer::RADAM, Optimizer::SPARSE_ADAM)) {
     Default(*optimizer.mutable_betas(), {0.9, 0.999});
     const auto is_beta = [](double beta) { return beta >= 0 && beta < 1; };
     check.That(optimizer.betas_size() == 2 && std::ranges::all_of(optimizer.betas(), is_beta),
@@ -101,7 +103,8 @@ void ResolveSharedSettings(Optimizer& optimizer, const Checker& check) {
   }
   if (takes("eps", optimizer.has_eps(), Optimizer::ADAM, Optimizer::ADAMW, Optimizer::RMSPROP,
             Optimizer::ADAGRAD, Optimizer::ADADELTA, Optimizer::ADAMAX, Optimizer::NADAM,
-            Optimizer::RADAM, Optimizer::ADAFACTOR, Optimizer::MUON)) {
+            Optimizer::RADAM, Optimizer::ADAFACTOR, Optimizer::MUON, Optimizer::SPARSE_ADAM,
+            Optimizer::ROWWISE_ADAGRAD)) {
     if (!optimizer.has_eps()) optimizer.set_eps(DefaultEps(kind));
     check.NotNegative(optimizer.eps(), "eps");
   }
@@ -109,6 +112,13 @@ void ResolveSharedSettings(Optimizer& optimizer, const Checker& check) {
     if (!optimizer.has_alpha()) optimizer.set_alpha(kind == Optimizer::ASGD ? 0.75 : 0.99);
     check.NotNegative(optimizer.alpha(), "alpha");
     if (kind == Optimizer::RMSPROP) check.Fraction(optimizer.alpha(), "alpha");
+  }
+  if (takes("lr_decay", optimizer.lr_decay() != 0, Optimizer::ADAGRAD, Optimizer::ROWWISE_ADAGRAD))
+    check.NotNegative(optimizer.lr_decay(), "lr_decay");
+  if (const double start = optimizer.initial_accumulator_value();
+      takes("initial_accumulator_value", start != 0, Optimizer::ADAGRAD,
+            Optimizer::ROWWISE_ADAGRAD)) {
+    check.NotNegative(start, "initial_accumulator_value");
   }
   takes("amsgrad", optimizer.amsgrad(), Optimizer::ADAM, Optimizer::ADAMW);
   takes("decoupled_weight_decay", optimizer.decoupled_weight_decay(), Optimizer::ADAM,
@@ -127,12 +137,6 @@ void ResolveOwnSettings(Optimizer& optimizer, const Checker& check) {
                "does not go with 'nesterov'; remove one");
   }
   takes("centered", optimizer.centered(), Optimizer::RMSPROP);
-  if (takes("lr_decay", optimizer.lr_decay() != 0, Optimizer::ADAGRAD))
-    check.NotNegative(optimizer.lr_decay(), "lr_decay");
-  if (const double start = optimizer.initial_accumulator_value();
-      takes("initial_accumulator_value", start != 0, Optimizer::ADAGRAD)) {
-    check.NotNegative(start, "initial_accumulator_value");
-  }
   if (takes("rho", optimizer.has_rho(), Optimizer::ADADELTA)) {
     if (!optimizer.has_rho()) optimizer.set_rho(0.9);
     check.Fraction(optimizer.rho(), "rho");

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <set>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "absl/strings/ascii.h"
@@ -21,6 +22,8 @@ constexpr int64_t kMaxContext = int64_t{1} << 20;
 
 std::set<std::string_view> FieldsOf(const proto::Model& model) {
   std::set<std::string_view> fields = {"name"};
+  if (model.preset().name() == Preset::MATRIX_FACTORIZATION) return fields;
+  if (model.preset().name() == Preset::DLRM) fields.insert({"bottom", "top"});
   if (IsTransformer(model))
     fields.insert({"width", "heads", "depth", "feedforward", "dropout", "eps"});
   if (IsLanguageModel(model)) {
@@ -100,6 +103,20 @@ void ResolveTokens(Preset& preset, const Checker& check) {
              preset.context(), "; raise it, or remove it");
 }
 
+void ResolveDlrm(Preset& preset, const Checker& check) {
+  if (!preset.has_classes()) preset.set_classes(1);
+  if (preset.bottom().empty()) preset.add_bottom(64);
+  if (preset.top().empty()) {
+    preset.add_top(256);
+    preset.add_top(128);
+  }
+  for (const auto& [key, widths] :
+       {std::pair("bottom", &preset.bottom()), {"top", &preset.top()}}) {
+    check.That(widths->size() <= kMaxDepth, key, "the limit is ", kMaxDepth, " layers");
+    for (const int64_t width : *widths) check.Whole(width, key, 1);
+  }
+}
+
 }  // namespace
 
 void ResolvePreset(proto::Model& model, const Checker& check) {
@@ -120,6 +137,8 @@ void ResolvePreset(proto::Model& model, const Checker& check) {
     ResolveBlocks(preset, check);
   }
   if (IsLanguageModel(model)) return ResolveTokens(preset, check);
+  if (preset.name() == Preset::MATRIX_FACTORIZATION) return;
+  if (preset.name() == Preset::DLRM) ResolveDlrm(preset, check);
   if (preset.name() == Preset::VIT) check.Whole(preset.patch(), "patch", 1);
   if (!preset.has_classes()) preset.set_classes(1000);
   check.Whole(preset.classes(), "classes", 1);

@@ -17,6 +17,11 @@ inline bool IsTransformer(const proto::Model& model) {
          (IsLanguageModel(model) || model.preset().name() == proto::Model::Preset::VIT);
 }
 
+inline bool TakesIds(const proto::Model& model) {
+  return model.preset().name() == proto::Model::Preset::MATRIX_FACTORIZATION ||
+         model.preset().name() == proto::Model::Preset::DLRM;
+}
+
 // Fills in the defaults of the model's preset, and checks it.
 void ResolvePreset(proto::Model& model, const Checker& check);
 

@@ -54,21 +54,30 @@ bool SameSettings(const proto::Probe& probe, const proto::Probe& other) {
          });
 }
 
+void AddToBlock(const float* floats, Range range, double* sums) {
+  static constexpr Random kRandom(0, Random::Purpose::kProbe, {});
+  for (int64_t i = range.lo; i < range.hi; ++i) {
+    if (!std::isfinite(floats[i])) continue;
+    const uint64_t bits = kRandom.Bits(i);
+    sums[bits % kBlock] += (1 - 2 * static_cast<double>(bits >> 63)) * floats[i];
+  }
+}
+
 }  // namespace
 
+std::vector<double> SketchFirstWeights(const Layout& layout, const float* floats) {
+  std::vector<double> sums = Sketch(layout, floats);
+  AddToBlock(floats, {layout.size(), layout.first_size()}, sums.data());
+  return sums;
+}
+
 std::vector<double> Sketch(const Layout& layout, const float* floats) {
-  static constexpr Random kRandom(0, Random::Purpose::kProbe, {});
   std::vector<double> sums(2 * kBlock);
   for (int index = 0; index < layout.num_tensors(); ++index) {
     const proto::Tensor& tensor = layout.tensor(index);
     if (!tensor.type().empty() || tensor.role() == proto::Tensor::COUNTER) continue;
     const int block = tensor.role() == proto::Tensor::PARAMETER ? 0 : kBlock;
-    const Range range = layout.RangeOf(index);
-    for (int64_t i = range.lo; i < range.hi; ++i) {
-      if (!std::isfinite(floats[i])) continue;
-      const uint64_t bits = kRandom.Bits(i);
-      sums[block + bits % kBlock] += (1 - 2 * static_cast<double>(bits >> 63)) * floats[i];
-    }
+    AddToBlock(floats, layout.RangeOf(index), &sums[block]);
   }
   return sums;
 }

@@ -14,6 +14,8 @@ namespace tally {
 
 // Of a flat vector's parameters, and then of its statistics. It leaves out what is not finite.
 std::vector<double> Sketch(const Layout& layout, const float* floats);
+// The same, with the rows of bounded embedding tables, which follow the vector.
+std::vector<double> SketchFirstWeights(const Layout& layout, const float* floats);
 
 // Whether the two have the same random numbers. Each kind of GPU draws its own.
 bool DrawAlike(const proto::Probe& probe, const proto::Probe& other);

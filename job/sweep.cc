@@ -22,6 +22,7 @@
 #include "common/numbers/random.h"
 #include "job/checker.h"
 #include "job/data_rules.h"
+#include "job/embedding_rules.h"
 #include "job/job_rules.h"
 #include "job/metric_rules.h"
 #include "job/model_file.h"
@@ -276,6 +277,10 @@ absl::StatusOr<std::vector<proto::Variant>> ResolveSweep(proto::Job& job) {
   for (const Request& request : requests) {
     absl::StatusOr<proto::Job> own = JobOf(request, shared, sweep.folder());
     if (!own.ok()) return InVariant(request.name, own.status());
+    if (HasIds(*own)) {
+      return FieldError(
+          "sweep", "does not go with embedding tables; train each variant on its own, with --set");
+    }
     proto::Variant& variant = variants.emplace_back();
     variant.set_name(request.name);
     variant.set_settings(absl::StrJoin(request.assignments, ", ", absl::StreamFormatter()));

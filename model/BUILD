@@ -59,6 +59,28 @@ unit(
 )
 
 unit(
+    name = "recommenders",
+    deps = [
+        ":graph_builder",
+        ":layers",
+        "//job:embedding_rules",
+        "//proto:job",
+    ],
+)
+
+unit(
+    name = "stored_embeddings",
+    deps = [
+        "//common/base:errors",
+        "//common/numbers:batch",
+        "//common/numbers:batch_rows",
+        "//common/numbers:floats",
+        "//common/numbers:layout",
+        "//common/numbers:safetensors",
+    ],
+)
+
+unit(
     name = "totals",
     deps = [
         ":graph",
@@ -132,10 +154,12 @@ unit(
         ":graph_builder",
         ":layers",
         ":patterns",
+        ":recommenders",
         ":saved_model",
         ":transformers",
         "//common/base:errors",
         "//common/base:text",
+        "//job:embedding_rules",
         "//job:optimizer_rules",
         "//job:preset_rules",
         "//proto:job",

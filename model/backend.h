@@ -93,6 +93,10 @@ struct SliceTask {
   std::optional<PartialPass> partial;
   // Only if the graph ends in an `objective`. It gets what that one reads.
   absl::Span<float> outputs;
+  // Unless it is empty, it gets the gradient of the batch's `rows`.
+  absl::Span<float> row_gradient;
+  // For an attached program, which looks its rows up itself: unless it is null, it gets theirs.
+  RowSet* table_gradient = nullptr;
 };
 
 // One lane. A result depends on the arguments alone, never on the lane or on what it ran before.

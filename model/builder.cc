@@ -11,16 +11,28 @@
 #include "absl/strings/str_cat.h"
 #include "common/base/errors.h"
 #include "common/base/text.h"
+#include "job/embedding_rules.h"
 #include "job/optimizer_rules.h"
 #include "job/preset_rules.h"
 #include "model/graph_builder.h"
 #include "model/layers.h"
 #include "model/patterns.h"
+#include "model/recommenders.h"
 #include "model/saved_model.h"
 #include "model/transformers.h"
 
 namespace tally {
 namespace {
+
+GraphBuilder::Value AddModel(const proto::Job& job, GraphBuilder& graph) {
+  if (HasIds(job)) return AddRecommender(job, graph);
+  graph.Begin("", "input");
+  graph.BlameOn("model.input", /*names_layer=*/false);
+  const Shape shape(job.model().input().begin(), job.model().input().end());
+  const GraphBuilder::Value input = graph.Add("input", {}, {{"shape", shape}});
+  return job.model().preset().name() == proto::Model::Preset::VIT ? AddVit(job, input, graph)
+                                                                  : AddLayers(job, input, graph);
+}
 
 absl::Status AddModelAndLoss(const proto::Job& job, GraphBuilder& graph) {
   const std::vector weights(job.class_weights().begin(), job.class_weights().end());
@@ -33,13 +45,7 @@ absl::Status AddModelAndLoss(const proto::Job& job, GraphBuilder& graph) {
     AddLanguageModel(job, graph);
     return graph.status();
   }
-  graph.Begin("", "input");
-  graph.BlameOn("model.input", /*names_layer=*/false);
-  const Shape shape(job.model().input().begin(), job.model().input().end());
-  const GraphBuilder::Value input = graph.Add("input", {}, {{"shape", shape}});
-  const GraphBuilder::Value out = job.model().preset().name() == proto::Model::Preset::VIT
-                                      ? AddVit(job, input, graph)
-                                      : AddLayers(job, input, graph);
+  const GraphBuilder::Value out = AddModel(job, graph);
   RETURN_IF_ERROR(graph.status());
   if (!weights.empty() && std::ssize(weights) != out.type.size()) {
     return FieldError("class_weights", "has ", Count(std::ssize(weights), "value"),
@@ -62,11 +68,18 @@ class Parameters {
       parameters_.push_back(tensor);
       names_.push_back(graph.names()[i]);
     }
+    for (const proto::EmbeddingTable& table : graph_.layout().embeddings())
+      names_.push_back({table.name(), "embeddings.weight"});
   }
 
   absl::Status Freeze() {
     absl::StatusOr<std::vector<bool>> frozen = Pick(job_.model().freeze(), names_);
     if (!frozen.ok()) return Blame("model.freeze", frozen.status());
+    for (size_t i = parameters_.size(); i < names_.size(); ++i) {
+      if (!(*frozen)[i]) continue;
+      return FieldError("model.freeze", "picks the embedding table '", names_[i].name,
+                        "', which would then have no rows; add the pattern \"!embeddings\"");
+    }
     for (size_t i = 0; i < parameters_.size(); ++i)
       (*frozen)[i] = (*frozen)[i] || parameters_[i]->frozen();  // As a saved model has it.
     if (!frozen->empty() && std::ranges::count(*frozen, false) == 0) {
@@ -92,8 +105,31 @@ class Parameters {
       const auto picked = Pick(job_.optimizer().groups(group).match(), names_);
       if (!picked.ok())
         return Blame(absl::StrCat("optimizer.groups[", group, "]"), picked.status());
-      for (size_t i = 0; i < parameters_.size(); ++i) {
-        if ((*picked)[i]) parameters_[i]->set_group(group + 1);
+      for (size_t i = 0; i < names_.size(); ++i) {
+        if (!(*picked)[i]) continue;
+        const int table = static_cast<int>(i) - static_cast<int>(parameters_.size());
+        table < 0 ? parameters_[i]->set_group(group + 1)
+                  : graph_.mutable_layout()->mutable_embeddings(table)->set_group(group + 1);
+      }
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status CheckEmbeddings() const {
+    const proto::Optimizer& optimizer = job_.optimizer();
+    for (const proto::EmbeddingTable& table : graph_.layout().embeddings()) {
+      if (table.group() > 0) {
+        const proto::Optimizer::Group& group = optimizer.groups(table.group() - 1);
+        const proto::Optimizer& own = group.has_optimizer() ? group.optimizer() : optimizer;
+        const absl::Status fits = CheckUpdatesRows(
+            own, group.has_optimizer() ? own.weight_decay() : group.weight_decay());
+        if (!fits.ok())
+          return Blame(absl::StrCat("optimizer.groups[", table.group() - 1, "]"), fits);
+      } else if (const auto fits = CheckUpdatesRows(optimizer, optimizer.weight_decay());
+                 !fits.ok()) {
+        return FieldError("optimizer", fits.message(),
+                          "; choose one, or give the tables their own: 'groups: [{match: "
+                          "embeddings, optimizer: {kind: adagrad, lr: 0.05}}]'");
       }
     }
     return absl::OkStatus();
@@ -116,7 +152,7 @@ class Parameters {
   proto::Graph& graph_;
   std::map<std::string, proto::Tensor*> by_name_;
   std::vector<proto::Tensor*> parameters_;
-  std::vector<TensorNames> names_;  // Of the same.
+  std::vector<TensorNames> names_;  // Of the same, and then of the embedding tables.
 };
 
 }  // namespace
@@ -127,8 +163,11 @@ absl::StatusOr<Graph> BuildGraph(const proto::Job& job) {
   Parameters parameters(job, builder);
   RETURN_IF_ERROR(parameters.Freeze());
   RETURN_IF_ERROR(parameters.AssignGroups());
+  RETURN_IF_ERROR(parameters.CheckEmbeddings());
   RETURN_IF_ERROR(parameters.MarkWholeTensors());
   absl::StatusOr<Graph> graph = Graph::Parse(std::move(builder.message()));
+  if (graph.ok() && !HasIds(job) && (graph->input_rows() > 0 || graph->layout.has_embeddings()))
+    return FieldError("model.file", "looks rows up in embedding tables; train it from its script");
   if (graph.ok()) return graph;
   return Blame(job.model().has_preset() ? "model.preset" : "model.layers", graph.status());
 }

@@ -148,7 +148,7 @@ absl::StatusOr<Graph> Graph::Parse(proto::Graph message) {
   RETURN_IF_ERROR(AddNodes(message.nodes(), graph));
   const Graph& other = graph.ForEvaluation();
   if (other.loss().in != graph.loss().in || other.input_floats() != graph.input_floats() ||
-      other.input_tokens() != graph.input_tokens()) {
+      other.input_tokens() != graph.input_tokens() || other.input_rows() != graph.input_rows()) {
     return InputError("a graph has other inputs or outputs in evaluation than in training");
   }
   return graph;
@@ -174,5 +174,13 @@ const GraphNode* Graph::Find(std::string_view op) const {
 
 int64_t Graph::input_floats() const { return SizeOfOutput(Find("input")); }
 int64_t Graph::input_tokens() const { return SizeOfOutput(Find("tokens")); }
+
+int64_t Graph::input_rows() const {
+  int64_t floats = 0;
+  for (const GraphNode& node : nodes) {
+    if (node.Is("rows")) floats = std::max(floats, node.Int("offset") + node.out[0].size());
+  }
+  return floats;
+}
 
 }  // namespace tally

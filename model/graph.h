@@ -24,9 +24,10 @@ struct Graph {
 
   // The first node of that op, or null.
   const GraphNode* Find(std::string_view op) const;
-  // How many of Batch's `inputs` and `tokens` an example has.
+  // How many of Batch's `inputs`, `tokens` and `rows` an example has.
   int64_t input_floats() const;
   int64_t input_tokens() const;
+  int64_t input_rows() const;
 
   const GraphNode& loss() const { return nodes.back(); }
   // Whether it has a label for each position, and not one target for each example.

@@ -30,15 +30,15 @@ void DrawTensor(const Graph& graph, int tensor, uint64_t seed, Range elements, f
 
 std::vector<Payload> CutIntoChunks(const Layout& layout, const Floats& weights) {
   std::vector<Payload> chunks;
-  for (const ChunkId id : layout.AllChunks()) {
-    const Range range = layout.chunk(id).range;
+  for (int64_t id = 0; id < layout.num_first_chunks(); ++id) {
+    const Range range = layout.FirstRangeOf(ChunkId(id));
     chunks.push_back(Share(weights, range.lo, range.size()));
   }
   return chunks;
 }
 
 std::vector<Payload> InitialWeights(const Graph& graph, uint64_t seed) {
-  const Floats weights = AllocateFloats(graph.layout.size());
+  const Floats weights = AllocateFloats(graph.layout.first_size());
   for (int tensor = 0; tensor < graph.layout.num_tensors(); ++tensor) {
     const Range range = graph.layout.RangeOf(tensor);
     DrawTensor(graph, tensor, seed, {0, range.size()}, &weights[range.lo]);

@@ -24,6 +24,8 @@ Batch ProbeBatch(const Graph& graph, int64_t examples, uint64_t seed) {
   }
   for (int32_t& label : batch.labels) label = static_cast<int32_t>(below(graph.outputs()));
   for (float& value : batch.values) value = random.Uniform(position++);
+  batch.rows.resize(examples * graph.input_rows());
+  for (float& value : batch.rows) value = 2 * random.Uniform(position++) - 1;
   return batch;
 }
 

@@ -49,6 +49,36 @@ unit(
 )
 
 unit(
+    name = "row_fetcher",
+    deps = [
+        ":loader",
+        ":row_links",
+        ":workload",
+        "//common/numbers:batch_rows",
+        "//common/protocol:machine",
+    ],
+)
+
+unit(
+    name = "row_links",
+    deps = [
+        "//common/base:errors",
+        "//common/numbers:totals",
+        "//common/protocol:row_messages",
+        "//common/protocol:uplink",
+        "//common/protocol:wire",
+    ],
+)
+
+unit(
+    name = "row_requests",
+    deps = [
+        "//common/base:ids",
+        "//common/numbers:rows",
+    ],
+)
+
+unit(
     name = "scheduler",
     deps = [
         ":evaluation_work",
@@ -57,6 +87,7 @@ unit(
         ":hook_runner",
         ":loader",
         ":open_steps",
+        ":row_fetcher",
         ":shard_links",
         ":slice_runner",
         ":stopwatch",
@@ -69,6 +100,7 @@ unit(
 unit(
     name = "shard_links",
     deps = [
+        ":row_links",
         "//common/base:errors",
         "//common/numbers:layout",
         "//common/numbers:sum_tree",
@@ -119,6 +151,7 @@ unit(
 unit(
     name = "workload",
     deps = [
+        ":row_requests",
         "//common/base:errors",
         "//common/base:sha256",
         "//common/numbers:batch",
@@ -152,9 +185,11 @@ unit(
     name = "slice_work",
     deps = [
         ":lane_pool",
+        ":row_links",
         ":step_sum",
         ":workload",
         "//common/base:errors",
+        "//common/numbers:batch_rows",
     ],
 )
 

@@ -57,6 +57,8 @@ void GradientPusher::Push(ShardLinks& shards, const std::set<int>& stopped_parts
   if (std::exchange(pushed_step_, step) != step) shards.ForgetNodes();
   if (steps_.all().empty()) return;
   StepWork& work = steps_.all().begin()->second;
+  for (const RowLinks::Gradient& rows : std::exchange(work.unsent_rows, {}))
+    shards.rows().Push(step, rows);
   for (ShardLinks::Piece& piece : std::exchange(work.unsent, {}))
     shards.Push(step, std::move(piece));
 

@@ -10,8 +10,8 @@
 namespace tally {
 
 // Takes slices' gradients the rest of the way: it adds them up as far as this worker can, reads
-// each finished node band by band, and pushes it. A failure here is this host's, and ends the
-// worker.
+// each finished node band by band, and pushes it. The gradients of rows go slice by slice. A
+// failure here is this host's, and ends the worker.
 class GradientPusher {
  public:
   // Keeps references to all arguments.

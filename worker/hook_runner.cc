@@ -71,6 +71,7 @@ void HookRunner::Advance() {
       },
       [this, version = *version](absl::StatusOr<proto::Decision> decision) {
         running_ = false;
+        if (absl::IsDataLoss(decision.status())) return;
         if (!decision.ok()) {
           call_.reset();
           return on_decided_(decision);

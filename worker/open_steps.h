@@ -27,6 +27,7 @@ struct StepWork {
   std::set<int> changed;           // Parts whose sums may have something to add or to push.
   std::set<int> reported_stopped;  // Parts, to the shards.
   std::vector<ShardLinks::Piece> unsent;
+  std::vector<RowLinks::Gradient> unsent_rows;
   bool examining = false;  // Its slices are computed only to find a fault in them.
   absl::Status failure;    // Counts once the step is the oldest, so that any cluster fails alike.
 };

@@ -28,6 +28,7 @@ Scheduler::Scheduler(Outbox& out, const Workload& workload, bool leave_root,
                              : runner_.OnSliceFailed(decision.status());
              }),
       loader_(out, workload, [this](const absl::Status& error) { runner_.OnSliceFailed(error); }),
+      rows_(out, workload, loader_),
       pusher_(out, workload, steps_) {}
 
 absl::Status Scheduler::OnLease(const proto::Lease& lease) {
@@ -60,6 +61,7 @@ void Scheduler::RollBack() {
   hooks_.RollBack();
   evaluation_.reset();
   versions_.RollBack();
+  rows_.RollBack();
   steps_.RollBack();
 }
 
@@ -108,6 +110,7 @@ void Scheduler::Advance(ShardLinks& shards) {
   pusher_.Advance();
   runner_.ResumeAll();
   std::vector<SliceKey> upcoming = Upcoming();
+  rows_.Advance(upcoming, steps_.oldest(), shards.rows());
   if (RunWhatCan(upcoming)) upcoming = Upcoming();
   loader_.Prepare(upcoming);
   stopwatch_.Switch(ActivityNow(upcoming, shards), out_.now());
@@ -189,6 +192,7 @@ bool Scheduler::RunWhatCan(std::vector<SliceKey> upcoming) {
     const SliceKey key = upcoming[next];
     const std::shared_ptr<const Batch> batch = loader_.Get(key);
     if (batch == nullptr || (key.purpose == Purpose::kTrain && hooks_.HoldsBack(key.step))) break;
+    if (rows_.Lacks(key)) break;
     const WeightsId basis = BasisOf(key);
     if (!versions_.IsWhole(basis) &&
         (key.purpose == Purpose::kEvaluate || versions_.LoadedPasses(0, basis) == 0))
@@ -203,7 +207,7 @@ bool Scheduler::RunWhatCan(std::vector<SliceKey> upcoming) {
       const std::optional<LanePool::Place> place = lanes.Take(workload_.parts[part].compiled, lane);
       if (!place) return true;
       started = true;
-      Start({key, part, *place, batch, versions_.Use(part, basis)});
+      Start({key, part, *place, batch, versions_.Use(part, basis), rows_.Get(key)});
       return lanes.idle() > 0;
     });
   }

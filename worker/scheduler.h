@@ -10,6 +10,7 @@
 #include "worker/hook_runner.h"
 #include "worker/loader.h"
 #include "worker/open_steps.h"
+#include "worker/row_fetcher.h"
 #include "worker/shard_links.h"
 #include "worker/slice_runner.h"
 #include "worker/stopwatch.h"
@@ -21,9 +22,9 @@ namespace tally {
 // an idle lane. That is the lowest that can run, evaluation first. Each slice is loaded once, and
 // computed for every part that still trains.
 //
-//   lease -> Loader ------+
-//                         +-> SliceRunner -> OpenSteps -> GradientPusher -> push
-//   pull -> HeldVersions -+
+//   lease -> Loader -> RowFetcher -+
+//                                  +-> SliceRunner -> OpenSteps -> GradientPusher -> push
+//   pull -> HeldVersions ----------+
 class Scheduler final : public ShardLinks::Observer {
  public:
   // Keeps references to `workload` and `observer`. For `leave_root`, see StepSum.
@@ -76,6 +77,7 @@ class Scheduler final : public ShardLinks::Observer {
   SliceRunner runner_;
   HookRunner hooks_;
   Loader loader_;
+  RowFetcher rows_;
   GradientPusher pusher_;
   Stopwatch stopwatch_;
 };

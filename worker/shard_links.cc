@@ -13,17 +13,29 @@ namespace tally {
 ShardLinks::ShardLinks(Outbox& out, const Layout& layout, bool narrow,
                        absl::Span<const std::string> addresses, proto::Hello hello,
                        absl::Duration patience, Observer& observer)
-    : out_(out), layout_(layout), narrow_(narrow), hello_(std::move(hello)), observer_(observer) {
+    : out_(out),
+      layout_(layout),
+      narrow_(narrow),
+      hello_(std::move(hello)),
+      observer_(observer),
+      rows_(layout.embeddings(), Dial(addresses, patience)) {}
+
+std::vector<Uplink*> ShardLinks::Dial(absl::Span<const std::string> addresses,
+                                      absl::Duration patience) {
   const int servers = static_cast<int>(addresses.size());
-  for (int i = 0; i < layout.Owners(servers); ++i) {
+  for (int i = 0; i < layout_.Owners(servers); ++i) {
     shards_.push_back(
-        {Uplink(out, absl::StrCat("server ", i), {Peer::Role::kShard, addresses[i]}, patience),
-         layout.ChunksOf(i, servers)});
+        {Uplink(out_, absl::StrCat("server ", i), {Peer::Role::kShard, addresses[i]}, patience),
+         layout_.ChunksOf(i, servers)});
   }
+  std::vector<Uplink*> links(shards_.size());
+  std::ranges::transform(shards_, links.begin(), [](Shard& shard) { return &shard.link; });
+  return links;
 }
 
 void ShardLinks::Close() {
   for (Shard& shard : shards_) shard.link.Close();
+  rows_.Close();
 }
 
 bool ShardLinks::all_up() const {
@@ -41,6 +53,7 @@ void ShardLinks::OnLinkUp(LinkId link) {
   *shard->link.Send().mutable_hello() = hello_;
   for (const auto& [weights, unused] : assemblies_) SendPull(*shard, weights);
   for (auto& [unused, node] : nodes_) Offer(*shard, node);
+  rows_.OnLinkUp(IndexOf(*shard));
 }
 
 void ShardLinks::OnLinkDown(LinkId link, const std::string& reason) {
@@ -54,10 +67,16 @@ absl::Status ShardLinks::OnMessage(LinkId link, Message message) {
   const proto::Header& header = message.header;
   switch (header.kind_case()) {
     case proto::Header::kChunk:
-      return OnChunk(header.chunk(), std::move(message.data));
+      if (!header.chunk().rows()) return OnChunk(header.chunk(), std::move(message.data));
+      if (!layout_.has_embeddings()) return Unexpected(header);
+      Assemble(Version(header.chunk().version()), layout_.num_chunks() + IndexOf(*shard), [] {});
+      return absl::OkStatus();
+    case proto::Header::kPulledRows:
+      return rows_.OnPulled(header.pulled_rows().request(), message.data);
     case proto::Header::kGone:
       observer_.OnGone(Version(header.gone().version()),
                        Step(std::max<int64_t>(header.gone().newest(), 1) - 1));
+      rows_.OnGone(header.gone().request());
       return absl::OkStatus();
     case proto::Header::kAdmit:
       OnAdmit(*shard, header.admit());
@@ -78,7 +97,7 @@ void ShardLinks::Pull(const std::set<WeightsId>& wanted) {
   std::erase_if(assemblies_, [&](const auto& entry) { return !wanted.contains(entry.first); });
   for (const WeightsId weights : wanted) {
     if (assemblies_.contains(weights)) continue;
-    assemblies_[weights] = {std::vector<bool>(layout_.num_chunks()), layout_.num_chunks()};
+    assemblies_[weights] = {std::vector<bool>(PiecesOfVersion()), PiecesOfVersion()};
     for (Shard& shard : shards_) {
       if (shard.link.up()) SendPull(shard, weights);
     }
@@ -87,7 +106,7 @@ void ShardLinks::Pull(const std::set<WeightsId>& wanted) {
 
 bool ShardLinks::IsArriving(Version version) const {
   const auto found = assemblies_.find(version);
-  return found != assemblies_.end() && found->second.missing < layout_.num_chunks();
+  return found != assemblies_.end() && found->second.missing < PiecesOfVersion();
 }
 
 void ShardLinks::SendPull(Shard& shard, WeightsId weights) {
@@ -130,18 +149,23 @@ absl::Status ShardLinks::OnChunk(const proto::Chunk& label, Payload data) {
     if (std::cmp_not_equal(data.size(), bytes)) return Malformed("a chunk does not fit the layout");
     if (layout_.chunk(id).frozen) frozen_.try_emplace(id, data);
   }
-  const auto found = assemblies_.find({Version(label.version()), label.ema()});
-  if (found == assemblies_.end() || found->second.present[id.value()]) return absl::OkStatus();
-  found->second.present[id.value()] = true;
-  const WeightsId weights = found->first;
-  if (id == ChunkId(0) && !weights.ema)
-    observer_.OnLoopState(weights.version, {label.state().begin(), label.state().end()});
-  observer_.OnChunk(weights, id, std::move(data));
-  if (--found->second.missing == 0) {
-    assemblies_.erase(found);
-    observer_.OnWhole(weights);
-  }
+  const WeightsId weights(Version(label.version()), label.ema());
+  Assemble(weights, id.value(), [&] {
+    if (id == ChunkId(0) && !weights.ema)
+      observer_.OnLoopState(weights.version, {label.state().begin(), label.state().end()});
+    observer_.OnChunk(weights, id, std::move(data));
+  });
   return absl::OkStatus();
+}
+
+void ShardLinks::Assemble(WeightsId weights, int64_t piece, absl::FunctionRef<void()> take) {
+  const auto found = assemblies_.find(weights);
+  if (found == assemblies_.end() || found->second.present[piece]) return;
+  found->second.present[piece] = true;
+  take();
+  if (--found->second.missing > 0) return;
+  assemblies_.erase(found);
+  observer_.OnWhole(weights);
 }
 
 void ShardLinks::OnAdmit(Shard& shard, const proto::Admit& admit) {
@@ -152,7 +176,7 @@ void ShardLinks::OnAdmit(Shard& shard, const proto::Admit& admit) {
 }
 
 void ShardLinks::Offer(Shard& shard, Outgoing& node) const {
-  if (shard.admits_all) return SendAll(shard, node);
+  if (shard.admits_all || shard.chunks.empty()) return SendAll(shard, node);
   node.admitted.erase(&shard);
   proto::Offer& offer = *shard.link.Send().mutable_offer();
   offer.set_step(node.step.value());

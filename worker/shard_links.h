@@ -7,6 +7,7 @@
 #include <utility>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "absl/types/span.h"
 #include "common/numbers/layout.h"
@@ -14,6 +15,7 @@
 #include "common/numbers/totals.h"
 #include "common/protocol/machine.h"
 #include "common/protocol/uplink.h"
+#include "worker/row_links.h"
 
 namespace tally {
 
@@ -66,7 +68,12 @@ class ShardLinks {
 
   // Takes some of a node's chunks. Keeps them until ForgetNodes, in case they must be sent again.
   void Push(Step step, Piece piece);
-  void ForgetNodes() { nodes_.clear(); }
+  void ForgetNodes() {
+    nodes_.clear();
+    rows_.ForgetPushes();
+  }
+
+  RowLinks& rows() { return rows_; }
 
  private:
   struct Shard {
@@ -84,7 +91,15 @@ class ShardLinks {
     std::set<const Shard*> admitted;
   };
 
+  std::vector<Uplink*> Dial(absl::Span<const std::string> addresses, absl::Duration patience);
   Shard* Find(LinkId link);
+  int IndexOf(const Shard& shard) const { return static_cast<int>(&shard - shards_.data()); }
+  // A version has its chunks; and with embedding tables, a word from each shard.
+  int64_t PiecesOfVersion() const {
+    return layout_.num_chunks() + (layout_.has_embeddings() ? std::ssize(shards_) : 0);
+  }
+  // Calls `take` if that piece is awaited, and tells the observer once the version is whole.
+  void Assemble(WeightsId weights, int64_t piece, absl::FunctionRef<void()> take);
   absl::Status OnChunk(const proto::Chunk& label, Payload data);
   void OnAdmit(Shard& shard, const proto::Admit& admit);
   void SendPull(Shard& shard, WeightsId weights);
@@ -98,6 +113,7 @@ class ShardLinks {
   const proto::Hello hello_;
   Observer& observer_;
   std::vector<Shard> shards_;
+  RowLinks rows_;
   std::map<WeightsId, Assembly> assemblies_;
   std::map<std::pair<Node, int>, Outgoing> nodes_;  // By node and part.
   std::map<ChunkId, Payload> frozen_;               // Those that have come.

@@ -79,6 +79,7 @@ void SliceRunner::OnPass(std::unique_ptr<Running> slice,
              band && step != nullptr && !step->examining) {
     step->sums[assignment.part].Insert(*std::move(band));
     step->changed.insert(assignment.part);
+    if (auto rows = slice->work.TakeRowGradient()) step->unsent_rows.push_back(*std::move(rows));
   }
   if (sum.ok() && !slice->work.is_done()) return paused_.push_back(std::move(slice));
   lanes_.Release(assignment.place);
@@ -89,8 +90,10 @@ void SliceRunner::OnPass(std::unique_ptr<Running> slice,
 void SliceRunner::Evaluate(Assignment assignment, WeightsId id) {
   // The machine's own turn is the one to let go of the batch.
   auto work = [&part = workload_.parts[assignment.part], engine = assignment.place.engine,
-               &batch = *assignment.batch,
-               &weights = *assignment.weights] { return part.evaluate(engine, batch, weights); };
+               &batch = *assignment.batch, rows = assignment.rows.get(),
+               &weights = *assignment.weights] {
+    return part.evaluate(engine, BatchForEngine(part.layout, batch, rows), weights);
+  };
   ++tasks_;
   out_.Start(
       {TaskKind::kCompute, "evaluate"}, work,

@@ -4,8 +4,16 @@
 #include <cmath>
 
 #include "common/base/errors.h"
+#include "common/numbers/batch_rows.h"
 
 namespace tally {
+
+const Batch& BatchForEngine(const Layout& layout, const Batch& batch, const RowSet* rows) {
+  if (rows == nullptr) return batch;
+  thread_local Batch pooled;
+  PoolRows(layout.embeddings(), batch, *rows, pooled);
+  return pooled;
+}
 
 absl::StatusOr<std::optional<StepSum::Partial>> SliceWork::RunPass(int bands) {
   PartialPass pass{.forward = {std::exchange(passed_, bands), bands}};
@@ -23,6 +31,7 @@ absl::StatusOr<std::optional<StepSum::Partial>> SliceWork::RunPass(int bands) {
   } else if (!is_finite || examining_) {
     RETURN_IF_ERROR(Examine(totals.loss));
   }
+  if (row_gradient_) row_gradient_->totals = totals;
 
   StepSum::Partial sum{SumTree::Leaf(assignment_.key.slice), gradient_, std::move(totals),
                        unfinished_};
@@ -47,9 +56,21 @@ absl::StatusOr<Totals> SliceWork::Train(std::optional<PartialPass> pass,
   std::vector<Buffer*> onto;
   onto.reserve(addends.size());
   for (const StepSum::Partial& addend : addends) onto.push_back(addend.gradient.get());
-  return part_.compiled.engines[assignment_.place.engine]->Train(
-      {*assignment_.batch, assignment_.key.step, assignment_.key.slice, onto, pass},
-      *assignment_.weights, *gradient_);
+  const Layout& layout = part_.layout;
+  const Batch& batch = BatchForEngine(layout, *assignment_.batch, assignment_.rows.get());
+  SliceTask task{batch, assignment_.key.step, assignment_.key.slice, onto, pass};
+  if (layout.has_embeddings()) {
+    thread_local std::vector<float> of_pooled;
+    of_pooled.resize(batch.rows.size());
+    task.row_gradient = absl::MakeSpan(of_pooled);
+    task.table_gradient = &row_gradient_.emplace(task.slice).rows;
+  }
+  Engine& engine = *part_.compiled.engines[assignment_.place.engine];
+  ASSIGN_OR_RETURN(Totals totals, engine.Train(task, *assignment_.weights, *gradient_));
+  if (assignment_.rows != nullptr)
+    *task.table_gradient =
+        GradientOfRows(layout.embeddings(), *assignment_.batch, task.row_gradient);
+  return totals;
 }
 
 absl::Status SliceWork::Examine(double loss) {

@@ -9,6 +9,7 @@
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
 #include "worker/lane_pool.h"
+#include "worker/row_links.h"
 #include "worker/step_sum.h"
 #include "worker/workload.h"
 
@@ -21,7 +22,11 @@ struct Assignment {
   LanePool::Place place;
   std::shared_ptr<const Batch> batch;
   std::shared_ptr<const Weights> weights;
+  std::shared_ptr<const RowSet> rows;  // Of the batch's ids, if it has any.
 };
+
+// For a task: the batch as its engine takes it. That lasts until the thread's next call.
+const Batch& BatchForEngine(const Layout& layout, const Batch& batch, const RowSet* rows);
 
 // Trains one slice, in passes. Each is a task's work, and one runs at a time. An engine that cannot
 // pause between bands takes a single pass.
@@ -46,6 +51,10 @@ class SliceWork {
   // Goes forward until it has passed `bands`. If that is all, it also goes backward through one,
   // and returns that band's sum with the addends.
   absl::StatusOr<std::optional<StepSum::Partial>> RunPass(int bands);
+  // Once it is done, if the model has embedding tables.
+  std::optional<RowLinks::Gradient> TakeRowGradient() {
+    return std::exchange(row_gradient_, std::nullopt);
+  }
 
  private:
   absl::StatusOr<Totals> Train(std::optional<PartialPass> pass,
@@ -57,6 +66,7 @@ class SliceWork {
   const bool examining_;
   std::shared_ptr<Buffer> gradient_;
   std::vector<StepSum::Partial> addends_;
+  std::optional<RowLinks::Gradient> row_gradient_;
   int passed_ = 0;
   int unfinished_;  // Bands that backward has yet to pass.
 };

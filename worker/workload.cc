@@ -35,8 +35,11 @@ absl::StatusOr<std::string> Probe(const Graph& graph, int64_t examples,
   const Batch batch = ProbeBatch(graph, examples, /*seed=*/0);
   ASSIGN_OR_RETURN(const auto weights, compiled.memory->Load(InitialWeights(graph, 0)));
   ASSIGN_OR_RETURN(const auto gradient, compiled.memory->Acquire(0));
-  RETURN_IF_ERROR(compiled.engines[0]->Train({batch, Step(0), 0}, *weights, *gradient).status());
-  Payload bytes;
+  std::vector<float> of_rows(batch.rows.size());
+  const SliceTask task{.batch = batch, .row_gradient = absl::MakeSpan(of_rows)};
+  RETURN_IF_ERROR(compiled.engines[0]->Train(task, *weights, *gradient).status());
+  Payload bytes(std::string_view(reinterpret_cast<const char*>(of_rows.data()),
+                                 FloatBytes(std::ssize(of_rows))));
   for (const ChunkId id : graph.layout.AllChunks()) {
     ASSIGN_OR_RETURN(const Payload chunk, compiled.memory->Read(*gradient, id));
     bytes.Append(chunk);
@@ -77,7 +80,8 @@ absl::StatusOr<Graph> GraphOf(proto::Job& job, const Layout& layout) {
 int LoadsForEachLane(const Graph& graph, const CompileOptions& options, int cores) {
   constexpr int64_t kMostBytes = int64_t{1} << 30;
   const int64_t bytes =
-      FloatBytes(options.LargestBatch() * (graph.input_floats() + 3 * graph.input_tokens()));
+      FloatBytes(options.LargestBatch() *
+                 (graph.input_floats() + graph.input_rows() + 3 * graph.input_tokens()));
   return static_cast<int>(CeilDiv(std::min<int64_t>(cores, kMostBytes / bytes), options.lanes));
 }
 
@@ -194,13 +198,14 @@ absl::StatusOr<std::unique_ptr<Workload>> OpenWorkload(const proto::Plan& plan,
   ASSIGN_OR_RETURN(std::unique_ptr<Workload> workload, EmptyWorkload(plan));
   const Schedule schedule = workload->plan.schedule;
   const Slicing evaluation = workload->evaluation;
-  CompileOptions options{
-      .training_sizes = schedule.full_step().Sizes(),
-      .evaluation_sizes = evaluation.Sizes(),
-      .rounds_sums = workload->narrow,
-      .least_band =
-          shards == ShardPlace::kRemote && !workload->plan.parts_end_alone ? kLeastBand : 0,
-      .parts = workload->plan.layout.num_parts()};
+  // Rows are needed first and finished last, so with those no band could travel meanwhile.
+  const bool may_pause = shards == ShardPlace::kRemote && !workload->plan.parts_end_alone &&
+                         !workload->plan.layout.has_embeddings();
+  CompileOptions options{.training_sizes = schedule.full_step().Sizes(),
+                         .evaluation_sizes = evaluation.Sizes(),
+                         .rounds_sums = workload->narrow,
+                         .least_band = may_pause ? kLeastBand : 0,
+                         .parts = workload->plan.layout.num_parts()};
   options.training_sizes.merge(schedule.short_step().Sizes());
   workload->lends = shards == ShardPlace::kThisDevice;
   if (workload->lends) workload->narrow = false;
@@ -216,6 +221,7 @@ absl::StatusOr<std::unique_ptr<Workload>> OpenWorkload(const proto::Plan& plan,
                             ? data.LoadEvaluation(opened.evaluation.Slice(key.slice), batch)
                             : data.LoadTraining(steps.EpochOf(key.step),
                                                 steps.Positions(key.step, key.slice), batch));
+        if (!batch.ids.empty()) return absl::OkStatus();  // Its rows are yet to come.
         return opened.parts[0].compiled.memory->Stage(batch);
       };
       options.lanes = workload->lanes = capacity.LanesFor(job);

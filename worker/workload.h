@@ -18,6 +18,7 @@
 #include "proto/checkpoint.pb.h"
 #include "proto/link.pb.h"
 #include "proto/plan.pb.h"
+#include "worker/row_requests.h"
 
 namespace tally {
 
@@ -99,8 +100,10 @@ struct Workload {
   std::function<void(Range full_step, Range short_step)> on_lease;
   // If set, gets a version's state before any slice is computed on that.
   std::function<void(Version, LoopState)> on_loop_state;
-  // For a task; set if the job has hooks.
+  // For a task; set if the job has hooks. DataLoss if the version has gone meanwhile.
   std::function<absl::StatusOr<proto::Decision>(const HookCall&, const Weights&)> run_hooks;
+  // Set if its engines look rows up themselves. It takes up one thread for tasks.
+  std::shared_ptr<RowRequests> row_requests;
   bool adds_root = false;  // The last addition is cheaper here than even in a local shard.
 
   proto::ArithmeticClass arithmetic;

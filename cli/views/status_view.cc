@@ -48,6 +48,17 @@ std::string Ago(double seconds) {
   return seconds < 60 ? absl::StrFormat("%.1f s ago", seconds) : Clock(seconds) + " ago";
 }
 
+std::string EmbeddingsTable(const proto::JobStatus& status) {
+  std::vector<Row> rows = {
+      {"embedding table", "features", "rows", "memory", "touched", "counted ids"}};
+  for (const proto::EmbeddingStatus& table : status.embeddings()) {
+    rows.push_back({Printable(table.name()), Grouped(table.features()), Grouped(table.rows()),
+                    Bytes(table.bytes()), Grouped(table.touched_rows()),
+                    Grouped(table.counted_ids())});
+  }
+  return Columns(rows);
+}
+
 std::string ServerTable(const proto::JobStatus& status) {
   std::vector<Row> rows = {
       {"server", "address", "connected", "heard", "chunks", "weights", "version", "memory"}};
@@ -205,8 +216,8 @@ std::string StatusReport(const proto::JobStatus& status) {
     absl::StrAppend(&text, "not reproducible: the workers' results differ\n");
   }
   if (!status.digest().empty()) absl::StrAppend(&text, "sha256 ", Printable(status.digest()), "\n");
-  return absl::StrCat(text, Curves(status), RankingTable(status), ServerTable(status),
-                      WorkerTable(status), EventTable(status));
+  return absl::StrCat(text, Curves(status), RankingTable(status), EmbeddingsTable(status),
+                      ServerTable(status), WorkerTable(status), EventTable(status));
 }
 
 }  // namespace tally

@@ -143,6 +143,7 @@ unit(
         "//common/protocol:plan",
         "//common/protocol:wire",
         "//data/files:mapped_file",
+        "//server/store:checkpoint_model",
         "//server/store:frozen_files",
         "//server/store:resume_check",
         "//server/store:run_folder",

@@ -60,8 +60,9 @@ WorkerSetup SetupFor(const Device& device) {
 }
 
 WorkerSetup SetupFor(attached::AttachedProgram& program) {
-  // A lane's thread only waits for its process, and must not keep sums from being done.
-  return {{.compute_threads = program.lanes() + UsableCores(), .loader_threads = 1},
+  // A lane's thread only waits for its process, and must not keep sums from being done. One more
+  // waits for their lookups.
+  return {{.compute_threads = program.lanes() + 1 + UsableCores(), .loader_threads = 1},
           [&program](Worker::Options options) {
             return std::make_unique<Worker>(std::move(options), program.Attach());
           },
@@ -138,21 +139,22 @@ void LeaveReports(RunFolder& folder, Reporter& reporter) {
 }
 
 // `files` are those of the first stage.
-absl::Status RunAlone(OpenJob open, const CheckpointFiles& files,
-                      const Checkpoints::Options& checkpoints, const WorkerSetup& worker,
-                      std::unique_ptr<GrpcServer> server, Reporter& reporter) {
+absl::Status RunAlone(OpenJob open, const CheckpointFiles& files, const TrainOptions& options,
+                      const WorkerSetup& worker, std::unique_ptr<GrpcServer> server,
+                      Reporter& reporter) {
   const std::string address = Address{"127.0.0.1", server ? server->port() : 0}.text();
   Process process(worker.threads, {std::move(server)}, reporter);
   process.AddCoordinator(std::make_unique<Coordinator>(
       std::move(open),
-      Coordinator::Options{.run = {.entropy = Entropy(), .checkpoints = checkpoints}}));
+      Coordinator::Options{.run = {.entropy = Entropy(), .checkpoints = options.checkpoints}}));
   // A push within the process copies nothing, so there is always room for it.
   process.AddShard(std::make_unique<Shard>(
       Shard::Options{.coordinator = Peer::kThisProcess,
                      .address = address,
                      .spare_bytes = std::numeric_limits<int64_t>::max(),
                      .peak_memory = PeakMemory,
-                     .make_memory = worker.shard_memory ? worker.shard_memory : HostShardMemory},
+                     .make_memory = worker.shard_memory ? worker.shard_memory : HostShardMemory,
+                     .embedding_bytes = options.embedding_bytes},
       files));
   const ShardPlace place = worker.shard_memory ? ShardPlace::kThisDevice : ShardPlace::kThisProcess;
   return RunWith(worker, {.coordinator = Peer::kThisProcess, .shards = place}, process);
@@ -167,8 +169,8 @@ absl::StatusOr<Path> TrainAlone(PreparedJob job, int stage, const TrainOptions& 
   RETURN_IF_ERROR(
       folders.Announce(Address{"127.0.0.1", server->port()}.text(), options.credentials.token));
   const absl::Cleanup report = [&] { LeaveReports(folders.last(), reporter); };
-  RETURN_IF_ERROR(RunAlone(std::move(open), folders.first().store().checkpoints(),
-                           options.checkpoints, worker, std::move(server), reporter));
+  RETURN_IF_ERROR(RunAlone(std::move(open), folders.first().store().checkpoints(), options, worker,
+                           std::move(server), reporter));
   return folders.last().disk().Whereabouts();
 }
 
@@ -218,7 +220,8 @@ absl::StatusOr<Listener> Listen(const ServerOptions& options, const Credentials&
                    .address = address.text(),
                    .patience = is_first ? absl::InfiniteDuration() : options.patience,
                    .spare_bytes = options.spare_bytes,
-                   .peak_memory = PeakMemory},
+                   .peak_memory = PeakMemory,
+                   .embedding_bytes = options.embedding_bytes},
                   address};
 }
 
@@ -266,9 +269,10 @@ absl::StatusOr<Path> TrainInProcess(attached::AttachedProgram& program, const Tr
 absl::Status ReplayInProcess(PreparedJob job, FoundCheckpoints checkpoints, RunStore& store,
                              const Device& device, Reporter& reporter) {
   const WorkerSetup worker = SetupForOneProcess(device);
-  return RunAlone({std::move(job), std::move(checkpoints), /*stage=*/0, &store},
-                  store.checkpoints(), {.every = absl::InfiniteDuration()}, worker, nullptr,
-                  reporter);
+  return RunAlone(
+      {std::move(job), std::move(checkpoints), /*stage=*/0, &store}, store.checkpoints(),
+      {.checkpoints = {.every = absl::InfiniteDuration()}, .embedding_bytes = UsableMemory()},
+      worker, nullptr, reporter);
 }
 
 absl::StatusOr<Path> RunFirstServer(const std::optional<JobFile>& job, const ServerOptions& options,

@@ -30,6 +30,7 @@ struct ServerOptions {
   Credentials credentials;
   absl::Duration patience;
   int64_t spare_bytes = 0;
+  int64_t embedding_bytes = 0;
 
   // Of server 0 alone. See Coordinator::Options.
   int min_workers = 1;
@@ -49,6 +50,7 @@ struct WorkerOptions {
 struct TrainOptions {
   Path out;
   Checkpoints::Options checkpoints;
+  int64_t embedding_bytes = 0;
   Credentials credentials;
   std::optional<proto::Parent> parent;  // Of --from.
 };

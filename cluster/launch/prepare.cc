@@ -46,6 +46,7 @@ std::string NameOf(const proto::Plan& plan, int part) {
 
 absl::StatusOr<Layout> JoinLayouts(absl::Span<const Graph> graphs, int servers) {
   proto::Layout tensors;
+  *tensors.mutable_embeddings() = graphs[0].layout.proto().embeddings();  // A sweep has none.
   for (int part = 0; part < std::ssize(graphs); ++part) {
     for (const proto::Tensor& tensor : graphs[part].layout.proto().tensors()) {
       (*tensors.add_tensors() = tensor).set_part(part);
@@ -136,17 +137,19 @@ absl::StatusOr<PreparedJob> PrepareFromPlan(proto::Plan plan, std::vector<Payloa
 std::vector<std::string> DescribeJob(const PreparedJob& job) {
   std::vector<std::string> lines = job.notes;
   const auto& classes = job.preprocessing.classes();
-  if (!classes.empty() && job.preprocessing.columns().empty()) {
+  if (!classes.empty() && job.plan.job().data().train().table().empty()) {
     lines.push_back(absl::StrCat(classes.size(),
                                  " classes: ", Some(std::vector(classes.begin(), classes.end()))));
   }
   const int64_t frozen = job.plan.layout.FrozenParameters();
+  const int64_t tables = std::ssize(job.plan.layout.embeddings());
   const int64_t trained = job.plan.message.train_examples();
   const int64_t evaluated = job.plan.message.eval_examples();
   lines.push_back(absl::StrCat(
       job.plan.has_variants ? Count(job.plan.num_parts(), "variant") + " with, in all, " : "",
       Count(job.plan.layout.Parameters(), "parameter"),
-      frozen == 0 ? "" : absl::StrCat(" (", Grouped(frozen), " frozen)"), "; ",
+      frozen == 0 ? "" : absl::StrCat(" (", Grouped(frozen), " frozen)"),
+      tables == 0 ? "" : " and " + Count(tables, "embedding table"), "; ",
       trained == kEndlessExamples ? "a stream of" : Grouped(trained), " training and ",
       evaluated == 0 ? "no" : Grouped(evaluated), " evaluation examples; ",
       Count(job.plan.schedule.end().value(), "step")));

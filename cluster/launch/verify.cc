@@ -16,6 +16,7 @@
 #include "common/protocol/plan.h"
 #include "common/protocol/wire.h"
 #include "data/files/mapped_file.h"
+#include "server/store/checkpoint_model.h"
 #include "server/store/frozen_files.h"
 #include "server/store/resume_check.h"
 #include "server/store/run_folder.h"
@@ -55,6 +56,8 @@ absl::Status LinkPieces(const proto::Manifest& manifest, const CheckpointFiles& 
   std::set<Path> names;
   for (const proto::StoredChunk& chunk : manifest.chunks())
     names.insert(from.PiecePath(manifest.id(), chunk.shard()).filename());
+  for (const proto::RowFile& file : manifest.rows().files())
+    names.insert(from.RowsPath(file.checkpoint(), file.shard()).filename());
   ASSIGN_OR_RETURN(const std::vector<std::string> all, from.disk().List(from.folder()));
   for (const std::string& name : all) {
     if (IsFrozenFile(name, manifest.id().run())) names.insert(name);
@@ -114,7 +117,7 @@ bool SameState(const proto::StoredChunk& a, const proto::StoredChunk& b) {
 absl::StatusOr<std::string> DigestOf(const CheckpointFiles& files,
                                      const proto::Manifest& manifest) {
   Sha256Stream hash;
-  RETURN_IF_ERROR(files.ReadModel(manifest, 0, [&](const Payload& piece) {
+  RETURN_IF_ERROR(ReadModel(files, manifest, 0, [&](const Payload& piece) {
     hash.Add(piece);
     return absl::OkStatus();
   }));

@@ -211,6 +211,14 @@ function tables(status) {
       "slices used": (worker) => whole(worker.slices),
       class: (worker) => worker.class,
     }),
+    table("Embedding tables", status.embeddings ?? [], {
+      table: (each) => each.name,
+      features: (each) => whole(each.features),
+      rows: (each) => whole(each.rows),
+      memory: (each) => bytes(each.bytes),
+      "touched in a step": (each) => whole(each.touched_rows),
+      "counted ids": (each) => whole(each.counted_ids),
+    }),
     table("Servers", status.servers, {
       server: (server) => server.shard,
       address: (server) => server.address,

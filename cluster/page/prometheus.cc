@@ -119,6 +119,16 @@ void AddDaemons(const proto::JobStatus& status, Families& all) {
   }
 }
 
+void AddEmbeddings(const proto::JobStatus& status, Families& all) {
+  for (const proto::EmbeddingStatus& table : status.embeddings()) {
+    const Labels labels = {{"table", table.name()}};
+    all.Add("embedding_rows", "Rows that the servers hold of it.", table.rows(), labels);
+    all.Add("embedding_bytes", "The memory that it takes on all servers.", table.bytes(), labels);
+    all.Add("embedding_touched_rows", "Rows that the latest step has changed.",
+            table.touched_rows(), labels);
+  }
+}
+
 }  // namespace
 
 std::string PrometheusText(const proto::JobStatus& status) {
@@ -129,6 +139,7 @@ std::string PrometheusText(const proto::JobStatus& status) {
     AddScores(variant, {{"variant", variant.name()}}, all);
   }
   AddProgramMetrics(status, all);
+  AddEmbeddings(status, all);
   AddDaemons(status, all);
   return all.Text();
 }

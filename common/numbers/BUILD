@@ -5,18 +5,48 @@ package(default_visibility = [
     "//common/protocol:__pkg__",
 ])
 
-unit(name = "batch")
+unit(
+    name = "batch",
+    deps = [":id_lists"],
+)
+
+unit(
+    name = "batch_rows",
+    deps = [
+        ":batch",
+        ":rows",
+    ],
+)
 
 unit(
     name = "bfloat16",
     deps = ["//common/base:host_device"],
 )
 
+unit(
+    name = "embedding_table",
+    deps = [
+        ":random",
+        "//common/base:errors",
+        "//common/base:range",
+        "//common/base:sha256",
+        "//proto:plan",
+    ],
+)
+
 unit(name = "floats")
+
+unit(
+    name = "id_lists",
+    deps = [
+        ":rows",
+    ],
+)
 
 unit(
     name = "layout",
     deps = [
+        ":embedding_table",
         "//common/base:errors",
         "//common/base:ids",
         "//common/base:range",
@@ -47,6 +77,14 @@ unit(
 )
 
 unit(name = "random")
+
+unit(
+    name = "rows",
+    test_deps = [":random"],
+    deps = [
+        ":embedding_table",
+    ],
+)
 
 unit(
     name = "safetensors",

@@ -53,6 +53,29 @@ absl::Status CheckTensor(const proto::Tensor& tensor) {
   return absl::OkStatus();
 }
 
+// `names` are those of the tensors.
+absl::Status CheckEmbeddings(const proto::Layout& layout, std::set<std::string> names) {
+  if (layout.embeddings_size() > EmbeddingTable::kMaxTables) {
+    return InputError("the model passes the limit of ", EmbeddingTable::kMaxTables,
+                      " embedding tables; use fewer");
+  }
+  int64_t room = Layout::kMaxSize;
+  for (const proto::EmbeddingTable& message : layout.embeddings()) {
+    RETURN_IF_ERROR(EmbeddingTable::Check(message));
+    const EmbeddingTable table(message, 0);
+    if (!names.insert(table.name()).second ||
+        (!table.is_bounded() && !names.insert(table.keys_name()).second)) {
+      return InputError("embedding table '", table.name(), "' has the name of another tensor");
+    }
+    room -= message.rows() * message.features();
+    if (room < 0) {
+      return InputError("with embedding table '", table.name(),
+                        "' the model passes the limit of 2^36 first weights; use tally.Embedding");
+    }
+  }
+  return absl::OkStatus();
+}
+
 // Where the chunks of a part begin, and where the last ends.
 std::vector<int64_t> BoundsOfChunks(const Layout& layout, int first_tensor, int end_tensor) {
   constexpr int64_t kAlignment = Layout::kAlignment;
@@ -104,7 +127,7 @@ int64_t BytesOf(const proto::Tensor& tensor) {
 }
 
 absl::StatusOr<Layout> Layout::Pack(proto::Layout tensors) {
-  if (tensors.tensors().empty()) {
+  if (tensors.tensors().empty() && tensors.embeddings().empty()) {
     return InputError("the model has nothing to train; add a linear or conv layer");
   }
   std::set<std::string_view> names;
@@ -123,6 +146,9 @@ absl::StatusOr<Layout> Layout::Pack(proto::Layout tensors) {
     }
     offset += RoundUp(SizeOf(tensor), kAlignment);
   }
+  if (part > 0 && !tensors.embeddings().empty())
+    return InputError("a sweep cannot have embedding tables");
+  RETURN_IF_ERROR(CheckEmbeddings(tensors, {names.begin(), names.end()}));
   return Layout(std::move(tensors));
 }
 
@@ -142,6 +168,22 @@ Layout::Layout(proto::Layout layout) : proto_(std::move(layout)) {
       CutPart(first, end);
       first = end;
     }
+  }
+  if (chunks_.empty()) {
+    parts_.push_back({.chunks = {0, 1}});
+    chunks_.push_back({.range = {0, kAlignment}, .part = 0, .frozen = false});
+  }
+  for (const proto::EmbeddingTable& table : proto_.embeddings()) AddEmbeddingTable(table);
+}
+
+void Layout::AddEmbeddingTable(const proto::EmbeddingTable& message) {
+  const auto index = static_cast<int>(embeddings_.size());
+  const EmbeddingTable& table = embeddings_.emplace_back(message, index);
+  for (Key key = 0; key < message.rows(); key = first_rows_.back().keys.hi) {
+    const Range keys{key, std::min({key + kMaxChunk / table.features(), message.rows(),
+                                    table.KeysOf(table.BucketOf(key)).second + 1})};
+    const int64_t start = first_size();
+    first_rows_.push_back({index, keys, {start, start + keys.size() * table.features()}});
   }
 }
 
@@ -191,7 +233,13 @@ bool Layout::Fits(ChunkId id, size_t bytes) const {
          chunk(id).range.size() * sizeof(float) == bytes;
 }
 
+bool Layout::FitsFirst(ChunkId id, size_t bytes) const {
+  return Range{0, num_first_chunks()}.Contains(id.value()) &&
+         FirstRangeOf(id).size() * sizeof(float) == bytes;
+}
+
 Layout Layout::PartAlone(int part) const {
+  if (num_parts() == 1) return *this;
   const auto [first, end] = parts_[part].tensors;
   proto::Layout alone;
   for (auto index = static_cast<int>(first); index < end; ++index) {
@@ -203,10 +251,15 @@ Layout Layout::PartAlone(int part) const {
 }
 
 int Layout::OwnerOf(ChunkId id, int servers) const {
+  if (id.value() >= num_chunks()) {
+    const EmbeddingTable& table = embeddings_[first_rows(id).table];
+    return table.OwnerOf(table.BucketOf(first_rows(id).keys.lo), servers);
+  }
   return static_cast<int>((id.value() - parts_[chunk(id).part].chunks.lo) % servers);
 }
 
 int Layout::Owners(int servers) const {
+  if (has_embeddings()) return servers;
   int64_t most = 0;
   for (const Part& part : parts_) most = std::max(most, part.chunks.size());
   return static_cast<int>(std::min<int64_t>(servers, most));

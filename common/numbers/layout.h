@@ -9,6 +9,7 @@
 #include "absl/types/span.h"
 #include "common/base/ids.h"
 #include "common/base/range.h"
+#include "common/numbers/embedding_table.h"
 #include "proto/plan.pb.h"
 
 namespace tally {
@@ -23,7 +24,9 @@ int64_t BytesPerElement(std::string_view type);
 // Without padding.
 int64_t BytesOf(const proto::Tensor& tensor);
 
-// A model's tensors as ranges of one flat vector, and that vector's chunks.
+// A model's tensors as ranges of one flat vector, and that vector's chunks; and beside those, its
+// embedding tables. A model that has nothing but tables gets one chunk without a tensor, which
+// carries each step's totals.
 class Layout {
  public:
   static constexpr int64_t kAlignment = 64;               // Floats: 256 bytes.
@@ -49,6 +52,13 @@ class Layout {
     Range chunks;
   };
 
+  // Some rows of a bounded embedding table, all of one bucket.
+  struct FirstRows {
+    int table;
+    Range keys;
+    Range range;  // In the first weights.
+  };
+
   // Gives the tensors their offsets, in order.
   static absl::StatusOr<Layout> Pack(proto::Layout tensors);
   // Checks a layout that came from elsewhere.
@@ -70,14 +80,28 @@ class Layout {
   // Whether there is such a chunk, and it is `bytes` long.
   bool Fits(ChunkId id, size_t bytes) const;
 
+  const std::vector<EmbeddingTable>& embeddings() const { return embeddings_; }
+  bool has_embeddings() const { return !embeddings_.empty(); }
+
+  // A job's *first weights* are the vector, and then the rows of each bounded table. Those travel
+  // as further chunks, whose numbers follow the vector's.
+  int64_t num_first_chunks() const { return num_chunks() + std::ssize(first_rows_); }
+  const FirstRows& first_rows(ChunkId id) const { return first_rows_[id.value() - num_chunks()]; }
+  Range FirstRangeOf(ChunkId id) const {
+    return id.value() < num_chunks() ? chunk(id).range : first_rows(id).range;
+  }
+  int64_t first_size() const { return FirstRangeOf(ChunkId(num_first_chunks() - 1)).hi; }
+  // Fits, for any of those chunks.
+  bool FitsFirst(ChunkId id, size_t bytes) const;
+
   const std::vector<Part>& parts() const { return parts_; }
   int num_parts() const { return static_cast<int>(parts_.size()); }
   Layout PartAlone(int part) const;
 
   // Each part's chunks are dealt out in turn. All but whole tensors are about as long, so shards
-  // are balanced; and shard 0 sees every part.
+  // are balanced; and shard 0 sees every part. First rows go to the owner of their bucket.
   int OwnerOf(ChunkId id, int servers) const;
-  // How many of the servers own a chunk. They are the first.
+  // How many of the servers own a chunk, or may own rows. They are the first.
   int Owners(int servers) const;
   std::vector<ChunkId> ChunksOf(int shard, int servers) const;
   std::vector<ChunkId> AllChunks() const { return ChunksOf(0, 1); }
@@ -87,10 +111,13 @@ class Layout {
  private:
   explicit Layout(proto::Layout layout);
   void CutPart(int first_tensor, int end_tensor);
+  void AddEmbeddingTable(const proto::EmbeddingTable& message);
 
   proto::Layout proto_;
   std::vector<Chunk> chunks_;
   std::vector<Part> parts_;
+  std::vector<EmbeddingTable> embeddings_;
+  std::vector<FirstRows> first_rows_;
 };
 
 }  // namespace tally

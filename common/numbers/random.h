@@ -19,7 +19,8 @@ class Random {
     kAugment = 5,
     kSweep = 6,
     kProgram = 7,
-    kGenerate = 8
+    kGenerate = 8,
+    kRows = 9
   };
 
   constexpr Random(uint64_t seed, Purpose purpose, std::initializer_list<int64_t> subject)

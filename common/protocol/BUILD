@@ -47,6 +47,16 @@ unit(
 )
 
 unit(
+    name = "row_messages",
+    deps = [
+        ":wire",
+        "//common/base:errors",
+        "//common/numbers:floats",
+        "//common/numbers:rows",
+    ],
+)
+
+unit(
     name = "schedule",
     deps = [
         "//common/base:ids",

@@ -52,6 +52,11 @@ absl::Status Diverged(Step step, std::string_view symptom) {
                    "; lower 'optimizer.lr', or scale the data with 'data.normalize'"));
 }
 
+std::string TablesAreFull(int shard, int64_t cap) {
+  return absl::StrCat("the embedding tables have filled the ", Bytes(cap), " that server ", shard,
+                      " has for them; add servers, or raise --embedding-memory");
+}
+
 bool Supersedes(const proto::ArithmeticClass& later, const proto::ArithmeticClass& earlier) {
   const bool is_of_cpus = earlier.version() > 0 || earlier.description().starts_with("cpu, oneDNN");
   return is_of_cpus && later.version() > earlier.version();

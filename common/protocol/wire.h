@@ -15,7 +15,7 @@
 namespace tally {
 
 // Raise it with any change to proto/link.proto that an older peer would misread.
-inline constexpr int kProtocol = 7;
+inline constexpr int kProtocol = 8;
 
 // The coordinator pings its peers this often.
 inline constexpr absl::Duration kHeartbeat = absl::Milliseconds(500);
@@ -32,6 +32,9 @@ bool Overtakes(const proto::Header& message, const proto::Header& queued);
 
 // The error that ends a job whose numbers are no longer finite.
 absl::Status Diverged(Step step, std::string_view symptom);
+
+// Why a job stops whose embedding tables pass a server's cap, and what to do.
+std::string TablesAreFull(int shard, int64_t cap);
 
 // "3f9a1c2e (cpu, arithmetic 1, avx2)".
 std::string DescribeClass(const proto::ArithmeticClass& arithmetic);

@@ -20,6 +20,24 @@ class ReadBatch final : public Kernel {
   T* to_;
 };
 
+class LookedUpRows final : public Kernel {
+ public:
+  explicit LookedUpRows(const OpSpec& spec)
+      : spec_(spec), first_(spec.examples * spec.node->Int("offset")) {}
+
+  void Forward(const Pass& pass) override {
+    CopyArray(&pass.batch.rows[first_], spec_.OutputSize(), spec_.y);
+  }
+  void Backward(const Pass& pass) override {
+    if (!pass.row_gradient.empty())
+      CopyArray(spec_.dy, spec_.OutputSize(), &pass.row_gradient[first_]);
+  }
+
+ private:
+  OpSpec spec_;
+  int64_t first_;
+};
+
 class IsToken final : public Kernel {
  public:
   explicit IsToken(const OpSpec& spec) : spec_(spec) {}
@@ -134,6 +152,7 @@ class Draw final : public Kernel {
 KernelTable InputKernels() {
   return {{"input", {Make<ReadBatch<float, &Batch::inputs>>}},
           {"tokens", {Make<ReadBatch<int64_t, &Batch::tokens>>}},
+          {"rows", {Make<LookedUpRows>}},
           {"constant", {Make<Constant>}},
           {"random", {Make<Draw>}},
           {"is_token", {Make<IsToken>}},

@@ -38,7 +38,7 @@ using Kernel = decltype(Join(
                  SumGradients, AffineGradients, MeasureCorrection, NormalizeBackward,    //
                  TakeMax, TakeMaxBackward, Average, AverageBackward,                     //
                  Convolve, ConvolveToInput, ConvolveToFilter, MultiplyMatrices,          //
-                 ReadTokens, MarkTokens, LookUp, LinkTokens, LookUpBackward,             //
+                 ReadTokens, MoveRows, MarkTokens, LookUp, LinkTokens, LookUpBackward,   //
                  CopyRuns, SelectRow, SplitHeads, JoinHeads, ShareKeys,                  //
                  SumNodes, UpdateSegments, SumSquares>()));
 

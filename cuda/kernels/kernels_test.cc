@@ -104,11 +104,13 @@ void RunLookups(Bench& bench, const Value& shape) {
   const auto drawn = [&](int size) { return bench.Drawn(shape.type, size); };
   auto* given = bench.Blank<int64_t>(count);
   for (int i = 0; i < count; ++i) given[i] = (i * 7 + 2) % (kVocabulary + 2) - 1;
-  const SliceArguments slice{.tokens = given};
+  const SliceArguments slice{.tokens = given, .rows = bench.Floats(all.size + 3)};
   auto* tokens = bench.Blank<int64_t>(count);
   auto* marks = bench.Blank<bool>(count);
   auto* links = bench.Blank<TokenLink>(count);
   bench.Run(ReadTokens{{count}, &slice, tokens});
+  bench.Run(MoveRows{all, 3, &slice, nullptr, drawn(all.size)});
+  bench.Run(MoveRows{all, 3, &slice, bench.Floats(all.size + 3), drawn(all.size)});
   bench.Run(MarkTokens{{count}, tokens, marks});
   bench.Run(LookUp{all, shape.channels, kVocabulary, tokens, drawn(kVocabulary * shape.channels),
                    drawn(all.size)});

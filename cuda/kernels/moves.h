@@ -26,6 +26,21 @@ struct ReadTokens : EachNumber {
   }
 };
 
+// Some of the batch's rows; or going backward, their gradient.
+struct MoveRows : EachNumber {
+  int64_t first;
+  const SliceArguments* slice;
+  float* gradient;  // Of all rows. Null going forward.
+  Numbers own;
+
+  TALLY_HOST_DEVICE void Run(Block block) const {
+    block.ForIndices(size, [&](int i) {
+      if (gradient == nullptr) return own.Set(i, slice->rows[first + i]);
+      gradient[first + i] = own[i];
+    });
+  }
+};
+
 struct MarkTokens : EachNumber {
   const int64_t* tokens;
   bool* to;

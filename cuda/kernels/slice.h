@@ -24,6 +24,7 @@ struct SliceArguments {
   // These key its random choices.
   int64_t step;
   int64_t slice;
+  const float* rows;
 };
 
 // Both directions of dropout. It may work in place.

@@ -9,8 +9,8 @@
 
 namespace tally::cuda {
 
-// Room for a batch in pinned memory and on one GPU: its inputs, tokens and targets, so that one
-// copy moves both. Each call waits for its own work, and for no other.
+// Room for a batch in pinned memory and on one GPU: its inputs, tokens, targets and rows, so that
+// one copy moves all. Each call waits for its own work, and for no other.
 class DeviceBatch final : public StagedBatch {
  public:
   struct Shape {
@@ -19,8 +19,8 @@ class DeviceBatch final : public StagedBatch {
 
     static Shape Of(const Graph& graph, int64_t examples) {
       const int64_t tokens = graph.input_tokens() == 0 ? 0 : 2 * graph.input_tokens() + 1;
-      return {examples,
-              graph.input_floats() + tokens + std::max(graph.kept_outputs(), graph.positions())};
+      return {examples, graph.input_floats() + tokens + graph.input_rows() +
+                            std::max(graph.kept_outputs(), graph.positions())};
     }
   };
 
@@ -42,6 +42,9 @@ class DeviceBatch final : public StagedBatch {
     int64_t tokens = 0;
     int64_t labels = 0;
     int64_t values = 0;
+    int64_t rows = 0;
+
+    int64_t before_rows() const { return inputs + tokens + labels + values; }
   };
 
   Mirrored<float> floats_;

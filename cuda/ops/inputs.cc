@@ -21,6 +21,22 @@ class Tokens final : public Operator {
   }
 };
 
+class LookedUpRows final : public Operator {
+ public:
+  using Operator::Operator;
+
+  void Forward(const Pass& /*pass*/) override { Move(nullptr, spec().y); }
+  void Backward(const Pass& /*pass*/) override {
+    Move(spec().slice.row_gradient.get<float>(), spec().dy);
+  }
+
+ private:
+  void Move(float* gradient, Reserved own) const {
+    const int64_t first = spec().examples * node().Int("offset");
+    Launch(MoveRows{{OutputSize()}, first, arguments(), gradient, NumbersOf(own)});
+  }
+};
+
 class IsToken final : public Operator {
  public:
   using Operator::Operator;
@@ -110,6 +126,7 @@ class Draw final : public Operator {
 OperatorTable InputOperators() {
   return {{"input", {Make<Input>}},
           {"tokens", {Make<Tokens>}},
+          {"rows", {Make<LookedUpRows>}},
           {"constant", {.plan = Make<Constant>, .needs_fp32 = true}},
           {"random", {.plan = Make<Draw>, .needs_fp32 = true}},
           {"is_token", {Make<IsToken>}},

@@ -28,7 +28,8 @@ struct LaneSlice {
   Reserved arguments;  // SliceArguments.
   Reserved outputs;    // In evaluation the loss leaves them here, as floats.
   Mirrored<Score> scores;
-  Event scored;  // Follows the last use of the batch and the weights.
+  Event scored;           // Follows the last use of the batch and the weights.
+  Reserved row_gradient;  // Floats, for all of the batch's `rows`. Null if it has none.
 };
 
 struct OpSpec : CallSpec<Reserved> {

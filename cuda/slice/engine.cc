@@ -14,7 +14,8 @@ CudaEngine::CudaEngine(std::shared_ptr<const GraphPlan> model, int rank,
       batch_(plan->stream().gpu(),
              DeviceBatch::Shape::Of(model_->graph, model_->options.LargestBatch())),
       outputs_(plan->stream().gpu().AllocatePinned<float>(
-          model_->options.LargestBatch() * std::max<int64_t>(model_->graph.kept_outputs(), 1))),
+          model_->options.LargestBatch() *
+          std::max({model_->graph.kept_outputs(), model_->graph.input_rows(), int64_t{1}}))),
       plan_(std::move(plan)) {}
 
 absl::StatusOr<Totals> CudaEngine::Train(const SliceTask& task, const Weights& weights,
@@ -33,6 +34,7 @@ absl::StatusOr<Totals> CudaEngine::Train(const SliceTask& task, const Weights& w
     flat.stream.Wait(plan_->written(band));
     flat.stream.Record(bands[band]);
   }
+  Download(plan_->row_gradient(), task.row_gradient);
   ASSIGN_OR_RETURN(Totals totals, Finish(pass));
   CopyOutputs(plan_->scores(), task.outputs);
   return totals;
@@ -43,12 +45,15 @@ absl::StatusOr<Totals> CudaEngine::Evaluate(const Batch& batch, const Weights& w
   const Pass pass{batch.size, /*training=*/false};
   RETURN_IF_ERROR(CheckReady(pass));
   Launch(pass, batch, weights, {});
-  if (!outputs.empty()) {
-    plan_->stream().Copy(plan_->outputs(), outputs_.get(), std::ssize(outputs));
-    plan_->stream().Synchronize();
-    std::copy_n(outputs_.get(), outputs.size(), outputs.begin());
-  }
+  Download(plan_->outputs(), outputs);
   return Finish(pass);
+}
+
+void CudaEngine::Download(const float* from, absl::Span<float> to) {
+  if (to.empty()) return;
+  plan_->stream().Copy(from, outputs_.get(), std::ssize(to));
+  plan_->stream().Synchronize();
+  std::copy_n(outputs_.get(), to.size(), to.begin());
 }
 
 absl::Status CudaEngine::CheckReady(Pass pass) const {

@@ -32,6 +32,8 @@ class CudaEngine final : public Engine {
   const DeviceBatch& OnThisGpu(const Batch& batch);
   // `arguments` have what only training needs.
   void Launch(Pass pass, const Batch& batch, const Weights& weights, SliceArguments arguments);
+  // Waits for all that is queued, unless `to` is empty.
+  void Download(const float* from, absl::Span<float> to);
   absl::StatusOr<Totals> Finish(Pass pass);
 
   const std::shared_ptr<const GraphPlan> model_;

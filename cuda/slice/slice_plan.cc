@@ -29,6 +29,11 @@ std::vector<Reserved> ReserveBuffers(const GraphPlan& model, LaneResources& reso
   return buffers;
 }
 
+Reserved ReserveRowGradient(const GraphPlan& model, LaneResources& resources) {
+  const int64_t floats = model.options.LargestBatch() * model.graph.input_rows();
+  return floats == 0 ? Reserved() : resources.ReserveBySlice(FloatBytes(floats));
+}
+
 // For an operator that can only write over a shared tensor's gradient.
 class AddingToTensor final : public Operator {
  public:
@@ -87,7 +92,8 @@ SlicePlan::SlicePlan(std::shared_ptr<const GraphPlan> model, const Gpu& gpu,
           resources_.ReserveBySlice(FloatBytes(model_->options.LargestBatch() *
                                                std::max<int64_t>(model_->graph.kept_outputs(), 1))),
           {gpu, model_->options.LargestBatch() * model_->graph.positions()},
-          Event(gpu)},
+          Event(gpu),
+          ReserveRowGradient(*model_, resources_)},
       executor_(*model_, *this) {
   for (size_t band = 0; band < model_->bands.size(); ++band) written_.emplace_back(gpu);
 }

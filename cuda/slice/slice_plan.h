@@ -41,7 +41,8 @@ class SlicePlan final : private Executor<Pass>::Lane {
 
   const Event& scored() const { return slice_.scored; }
   const Score* scores() const { return slice_.scores.host.get(); }
-  const float* outputs() const { return slice_.outputs.get<float>(); }  // On the GPU.
+  const float* outputs() const { return slice_.outputs.get<float>(); }            // On the GPU.
+  const float* row_gradient() const { return slice_.row_gradient.get<float>(); }  // The same.
   // Follows the writing of a band of the gradient, other than the first.
   const Event& written(size_t band) const { return written_[band]; }
 

@@ -6,6 +6,16 @@ package(default_visibility = [
 ])
 
 unit(
+    name = "ids",
+    deps = [
+        ":cell",
+        "//common/base:errors",
+        "//common/base:text",
+        "//common/numbers:embedding_table",
+    ],
+)
+
+unit(
     name = "text",
     deps = [
         "//common/base:errors",
@@ -95,9 +105,11 @@ unit(
     name = "encoder",
     deps = [
         ":cell",
+        ":ids",
         ":survey",
         ":table",
         "//common/base:errors",
+        "//data:id_array",
         "//proto:preprocessing",
     ],
 )
@@ -107,11 +119,13 @@ unit(
     deps = [
         ":cell",
         ":encoder",
+        ":ids",
         ":lookalikes",
         ":survey",
         ":table",
         "//common/base:errors",
         "//data:selection",
+        "//job:embedding_rules",
         "//proto:job",
         "//proto:preprocessing",
     ],
@@ -132,6 +146,7 @@ unit(
         "//data:conversion",
         "//data:source",
         "//data/files:cache",
+        "//job:embedding_rules",
         "//proto:job",
     ],
 )

@@ -9,6 +9,7 @@
 #include "absl/strings/str_cat.h"
 #include "common/base/errors.h"
 #include "data/table/cell.h"
+#include "data/table/ids.h"
 
 namespace tally {
 
@@ -73,6 +74,12 @@ absl::StatusOr<Encoder> Encoder::Create(const Table& table,
     encoder.columns_.emplace_back(column, places.back());
     encoder.inputs_.resize(encoder.width() + InputsOf(column));
   }
+  for (const proto::IdColumn& column : preprocessing.ids()) {
+    ASSIGN_OR_RETURN(const int place, table.Find(column.name()));
+    // Whether a cell has quotes differs between programs, so a word for a blank is always one.
+    encoder.id_columns_.emplace_back(CellReader{place, /*numeric=*/false}, column.separator());
+    encoder.ids_.emplace_back();
+  }
   std::vector<CellReader> targets;
   for (const proto::Column* target : TargetsOf(preprocessing)) {
     if (!with_targets) break;
@@ -122,6 +129,17 @@ absl::StatusOr<float> Encoder::EncodeTarget(Column& target, const Row& row) cons
                     " is not a class of the training data; repair or remove the row");
 }
 
+absl::Status Encoder::EncodeIds(const Row& row) {
+  for (size_t i = 0; i < ids_.size(); ++i) {
+    const auto& [reader, separator] = id_columns_[i];
+    ids_[i].clear();
+    if (reader.IsMissing(row)) continue;
+    const absl::Status read = AppendKeys(row.cells[reader.column], separator, ids_[i]);
+    if (!read.ok()) return Prefixed(table_->Place(row.line, reader.column), read);
+  }
+  return absl::OkStatus();
+}
+
 bool Encoder::Admit(const Row& row) {
   const auto lacking = std::ranges::find_if(
       targets_, [&](const Column& each) { return each.reader.IsMissing(row); });
@@ -150,6 +168,7 @@ absl::Status Encoder::ForEachRow(Visitor visit) {
     for (size_t i = 0; i < targets.size(); ++i) {
       ASSIGN_OR_RETURN(targets[i], EncodeTarget(targets_[i], row));
     }
+    RETURN_IF_ERROR(EncodeIds(row));
     return visit(row, inputs_, targets);
   });
 }

@@ -6,12 +6,14 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
+#include "data/id_array.h"
 #include "data/table/survey.h"
 #include "data/table/table.h"
 #include "proto/preprocessing.pb.h"
@@ -57,6 +59,8 @@ class Encoder {
   using Visitor = absl::FunctionRef<absl::Status(const Row&, absl::Span<const float> inputs,
                                                  absl::Span<const float> targets)>;
   absl::Status ForEachRow(Visitor visit);
+  // Of the row that is being visited.
+  const ExampleIds& ids() const { return ids_; }
 
   // Afterwards: on rows that were left out, and on cells of a kind that training did not see.
   std::vector<std::string> Notes() const;
@@ -77,6 +81,7 @@ class Encoder {
 
   explicit Encoder(const Table& table) : table_(&table) {}
   absl::StatusOr<float> EncodeTarget(Column& target, const Row& row) const;
+  absl::Status EncodeIds(const Row& row);
   // False if the row lacks a target.
   bool Admit(const Row& row);
 
@@ -86,6 +91,8 @@ class Encoder {
   std::vector<Column> columns_;
   std::vector<Column> targets_;
   std::vector<float> inputs_;
+  std::vector<std::pair<CellReader, std::string>> id_columns_;  // With their separators.
+  ExampleIds ids_;
 };
 
 }  // namespace tally

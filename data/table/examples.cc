@@ -13,6 +13,7 @@
 #include "data/files/cache.h"
 #include "data/table/encoder.h"
 #include "data/table/fit.h"
+#include "job/embedding_rules.h"
 
 namespace tally {
 namespace {
@@ -23,6 +24,7 @@ absl::Status WriteRows(const Table& table, const proto::Preprocessing& preproces
   converter.SetShape({encoder.width()});
   RETURN_IF_ERROR(encoder.ForEachRow(
       [&](const Row& /*row*/, absl::Span<const float> inputs, absl::Span<const float> targets) {
+        if (!encoder.ids().empty()) RETURN_IF_ERROR(converter.AddIds(encoder.ids()));
         return converter.Add(
             {reinterpret_cast<const char*>(inputs.data()), inputs.size() * sizeof(float)}, targets);
       }));
@@ -47,7 +49,11 @@ absl::StatusOr<Source> OpenTrainingTable(const Path& path, const proto::Job& job
   proto::Data::Split split = job.data().train();
   split.clear_table();
   if (job.data().eval().has_fraction()) split.set_fraction(job.data().eval().fraction());
-  const std::string settings = absl::StrCat(" training ", job.loss(), split.SerializeAsString());
+  std::string settings = absl::StrCat(" training ", job.loss(), split.SerializeAsString());
+  for (const std::string& column : split.ids()) {
+    const proto::Embeddings own = EmbeddingsOf(job, column);
+    absl::StrAppend(&settings, " ", own.pooling(), " ", Sha256(own.separator()));
+  }
   return ConvertTable(path, settings,
                       [&](std::string_view file, Converter& converter) -> absl::Status {
                         ASSIGN_OR_RETURN(const Table table, Table::Parse(file, split));

@@ -17,8 +17,10 @@
 #include "data/selection.h"
 #include "data/table/cell.h"
 #include "data/table/encoder.h"
+#include "data/table/ids.h"
 #include "data/table/lookalikes.h"
 #include "data/table/survey.h"
+#include "job/embedding_rules.h"
 
 namespace tally {
 namespace {
@@ -127,12 +129,14 @@ class TableFitter {
     int64_t example = 0;
     RETURN_IF_ERROR(table_.ForEachRow("measuring the table", [&](const Row& row) {
       if (!keeps(row)) return absl::OkStatus();
+      for (IdColumn& ids : ids_) ids.detector.See(row.cells[ids.place]);
       const bool trains = !held_out[example++];
       if (trains || targets[0].is_categorical()) RETURN_IF_ERROR(Show(row, targets));
       return trains ? Show(row, inputs) : absl::OkStatus();
     }));
     const int64_t rows = std::ranges::count(held_out, false);
     for (const ColumnFitter& input : inputs) RETURN_IF_ERROR(AddInput(input, rows));
+    for (const IdColumn& ids : ids_) AddIds(ids);
     for (const ColumnFitter& target : targets) RETURN_IF_ERROR(AddTarget(target));
     if (!table_.has_header()) preprocessing_.set_unnamed_columns(table_.used_width());
     std::erase(notes_, "");
@@ -141,7 +145,13 @@ class TableFitter {
   }
 
  private:
-  enum class Role : uint8_t { kInput, kIgnored, kTarget };
+  enum class Role : uint8_t { kInput, kIgnored, kTarget, kIds };
+
+  struct IdColumn {
+    int place;
+    proto::Embeddings settings;
+    SeparatorDetector detector;
+  };
 
   void Note(int column, std::string_view how) {
     notes_[column] = absl::StrCat("column ", Quoted(table_.name(column)), ": ", how);
@@ -173,13 +183,24 @@ class TableFitter {
         return InputError("'target' gives ", Quoted(table_.name(column)), " twice; remove one");
       targets_.push_back(ReaderOf(column, /*numeric=*/!is_listed_[column]));
     }
+    for (const std::string& name : split_.ids()) {
+      ASSIGN_OR_RETURN(const int column, table_.FindByNameOrPlace(name));
+      if (table_.name(column).empty())
+        return InputError("the ids, at place ", name, ", have no name in the header; add one");
+      if (std::exchange(roles_[column], Role::kIds) != Role::kInput || is_listed_[column]) {
+        return InputError("column ", Quoted(table_.name(column)),
+                          " is under 'ids', and is listed a second time; remove one");
+      }
+      ids_.push_back({column, EmbeddingsOf(job_, name)});
+    }
     return absl::OkStatus();
   }
 
   absl::StatusOr<Survey> TakeSurvey() {
     std::vector<int> columns;
     for (int column = 0; column < table_.width(); ++column) {
-      if (roles_[column] != Role::kIgnored) columns.push_back(column);
+      if (roles_[column] != Role::kIgnored && roles_[column] != Role::kIds)
+        columns.push_back(column);
     }
     ASSIGN_OR_RETURN(Survey survey, Survey::Take(table_, columns, HasTargets(targets_)));
     bool is_settled = true;
@@ -231,7 +252,7 @@ class TableFitter {
         return std::pair(absl::AsciiStrToLower(name), name);
       });
     }
-    if (!fitters.empty()) return fitters;
+    if (!fitters.empty() || !ids_.empty()) return fitters;
     return InputError("no column but the target is left to learn from (", table_.Describe(), ")");
   }
 
@@ -258,15 +279,16 @@ class TableFitter {
     const proto::Column& column = *preprocessing_.add_columns() = input.Finish(table_);
     inputs_ += InputsOf(column);
     if (input.categories() > kMaxCategories || inputs_ > kMaxInputs) {
-      return InputError("column ", Quoted(column.name()), " passes the limit of ",
-                        Grouped(kMaxCategories), " categories, or of ", Grouped(kMaxInputs),
-                        " inputs in all; list it under 'ignore'");
+      return InputError(
+          "column ", Quoted(column.name()), " passes the limit of ", Grouped(kMaxCategories),
+          " categories, or of ", Grouped(kMaxInputs),
+          " inputs in all; list it under 'ids' to learn a row for each, or under 'ignore'");
     }
     if (!is_listed_[input.column()] && input.categories() > std::max(kFewCategories, rows / 2)) {
-      return InputError(
-          "column ", Quoted(column.name()), " has another text in most rows, such as ",
-          Quoted(column.categories(1)),
-          "; list it under 'ignore' if they are names or dates, or else under 'categorical'");
+      return InputError("column ", Quoted(column.name()),
+                        " has another text in most rows, such as ", Quoted(column.categories(1)),
+                        "; list it under 'ignore' if they are names or dates, or else under "
+                        "'categorical' or 'ids'");
     }
     std::string note = Describe(column, "categories");
     if (!is_listed_[input.column()]) {
@@ -275,6 +297,20 @@ class TableFitter {
     }
     Note(input.column(), note);
     return absl::OkStatus();
+  }
+
+  void AddIds(const IdColumn& ids) {
+    proto::IdColumn& column = *preprocessing_.add_ids();
+    column.set_name(table_.name(ids.place));
+    if (ids.settings.pooling() == proto::Embeddings::POOLING_UNSPECIFIED) {
+      return Note(ids.place, ids.detector.sees_lists()
+                                 ? "ids; warning: some cells look like lists, but each is read as "
+                                   "one id; give the column 'pooling: mean' in 'model.embeddings'"
+                                 : "ids");
+    }
+    const std::string& given = ids.settings.separator();
+    column.set_separator(given.empty() ? ids.detector.separator() : given);
+    Note(ids.place, "lists of ids, separated by " + Quoted(column.separator()));
   }
 
   absl::Status AddTarget(const ColumnFitter& fitter) {
@@ -314,6 +350,7 @@ class TableFitter {
   std::vector<bool> is_listed_;     // By column: whether it is under `categorical`.
   std::vector<std::string> notes_;  // By column.
   std::vector<CellReader> targets_;
+  std::vector<IdColumn> ids_;
   int64_t category_bytes_ = 0;
   int64_t inputs_ = 0;
   proto::Preprocessing preprocessing_;

@@ -95,7 +95,8 @@ std::string IdOrDateDetector::Warning(std::string_view name) const {
   };
   static constexpr std::string_view kForDates =
       "list the column under 'ignore', unless the trend over time is to be learnt";
-  static constexpr std::string_view kForIds = "list the column under 'ignore' or 'categorical'";
+  static constexpr std::string_view kForIds =
+      "list the column under 'ignore', 'categorical' or 'ids'";
   if (are_whole_ && NamesIds(name)) return warn("ids", kForIds);
   if (are_whole_ && spell_dates_) return warn("dates, such as 20240131", kForDates);
   // Days since 1900: from 1927 to 2064 in a column so named, and from 2000 to 2035 in any.
@@ -116,7 +117,7 @@ std::string WarnOfIdsOrDates(const proto::Column& column, int64_t rows) {
   }
   if (NamesIds(column.name()) || (rows >= kTellingRows && all.size() == rows)) {
     return "; warning: these look like ids, but are read as categories; list the column under "
-           "'ignore' or 'categorical'";
+           "'ignore', 'categorical' or 'ids'";
   }
   return "";
 }

@@ -48,6 +48,7 @@ Names KnownNames(const Split& split) {
   if (!names.empty()) return names;
   add(split.ignore());
   add(split.categorical());
+  add(split.ids());
   return names;
 }
 
@@ -93,6 +94,7 @@ absl::StatusOr<Table> Table::ParseAnother(std::string_view file, const Split& sp
   }
   Names known;
   for (const proto::Column& column : preprocessing.columns()) known.push_back(column.name());
+  for (const proto::IdColumn& column : preprocessing.ids()) known.push_back(column.name());
   ASSIGN_OR_RETURN(TableStart start,
                    by_place ? FindStartByLook(text, expected) : FindStartByNames(text, known));
   const bool has_decimal = split.decimal() != proto::Data::DECIMAL_UNSPECIFIED;

@@ -69,6 +69,10 @@ class Table {
   bool has_footer_ = false;
 };
 
+inline bool IsOfATable(const proto::Preprocessing& preprocessing) {
+  return !preprocessing.columns().empty() || !preprocessing.ids().empty();
+}
+
 // One column, or several.
 std::vector<const proto::Column*> TargetsOf(const proto::Preprocessing& preprocessing);
 

@@ -67,6 +67,7 @@ struct Op {
   Fuses fuses = Fuses::kNothing;
   // A loss has no outputs. Its kernel scores the batch and writes the gradients, all going forward.
   bool is_loss = false;
+  bool is_trained = false;  // Though it has no tensors, so that backward must reach it.
   bool can_share_tensors = true;
   bool (*stops_gradient)(const GraphNode&) = [](const GraphNode& /*node*/) { return false; };
   // The multiply-adds of its products, for one example, going forward.

@@ -26,6 +26,8 @@ struct Result {
   double correct = 0;
   // In training: the slice's contribution to each tensor, which is empty for an absent one.
   std::vector<std::vector<double>> gradients;
+  Numbers rows;  // The batch's, as the `rows` nodes have read them.
+  std::vector<double> row_gradient;
 };
 
 // Of a number in a batch of images.

@@ -27,9 +27,9 @@ class Writer {
     for (size_t band = 0; band < bands.size(); ++band)
       GoForward(bands[band].nodes, program_.bands[band].forward);
     for (const GraphNode& node : graph.nodes) {
-      const bool needs = node.trains || std::ranges::any_of(node.inputs, [&](int input) {
-                           return needs_gradient_[input];
-                         });
+      const bool needs =
+          node.trains || node.op->is_trained ||
+          std::ranges::any_of(node.inputs, [&](int input) { return needs_gradient_[input]; });
       for (const int output : node.outputs) {
         needs_gradient_[output] = needs && graph.values[output].element == ScalarType::kFloat &&
                                   !node.op->stops_gradient(node);

@@ -168,6 +168,7 @@ unit(
         "//common/protocol:wire",
         "//server/optimizer:gradient_clipper",
         "//server/results:event_log",
+        "//server/store:row_files",
     ],
 )
 
@@ -175,7 +176,9 @@ unit(
     name = "snapshot_reader",
     deps = [
         ":shard_set",
+        "//common/base:errors",
         "//common/numbers:layout",
+        "//common/numbers:safetensors_encoder",
         "//common/protocol:wire",
     ],
 )

@@ -77,6 +77,8 @@ const proto::CheckpointId& Checkpoints::Begin(proto::Manifest manifest) {
   manifest.set_rollbacks(rollbacks_);
   for (int64_t i = 0; i < layout_.num_chunks(); ++i) manifest.add_chunks();
   attempt_ = {std::move(manifest), layout_.num_chunks()};
+  for (int shard = 0; layout_.has_embeddings() && shard < shards_.servers(); ++shard)
+    attempt_->missing_rows.insert(shard);
   return attempt_->manifest.id();
 }
 
@@ -105,8 +107,14 @@ absl::Status Checkpoints::OnSaved(int shard, const proto::Saved& saved) {
     if (entry.floats() == 0) --attempt_->missing;
     entry = chunk;
   }
+  if (!Fits(saved.rows(), layout_)) return Malformed("saved rows do not fit the layout");
+  if (attempt_->missing_rows.erase(shard) > 0) {
+    proto::StoredRows& rows = *attempt_->manifest.mutable_rows();
+    rows.mutable_files()->MergeFrom(saved.rows().files());
+    *rows.mutable_updates() = saved.rows().updates();
+  }
   attempt_->seconds = std::max(attempt_->seconds, saved.seconds());
-  if (attempt_->missing == 0) Commit();
+  if (attempt_->missing == 0 && attempt_->missing_rows.empty()) Commit();
   return absl::OkStatus();
 }
 
@@ -144,7 +152,14 @@ void Checkpoints::Conclude(const absl::Status& status) {
     failed_at_ = Version(manifest.id().version());
     *prune.mutable_failed() = manifest.id();
   }
-  for (const proto::Manifest& each : kept_) *prune.add_keep() = each.id();
+  std::set<int64_t> with_rows;
+  for (const proto::Manifest& each : kept_) {
+    *prune.add_keep() = each.id();
+    for (const proto::RowFile& file : each.rows().files()) {
+      if (with_rows.insert(file.checkpoint().number()).second)
+        *prune.add_keep_rows() = file.checkpoint();
+    }
+  }
   shards_.Prune(prune);
   ScheduleNext();
 }

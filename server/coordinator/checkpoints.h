@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <set>
 #include <utility>
 #include <vector>
 
@@ -67,7 +68,8 @@ class Checkpoints {
  private:
   struct Attempt {
     proto::Manifest manifest;
-    int64_t missing;  // Chunks.
+    int64_t missing;             // Chunks.
+    std::set<int> missing_rows;  // Shards.
     double seconds = 0;
     bool committing = false;
   };

@@ -1,16 +1,29 @@
 #include "server/coordinator/deliveries.h"
 
+#include <algorithm>
+#include <string>
 #include <utility>
 
 #include "common/base/errors.h"
 #include "server/coordinator/exports.h"
 
 namespace tally {
+namespace {
+
+// A safetensors file begins with the length of the rest of its header.
+int64_t HeaderBytesOf(const Payload& start) {
+  uint32_t length = 0;
+  std::string(start.Subcord(0, sizeof length))
+      .copy(reinterpret_cast<char*>(&length), sizeof length);
+  return int64_t{sizeof(uint64_t)} + length;
+}
+
+}  // namespace
 
 void Deliveries::Start(LinkId worker, RunStore& store, ProgramResult result) {
   workers_.insert(worker);
   last_sent_at_ = out_.now();
-  Read({worker, &store, std::move(result.message), result.has_ema});
+  Read({worker, &store, std::move(result.message), result.has_ema, result.tensor_bytes});
 }
 
 void Deliveries::CatchUp(LinkId worker, RunStore& first_stage, const proto::Hello& hello) {
@@ -41,7 +54,12 @@ void Deliveries::Read(Transfer transfer) {
              });
 }
 
-void Deliveries::Send(Transfer transfer, const RunStore::ModelPiece& piece) {
+void Deliveries::Send(Transfer transfer, RunStore::ModelPiece piece) {
+  if (transfer.tensor_bytes) {
+    if (transfer.offset == 0) transfer.header_bytes = HeaderBytesOf(piece.data);
+    piece.file_bytes = std::min(piece.file_bytes, transfer.header_bytes + *transfer.tensor_bytes);
+    piece.data = piece.data.Subcord(0, piece.file_bytes - transfer.offset);
+  }
   const LinkId worker = transfer.worker;
   proto::ExportPiece label;
   label.set_file_bytes(piece.file_bytes);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <set>
 
 #include "absl/time/time.h"
@@ -31,12 +32,14 @@ class Deliveries {
     LinkId worker;
     RunStore* store;
     proto::Result result;
-    bool ema;  // The file that it is at.
+    bool ema;                             // The file that it is at.
+    std::optional<int64_t> tensor_bytes;  // As in ProgramResult.
+    int64_t header_bytes = 0;
     int64_t offset = 0;
   };
 
   void Read(Transfer transfer);
-  void Send(Transfer transfer, const RunStore::ModelPiece& piece);
+  void Send(Transfer transfer, RunStore::ModelPiece piece);
 
   Outbox& out_;
   std::set<LinkId> workers_;

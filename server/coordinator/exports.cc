@@ -30,8 +30,11 @@ void Exports::Refuse(const absl::Status& error) {
 void Exports::SendSnapshot(const PinnedModel& model) {
   snapshot_ = model.snapshot;
   for (const auto& [client, part] : std::exchange(waiting_, {})) {
-    Start({client, part, model.versions[part],
-           std::make_shared<SafetensorsEncoder>(plan_.layout.PartAlone(part))});
+    const Handle transfer = Start({client, part, model.versions[part]});
+    reader_.Open(model.snapshot, part, [this, transfer](SnapshotReader::Encoder encoder) {
+      transfer->encoder = std::move(encoder);
+      if (IsWanted(transfer)) ReadSnapshot(transfer);
+    });
   }
 }
 
@@ -58,13 +61,12 @@ void Exports::DropStalled(bool job_waits) {
 
 void Exports::SendSaved(absl::Span<const Version> versions) {
   for (const auto& [client, part] : std::exchange(waiting_, {}))
-    Start({client, part, versions[part]});
+    ReadSaved(Start({client, part, versions[part]}));
 }
 
-void Exports::Start(Transfer transfer) {
-  const auto handle = std::make_shared<Transfer>(std::move(transfer));
-  transfers_[handle->link] = handle;
-  handle->encoder ? ReadSnapshot(handle) : ReadSaved(handle);
+Exports::Handle Exports::Start(Transfer transfer) {
+  const LinkId link = transfer.link;
+  return transfers_[link] = std::make_shared<Transfer>(std::move(transfer));
 }
 
 bool Exports::IsWanted(const Handle& transfer) const {
@@ -83,7 +85,7 @@ void Exports::ReadSnapshot(const Handle& transfer) {
           if (IsWanted(transfer)) Send(transfer, piece, transfer->encoder->file_bytes());
         });
   };
-  reader_.Read(*snapshot_, transfer->part, transfer->encoder->ChunksOf(transfer->pieces), encode);
+  reader_.Read(*snapshot_, transfer->part, *transfer->encoder, transfer->pieces, encode);
 }
 
 void Exports::ReadSaved(const Handle& transfer) {

@@ -37,7 +37,7 @@ class Exports {
   void SendSnapshot(const PinnedModel& model);
   // The snapshot may be lost. Those who have had nothing of it wait for the next.
   void Abandon();
-  // Gives up on clients that have long taken nothing, if others, or the job's end, wait for them.
+  // Gives up on clients that have long taken nothing, if others, or the job itself, wait for them.
   void DropStalled(bool job_waits);
 
   // Once it is done. `versions` are those of the saved models, by part.
@@ -60,7 +60,7 @@ class Exports {
   };
   using Handle = std::shared_ptr<Transfer>;
 
-  void Start(Transfer transfer);
+  Handle Start(Transfer transfer);
   bool IsWanted(const Handle& transfer) const;
   void ReadSnapshot(const Handle& transfer);
   void ReadSaved(const Handle& transfer);

@@ -23,13 +23,13 @@ absl::Status WithRemedy(const absl::Status& error) {
 // One part's model, or its average. Only disk tasks write it.
 class FinalModels::Draft {
  public:
-  Draft(const Plan& plan, int part, bool ema)
-      : encoder_(plan.layout.PartAlone(part)),
+  Draft(const Plan& plan, int part, bool ema, SnapshotReader::Encoder encoder)
+      : encoder_(std::move(encoder)),
         name_(plan.parts[part].name),
         checks_(plan.parts_end_alone && !ema),
         ema_(ema) {}
 
-  const SafetensorsEncoder& encoder() const { return encoder_; }
+  const SafetensorsEncoder& encoder() const { return *encoder_; }
   bool ema() const { return ema_; }
 
   // Returns the digest after the last piece. That is empty, and comes at once, if a weight is NaN
@@ -41,18 +41,18 @@ class FinalModels::Draft {
     const std::string_view file = ema_ ? RunStore::kEmaModel : RunStore::kModel;
     if (piece == 0) store.DiscardModelDraft(file);
     for (size_t i = 0; checks_ && i < chunks.size(); ++i) {
-      if (!NonfiniteTensor(encoder_.layout(), encoder_.ChunksOf(piece)[i], chunks[i])) continue;
+      if (!NonfiniteTensor(encoder_->layout(), encoder_->ChunksOf(piece)[i], chunks[i])) continue;
       store.DiscardModelDraft();
       return std::string();
     }
-    const Payload bytes = encoder_.Encode(piece, chunks);
+    const Payload bytes = encoder_->Encode(piece, chunks);
     hash_.Add(bytes);
     RETURN_IF_ERROR(store.AppendToModelDraft(bytes, file));
-    return piece + 1 == encoder_.num_pieces() ? std::optional(hash_.Finish()) : std::nullopt;
+    return piece + 1 == encoder_->num_pieces() ? std::optional(hash_.Finish()) : std::nullopt;
   }
 
  private:
-  const SafetensorsEncoder encoder_;
+  const SnapshotReader::Encoder encoder_;
   const std::string name_;
   const bool checks_;
   const bool ema_;
@@ -73,7 +73,14 @@ void FinalModels::DraftNextPart() {
     attempt_->digests.emplace_back();
   if (job_.plan.job().has_ema()) attempt_->ema_digests.resize(attempt_->part);
   if (drafted()) return reader_.Unpin(attempt_->model.snapshot);
-  CopyPiece(std::make_shared<Draft>(job_.plan, attempt_->part, /*ema=*/false), 0);
+  BeginDraft(/*ema=*/false);
+}
+
+void FinalModels::BeginDraft(bool ema) {
+  reader_.Open(
+      attempt_->model.snapshot, attempt_->part, [this, ema](SnapshotReader::Encoder encoder) {
+        CopyPiece(std::make_shared<Draft>(job_.plan, attempt_->part, ema, std::move(encoder)), 0);
+      });
 }
 
 void FinalModels::CopyPiece(const std::shared_ptr<Draft>& draft, int piece) {
@@ -90,15 +97,14 @@ void FinalModels::CopyPiece(const std::shared_ptr<Draft>& draft, int piece) {
           *digest ? EndDraft(draft->ema(), **std::move(digest)) : CopyPiece(draft, piece + 1);
         });
   };
-  reader_.Read(attempt_->model.snapshot, attempt_->part, draft->encoder().ChunksOf(piece), write,
+  reader_.Read(attempt_->model.snapshot, attempt_->part, draft->encoder(), piece, write,
                draft->ema());
 }
 
 void FinalModels::EndDraft(bool ema, std::string digest) {
   const bool average_follows = !ema && job_.plan.job().has_ema() && !digest.empty();
   (ema ? attempt_->ema_digests : attempt_->digests).push_back(std::move(digest));
-  if (average_follows)
-    return CopyPiece(std::make_shared<Draft>(job_.plan, attempt_->part, /*ema=*/true), 0);
+  if (average_follows) return BeginDraft(/*ema=*/true);
   ++attempt_->part;
   DraftNextPart();
 }

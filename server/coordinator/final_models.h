@@ -64,6 +64,7 @@ class FinalModels {
   };
 
   void DraftNextPart();
+  void BeginDraft(bool ema);
   void CopyPiece(const std::shared_ptr<Draft>& draft, int piece);
   void EndDraft(bool ema, std::string digest);
   void OnPublished(const absl::Status& status);

@@ -62,6 +62,10 @@ absl::Status Halt::EndJob(Version reached) {
                 : absl::StrCat(" without a checkpoint (",
                                written.ok() ? "none could begin in time" : written.message(),
                                "), which loses ", Count(lost, "step"));
+  if (!lack_.empty()) {
+    return absl::ResourceExhaustedError(
+        absl::StrCat("stopped", loss, ", since ", lack_, ", to resume from step ", kept));
+  }
   return absl::CancelledError(
       absl::StrCat("stopped", loss, "; run the same command to resume from step ", kept));
 }

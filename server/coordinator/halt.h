@@ -1,6 +1,7 @@
 #pragma once
 
 #include <optional>
+#include <string>
 #include <utility>
 
 #include "absl/status/status.h"
@@ -21,6 +22,11 @@ class Halt {
   void Stop(bool force) {
     stopping_ = true;
     forced_ |= force;
+  }
+  // The same, and the job then fails with this message.
+  void StopFor(std::string lack) {
+    stopping_ = true;
+    lack_ = std::move(lack);
   }
   bool stopping() const { return stopping_; }
   // Why it has not stopped, once.
@@ -60,6 +66,7 @@ class Halt {
   const Checkpoints& checkpoints_;
   bool stopping_ = false;
   bool forced_ = false;
+  std::string lack_;
   std::optional<absl::Status> refusal_;
   std::optional<Attempt> attempt_;
 };

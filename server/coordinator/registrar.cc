@@ -50,7 +50,7 @@ absl::Status Registrar::OnMessage(LinkId link, Message message) {
   Range& missing = upload_->missing;
   if (missing.empty() || header.chunk().chunk() != missing.lo)
     return absl::OkStatus();  // A repeat.
-  if (!upload_->open.job.plan.layout.Fits(ChunkId(missing.lo), message.data.size()))
+  if (!upload_->open.job.plan.layout.FitsFirst(ChunkId(missing.lo), message.data.size()))
     return Malformed("a chunk does not fit the layout");
   upload_->silent_beats = 0;
   upload_->unwritten.Append(std::move(message.data));
@@ -118,14 +118,14 @@ void Registrar::SendBackToFirstJob(LinkId worker) {
 void Registrar::AskFrom(int64_t chunk) {
   PreparedJob& job = upload_->open.job;
   const Layout& layout = job.plan.layout;
-  if (chunk < layout.num_chunks()) {
-    upload_->missing = {chunk, std::min(chunk + kChunksAtOnce, layout.num_chunks())};
+  if (chunk < layout.num_first_chunks()) {
+    upload_->missing = {chunk, std::min(chunk + kChunksAtOnce, layout.num_first_chunks())};
     return Encode(upload_->missing,
                   *out_.Send(upload_->link).mutable_first_weights_request()->mutable_chunks());
   }
   job.first_weights = [file = upload_->open.store->first_weights(),
                        layout = std::make_shared<Layout>(layout)](ChunkId id) {
-    return file.Read(layout->chunk(id).range);
+    return file.Read(layout->FirstRangeOf(id));
   };
   job_ = std::move(std::exchange(upload_, std::nullopt)->open);
 }

@@ -23,7 +23,7 @@ Run::Run(Outbox& out, PreparedJob job, FoundCheckpoints found, Options options, 
                    std::move(found)),
       is_new_(checkpoints_.newest() == nullptr),
       id_(is_new_ ? options.entropy : checkpoints_.newest()->id().run()),
-      first_weights_(out, shards_, job_.first_weights, plan_.layout.num_chunks(),
+      first_weights_(out, shards_, job_.first_weights, plan_.layout.num_first_chunks(),
                      std::bind_front(&Run::Fail, this)),
       training_({out, events_, job_, shards_, workers_, store}, id_, options.min_workers,
                 checkpoints_.newest()),
@@ -130,6 +130,10 @@ absl::Status Run::FromShard(int shard, const Message& message) {
     case proto::Header::kLeave:
       shards_.OnLeave(shard);
       return absl::OkStatus();
+    case proto::Header::kFull:
+      if (is_current && !training_.finished())
+        halt_.StopFor(TablesAreFull(shard, header.full().cap()));
+      return absl::OkStatus();
     case proto::Header::kLoaded:
       if (const absl::Status loaded = shards_.OnLoaded(shard, header.loaded()); !loaded.ok()) {
         OnUnloadable(loaded);
@@ -137,7 +141,7 @@ absl::Status Run::FromShard(int shard, const Message& message) {
       return absl::OkStatus();
     case proto::Header::kProgress:
       if (!is_current) return absl::OkStatus();
-      RETURN_IF_ERROR(shards_.OnProgress(shard, Version(header.progress().version())));
+      RETURN_IF_ERROR(shards_.OnProgress(shard, header.progress()));
       // Shard 0 has chunk 0, and a link that cannot break.
       return shard == 0 ? training_.OnProgress(header.progress(), *clipper_) : absl::OkStatus();
     case proto::Header::kMeasured:
@@ -147,7 +151,8 @@ absl::Status Run::FromShard(int shard, const Message& message) {
       shards_.OnHeld(shard, header.held());
       return absl::OkStatus();
     case proto::Header::kFetched:
-      return is_current ? reader_.OnFetched(header.fetched(), message.data) : absl::OkStatus();
+      return is_current ? reader_.OnFetched(shard, header.fetched(), message.data)
+                        : absl::OkStatus();
     case proto::Header::kSaved:
       return is_current ? checkpoints_.OnSaved(shard, header.saved()) : absl::OkStatus();
     default:
@@ -179,7 +184,7 @@ void Run::OnLinkDown(LinkId link, const std::string& reason) {
 void Run::Heartbeat() {
   if (!over() && training()) training_.Heartbeat();
   halt_.Heartbeat();
-  exports_.DropStalled(/*job_waits=*/ending());
+  exports_.DropStalled(/*job_waits=*/ending() || plan_.layout.has_embeddings());
   shards_.Heartbeat();
   workers_.Heartbeat();
 }
@@ -282,8 +287,8 @@ void Run::OnCheckpointEnded(const Checkpoints::Outcome& outcome) {
 ProgramResult Run::Result() const {
   proto::JobStatus status;
   Describe(status);
-  ProgramResult result{.has_ema = plan_.job().has_ema()};
-  result.message.set_json(ResultAndHistory(status, history()[0].Lines()));
+  ProgramResult result = ProgramResult::Of(plan_);
+  result.message.set_json(ResultAndHistory(status, history()[0].Lines(), store_.folder()));
   const LoopState& state = history()[0].loop_state();
   result.message.mutable_state()->insert(state.begin(), state.end());
   return result;

@@ -9,6 +9,7 @@
 #include "common/base/errors.h"
 #include "common/protocol/wire.h"
 #include "server/coordinator/recent_times.h"
+#include "server/store/row_files.h"
 
 namespace tally {
 
@@ -51,7 +52,7 @@ void ShardSet::Assign(Member& member, LinkId link, const proto::Hello& hello) {
   member.address = Printable(hello.shard().address());
   member.liveness.Revive(out_.now());
   member.leaving = false;
-  if (member.chunks.empty()) return;
+  if (!IsOwner(member)) return;
   disrupted_ = true;
   if (hello.generation() != generation_) broken_ = true;
   if (!broken_) *out_.Send(link).mutable_limit() = limit_;
@@ -59,7 +60,7 @@ void ShardSet::Assign(Member& member, LinkId link, const proto::Hello& hello) {
 
 void ShardSet::Unassign(Member& member) {
   member.link.reset();
-  disrupted_ = disrupted_ || !member.chunks.empty();
+  disrupted_ = disrupted_ || IsOwner(member);
   member.absent_since = out_.now();
   member.leaving = false;
   if (const std::optional<Claim> claim = std::exchange(member.claim, std::nullopt)) {
@@ -155,10 +156,12 @@ void ShardSet::SetUp(proto::Setup setup, const proto::Manifest* checkpoint) {
   first_version_ = Version(setup.checkpoint().version());
   end_ = Version(setup.steps());
   limit_.Clear();
-  for (Member& member : owners()) {
+  for (int shard = 0; Member& member : owners()) {
     member.version.reset();
     proto::Setup& own = *out_.Send(*member.link).mutable_setup() = setup;
     if (checkpoint == nullptr) continue;
+    if (checkpoint->has_rows())
+      *own.mutable_rows() = ShareOf(checkpoint->rows(), layout_, shard++, servers());
     for (const ChunkId chunk : member.chunks)
       *own.add_chunks() = checkpoint->chunks(static_cast<int>(chunk.value()));
   }
@@ -189,6 +192,7 @@ absl::Status ShardSet::OnLoaded(int shard, const proto::Loaded& loaded) {
   }
   Member& member = shards_[shard];
   if (!member.version) member.version = first_version_;
+  member.embeddings = loaded.embeddings();
   return absl::OkStatus();
 }
 
@@ -197,12 +201,14 @@ bool ShardSet::serving() const {
                          owners(), [](const Member& member) { return member.version.has_value(); });
 }
 
-absl::Status ShardSet::OnProgress(int shard, Version version) {
+absl::Status ShardSet::OnProgress(int shard, const proto::Progress& progress) {
+  const Version version(progress.version());
   Member& member = shards_[shard];
   if (version < *member.version || version > end_) {
     return Malformed(absl::StrCat("a shard cannot have reached version ", version));
   }
   member.version = version;
+  member.embeddings = progress.embeddings();
   return absl::OkStatus();
 }
 
@@ -233,7 +239,7 @@ void ShardSet::Limit(proto::Limit limit) {
 
 absl::Status ShardSet::OnMeasured(int shard, const proto::Measured& measured,
                                   GradientClipper& clipper) {
-  ASSIGN_OR_RETURN(const auto verdict, clipper.Add(measured, shards_[shard].chunks));
+  ASSIGN_OR_RETURN(const auto verdict, clipper.Add(measured, shard, servers()));
   if (!verdict) return absl::OkStatus();
   proto::Header header;
   *header.mutable_verdict() = *verdict;
@@ -266,20 +272,29 @@ std::optional<ShardSet::Held> ShardSet::held() const {
 void ShardSet::Release(proto::Release release) {
   if (!std::exchange(holding_, false)) return;
   release.set_snapshot(snapshots_);
-  proto::Header header;
-  *header.mutable_release() = std::move(release);
-  Broadcast(header);
+  const proto::StoredRows rows = release.rows();
+  release.clear_rows();
+  for (int shard = 0; std::cmp_less(shard, owners_); ++shard) {
+    if (release.has_rows_since())
+      *release.mutable_rows() = ShareOf(rows, layout_, shard, servers());
+    if (const auto link = shards_[shard].link) *out_.Send(*link).mutable_release() = release;
+  }
 }
 
-void ShardSet::Fetch(int64_t snapshot, int64_t request, absl::Span<const ChunkId> chunks,
-                     bool ema) {
+void ShardSet::Fetch(const proto::Fetch& fetch) {
   std::map<int, proto::Fetch> by_shard;
-  for (const ChunkId chunk : chunks) by_shard[OwnerOf(chunk)].add_chunks(chunk.value());
-  for (auto& [shard, fetch] : by_shard) {
-    fetch.set_snapshot(snapshot);
-    fetch.set_request(request);
-    fetch.set_ema(ema);
-    if (const auto link = shards_[shard].link) *out_.Send(*link).mutable_fetch() = std::move(fetch);
+  for (const int64_t chunk : fetch.chunks()) by_shard[OwnerOf(ChunkId(chunk))].add_chunks(chunk);
+  for (const proto::RowPage& page : fetch.pages()) {
+    const EmbeddingTable& table = layout_.embeddings()[page.table()];
+    *by_shard[table.OwnerOf(table.BucketOf(page.first()), servers())].add_pages() = page;
+  }
+  for (int shard = 0; fetch.row_counts() && shard < servers(); ++shard)
+    by_shard[shard].set_row_counts(true);
+  for (auto& [shard, own] : by_shard) {
+    own.set_snapshot(fetch.snapshot());
+    own.set_request(fetch.request());
+    own.set_ema(fetch.ema());
+    if (const auto link = shards_[shard].link) *out_.Send(*link).mutable_fetch() = std::move(own);
   }
 }
 
@@ -307,7 +322,29 @@ double ShardSet::ApplySeconds() const {
   return most;
 }
 
+void ShardSet::DescribeEmbeddings(proto::JobStatus& status) const {
+  // A peer's figures may be anything.
+  const auto plus = [](int64_t sum, int64_t more) {
+    return sum + std::clamp<int64_t>(more, 0, int64_t{1} << 50);
+  };
+  for (int index = 0; const EmbeddingTable& table : layout_.embeddings()) {
+    proto::EmbeddingStatus& sum = *status.add_embeddings();
+    sum.set_name(table.name());
+    sum.set_features(table.features());
+    for (const Member& member : shards_) {
+      if (index >= member.embeddings.size()) continue;
+      const proto::EmbeddingStatus& own = member.embeddings[index];
+      sum.set_rows(plus(sum.rows(), own.rows()));
+      sum.set_bytes(plus(sum.bytes(), own.bytes()));
+      sum.set_touched_rows(plus(sum.touched_rows(), own.touched_rows()));
+      sum.set_counted_ids(plus(sum.counted_ids(), own.counted_ids()));
+    }
+    ++index;
+  }
+}
+
 void ShardSet::Describe(proto::JobStatus& status) const {
+  DescribeEmbeddings(status);
   for (const Member& member : shards_) {
     proto::ServerStatus& entry = *status.add_servers();
     entry.set_shard(status.servers_size() - 1);

@@ -56,6 +56,7 @@ class ShardSet {
   bool AnyoneSilent() const;
   // Empty if the job waits for no shard.
   std::string WaitingFor() const;
+  int servers() const { return static_cast<int>(shards_.size()); }
   const std::string& address(int shard) const { return shards_[shard].address; }
 
   // Generations.
@@ -80,7 +81,7 @@ class ShardSet {
 
   // Training.
 
-  absl::Status OnProgress(int shard, Version version);
+  absl::Status OnProgress(int shard, const proto::Progress& progress);
   // The newest version that all chunks are known to have reached.
   Version version() const;
   // The lowest slice of that step that some chunk lacked at the last heartbeat, if that is known.
@@ -98,9 +99,10 @@ class ShardSet {
   void OnHeld(int shard, const proto::Held& held);
   // Once all have answered.
   std::optional<Held> held() const;
+  // Each shard gets its own share of the `rows`.
   void Release(proto::Release release);
-  // Asks each chunk's owner.
-  void Fetch(int64_t snapshot, int64_t request, absl::Span<const ChunkId> chunks, bool ema);
+  // Asks the owner of each chunk and page; and for counts, all.
+  void Fetch(const proto::Fetch& fetch);
   void Unpin(int64_t snapshot);
   void Prune(const proto::Prune& prune);
 
@@ -123,6 +125,7 @@ class ShardSet {
     proto::Pong::Shard report;
     std::optional<Claim> claim;
     bool leaving = false;
+    google::protobuf::RepeatedPtrField<proto::EmbeddingStatus> embeddings;
 
     std::optional<Version> version;  // Once it has loaded.
     std::optional<Version> newest;   // Its answer to the hold.
@@ -130,13 +133,13 @@ class ShardSet {
 
   void Assign(Member& member, LinkId link, const proto::Hello& hello);
   void Unassign(Member& member);
-  // Those that own chunks. A server beyond the last chunk has nothing to do.
+  bool IsOwner(const Member& member) const { return &member < shards_.data() + owners_; }
+  // Those that own chunks or rows. Any other server has nothing to do.
   absl::Span<Member> owners() { return absl::MakeSpan(shards_).first(owners_); }
   absl::Span<const Member> owners() const { return absl::MakeSpan(shards_).first(owners_); }
-  int OwnerOf(ChunkId chunk) const {
-    return layout_.OwnerOf(chunk, static_cast<int>(shards_.size()));
-  }
+  int OwnerOf(ChunkId chunk) const { return layout_.OwnerOf(chunk, servers()); }
   void Broadcast(const proto::Header& header);
+  void DescribeEmbeddings(proto::JobStatus& status) const;
 
   Outbox& out_;
   EventLog& events_;

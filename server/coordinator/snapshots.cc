@@ -20,7 +20,13 @@ void Snapshots::Advance(bool training, bool ends) {
   std::optional<PinnedModel> pinned;
   if (held && wants_weights && (!ends || held->to_pin >= training_.version()))
     pinned = Pin(*held, ends, release);
-  if (held && wants_checkpoint) *release.mutable_save() = BeginCheckpoint(held->to_save, training);
+  if (held && wants_checkpoint) {
+    *release.mutable_save() = BeginCheckpoint(held->to_save, training);
+    if (const proto::Manifest* newest = checkpoints_.newest(); newest && newest->has_rows()) {
+      release.set_rows_since(newest->id().version());
+      *release.mutable_rows() = newest->rows();
+    }
+  }
   if (training) {
     proto::Limit limit = training_.history().Limit();
     if (owes_checkpoint) limit.set_version(present.value());

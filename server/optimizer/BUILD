@@ -3,6 +3,7 @@ load("//tools/bazel:rules.bzl", "unit")
 package(default_visibility = [
     "//:above_machines",
     "//server/coordinator:__pkg__",
+    "//server/embeddings:__pkg__",
     "//server/shard:__pkg__",
     "//server/store:__pkg__",
 ])
@@ -94,6 +95,16 @@ unit(
         "//common/protocol:plan",
         "//common/protocol:wire",
         "//proto:plan",
+    ],
+)
+
+unit(
+    name = "row_rule",
+    copts = VECTORISING,
+    deps = [
+        ":rule_choice",
+        "//common/numbers:portable_math",
+        "//proto:job",
     ],
 )
 

@@ -14,14 +14,27 @@ bool GradientClipper::needed() const {
   });
 }
 
-absl::StatusOr<std::optional<proto::Verdict>> GradientClipper::Add(
-    const proto::Measured& measured, absl::Span<const ChunkId> chunks) {
-  if (measured.squares_size() != std::ssize(chunks)) return Malformed("a chunk is not measured");
+absl::StatusOr<std::optional<proto::Verdict>> GradientClipper::Add(const proto::Measured& measured,
+                                                                   int shard, int servers) {
+  const std::vector<ChunkId> chunks = plan_.layout.ChunksOf(shard, servers);
+  const std::vector<EmbeddingTable>& tables = plan_.layout.embeddings();
+  constexpr int kBuckets = EmbeddingTable::kBuckets;
+  if (measured.squares_size() != std::ssize(chunks) ||
+      measured.row_squares_size() != std::ssize(tables) * kBuckets) {
+    return Malformed("a chunk is not measured");
+  }
   const Step step(measured.step());
   if (step < step_) return std::nullopt;
-  if (std::exchange(step_, step) != step) std::ranges::fill(squares_, std::nullopt);
+  if (std::exchange(step_, step) != step) {
+    std::ranges::fill(squares_, std::nullopt);
+    row_squares_.clear();
+  }
   for (int i = 0; i < measured.squares_size(); ++i)
     squares_[chunks[i].value()] = measured.squares(i);
+  if (!tables.empty()) {
+    row_squares_[shard] = measured.row_squares();
+    if (std::ssize(row_squares_) < servers) return std::nullopt;
+  }
 
   proto::Verdict verdict;
   verdict.set_step(step.value());
@@ -33,6 +46,8 @@ absl::StatusOr<std::optional<proto::Verdict>> GradientClipper::Add(
       if (!squares) return std::nullopt;
       sum += *squares;
     }
+    for (int i = 0; i < measured.row_squares_size(); ++i)
+      sum += row_squares_[tables[i / kBuckets].OwnerOf(i % kBuckets, servers)][i];
     const proto::Job& job = plan_.parts[part].job;
     proto::Verdict::Part& ruling = *verdict.add_parts();
     ruling.set_scale(1);

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <utility>
 
-#include "common/protocol/plan.h"
 #include "common/protocol/wire.h"
 #include "server/optimizer/loop_changes.h"
 
@@ -55,6 +54,12 @@ absl::StatusOr<OptimizerSettings> OptimizerSettings::Resolve(proto::Optimizer op
   settings.ema_decay_ = ema_decay;
   if (ema_decay) ++settings.moments_;
   return settings;
+}
+
+absl::StatusOr<OptimizerSettings> OptimizerSettings::Of(const Plan& plan) {
+  const proto::Job& job = plan.job();
+  return Resolve(job.optimizer(), plan.message.program().groups(),
+                 job.has_ema() ? std::optional(job.ema().decay()) : std::nullopt);
 }
 
 const proto::Optimizer& OptimizerSettings::OptionsOf(int group) const {

@@ -7,6 +7,7 @@
 #include "absl/status/statusor.h"
 #include "common/base/ids.h"
 #include "common/numbers/totals.h"
+#include "common/protocol/plan.h"
 #include "proto/plan.pb.h"
 #include "server/optimizer/rule_choice.h"
 
@@ -23,6 +24,9 @@ class OptimizerSettings {
   static absl::StatusOr<OptimizerSettings> Resolve(proto::Optimizer optimizer,
                                                    const Groups& registered = {},
                                                    std::optional<double> ema_decay = std::nullopt);
+
+  // Those of a plan that is no sweep.
+  static absl::StatusOr<OptimizerSettings> Of(const Plan& plan);
 
   // The job's. Its schedule and `catch_up` hold for all groups.
   const proto::Optimizer& options() const { return options_; }

@@ -188,6 +188,7 @@ int CountMoments(const Optimizer& optimizer) {
     case Optimizer::SGD:
       return velocity;
     case Optimizer::ADAGRAD:
+    case Optimizer::ROWWISE_ADAGRAD:
     case Optimizer::ADAFACTOR:
       return 1;
     case Optimizer::MUON:
@@ -201,6 +202,7 @@ int CountMoments(const Optimizer& optimizer) {
     case Optimizer::ADAMAX:
     case Optimizer::NADAM:
     case Optimizer::RADAM:
+    case Optimizer::SPARSE_ADAM:
       return 2;
     case Optimizer::RPROP:
       return optimizer.etas_size() == 2 && optimizer.step_sizes_size() == 2 ? 2 : -1;
@@ -234,6 +236,7 @@ void ChooseRule(const Optimizer& optimizer, const Hyperparameters& now, const pr
       return;
     case Optimizer::ADAM:
     case Optimizer::ADAMW:
+    case Optimizer::SPARSE_ADAM:
       update.kind = Kind::kAdam;
       update.adam = AdamRule(optimizer, now);
       return;
@@ -251,6 +254,7 @@ void ChooseRule(const Optimizer& optimizer, const Hyperparameters& now, const pr
       return;
     case Optimizer::RMSPROP:
     case Optimizer::ADAGRAD:
+    case Optimizer::ROWWISE_ADAGRAD:
       if (optimizer.kind() == Optimizer::RMSPROP && optimizer.centered()) {
         update.kind = Kind::kCenteredRms;
         update.centered_rms = RmsRule<true>(optimizer, now);

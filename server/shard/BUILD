@@ -52,6 +52,17 @@ unit(
 )
 
 unit(
+    name = "pinned_snapshots",
+    deps = [
+        ":shard_state",
+        "//common/base:errors",
+        "//common/protocol:machine",
+        "//common/protocol:uplink",
+        "//common/protocol:wire",
+    ],
+)
+
+unit(
     name = "retained_weights",
     deps = [
         ":shard_memory",
@@ -61,10 +72,23 @@ unit(
 )
 
 unit(
+    name = "row_service",
+    deps = [
+        ":shard_rows",
+        "//common/base:errors",
+        "//common/protocol:machine",
+        "//common/protocol:row_messages",
+        "//common/protocol:wire",
+    ],
+)
+
+unit(
     name = "shard",
     test_deps = ["//tests/support:script"],
     deps = [
         ":host_memory",
+        ":pinned_snapshots",
+        ":shard_checkpoint",
         ":shard_service",
         ":shard_state",
         "//common/base:errors",
@@ -72,6 +96,20 @@ unit(
         "//common/protocol:uplink",
         "//common/protocol:wire",
         "//server/store:checkpoint_files",
+    ],
+)
+
+unit(
+    name = "shard_checkpoint",
+    deps = [
+        ":shard_state",
+        "//common/base:errors",
+        "//common/base:text",
+        "//common/protocol:wire",
+        "//proto:link",
+        "//server/embeddings:embedding_store",
+        "//server/store:checkpoint_files",
+        "//server/store:row_files",
     ],
 )
 
@@ -96,6 +134,20 @@ unit(
         "//common/protocol:wire",
         "//proto:link",
         "//server/optimizer:optimizer_settings",
+        "//server/store:checkpoint_files",
+    ],
+)
+
+unit(
+    name = "shard_rows",
+    deps = [
+        ":shard_plan",
+        ":shard_tasks",
+        "//common/numbers:sum_tree",
+        "//common/numbers:totals",
+        "//common/protocol:wire",
+        "//server/embeddings:embedding_store",
+        "//server/optimizer",
     ],
 )
 
@@ -103,6 +155,7 @@ unit(
     name = "shard_service",
     deps = [
         ":admission",
+        ":row_service",
         ":shard_state",
         "//common/base:errors",
         "//common/protocol:machine",
@@ -117,6 +170,7 @@ unit(
         ":retained_weights",
         ":shard_memory",
         ":shard_plan",
+        ":shard_rows",
         ":shard_tasks",
         ":updater",
         ":version_store",

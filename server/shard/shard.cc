@@ -1,9 +1,11 @@
 #include "server/shard/shard.h"
 
 #include <algorithm>
+#include <functional>
 
 #include "common/base/errors.h"
 #include "common/protocol/wire.h"
+#include "server/shard/shard_checkpoint.h"
 
 namespace tally {
 namespace {
@@ -20,6 +22,7 @@ absl::Status Interruption() {
 void Shard::OnStarted() {
   coordinator_ = std::make_unique<Uplink>(
       out(), "server 0", Peer{Peer::Role::kCoordinator, options_.coordinator}, options_.patience);
+  pinned_.emplace(out(), *coordinator_, std::bind_front(&Shard::OnMemoryFailed, this));
 }
 
 void Shard::OnTick() { coordinator_->OnTick(); }
@@ -46,7 +49,7 @@ void Shard::OnLinkUp(LinkId link) {
   if (!service_) return;
   hello.set_generation(generation_);
   ReportLoaded(absl::OkStatus());
-  coordinator_->Send().mutable_progress()->set_version(state_->version().value());
+  ReportProgress({});
   measures_sent_.reset();
 }
 
@@ -54,8 +57,7 @@ void Shard::OnLinkDown(LinkId link, const std::string& reason) {
   if (service_) service_->Forget(link);
   if (!coordinator_->Owns(link)) return;
   coordinator_->OnDown(reason);
-  ++breaks_;
-  pinned_.clear();
+  pinned_->UnpinAll();
   held_.reset();
   if (leaving_ && !outcome_) outcome_ = Interruption();
 }
@@ -80,19 +82,19 @@ void Shard::Advance() {
     if (disk_tasks_ == 0) out().Finish(*outcome_);
     return;
   }
-  if (next_ && disk_tasks_ + fetches_ == 0 && (!state_ || state_->idle())) {
+  if (next_ && disk_tasks_ == 0 && pinned_->idle() && (!state_ || state_->idle())) {
     const absl::Status begun = BeginGeneration(*std::exchange(next_, std::nullopt));
     if (!begun.ok()) return out().Finish(Prefixed(coordinator_->description(), begun));
   }
   if (!service_) return;
 
   // A piece waits for the one before, so that memory holds only one.
-  if (to_save_ && Version(to_save_->version()) == state_->version() && !saving_) {
+  if (to_save_ && Version(to_save_->save().version()) == state_->version() && !saving_) {
     Save(*std::exchange(to_save_, std::nullopt));
   }
-  Version limit = limit_;
+  Version limit = std::min(limit_, pinned_->limit().value_or(limit_));
   if (held_) limit = std::min(limit, Version(held_->newest()));
-  if (to_save_) limit = std::min(limit, Version(to_save_->version()));
+  if (to_save_) limit = std::min(limit, Version(to_save_->save().version()));
   state_->Limit(limit);
   if (state_->updater().measured() && coordinator_->up() && measures_sent_ != state_->version()) {
     measures_sent_ = state_->version();
@@ -107,6 +109,10 @@ void Shard::OnChunkMade(Version version, ChunkId chunk, const Payload& data) {
   if (service_) service_->OnChunkMade(version, chunk, data);
 }
 
+void Shard::OnRowsMade(Version version) {
+  if (service_) service_->OnRowsMade(version);
+}
+
 void Shard::OnVersionMade(absl::Span<const Totals> totals) {
   step_began_at_ = now();
   if (!service_) {
@@ -115,12 +121,27 @@ void Shard::OnVersionMade(absl::Span<const Totals> totals) {
   }
   ++steps_;
   proto::Progress progress;
-  progress.set_version(state_->version().value());
   if (options_.index == 0) {
     for (const Totals& each : totals) Encode(each, *progress.add_totals());
   }
   service_->OnVersionMade(progress);
-  if (coordinator_->up()) *coordinator_->Send().mutable_progress() = std::move(progress);
+  if (coordinator_->up()) ReportProgress(std::move(progress));
+}
+
+void Shard::ReportProgress(proto::Progress progress) {
+  progress.set_version(state_->version().value());
+  if (const ShardRows* rows = state_->rows())
+    progress.mutable_embeddings()->Add(rows->figures().begin(), rows->figures().end());
+  *coordinator_->Send().mutable_progress() = std::move(progress);
+  ReportIfFull();
+}
+
+void Shard::ReportIfFull() {
+  if (state_->rows() == nullptr) return;
+  int64_t bytes = 0;
+  for (const proto::EmbeddingStatus& table : state_->rows()->figures()) bytes += table.bytes();
+  if (bytes > options_.embedding_bytes)
+    coordinator_->Send().mutable_full()->set_cap(options_.embedding_bytes);
 }
 
 void Shard::OnDiverged(const absl::Status& error) {
@@ -180,9 +201,9 @@ absl::Status Shard::FromCoordinator(Message message) {
     case proto::Header::kRelease:
       return OnRelease(header.release());
     case proto::Header::kFetch:
-      return OnFetch(header.fetch());
+      return pinned_->OnFetch(header.fetch());
     case proto::Header::kUnpin:
-      pinned_.erase(header.unpin().snapshot());
+      pinned_->Unpin(header.unpin().snapshot());
       break;
     case proto::Header::kPrune:
       OnPrune(header.prune());
@@ -200,7 +221,7 @@ void Shard::OnSetup(const proto::Setup& setup) {
   failure_ = absl::OkStatus();
   limit_ = Version(0);
   held_.reset();
-  pinned_.clear();
+  pinned_->UnpinAll();
   to_save_.reset();
   measures_sent_.reset();
   busy_since_.reset();
@@ -227,7 +248,7 @@ void Shard::OnPing(const proto::Ping& ping) {
   pong.mutable_shard()->set_apply_seconds(
       absl::ToDoubleSeconds(busy_ / std::max<int64_t>(steps_, 1)));
   pong.mutable_shard()->set_step(state_->version().value());
-  pong.mutable_shard()->set_first_missing(state_->aggregator().FirstMissing());
+  pong.mutable_shard()->set_first_missing(state_->FirstMissing());
 }
 
 void Shard::OnHold(const proto::Hold& hold) {
@@ -241,54 +262,12 @@ absl::Status Shard::OnRelease(const proto::Release& release) {
   if (!held_ || held_->snapshot() != release.snapshot()) return absl::OkStatus();
   if (release.has_save()) {
     if (release.save().version() < held_->newest()) return Malformed("that version has passed");
-    to_save_ = release.save();
+    if (release.has_rows_since() && !Fits(release.rows(), state_->plan().layout))
+      return Malformed("the rows are not of the job's embedding tables");
+    to_save_ = release;
   }
   held_.reset();
-  return release.has_pin() ? Pin(release) : absl::OkStatus();
-}
-
-absl::Status Shard::Pin(const proto::Release& release) {
-  const Version version(release.pin());
-  Pinned& pinned = pinned_[release.snapshot()];
-  const auto pin = [&](ChunkId chunk, const Payload& data) { pinned.weights[chunk] = data; };
-  const auto pin_best = [&](int part) { return state_->retained().VisitBest(part, pin); };
-  const auto pin_ema = [&](ChunkId chunk, const Payload& data) { pinned.ema[chunk] = data; };
-  if (version <= state_->version() && state_->versions().VisitExact(version, pin) &&
-      std::ranges::all_of(release.from_best(), pin_best) &&
-      (!release.with_ema() || state_->VisitAverage(version, /*as_served=*/false, pin_ema))) {
-    return absl::OkStatus();
-  }
-  return Malformed(absl::StrCat("version ", version, " is not here to pin"));
-}
-
-absl::Status Shard::OnFetch(const proto::Fetch& fetch) {
-  const auto pinned = pinned_.find(fetch.snapshot());
-  if (pinned == pinned_.end()) return Malformed("that snapshot is not pinned");
-  std::vector<ChunkState> chunks;
-  const auto& held = fetch.ema() ? pinned->second.ema : pinned->second.weights;
-  for (const int64_t id : fetch.chunks()) {
-    const auto chunk = held.find(ChunkId(id));
-    if (chunk == held.end()) return Malformed("the snapshot has no such chunk");
-    chunks.push_back({chunk->first, chunk->second});
-  }
-  ++fetches_;
-  out().Start(
-      {TaskKind::kCompute, "fetch"},
-      [&state = *state_, chunks = std::move(chunks)]() mutable {
-        return state.Export(std::move(chunks));
-      },
-      [this, request = fetch.request(),
-       breaks = breaks_](const absl::StatusOr<std::vector<ChunkState>>& exported) {
-        --fetches_;
-        if (breaks != breaks_ || !service_) return;
-        if (!exported.ok()) return OnMemoryFailed(exported.status());
-        for (const ChunkState& chunk : *exported) {
-          proto::Fetched& fetched = *coordinator_->Send(chunk.weights).mutable_fetched();
-          fetched.set_request(request);
-          fetched.set_chunk(chunk.id.value());
-        }
-      });
-  return absl::OkStatus();
+  return release.has_pin() ? pinned_->Pin(release, *state_) : absl::OkStatus();
 }
 
 void Shard::OnPrune(const proto::Prune& prune) {
@@ -315,7 +294,7 @@ absl::Status Shard::BeginGeneration(NextGeneration next) {
                            Bytes(state_->plan().bytes), " of the model, with checkpoints in ",
                            files_.folder().string()));
   }
-  if (next.setup.has_checkpoint()) Load(next.setup);
+  next.setup.has_checkpoint() ? Load(next.setup) : state_->InitializeRows(/*are_loaded=*/false);
   for (Message& message : next.first_weights) RETURN_IF_ERROR(OnFirstWeights(std::move(message)));
   return absl::OkStatus();
 }
@@ -324,16 +303,18 @@ void Shard::Load(const proto::Setup& setup) {
   ++disk_tasks_;
   out().Start(
       {TaskKind::kDisk, "load checkpoint"},
-      [&files = files_, setup]() -> absl::StatusOr<std::vector<ChunkState>> {
-        std::vector<ChunkState> chunks;
-        for (const proto::StoredChunk& stored : setup.chunks()) {
-          ASSIGN_OR_RETURN(chunks.emplace_back(), files.ReadChunk(setup.checkpoint(), stored));
-        }
-        return chunks;
+      [this, setup,
+       stores = state_->rows() ? state_->rows()->stores() : absl::Span<EmbeddingStore>()] {
+        return LoadShard(files_, setup, options_.index, stores, options_.embedding_bytes);
       },
       [this](absl::StatusOr<std::vector<ChunkState>> chunks) {
         --disk_tasks_;
         if (next_) return;
+        // An older checkpoint might fit, but training would only fill the tables again.
+        if (absl::IsResourceExhausted(chunks.status())) {
+          if (coordinator_->up()) coordinator_->SendEnd(chunks.status());
+          return;
+        }
         const absl::Status status = chunks.ok() ? Adopt(*std::move(chunks)) : chunks.status();
         if (!status.ok()) ReportLoaded(status);
       });
@@ -343,6 +324,7 @@ absl::Status Shard::Adopt(std::vector<ChunkState> chunks) {
   for (ChunkState& chunk : chunks) {
     RETURN_IF_ERROR(state_->Initialize(std::move(chunk)));
   }
+  state_->InitializeRows(/*are_loaded=*/true);
   return state_->initialized() ? absl::OkStatus() : Malformed("a Setup leaves chunks out");
 }
 
@@ -351,28 +333,33 @@ void Shard::ReportLoaded(const absl::Status& status) {
   proto::Loaded& loaded = *coordinator_->Send().mutable_loaded();
   loaded.set_generation(generation_);
   loaded.set_error(Printable(status.message()));
+  if (const ShardRows* rows = state_->rows())
+    loaded.mutable_embeddings()->Add(rows->figures().begin(), rows->figures().end());
 }
 
-void Shard::Save(const proto::CheckpointId& id) {
+void Shard::Save(proto::Release release) {
   ++disk_tasks_;
   saving_ = true;
+  // Rows are written from where they lie, so the next step waits for this task.
+  ShardRows* const rows = state_->rows();
+  if (rows != nullptr) rows->BeginReading();
   out().Start(
       {TaskKind::kDisk, "save checkpoint"},
-      [&files = files_, id, shard = options_.index, &state = *state_,
-       chunks = state_->Snapshot()]() mutable -> absl::StatusOr<std::vector<proto::StoredChunk>> {
-        ASSIGN_OR_RETURN(chunks, state.Export(std::move(chunks)));
-        return files.WritePiece(id, shard, chunks);
+      [&files = files_, release = std::move(release), &state = *state_,
+       chunks = state_->Snapshot()]() mutable {
+        return SaveShard(files, release, state, std::move(chunks));
       },
-      [this, number = id.number(),
-       start = now()](const absl::StatusOr<std::vector<proto::StoredChunk>>& chunks) {
+      [this, rows, updates = rows != nullptr ? rows->updates() : std::vector<int64_t>(),
+       start = now()](proto::Saved saved) {
         --disk_tasks_;
         saving_ = false;
-        if (!coordinator_->up() || !service_) return;
-        proto::Saved& saved = *coordinator_->Send().mutable_saved();
-        saved.set_number(number);
+        if (!service_) return;
+        if (rows != nullptr) {
+          rows->EndReading();
+          saved.mutable_rows()->mutable_updates()->Assign(updates.begin(), updates.end());
+        }
         saved.set_seconds(absl::ToDoubleSeconds(now() - start));
-        saved.set_error(Printable(chunks.status().message()));
-        if (chunks.ok()) saved.mutable_chunks()->Add(chunks->begin(), chunks->end());
+        if (coordinator_->up()) *coordinator_->Send().mutable_saved() = std::move(saved);
       });
 }
 

@@ -2,7 +2,7 @@
 
 #include <cstdint>
 #include <functional>
-#include <map>
+#include <limits>
 #include <memory>
 #include <optional>
 #include <string>
@@ -12,6 +12,7 @@
 #include "common/protocol/machine.h"
 #include "common/protocol/uplink.h"
 #include "server/shard/host_memory.h"
+#include "server/shard/pinned_snapshots.h"
 #include "server/shard/shard_service.h"
 #include "server/shard/shard_state.h"
 #include "server/store/checkpoint_files.h"
@@ -34,6 +35,8 @@ class Shard final : public Machine, private ShardState::Observer {
     // For the status: the most that the process has held, in bytes.
     std::function<int64_t()> peak_memory = [] { return 0; };
     MakeShardMemory make_memory = HostShardMemory;
+    // Once its embedding tables take more, the job stops at a checkpoint.
+    int64_t embedding_bytes = std::numeric_limits<int64_t>::max();
   };
 
   Shard(Options options, CheckpointFiles files)
@@ -46,11 +49,6 @@ class Shard final : public Machine, private ShardState::Observer {
     std::vector<Message> first_weights;
   };
 
-  struct Pinned {
-    std::map<ChunkId, Payload> weights;
-    std::map<ChunkId, Payload> ema;
-  };
-
   void OnStarted() override;
   void OnTick() override;
   void OnInterrupted() override;
@@ -61,6 +59,7 @@ class Shard final : public Machine, private ShardState::Observer {
   void Advance() override;
 
   void OnChunkMade(Version version, ChunkId chunk, const Payload& data) override;
+  void OnRowsMade(Version version) override;
   void OnVersionMade(absl::Span<const Totals> totals) override;
   void OnDiverged(const absl::Status& error) override;
   void OnRefused(const absl::Status& error) override;
@@ -73,27 +72,25 @@ class Shard final : public Machine, private ShardState::Observer {
   void OnPing(const proto::Ping& ping);
   void OnHold(const proto::Hold& hold);
   absl::Status OnRelease(const proto::Release& release);
-  absl::Status Pin(const proto::Release& release);
-  absl::Status OnFetch(const proto::Fetch& fetch);
   void OnPrune(const proto::Prune& prune);
 
   absl::Status BeginGeneration(NextGeneration next);
   void Load(const proto::Setup& setup);
   absl::Status Adopt(std::vector<ChunkState> chunks);
   void ReportLoaded(const absl::Status& status);
-  void Save(const proto::CheckpointId& id);
+  void ReportProgress(proto::Progress progress);
+  void ReportIfFull();
+  void Save(proto::Release release);
 
   const Options options_;
   const CheckpointFiles first_stage_;
   CheckpointFiles files_;  // It changes only while no task uses the disk.
   std::unique_ptr<Uplink> coordinator_;
-  int64_t breaks_ = 0;  // Of that link.
   uint32_t run_ = 0;
   int stage_ = 0;
   bool leaving_ = false;
   std::optional<absl::Status> outcome_;  // It finishes with this once the disk is at rest.
   int disk_tasks_ = 0;
-  int fetches_ = 0;
   bool saving_ = false;
 
   uint32_t generation_ = 0;
@@ -108,12 +105,12 @@ class Shard final : public Machine, private ShardState::Observer {
   int64_t steps_ = 0;
   std::optional<Step> measures_sent_;
 
-  std::map<int64_t, Pinned> pinned_;  // By snapshot.
+  std::optional<PinnedSnapshots> pinned_;  // Once it has started.
 
   // Each of these three may keep the next version from being made.
   Version limit_;
   std::optional<proto::Held> held_;
-  std::optional<proto::CheckpointId> to_save_;
+  std::optional<proto::Release> to_save_;
 };
 
 }  // namespace tally

@@ -7,6 +7,7 @@
 #include "common/numbers/floats.h"
 #include "common/protocol/intervals.h"
 #include "common/protocol/wire.h"
+#include "server/store/checkpoint_files.h"
 
 namespace tally {
 
@@ -21,6 +22,7 @@ absl::StatusOr<ShardPlan> ShardPlan::Resolve(const proto::Setup& setup, int shar
   }
   const std::vector<ChunkId> ids = layout.ChunksOf(shard, servers);
   ShardPlan plan{.shard = shard,
+                 .servers = servers,
                  .layout = layout,
                  .schedule = schedule,
                  .first_version = Version(setup.checkpoint().version()),
@@ -34,6 +36,12 @@ absl::StatusOr<ShardPlan> ShardPlan::Resolve(const proto::Setup& setup, int shar
 
   plan.measure_every.assign(setup.measure_every().begin(), setup.measure_every().end());
   plan.has_ema = setup.has_ema_decay();
+  if ((setup.has_checkpoint() && !Fits(setup.rows(), layout)) ||
+      (layout.has_embeddings() && (setup.optimizers().empty() || plan.staleness > 0))) {
+    return Malformed("the embedding tables do not fit the job");
+  }
+  plan.row_updates.assign(setup.rows().updates().begin(), setup.rows().updates().end());
+  plan.row_updates.resize(layout.embeddings().size());
   int64_t offset = 0;
   for (const ChunkId id : ids) {
     const Layout::Chunk& chunk = layout.chunk(id);

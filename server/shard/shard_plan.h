@@ -26,23 +26,25 @@ struct ShardPlan {
   // Whether the step's gradient is measured, and the step then waits for the coordinator.
   bool AwaitsVerdict(Step step) const;
   // The floats of a version's array.
-  int64_t version_size() const { return chunks.back().range.hi; }
+  int64_t version_size() const { return chunks.empty() ? 0 : chunks.back().range.hi; }
 
   int shard;
+  int servers;
   Layout layout;
   Schedule schedule;
   Version first_version;
   LoopState first_state;
   int staleness;
-  bool rounds_sums;      // For `wire: bf16`.
-  bool awaits_verdicts;  // In every step.
-  bool parts_end_alone;  // As in Plan.
-  bool takes_changes;    // Slices may report what an attached program's loop has changed.
-  int64_t bytes;         // Of its weights.
-  std::vector<Chunk> chunks;
+  bool rounds_sums;           // For `wire: bf16`.
+  bool awaits_verdicts;       // In every step.
+  bool parts_end_alone;       // As in Plan.
+  bool takes_changes;         // Slices may report what an attached program's loop has changed.
+  int64_t bytes;              // Of its weights.
+  std::vector<Chunk> chunks;  // It may have none, if the model has embedding tables.
   std::vector<OptimizerSettings> optimizers;  // By part.
   std::vector<int64_t> measure_every;         // See Setup in proto/link.proto.
   bool has_ema = false;
+  std::vector<int64_t> row_updates;  // Before the first version; see StoredRows.
 };
 
 }  // namespace tally

@@ -10,8 +10,11 @@ namespace tally {
 ShardService::ShardService(Outbox& out, ShardState& state, int64_t spare_bytes)
     : out_(out),
       state_(state),
-      spare_nodes_(spare_bytes / state.plan().bytes),
-      admission_(spare_nodes_) {}
+      spare_nodes_(state.plan().chunks.empty() ? Schedule::kMaxSlicesPerStep
+                                               : spare_bytes / state.plan().bytes),
+      admission_(spare_nodes_) {
+  if (state.rows() != nullptr) rows_.emplace(out, state.plan(), *state.rows());
+}
 
 void ShardService::Add(LinkId link, WorkerId worker) {
   workers_[link] = {worker};
@@ -22,6 +25,7 @@ void ShardService::Forget(LinkId link) {
   workers_.erase(link);
   awaiting_next_.erase(link);
   admission_.Forget(link);
+  if (rows_) rows_->Forget(link);
 }
 
 void ShardService::CloseAll() {
@@ -50,6 +54,10 @@ absl::Status ShardService::OnMessage(LinkId link, Message message) {
     }
     case proto::Header::kPush:
       return OnPush(workers_.at(link).id, header.push(), std::move(message.data));
+    case proto::Header::kPullRows:
+      return rows_ ? rows_->OnPull(link, header.pull_rows(), message.data) : Unexpected(header);
+    case proto::Header::kPushRows:
+      return rows_ ? OnPushRows(link, header.push_rows(), message.data) : Unexpected(header);
     default:
       return Unexpected(header);
   }
@@ -68,6 +76,16 @@ void ShardService::Advance() {
 
 void ShardService::OnChunkMade(Version version, ChunkId chunk, const Payload& data) {
   for (const LinkId link : awaiting_next_) Serve(link, version, chunk, data);
+}
+
+void ShardService::OnRowsMade(Version version) {
+  for (const LinkId link : awaiting_next_) SayRowsReached(link, version);
+}
+
+void ShardService::SayRowsReached(LinkId link, Version version) {
+  proto::Chunk& label = *out_.Send(link).mutable_chunk();
+  label.set_version(version.value());
+  label.set_rows(true);
 }
 
 void ShardService::Serve(LinkId link, WeightsId weights, ChunkId chunk, const Payload& data) {
@@ -106,6 +124,8 @@ absl::Status ShardService::OnPull(LinkId link, WeightsId weights) {
     proto::Gone& gone = *out_.Send(link).mutable_gone();
     gone.set_version(version.value());
     gone.set_newest(state_.versions().newest().value());
+  } else if (rows_ && version <= state_.rows()->version()) {
+    SayRowsReached(link, version);
   }
   return absl::OkStatus();
 }
@@ -119,17 +139,29 @@ absl::Status ShardService::OnPush(WorkerId worker, const proto::Push& push, Payl
     return Malformed("a node is pushed without room for it");
   }
 
-  ASSIGN_OR_RETURN(Totals totals, Decode(push.totals()));
-  const Slicing slices = state_.plan().schedule.SlicesOf(step);
-  if (totals.examples != slices.Slice(node.hi - 1).hi - slices.Slice(node.lo).lo) {
-    return Malformed(
-        absl::StrCat("node ", node, " does not have ", Count(totals.examples, "example")));
-  }
+  ASSIGN_OR_RETURN(Totals totals, TotalsOf(node, push.totals()));
   const ChunkId chunk(push.chunk());
   ASSIGN_OR_RETURN(const int64_t fresh,
                    state_.aggregator().Push(chunk, node, {std::move(data), std::move(totals)}));
   if (chunk == state_.FirstLiveChunk() && fresh > 0) contributions_[worker] += fresh;
   return absl::OkStatus();
+}
+
+absl::Status ShardService::OnPushRows(LinkId link, const proto::PushRows& push,
+                                      const Payload& data) {
+  const Node leaf = SumTree::Leaf(std::min(push.slice(), Schedule::kMaxSlicesPerStep));
+  ASSIGN_OR_RETURN(const bool is_current, IsCurrent(Step(push.step()), leaf));
+  if (!is_current) return absl::OkStatus();
+  ASSIGN_OR_RETURN(Totals totals, TotalsOf(leaf, push.totals()));
+  return rows_->OnPush(link, push, std::move(totals), data);
+}
+
+absl::StatusOr<Totals> ShardService::TotalsOf(Node node, const proto::Totals& message) const {
+  ASSIGN_OR_RETURN(Totals totals, Decode(message));
+  const Slicing slices = state_.plan().schedule.SlicesOf(state_.version());
+  if (totals.examples == slices.Slice(node.hi - 1).hi - slices.Slice(node.lo).lo) return totals;
+  return Malformed(
+      absl::StrCat("node ", node, " does not have ", Count(totals.examples, "example")));
 }
 
 absl::StatusOr<bool> ShardService::IsCurrent(Step step, Node node) const {

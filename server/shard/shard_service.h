@@ -2,11 +2,13 @@
 
 #include <cstdint>
 #include <map>
+#include <optional>
 #include <set>
 
 #include "absl/status/statusor.h"
 #include "common/protocol/machine.h"
 #include "server/shard/admission.h"
+#include "server/shard/row_service.h"
 #include "server/shard/shard_state.h"
 
 namespace tally {
@@ -30,6 +32,7 @@ class ShardService {
   void Advance();
 
   void OnChunkMade(Version version, ChunkId chunk, const Payload& data);
+  void OnRowsMade(Version version);
   // Adds whose slices went into the step to `progress`, and turns to the next.
   void OnVersionMade(proto::Progress& progress);
 
@@ -42,6 +45,10 @@ class ShardService {
   absl::Status OnPull(LinkId link, WeightsId weights);
   void Serve(LinkId link, WeightsId weights, ChunkId chunk, const Payload& data);
   absl::Status OnPush(WorkerId worker, const proto::Push& push, Payload data);
+  absl::Status OnPushRows(LinkId link, const proto::PushRows& push, const Payload& data);
+  void SayRowsReached(LinkId link, Version version);
+  // Of a node of the step in progress.
+  absl::StatusOr<Totals> TotalsOf(Node node, const proto::Totals& message) const;
   // False if the step is over, and an error if a worker cannot have computed such a node.
   absl::StatusOr<bool> IsCurrent(Step step, Node node) const;
   bool AdmitsAll() const { return spare_nodes_ >= state_.plan().schedule.full_step().count(); }
@@ -50,6 +57,7 @@ class ShardService {
   ShardState& state_;
   const int64_t spare_nodes_;
   std::map<LinkId, Worker> workers_;
+  std::optional<RowService> rows_;
 
   // These are of the step in progress.
   std::set<LinkId> awaiting_next_;

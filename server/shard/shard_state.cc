@@ -14,10 +14,18 @@ absl::StatusOr<std::unique_ptr<ShardState>> ShardState::Create(ShardPlan plan,
                                                                const MakeShardMemory& make_memory,
                                                                Outbox& out, Observer& observer) {
   auto kept = std::make_unique<const ShardPlan>(std::move(plan));  // The memory refers to it.
-  ASSIGN_OR_RETURN(std::unique_ptr<ShardMemory> memory,
-                   make_memory({kept->layout, kept->version_size(), kept->rounds_sums}));
-  return std::unique_ptr<ShardState>(
+  ASSIGN_OR_RETURN(
+      std::unique_ptr<ShardMemory> memory,
+      make_memory({kept->layout, std::max<int64_t>(kept->version_size(), 1), kept->rounds_sums}));
+  std::unique_ptr<ShardState> state(
       new ShardState(std::move(kept), std::move(memory), out, observer));
+  if (const ShardPlan& own = state->plan(); own.layout.has_embeddings()) {
+    ASSIGN_OR_RETURN(std::vector<EmbeddingStore> stores,
+                     EmbeddingStore::ForTables(own.layout, own.optimizers[0], own.first_version));
+    ShardRows::Observer& of_rows = *state;
+    state->rows_.emplace(own, std::move(stores), state->tasks_, of_rows);
+  }
+  return state;
 }
 
 ShardState::ShardState(std::unique_ptr<const ShardPlan> plan, std::unique_ptr<ShardMemory> memory,
@@ -34,7 +42,19 @@ ShardState::ShardState(std::unique_ptr<const ShardPlan> plan, std::unique_ptr<Sh
       directions_(plan_->layout.num_parts()),
       totals_(plan_->layout.num_parts()) {}
 
+void ShardState::InitializeRows(bool are_loaded) {
+  if (!rows_) return;
+  awaits_first_rows_ = !are_loaded && !rows_->has_first_rows();
+  if (!awaits_first_rows_) PublishRows();
+}
+
 absl::Status ShardState::Initialize(ChunkState state) {
+  if (rows_ && state.id.value() >= plan_->layout.num_chunks()) {
+    if (!awaits_first_rows_) return absl::OkStatus();
+    RETURN_IF_ERROR(rows_->AddFirstRows(state.id, state.weights));
+    InitializeRows(/*are_loaded=*/false);
+    return absl::OkStatus();
+  }
   ASSIGN_OR_RETURN(const size_t index, plan_->IndexOf(state.id));
   if (!plan_->layout.Fits(state.id, state.weights.size()))
     return Malformed("a chunk does not fit the layout");
@@ -67,6 +87,11 @@ ChunkId ShardState::FirstLiveChunk() const {
     if (!directions_[part].stopped()) return ChunkId(plan_->layout.parts()[part].chunks.lo);
   }
   return {};
+}
+
+int64_t ShardState::FirstMissing() const {
+  return std::min(aggregator_.FirstMissing(),
+                  rows_ ? rows_->FirstMissing() : Schedule::kMaxSlicesPerStep);
 }
 
 void ShardState::Limit(Version limit) {
@@ -127,6 +152,29 @@ void ShardState::OnRoot(size_t index, Aggregator::Root root) {
 
 void ShardState::AdvanceAll() {
   for (size_t index = 0; index < roots_.size(); ++index) Advance(index);
+  AdvanceRows();
+}
+
+void ShardState::OnRowsSummed(std::vector<double> squares) {
+  updater_.SetRowSquares(std::move(squares));
+  AdvanceRows();
+}
+
+void ShardState::AdvanceRows() {
+  if (!rows_ || !rows_->is_summed() || version() >= limit_ || !updater_.may_apply()) return;
+  versions_.Begin();
+  rows_->Apply(updater_.FactorsOf(0, directions_[0].has_rate() ? directions_[0].rate() : 1),
+               updater_.Skips(0));
+}
+
+void ShardState::OnRowsUpdated(const absl::Status& finite) {
+  finite.ok() ? PublishRows() : observer_.OnDiverged(finite);
+}
+
+void ShardState::PublishRows() {
+  const bool is_last = versions_.PublishRows();
+  observer_.OnRowsMade(rows_->version());
+  if (is_last) BeginStep();
 }
 
 void ShardState::Advance(size_t index) {
@@ -184,9 +232,13 @@ void ShardState::Publish(size_t index, Totals totals, const Payload& served) {
   totals_[chunk.part] = std::move(totals);
   const bool is_last = versions_.Publish(index, {NextOf(index), served});
   observer_.OnChunkMade(made, chunk.id, served);
-  if (!is_last) return;
-  aggregator_.Begin(made);
-  updater_.Begin(made);
+  if (is_last) BeginStep();
+}
+
+void ShardState::BeginStep() {
+  aggregator_.Begin(version());
+  updater_.Begin(version());
+  if (rows_) rows_->Begin(version());
   observer_.OnVersionMade(totals_);
 }
 

@@ -10,6 +10,7 @@
 #include "server/shard/retained_weights.h"
 #include "server/shard/shard_memory.h"
 #include "server/shard/shard_plan.h"
+#include "server/shard/shard_rows.h"
 #include "server/shard/shard_tasks.h"
 #include "server/shard/updater.h"
 #include "server/shard/version_store.h"
@@ -22,13 +23,15 @@ namespace tally {
 //   pushes -> Aggregator -> Updater -> VersionStore -> pulls
 //
 // These have only handles on the numbers. The ShardMemory computes with them, in tasks.
-class ShardState {
+// Embedding tables go the same way, in ShardRows.
+class ShardState final : private ShardRows::Observer {
  public:
   class Observer {
    public:
     virtual ~Observer() = default;
     // `data` is as workers get it.
     virtual void OnChunkMade(Version version, ChunkId chunk, const Payload& data) = 0;
+    virtual void OnRowsMade(Version version) = 0;
     // All chunks have reached the next version. `totals` are those of the step before, by part.
     virtual void OnVersionMade(absl::Span<const Totals> totals) = 0;
     // Never in a sweep, where the part goes on until its loss shows the damage.
@@ -47,6 +50,8 @@ class ShardState {
   // Takes one chunk of the version to start from. Version 0 needs no more than its weights. Nothing
   // below works until all have come.
   absl::Status Initialize(ChunkState state);
+  // Says that the embedding tables are loaded, or else that their first rows are to come.
+  void InitializeRows(bool are_loaded);
   bool initialized() const { return version() >= plan_->first_version; }
 
   // That all chunks have reached, which is so the step in progress.
@@ -54,6 +59,10 @@ class ShardState {
   const VersionStore& versions() const { return versions_; }
   const RetainedWeights& retained() const { return retained_; }
   Aggregator& aggregator() { return aggregator_; }
+  // Null without embedding tables.
+  ShardRows* rows() { return rows_ ? &*rows_ : nullptr; }
+  // The lowest slice of the step that some chunk lacks, or the rows do.
+  int64_t FirstMissing() const;
   const Updater& updater() const { return updater_; }
   // The first chunk of the first part that trains. It is on shard 0.
   ChunkId FirstLiveChunk() const;
@@ -79,6 +88,12 @@ class ShardState {
   ShardState(std::unique_ptr<const ShardPlan> plan, std::unique_ptr<ShardMemory> memory,
              Outbox& out, Observer& observer);
 
+  void OnRowsSummed(std::vector<double> squares) override;
+  void OnRowsUpdated(const absl::Status& finite) override;
+  void AdvanceRows();
+  void PublishRows();
+  void BeginStep();
+
   void OnRoot(size_t index, Aggregator::Root root);
   void AdvanceAll();
   void Advance(size_t index);
@@ -96,6 +111,8 @@ class ShardState {
   RetainedWeights retained_;
   Aggregator aggregator_;
   Updater updater_;
+  std::optional<ShardRows> rows_;
+  bool awaits_first_rows_ = false;
 
   std::vector<std::optional<Aggregator::Root>> roots_;  // By chunk, while they wait to be applied.
   Version limit_;

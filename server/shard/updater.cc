@@ -24,6 +24,7 @@ Updater::Updater(const ShardPlan& plan, ShardMemory& memory, ShardTasks& tasks,
 void Updater::Begin(Step step) {
   step_ = step;
   measured_ = 0;
+  row_squares_.clear();
   verdict_.reset();
 }
 
@@ -68,10 +69,16 @@ void Updater::Measure(size_t index, const Aggregator::Root& root) {
       });
 }
 
+bool Updater::measured() const {
+  return measured_ == squares_.size() && !verdict_ &&
+         !(plan_.layout.has_embeddings() && row_squares_.empty());
+}
+
 proto::Measured Updater::Measures() const {
   proto::Measured measured;
   measured.set_step(step_.value());
   measured.mutable_squares()->Add(squares_.begin(), squares_.end());
+  measured.mutable_row_squares()->Add(row_squares_.begin(), row_squares_.end());
   return measured;
 }
 
@@ -81,14 +88,17 @@ void Updater::OnVerdict(const proto::Verdict& verdict) {
     verdict_ = verdict;
 }
 
-void Updater::Apply(size_t index, Aggregator::Root root, double rate, Floats weights,
-                    Floats new_weights) {
-  const int part = plan_.chunks[index].part;
-  const StepFactors factors{
+StepFactors Updater::FactorsOf(int part, double rate) const {
+  return {
       .rate = RateFactor(plan_.optimizers[part].options().schedule(), plan_.schedule, step_) * rate,
       .gradient = verdict_ ? verdict_->parts(part).scale() : 1,
       .step = step_,
       .lateness = std::min<int64_t>(plan_.staleness, step_.value())};
+}
+
+void Updater::Apply(size_t index, Aggregator::Root root, double rate, Floats weights,
+                    Floats new_weights) {
+  const StepFactors factors = FactorsOf(plan_.chunks[index].part, rate);
   StartApply(index, ShardMemory::Update{WithOptimizer(index, std::move(root)), factors,
                                         std::move(weights), std::move(new_weights)});
 }

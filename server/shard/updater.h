@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <optional>
+#include <utility>
 #include <vector>
 
 #include "absl/status/status.h"
@@ -30,8 +31,10 @@ class Updater {
 
   // Takes a chunk's finished sum.
   void Measure(size_t index, const Aggregator::Root& root);
+  // The same for the embedding tables, which have been measured already.
+  void SetRowSquares(std::vector<double> squares) { row_squares_ = std::move(squares); }
   // Whether the step now awaits its verdict, and the figures for that.
-  bool measured() const { return measured_ == squares_.size() && !verdict_; }
+  bool measured() const;
   proto::Measured Measures() const;
   // Ignores one that it does not await.
   void OnVerdict(const proto::Verdict& verdict);
@@ -39,7 +42,9 @@ class Updater {
   // The rest needs this.
   bool may_apply() const { return verdict_ || !plan_.AwaitsVerdict(step_); }
   bool Skips(int part) const { return verdict_ && verdict_->parts(part).skip(); }
-  // In each step, every chunk comes to one of these two. `rate` multiplies the schedule's factor.
+  // `rate` multiplies the schedule's factor.
+  StepFactors FactorsOf(int part, double rate) const;
+  // In each step, every chunk comes to one of these two.
   void Apply(size_t index, Aggregator::Root root, double rate, Floats weights, Floats new_weights);
   void PassOver(size_t index) { StartApply(index, std::nullopt); }
 
@@ -68,6 +73,7 @@ class Updater {
   Step step_;
   std::vector<double> squares_;  // By chunk.
   size_t measured_ = 0;          // Chunks.
+  std::vector<double> row_squares_;
   std::optional<proto::Verdict> verdict_;
   std::vector<Gathered<ShardMemory::Root>> to_measure_;  // By part.
   std::vector<Gathered<ShardMemory::Update>> to_apply_;

@@ -68,11 +68,24 @@ bool VersionStore::HasNext(size_t index) const {
 }
 
 bool VersionStore::Publish(size_t index, Chunk chunk) {
+  NextEntry().chunks[index] = std::move(chunk);
+  return CountPublished();
+}
+
+bool VersionStore::PublishRows() {
+  NextEntry();
+  return CountPublished();
+}
+
+VersionStore::Entry& VersionStore::NextEntry() {
   versions_.erase(version_ + 1 - kKeptVersions - plan_.staleness);
   Entry& next = EntryOf(version_ + 1);
   next.floats = next_;
-  next.chunks[index] = std::move(chunk);
-  if (++published_ < plan_.chunks.size()) return false;
+  return next;
+}
+
+bool VersionStore::CountPublished() {
+  if (++published_ < plan_.chunks.size() + (plan_.layout.has_embeddings() ? 1 : 0)) return false;
   version_ = version_ + 1;
   published_ = 0;
   next_.reset();

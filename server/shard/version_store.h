@@ -53,6 +53,8 @@ class VersionStore {
   bool HasNext(size_t index) const;
   // Returns whether it was the last, so that `version()` has moved on.
   bool Publish(size_t index, Chunk chunk);
+  // The same for the shard's embedding tables, which count as one more chunk.
+  bool PublishRows();
 
  private:
   // Its chunks lie side by side, so a worker in this process need not copy them.
@@ -63,6 +65,8 @@ class VersionStore {
   };
 
   Entry& EntryOf(Version version);
+  Entry& NextEntry();
+  bool CountPublished();
   bool Visit(Version version, Payload Chunk::* form, Visitor visit) const;
 
   const ShardPlan& plan_;

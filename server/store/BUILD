@@ -24,6 +24,17 @@ unit(
 )
 
 unit(
+    name = "checkpoint_model",
+    deps = [
+        ":checkpoint_files",
+        ":row_files",
+        "//common/base:errors",
+        "//common/numbers:safetensors_encoder",
+        "//common/protocol:plan",
+    ],
+)
+
+unit(
     name = "checksummed",
     deps = [
         "//common/base:files",
@@ -98,6 +109,7 @@ unit(
     deps = [
         ":checksummed",
         ":inheritance",
+        ":row_files",
         ":run_store",
         "//common/base:errors",
         "//common/base:files",
@@ -121,6 +133,17 @@ unit(
         "//job:program_probe",
         "//proto:checkpoint",
         "//server/optimizer:learning_rate",
+    ],
+)
+
+unit(
+    name = "row_files",
+    deps = [
+        ":checkpoint_files",
+        "//common/base:errors",
+        "//common/protocol:plan",
+        "//proto:checkpoint",
+        "//server/embeddings:embedding_store",
     ],
 )
 
@@ -195,6 +218,7 @@ unit(
     deps = [
         ":run_store",
         "//common/base:errors",
+        "//common/numbers:safetensors_encoder",
         "//common/protocol:plan",
         "//job:attached_plan",
         "//proto:link",

@@ -9,13 +9,11 @@
 
 #include "absl/cleanup/cleanup.h"
 #include "absl/crc/crc32c.h"
+#include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_split.h"
 #include "common/base/errors.h"
-#include "common/numbers/layout.h"
-#include "common/numbers/safetensors_encoder.h"
-#include "common/protocol/plan.h"
 #include "common/protocol/schedule.h"
 #include "server/store/frozen_files.h"
 
@@ -24,6 +22,7 @@ namespace {
 
 constexpr std::string_view kMagic = "TALLYCKP";
 constexpr std::string_view kManifest = ".manifest";
+constexpr std::string_view kRows = ".rows";
 constexpr int kMaxMoments = 5;
 constexpr size_t kBytesPerWrite = 8 << 20;
 
@@ -83,7 +82,7 @@ absl::Status Damaged(const Path& path) {
 
 bool CoversItsLayout(const proto::Manifest& manifest) {
   const absl::StatusOr<Layout> layout = Layout::Parse(manifest.plan().layout());
-  return layout.ok() &&
+  return layout.ok() && Fits(manifest.rows(), *layout) &&
          std::ranges::equal(layout->AllChunks(), manifest.chunks(),
                             [&](ChunkId id, const proto::StoredChunk& stored) {
                               return stored.chunk() == id.value() &&
@@ -139,6 +138,22 @@ Path FrozenScratch(const Path& folder, const proto::CheckpointId& id, int shard)
 
 }  // namespace
 
+bool Fits(const proto::StoredRows& rows, const Layout& layout) {
+  const Range tables{0, std::ssize(layout.embeddings())};
+  for (const proto::RowFile& file : rows.files()) {
+    std::pair last(-1, 0);
+    for (const proto::RowFile::Segment& segment : file.segments()) {
+      const std::pair place(segment.table(), segment.bucket());
+      if (std::exchange(last, place) >= place || !tables.Contains(segment.table()) ||
+          !Range{0, EmbeddingTable::kBuckets}.Contains(segment.bucket())) {
+        return false;
+      }
+    }
+  }
+  const auto is_count = [](int64_t steps) { return steps >= 0 && steps <= int64_t{1} << 40; };
+  return rows.updates_size() == tables.size() && std::ranges::all_of(rows.updates(), is_count);
+}
+
 Path CheckpointFiles::StageFolder(const Path& run_folder, int stage) {
   return stage == 0 ? run_folder : run_folder / absl::StrCat("stage-", stage + 1);
 }
@@ -153,6 +168,10 @@ Path CheckpointFiles::ManifestPath(const proto::CheckpointId& id) const {
 
 Path CheckpointFiles::PiecePath(const proto::CheckpointId& id, int shard) const {
   return folder_ / absl::StrCat(Stem(id), ".shard", shard);
+}
+
+Path CheckpointFiles::RowsPath(const proto::CheckpointId& id, int shard) const {
+  return folder_ / absl::StrCat(Stem(id), kRows, shard);
 }
 
 absl::StatusOr<std::vector<proto::StoredChunk>> CheckpointFiles::WritePiece(
@@ -211,7 +230,9 @@ absl::StatusOr<std::vector<proto::StoredChunk>> CheckpointFiles::WritePiece(
 }
 
 absl::Status CheckpointFiles::Commit(const proto::Manifest& manifest) const {
-  Payload file(Word(kFormat) + manifest.SerializeAsString());
+  // Releases that know no embedding tables can still read the checkpoints that have none.
+  const uint32_t format = manifest.has_rows() ? kFormat : 2;
+  Payload file(Word(format) + manifest.SerializeAsString());
   file.Prepend(absl::StrCat(kMagic, Word(Checksum(file))));
   return disk_->Publish(ManifestPath(manifest.id()), file);
 }
@@ -225,6 +246,8 @@ void CheckpointFiles::Prune(const proto::Prune& prune) const {
     const auto is_it = [&](const proto::CheckpointId& other) { return Stem(other) == Stem(*id); };
     if (prune.has_failed() && is_it(prune.failed())) return false;
     if (prune.keep().empty() || std::ranges::any_of(prune.keep(), is_it)) return true;
+    if (absl::StrContains(name, kRows) && std::ranges::any_of(prune.keep_rows(), is_it))
+      return true;
     const proto::CheckpointId& newest = *prune.keep().rbegin();
     return id->run() != newest.run() || id->number() > newest.number();
   };
@@ -344,28 +367,6 @@ absl::StatusOr<ChunkState> CheckpointFiles::ReadChunk(const proto::CheckpointId&
   }
   if (Checksum(BytesOf(chunk)) != stored.crc32c()) return Damaged(path);
   return chunk;
-}
-
-absl::Status CheckpointFiles::ReadModel(const proto::Manifest& manifest, int part,
-                                        absl::FunctionRef<absl::Status(const Payload&)> write,
-                                        bool ema) const {
-  if (ema && !JobsOf(manifest.plan())[part]->has_ema())
-    return InputError("this run keeps no averaged weights; train it with 'ema'");
-  ASSIGN_OR_RETURN(const Layout layout, Layout::Parse(manifest.plan().layout()));
-  const SafetensorsEncoder encoder(layout.PartAlone(part));
-  for (int piece = 0; piece < encoder.num_pieces(); ++piece) {
-    std::vector<Payload> weights;
-    for (const ChunkId id : encoder.ChunksOf(piece)) {
-      const auto index = static_cast<int>(layout.parts()[part].chunks.lo + id.value());
-      ASSIGN_OR_RETURN(ChunkState chunk, ReadChunk(manifest.id(), manifest.chunks(index)));
-      const std::vector<Floats>& moments = chunk.optimizer.moments;
-      weights.push_back(ema && !moments.empty()
-                            ? Share(moments.back(), 0, manifest.chunks(index).floats())
-                            : std::move(chunk.weights));
-    }
-    RETURN_IF_ERROR(write(encoder.Encode(piece, weights)));
-  }
-  return absl::OkStatus();
 }
 
 }  // namespace tally

@@ -11,6 +11,7 @@
 #include "common/base/file_system.h"
 #include "common/base/ids.h"
 #include "common/numbers/floats.h"
+#include "common/numbers/layout.h"
 #include "proto/link.pb.h"
 #include "server/optimizer/optimizer.h"
 
@@ -35,11 +36,14 @@ struct FoundCheckpoints {
   int64_t last_number = 0;                 // Of any manifest, damaged or not.
 };
 
+// Whether it has the layout's embedding tables, with each file's segments in order.
+bool Fits(const proto::StoredRows& rows, const Layout& layout);
+
 // Reads and writes the format of docs/checkpoints.md. Every call may wait for the disk.
 class CheckpointFiles {
  public:
   // Raise it with any change that an earlier release would misread.
-  static constexpr uint32_t kFormat = 2;
+  static constexpr uint32_t kFormat = 3;
   // The file of hooks' decisions, among the checkpoints. It is never pruned.
   static constexpr std::string_view kJournal = "journal";
 
@@ -57,6 +61,7 @@ class CheckpointFiles {
   const Path& folder() const { return folder_; }
   Path ManifestPath(const proto::CheckpointId& id) const;
   Path PiecePath(const proto::CheckpointId& id, int shard) const;
+  Path RowsPath(const proto::CheckpointId& id, int shard) const;
 
   // Frozen chunks go into a file of the run's instead, unless one in this folder has them intact.
   absl::StatusOr<std::vector<proto::StoredChunk>> WritePiece(
@@ -79,11 +84,6 @@ class CheckpointFiles {
   absl::StatusOr<FoundCheckpoints> Find() const;
   absl::StatusOr<ChunkState> ReadChunk(const proto::CheckpointId& id,
                                        const proto::StoredChunk& stored) const;
-  // Hands a safetensors file to `write`, piece by piece. Every server's files must be in this
-  // folder. With `ema`, it is that of the averaged weights, which the job must have.
-  absl::Status ReadModel(const proto::Manifest& manifest, int part,
-                         absl::FunctionRef<absl::Status(const Payload&)> write,
-                         bool ema = false) const;
 
  private:
   absl::StatusOr<proto::Manifest> ReadManifest(const Path& path) const;

@@ -7,6 +7,7 @@
 #include <string_view>
 #include <tuple>
 
+#include "absl/strings/ascii.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/strip.h"
 #include "common/base/errors.h"
@@ -21,13 +22,6 @@ namespace {
 
 constexpr std::string_view kOnlyWeights =
     "to take only the weights that fit, load its model.safetensors, as 'model.init_from' does";
-
-absl::StatusOr<OptimizerSettings> SettingsOf(const Plan& plan) {
-  const proto::Job& job = plan.job();
-  return OptimizerSettings::Resolve(
-      job.optimizer(), plan.message.program().groups(),
-      job.has_ema() ? std::optional(job.ema().decay()) : std::nullopt);
-}
 
 // Whether what they keep for a tensor means the same.
 bool KeepAlike(const proto::Optimizer& a, const proto::Optimizer& b) {
@@ -142,9 +136,10 @@ absl::StatusOr<Inheritance> Inheritance::Decide(const proto::Manifest& parent, c
   RETURN_IF_ERROR(CheckKindOfRun(parent.plan(), plan));
   ASSIGN_OR_RETURN(proto::Plan stored, ResolveStoredPlan(parent.plan()));
   ASSIGN_OR_RETURN(Plan before, Plan::Resolve(std::move(stored)));
-  ASSIGN_OR_RETURN(const OptimizerSettings settings_before, SettingsOf(before));
-  ASSIGN_OR_RETURN(OptimizerSettings settings, SettingsOf(plan));
+  ASSIGN_OR_RETURN(const OptimizerSettings settings_before, OptimizerSettings::Of(before));
+  ASSIGN_OR_RETURN(OptimizerSettings settings, OptimizerSettings::Of(plan));
   Inheritance inheritance(plan, std::move(before), std::move(settings));
+  RETURN_IF_ERROR(inheritance.MatchEmbeddings(settings_before));
   RETURN_IF_ERROR(inheritance.MatchTensors(settings_before));
   const Step step(parent.id().version());
   if (step >= plan.schedule.end()) {
@@ -157,6 +152,30 @@ absl::StatusOr<Inheritance> Inheritance::Decide(const proto::Manifest& parent, c
   inheritance.DecideHistory(parent);
   inheritance.DecideLoopState(step);
   return inheritance;
+}
+
+absl::Status Inheritance::MatchEmbeddings(const OptimizerSettings& before) const {
+  const auto describe = [](const Layout& layout, const OptimizerSettings& settings, size_t i) {
+    if (i >= layout.embeddings().size()) return std::string("none");
+    const proto::EmbeddingTable& table = layout.embeddings()[i].proto();
+    const proto::Optimizer::Kind kind = settings.OptionsOf(table.group()).kind();
+    return absl::StrCat("'", Printable(table.name()), "' with ",
+                        table.rows() > 0 ? Count(table.rows(), "row") + " of " : "",
+                        Count(table.features(), "feature"), " under ",
+                        absl::AsciiStrToLower(proto::Optimizer::Kind_Name(kind)));
+  };
+  const size_t tables =
+      std::max(parent_.layout.embeddings().size(), plan_->layout.embeddings().size());
+  for (size_t i = 0; i < tables; ++i) {
+    const std::string old = describe(parent_.layout, before, i);
+    const std::string own = describe(plan_->layout, settings_, i);
+    if (old == own) continue;
+    return InputError(
+        "as embedding table ", i, " it has ", old, ", and this model ", own,
+        "; keep the tables and their kind of optimizer",
+        plan_->message.has_program() ? ", or give both jobs sparse_embeddings=False" : "");
+  }
+  return absl::OkStatus();
 }
 
 absl::Status Inheritance::MatchTensors(const OptimizerSettings& before) {

@@ -45,6 +45,7 @@ class Inheritance {
   Inheritance(const Plan& plan, Plan parent, OptimizerSettings settings)
       : plan_(&plan), parent_(std::move(parent)), settings_(std::move(settings)) {}
 
+  absl::Status MatchEmbeddings(const OptimizerSettings& before) const;
   absl::Status MatchTensors(const OptimizerSettings& before);
   void DecideHistory(const proto::Manifest& parent);
   void DecideLoopState(Step step);

@@ -13,6 +13,7 @@
 #include "nlohmann/json.hpp"
 #include "server/store/checksummed.h"
 #include "server/store/inheritance.h"
+#include "server/store/row_files.h"
 
 namespace tally {
 namespace {
@@ -78,6 +79,9 @@ absl::StatusOr<std::vector<std::string>> Copy(const proto::Manifest& parent, con
   recorded.set_step(id.version());
   recorded.set_run(parent.id().run());
   manifest.mutable_chunks()->Add(stored.begin(), stored.end());
+  if (plan.layout.has_embeddings()) {
+    ASSIGN_OR_RETURN(*manifest.mutable_rows(), CopyRows(from, parent, to, id, is_readable));
+  }
   *manifest.mutable_history() = inheritance.history();
   manifest.set_at_rest(true);
   RETURN_IF_ERROR(to.Commit(manifest));

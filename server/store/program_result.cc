@@ -4,10 +4,17 @@
 #include <utility>
 
 #include "common/base/errors.h"
-#include "common/protocol/plan.h"
+#include "common/numbers/safetensors_encoder.h"
 #include "job/attached_plan.h"
 
 namespace tally {
+
+ProgramResult ProgramResult::Of(const Plan& plan) {
+  ProgramResult result{.has_ema = plan.job().has_ema()};
+  if (plan.layout.has_embeddings())
+    result.tensor_bytes = SafetensorsEncoder(plan.layout).decoded_bytes();
+  return result;
+}
 
 absl::StatusOr<ProgramResult> ReadProgramResult(const RunStore& store,
                                                 const proto::Plan& registered) {
@@ -24,8 +31,8 @@ absl::StatusOr<ProgramResult> ReadProgramResult(const RunStore& store,
   const CheckpointFiles files = store.checkpoints();
   ASSIGN_OR_RETURN(std::string metrics, files.disk().ReadAll(store.folder() / RunStore::kMetrics));
   ASSIGN_OR_RETURN(const LoopState state, store.ReadLoopState());
-  ProgramResult result{.has_ema = plan.job().has_ema()};
-  result.message.set_json(ResultAndHistory(*status, Payload(std::move(metrics))));
+  ProgramResult result = ProgramResult::Of(plan);
+  result.message.set_json(ResultAndHistory(*status, Payload(std::move(metrics)), store.folder()));
   result.message.mutable_state()->insert(state.begin(), state.end());
   return result;
 }

@@ -35,6 +35,7 @@ Json ResultOf(const proto::JobStatus& status) {
   if (!status.ema_digest().empty()) result["ema_digest"] = status.ema_digest();
   if (status.has_arithmetic_changed_at())
     result["arithmetic_changed_at"] = status.arithmetic_changed_at();
+  if (!status.embeddings().empty()) result["embeddings"] = all["embeddings"];
   if (status.stopped_by_hook()) result["stopped_by_hook"] = true;
   return result;
 }
@@ -50,12 +51,15 @@ std::string TextOf(const Json& value) { return value.is_string() ? value.get<std
 
 }  // namespace
 
-std::string ResultAndHistory(const proto::JobStatus& status, const Payload& metrics) {
+std::string ResultAndHistory(const proto::JobStatus& status, const Payload& metrics,
+                             const Path& folder) {
   Json history = Json::array();
   const std::string lines(metrics);
   for (const std::string_view line : absl::StrSplit(lines, '\n', absl::SkipEmpty()))
     history.push_back(Json::parse(line, nullptr, /*allow_exceptions=*/false));
-  const Json all = {{"result", ResultOf(status)}, {"history", std::move(history)}};
+  const Json all = {{"result", ResultOf(status)},
+                    {"history", std::move(history)},
+                    {"folder", std::filesystem::absolute(folder).string()}};
   return all.dump(-1, ' ', /*ensure_ascii=*/true, Json::error_handler_t::replace);
 }
 

@@ -19,7 +19,8 @@
 namespace tally {
 
 // See Result in proto/link.proto.
-std::string ResultAndHistory(const proto::JobStatus& status, const Payload& metrics);
+std::string ResultAndHistory(const proto::JobStatus& status, const Payload& metrics,
+                             const Path& folder);
 
 // The files that the coordinator writes. It calls this from disk tasks: one at a time, in order.
 class RunStore {

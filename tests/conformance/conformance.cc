@@ -81,7 +81,7 @@ class Rig {
   }
 
   Batch DrawBatch(int64_t size) {
-    if (graph_.input_tokens() > 0 || graph_.scores_positions())
+    if (graph_.input_tokens() > 0 || graph_.input_rows() > 0 || graph_.scores_positions())
       return ProbeBatch(graph_, size, random_());
     Batch batch{.size = size};
     for (int64_t i = 0; i < size * graph_.input_floats(); ++i) {
@@ -98,9 +98,9 @@ class Rig {
 
   bool folds() const { return compiled_.folds; }
   Totals Train(int lane, const Batch& batch, reference::Slice slice, Buffer& gradient,
-               absl::Span<Buffer* const> onto = {}) const {
-    return Must(compiled_.engines[lane]->Train({batch, slice.step, slice.index, onto}, *weights_,
-                                               gradient));
+               absl::Span<Buffer* const> onto = {}, absl::Span<float> row_gradient = {}) const {
+    const SliceTask task{batch, slice.step, slice.index, onto, {}, {}, row_gradient};
+    return Must(compiled_.engines[lane]->Train(task, *weights_, gradient));
   }
   BandedMemory* banded() const { return compiled_.banded; }
   // Weights that forward has yet to reach are NaN. Calls `finished` as backward leaves each band.
@@ -214,8 +214,10 @@ TEST_P(Conformance, GradientsMatchTheReference) {
     const reference::Slice slice{Step(3), size};
     const reference::Result want = rig.Reference(batch, slice);
     const std::unique_ptr<Buffer> buffer = Must(rig.memory().Acquire(0));
-    const Totals totals = rig.Train(0, batch, slice, *buffer);
+    std::vector<float> of_rows(batch.rows.size());
+    const Totals totals = rig.Train(0, batch, slice, *buffer, {}, absl::MakeSpan(of_rows));
     ExpectTotals(totals, want, size);
+    EXPECT_TRUE(Close(of_rows, want.row_gradient));
 
     const std::vector<float> flat = rig.Read(*buffer);
     for (int i = 0; i < rig.layout().num_tensors(); ++i) {

@@ -45,8 +45,9 @@ void Export(const std::string& name, const Graph& graph) {
 
 TEST(Onnx, EachCaseIsExported) {
   for (const ConformanceCase& test : ConformanceCases()) {
-    // The reference keeps no logits of a language model.
-    if (const Graph graph = GraphOf(test); !graph.scores_positions()) Export(test.name, graph);
+    // The reference keeps no logits of a language model, and embedding tables are not exported.
+    const Graph graph = GraphOf(test);
+    if (!graph.scores_positions() && graph.input_rows() == 0) Export(test.name, graph);
   }
 }
 

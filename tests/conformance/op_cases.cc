@@ -148,6 +148,15 @@ Graph WithNoise() {
   return Finish(graph, graph.Add("multiply", {x, noise}));
 }
 
+// Two lookups, of which the second is read twice.
+Graph WithLookedUpRows() {
+  GraphBuilder graph(1);
+  const Value first = graph.Add("rows", {}, {{"shape", 7}});
+  const Value second = graph.Add("rows", {}, {{"shape", 7}, {"offset", 7}});
+  const Value x = graph.Add("multiply", {MakeInput({{7}}, first, graph), second});
+  return Finish(graph, graph.Add("add", {x, second}));
+}
+
 // The same filters, twice.
 Graph Convolved(int64_t channels, int64_t groups, int64_t stride) {
   GraphBuilder graph(1);
@@ -197,6 +206,7 @@ std::vector<OpCase> OpCases() {
       {.name = "SharedLayers", .make = SharedLayers},
       {.name = "OneValueAsBothInputs", .make = Squared},
       {.name = "NodesWithShapesOfTheirOwn", .make = WithShapesOfTheirOwn},
+      {.name = "LookedUpRows", .make = WithLookedUpRows},
       {.name = "Noise", .make = WithNoise},
       {.name = "ConvolveWithAStride", .make = [] { return Convolved(3, 1, 2); }},
       {.name = "ConvolveDepthwise", .make = [] { return Convolved(4, 4, 1); }}};

@@ -38,6 +38,7 @@ Result Run(const Graph& graph, const std::vector<std::vector<double>>& tensors, 
     std::ranges::transform(weights[i], result.gradients[i].begin(),
                            [&](Number number) { return derivatives[number]; });
   }
+  for (const Number row : result.rows) result.row_gradient.push_back(derivatives[row]);
   return result;
 }
 

@@ -64,6 +64,26 @@ def test_two_gpu_workers_and_two_servers_give_the_bytes_of_one_process(cuda):
         assert "computing on GPU" in (cuda.folder / "cluster/logs" / log).read_text()
 
 
+def test_embedding_tables_stay_on_the_servers_and_train_as_on_a_cpu(cuda, cache):
+    rows = "".join(f"{i % 17},{i * i % 23},{i % 5},{'ab'[i % 3 % 2]}\n" for i in range(90))
+    (cuda.folder / "table.csv").write_text("user,item,x,y\n" + rows)
+    cuda.write_job(
+        model={
+            "preset": {"name": "dlrm", "bottom": [5], "top": [7], "classes": 2},
+            "embeddings": {"features": 4, "deviation": 0.5},
+        },
+        data={"train": {"table": "table.csv", "target": "y", "ids": ["user", "item"]}},
+        optimizer={"kind": "sgd", "lr": 0.3},
+    )
+    cuda.train("cpu", "--device", "cpu")
+    cuda.train("alone", "--gpus", 0)
+    cuda.train("cluster", "--device", "cuda", "--servers", 2, "--workers", 2)
+    assert cuda.model("cluster") == cuda.model("alone")
+    wanted = load(cuda.model("cpu"))
+    for name, got in load(cuda.model("alone")).items():
+        np.testing.assert_allclose(got, wanted[name], atol=1e-5, rtol=0, err_msg=name)
+
+
 def test_a_large_gradient_leaves_the_gpu_in_pieces(cuda):
     layers = ["flatten", {"linear": {"features": 10_000}}, {"linear": {"features": 4}}]
     cuda.write_job(

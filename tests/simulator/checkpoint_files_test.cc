@@ -172,7 +172,7 @@ TEST_F(Files, ALaterFormatIsRefusedAndNotTakenForDamage) {
   const auto checksum = static_cast<uint32_t>(absl::ComputeCrc32c(bytes.substr(12)));
   bytes.replace(8, 4, reinterpret_cast<const char*>(&checksum), 4);
   Replace(OnlyFile(".manifest"), bytes);
-  EXPECT_THAT(InputErrorOf(files_.Find()), Mentions("has format 3", "use the release"));
+  EXPECT_THAT(InputErrorOf(files_.Find()), Mentions("has format 4", "use the release"));
 }
 
 TEST_F(Files, PruningLeavesOtherFilesAlone) {

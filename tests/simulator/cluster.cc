@@ -85,6 +85,23 @@ PreparedJob SmallJob(const std::vector<std::string>& assignments, int examples) 
   return Must(PrepareJob(SampleJob(all)));
 }
 
+std::vector<std::string> WithEmbeddings(const std::vector<std::string>& assignments) {
+  std::string table = "user,tags,x,y\n";
+  for (int row = 0; row < 31; ++row) {
+    absl::StrAppend(&table, row % 19, ",t", row % 3, "|t", row * row % 23, ",", row % 5, ",c",
+                    row % 3, "\n");
+  }
+  WriteTestFile("ids.csv", table);
+  std::vector<std::string> all = {
+      "model={layers: [linear: {features: 130}, relu, linear: {features: 3}], embeddings: "
+      "{features: 2, deviation: 0.5, columns: [{name: tags, pooling: mean, min_count: 2, "
+      "expire_after_steps: 2}]}}",
+      "data={train: {table: ids.csv, target: y, ids: [user, tags]}, eval: {table: ids.csv}}",
+      "optimizer={kind: sparse_adam, lr: 0.01}"};
+  all.insert(all.end(), assignments.begin(), assignments.end());
+  return all;
+}
+
 PreparedJob AsProgram(PreparedJob job, ProgramOptions options) {
   proto::Plan& plan = job.plan.message;
   if (options.hook_every > 0) plan.mutable_program()->add_hook_every(options.hook_every);

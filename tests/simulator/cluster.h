@@ -22,6 +22,8 @@ namespace tally::simulator {
 // Batch norm and dropout on seeded data in the test's folder, changed as --set would change it. By
 // default it has 4 chunks, and epochs of two steps of 7 slices and one of 2.
 PreparedJob SmallJob(const std::vector<std::string>& assignments, int examples = 31);
+// The assignments that give it two embedding tables, the second with lists, admission and expiry.
+std::vector<std::string> WithEmbeddings(const std::vector<std::string>& assignments);
 // The same job with Adam's defaults, as an attached program would register it. A cluster's servers
 // then start without it, and its workers still compute it with their back end.
 struct ProgramOptions {

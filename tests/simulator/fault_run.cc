@@ -302,8 +302,12 @@ absl::Status FaultRun::CheckOutputs() {
   for (const Cluster::Answer* answer : exports_) {
     if (!answer->header.has_export_piece() || trial_.after.empty()) continue;
     const int64_t version = answer->header.export_piece().version();
-    world_.Log("client", absl::StrCat("has exported version ", version, "."));
-    if (answer->data != trial_.after.at(version).model) {
+    // One of several pieces may be cut short by a fault, which its client can tell.
+    const bool is_whole =
+        std::cmp_equal(answer->data.size(), answer->header.export_piece().file_bytes());
+    if (is_whole) world_.Log("client", absl::StrCat("has exported version ", version, "."));
+    const std::string& model = trial_.after.at(version).model;
+    if (is_whole ? answer->data != model : !model.starts_with(answer->data)) {
       return Violation("the export of version ", version, " differs");
     }
   }

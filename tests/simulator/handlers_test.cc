@@ -22,6 +22,7 @@ const PreparedJob& JobFor(int seed) {
                      SmallJob({"steps=5", "optimizer.clip_grad_norm=1", "keep_best=loss"}),
                      SmallJob({"steps=5", "wire=bf16", "staleness=1"}),
                      SmallJob({"steps=5", "sweep.grid={seed: [1, 2]}"}),
+                     SmallJob(WithEmbeddings({"steps=5", "optimizer.clip_grad_norm=1"})),
                      AsProgram(SmallJob({"steps=5"})),
                      AsProgram(SmallJob({"steps=5", "ema={}"}), {.hook_every = 2})};
   return (*jobs)[seed % jobs->size()];

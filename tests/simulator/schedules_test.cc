@@ -118,6 +118,23 @@ TEST(FaultRun, SoDoesOneWithStalenessAndANarrowWire) {
            {"rolled back to", "resuming from"});
 }
 
+TEST(FaultRun, SoDoesOneWithEmbeddingTables) {
+  const ToyBackend toy;
+  const ToyBackend spoilt(0, Step(4));
+  const CpuBackend cpu;
+  const Trial plain(toy, WithEmbeddings({}), 31, 11);
+  const Trial clipped(spoilt,
+                      WithEmbeddings({"on_nonfinite=skip", "wire=bf16",
+                                      "optimizer={kind: rowwise_adagrad, clip_grad_norm: 0.5}"}),
+                      31, 11);
+  const Trial real(cpu, WithEmbeddings({"checkpoint_every={steps: 2}"}), 31, 11);
+  ASSERT_EQ(plain.job.plan.layout.embeddings().size(), 2);
+  const std::array trials = {&plain, &clipped, &real};
+  RunSeeds(
+      600, [&](int seed) { return FaultRun(*trials[seed % 3], seed, seed % 4); },
+      {"rolled back to", "resuming from", "is overdue", "skipped step 5", "exported version 7."});
+}
+
 TEST(FaultRun, SoDoesOneThatAProgramRegisters) {
   const ToyBackend toy;
   Trial trial(toy, {}, 31, 11);

@@ -83,6 +83,8 @@ class ToyEngine final : public Engine {
     const int64_t lo = bands_[partial.backward.lo].lo;
     const int64_t hi = bands_[partial.backward.hi - 1].hi;
     for (int64_t i = lo; i < hi; ++i) out[i] = scale * (static_cast<float>((i + turn) % 16) - 7.3F);
+    for (size_t i = 0; i < task.row_gradient.size(); ++i)
+      task.row_gradient[i] = scale * (static_cast<float>((i + turn) % 16) - 7.3F);
     if (task.step == spoilt_ && task.slice == 2 && lo == 0) out[0] = NAN;
     for (Buffer* addend : task.onto) {
       float* sum = static_cast<Vector*>(addend)->floats.get();
@@ -102,7 +104,10 @@ class ToyEngine final : public Engine {
   Totals Forward(const Batch& batch, const Weights& weights, Range bands) {
     const float* flat = static_cast<const Vector&>(weights).floats.get();
     for (int64_t band = bands.lo; band < bands.hi; ++band) {
-      if (band == 0) sum_ = std::accumulate(batch.inputs.begin(), batch.inputs.end(), 0.0);
+      if (band == 0) {
+        sum_ = std::accumulate(batch.inputs.begin(), batch.inputs.end(), 0.0) +
+               std::accumulate(batch.rows.begin(), batch.rows.end(), 0.0);
+      }
       for (int64_t i = bands_[band].lo; i < bands_[band].hi; i += Layout::kAlignment)
         sum_ += flat[i];
     }

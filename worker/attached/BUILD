@@ -53,6 +53,7 @@ unit(
     deps = [
         ":captured_graphs",
         ":determinism_warnings",
+        ":lookups",
         ":loop_states",
         ":program_process",
         ":shared_memory",
@@ -74,6 +75,17 @@ unit(
 )
 
 unit(name = "group_killer")
+
+unit(
+    name = "lookups",
+    deps = [
+        ":shared_memory",
+        "//common/base:errors",
+        "//common/numbers:layout",
+        "//common/numbers:rows",
+        "//proto:lane",
+    ],
+)
 
 unit(
     name = "program_process",

@@ -97,7 +97,13 @@ absl::StatusOr<FirstSlice> AttachedProgram::ComputeFirstSlice() {
   ASSIGN_OR_RETURN(const auto weights, memory_->Load(first_.first_weights));
   first_inputs_.weights = static_cast<const SharedVector&>(*weights);
   Load(*workload_, {SliceKey::Purpose::kTrain, Step(0), 0}, first_inputs_.batch);
-  return TryFirstSlice(drivers_[0], first_, first_inputs_, MakeAudits());
+  common_.row_requests = layout_->has_embeddings() ? std::make_shared<RowRequests>() : nullptr;
+  if (layout_->has_embeddings())
+    first_inputs_.rows = std::make_shared<RowsOfOrder>(FirstRows(*layout_, first_.first_floats));
+  absl::StatusOr<FirstSlice> first =
+      TryFirstSlice(drivers_[0], first_, first_inputs_, MakeAudits());
+  if (first_inputs_.rows != nullptr) first_inputs_.rows->Close();
+  return first;
 }
 
 Worker::Attachment AttachedProgram::Attach() {
@@ -134,6 +140,7 @@ absl::StatusOr<std::unique_ptr<Workload>> AttachedProgram::Open() {
   RETURN_IF_ERROR(first_slice_.status());
   std::unique_ptr<Workload> workload = std::move(workload_);
   first_.first_weights.clear();
+  first_.first_floats.reset();
   workload->determinism_warnings.assign(registration.doubts().begin(), registration.doubts().end());
   std::atomic<bool> start_alike = true;
   const absl::Status all_there = OnEveryLane([&](int lane) {
@@ -146,6 +153,7 @@ absl::StatusOr<std::unique_ptr<Workload>> AttachedProgram::Open() {
   if (!start_alike) workload->determinism_warnings.emplace_back(kOtherFirstWeights);
 
   workload->lanes = lanes();
+  workload->row_requests = common_.row_requests;
   if (registration.loaders() > 0 || registration.sums()) FixLanes(*workload);
   workload->AddPart(MakeModel(*workload));
   // A local shard would add two halves for free, but each would have to leave the device.
@@ -204,6 +212,7 @@ void AttachedProgram::Load(const Workload& workload, SliceKey key, Batch& batch)
   const int64_t epoch = workload.plan.schedule.EpochOf(key.step);
   const Permutation order(plan.train_examples(), plan.job().seed(), epoch);
   batch.size = positions.size();
+  batch.version = key.step.value();
   batch.examples.clear();
   for (int64_t position = positions.lo; position < positions.hi; ++position) {
     if (trains && first_.registration.positions()) {
@@ -249,17 +258,26 @@ absl::Status AttachedProgram::CompareLanes(Workload& workload) {
   return absl::OkStatus();
 }
 
-absl::StatusOr<SharedVector> AttachedProgram::Unpack(Payload file) {
+absl::StatusOr<SharedVector> AttachedProgram::Unpack(Payload file,
+                                                     std::optional<SharedFile::Region>* tables) {
   ASSIGN_OR_RETURN(std::vector<Payload> chunks,
                    SafetensorsEncoder(*layout_).Decode(std::move(file)));
+  if (const int64_t floats = layout_->first_size() - layout_->size(); floats > 0 && tables) {
+    ASSIGN_OR_RETURN(const SharedFile::Region region, common_.file->Allocate(floats));
+    for (int64_t id = layout_->num_chunks(); id < std::ssize(chunks); ++id) {
+      CopyFloats(chunks[id],
+                 &region.floats[layout_->FirstRangeOf(ChunkId(id)).lo - layout_->size()]);
+    }
+    *tables = region;
+  }
   ASSIGN_OR_RETURN(const auto weights, memory_->Load(std::move(chunks)));
   return static_cast<const SharedVector&>(*weights);
 }
 
 absl::StatusOr<bool> AttachedProgram::Finish(absl::FunctionRef<bool()> interrupted) {
   if (!has_result_) return false;
-  ASSIGN_OR_RETURN(SharedVector weights, Unpack(std::exchange(model_, {})));
-  Ending ending{*layout_, first_.registration.state(), result_, std::move(weights)};
+  Ending ending{*layout_, first_.registration.state(), result_};
+  ASSIGN_OR_RETURN(ending.weights, Unpack(std::exchange(model_, {}), &ending.tables));
   if (!ema_.empty()) {
     ASSIGN_OR_RETURN(ending.ema, Unpack(std::exchange(ema_, {})));
   }

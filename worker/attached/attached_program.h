@@ -48,9 +48,10 @@ class AttachedProgram {
   // The program must outlive the worker and its tasks.
   Worker::Attachment Attach();
 
-  // Unless the job is done, has every lane's present call return at once.
+  // Once the worker has ended. Unless the job is done, every lane's present call returns at once.
   void Abandon() {
     if (!has_result_) common_.cancelled = true;
+    if (common_.row_requests != nullptr) common_.row_requests->Close();
   }
   // Once the worker has ended: gives the lanes the job's model, if it has come, and waits for them
   // to exit, or for `interrupted` to say that they are not to be waited for. If they go on to
@@ -68,7 +69,9 @@ class AttachedProgram {
 
   absl::Status BeginJob();
   void AddDriver();
-  absl::StatusOr<SharedVector> Unpack(Payload file);
+  // From a safetensors file. `tables` gets the rows of any bounded embedding tables.
+  absl::StatusOr<SharedVector> Unpack(Payload file,
+                                      std::optional<SharedFile::Region>* tables = nullptr);
   absl::StatusOr<bool> EndJob(const Ending& ending);
   Audits MakeAudits();
   absl::StatusOr<FirstSlice> ComputeFirstSlice();

@@ -63,14 +63,19 @@ class AuditedEngine final : public Engine {
     RETURN_IF_ERROR(refusal_);
     const LoopState state = driver_.StateOf(task.step);
     ASSIGN_OR_RETURN(Totals totals, engine_->Train(task, weights, gradient));
+    const std::shared_ptr<RowsOfOrder> rows = task.table_gradient ? driver_.TakeRows() : nullptr;
+    if (rows != nullptr) {
+      if (rows->is_gone()) return totals;
+      rows->Close();
+    }
     if (std::exchange(step_, task.step) == task.step) return totals;
     if (++steps_ < due_ && task.step + 1 != audits_.end) return totals;
     due_ = std::min(steps_ * kGrowth, steps_ + kLongestGap);
     refusal_ = Audit(task.step);
     if (refusal_.ok()) {
-      refusal_ = Keep(
-          {task.batch, task.step, task.slice, state, static_cast<const SharedVector&>(weights)},
-          totals);
+      refusal_ = Keep({task.batch, task.step, task.slice, state,
+                       static_cast<const SharedVector&>(weights), rows},
+                      totals);
     }
     RETURN_IF_ERROR(refusal_);
     return totals;
@@ -140,14 +145,19 @@ absl::StatusOr<KeptSlice::Result> KeptSlice::Compute(Driver& driver, const Audit
   SharedMemory& memory = audits.memory;
   Result result;
   ASSIGN_OR_RETURN(result.gradient, memory.NewGradient());
-  ASSIGN_OR_RETURN(result.totals,
-                   driver.Train({batch, step, slice}, state, weights, *result.gradient));
+  RowSet of_rows;
+  const SliceTask task{.batch = batch, .step = step, .slice = slice, .table_gradient = &of_rows};
+  ASSIGN_OR_RETURN(result.totals, driver.Train(task, state, weights, *result.gradient, rows));
   ASSIGN_OR_RETURN(result.audit, driver.Audit(again));
   Payload bytes(absl::StrFormat("%a %a", result.totals.loss, result.totals.weight));
   for (const ChunkId id : layout.AllChunks()) {
     if (!HasGradient(layout, layout.chunk(id))) continue;
     ASSIGN_OR_RETURN(const Payload chunk, memory.Read(*result.gradient, id));
     bytes.Append(chunk);
+  }
+  for (const KeyedRows& table : of_rows) {
+    bytes.Append(std::string_view(reinterpret_cast<const char*>(table.values.data()),
+                                  FloatBytes(std::ssize(table.values))));
   }
   result.digest = Sha256(bytes);
   return result;

@@ -29,12 +29,13 @@ struct KeptSlice {
   Step step;
   int64_t slice = 0;
   LoopState state;
-  SharedVector weights;  // Keeps its place from being used again.
+  SharedVector weights;               // Keeps its place from being used again.
+  std::shared_ptr<RowsOfOrder> rows;  // Null without embedding tables.
 
   struct Result {
     Totals totals;
     std::unique_ptr<SharedVector> gradient;
-    std::string digest;  // Of the loss, its weight and the gradient.
+    std::string digest;  // Of the loss, its weight and the gradients.
     proto::LaneMessage::Done audit;
   };
   absl::StatusOr<Result> Compute(Driver& driver, const Audits& audits, bool again = false) const;

@@ -66,7 +66,9 @@ absl::StatusOr<proto::Reply> CapturedGraphs::Reserve(int lane,
     return InputError("cannot reserve ", request.bytes(), " bytes");
   const int64_t floats = CeilDiv(request.bytes(), sizeof(float));
   const std::scoped_lock lock(mutex_);
-  Reservation& own = reservations_[{request.shared_as().empty() ? lane : -1, request.shared_as()}];
+  Reservation& own =
+      reservations_[request.shared_as().empty() ? std::pair(lane, request.purpose())
+                                                : std::pair(-1, request.shared_as())];
   if (own.floats != floats) {
     if (own.floats > 0) file_->Discard(own.region, std::exchange(own.floats, 0));
     ASSIGN_OR_RETURN(own.region, file_->Allocate(floats));
@@ -110,7 +112,7 @@ absl::StatusOr<proto::Reply> CapturedGraphs::Define(const proto::Request::Define
       message.add_initializers();
     ASSIGN_OR_RETURN(Graph graph, Graph::Parse(std::move(message)));
     const auto& tensors = graph.layout.proto().tensors();
-    if (!graph.loss().Is("objective") || entry.stored_tensors < 1 ||
+    if (!graph.loss().Is("objective") || entry.stored_tensors < 0 ||
         entry.stored_tensors > tensors.size() ||
         !std::all_of(tensors.begin() + entry.stored_tensors, tensors.end(),
                      std::mem_fn(&proto::Tensor::frozen))) {
@@ -199,16 +201,19 @@ absl::StatusOr<proto::Reply> CapturedGraphs::Compute(int number,
   ASSIGN_OR_RETURN(const Floats gradient, file_->At(request.gradient(), stored));
   const int64_t tokens = graph->input_tokens() * FloatsOf(ScalarType::kInt64);
   const int64_t inputs = tokens + graph->input_floats();
-  ASSIGN_OR_RETURN(const Floats data, file_->At(request.batch(), inputs + graph->positions()));
+  const int64_t end = inputs + graph->input_rows();
+  ASSIGN_OR_RETURN(const Floats data, file_->At(request.batch(), end + graph->positions()));
   lane.batch.size = 1;
   lane.batch.tokens.resize(graph->input_tokens());
   if (tokens > 0) std::memcpy(lane.batch.tokens.data(), data.get(), FloatBytes(tokens));
   lane.batch.inputs.assign(data.get() + tokens, data.get() + inputs);
+  lane.batch.rows.assign(data.get() + inputs, data.get() + end);
 
   ASSIGN_OR_RETURN(const std::unique_ptr<Buffer> buffer, model.memory->Acquire(number));
   const SliceTask task{.batch = lane.batch,
                        .step = Step(request.seed()),
-                       .outputs = absl::MakeSpan(data.get() + inputs, graph->positions())};
+                       .outputs = absl::MakeSpan(data.get() + end, graph->positions()),
+                       .row_gradient = absl::MakeSpan(data.get() + inputs, graph->input_rows())};
   RETURN_IF_ERROR(model.engines[number]->Train(task, *loaded->weights, *buffer).status());
   RETURN_IF_ERROR(
       CopyGradient(graph->layout, *model.memory, *buffer, weights.get(), gradient.get()));

@@ -75,7 +75,8 @@ class CapturedGraphs {
   std::map<std::string, Entry> entries_;
   int64_t uses_ = 0;
   std::vector<std::unique_ptr<Lane>> lanes_;
-  std::map<std::pair<int, std::string>, Reservation> reservations_;  // By lane, or -1, and name.
+  std::map<std::pair<int, std::string>, Reservation>
+      reservations_;  // By lane and purpose; or by -1 and name.
 };
 
 }  // namespace tally::attached

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <functional>
 #include <utility>
 
 #include "absl/cleanup/cleanup.h"
@@ -51,9 +52,15 @@ std::string StateOrder(bool takes_state, const Numbers& state) {
   return absl::StrCat("state ", numbers.dump(), "\n");
 }
 
+std::string TablesOrder(int64_t at) { return absl::StrCat("tables ", at, "\n"); }
+
+// For a slice on rows that are gone. The job has moved on, and drops it.
+Totals Uncounted(const Batch& batch) { return {.examples = batch.size}; }
+
 std::string FinishOrder(const Ending& ending, bool is_main) {
   return absl::StrCat(StateOrder(ending.takes_state, ending.result.state()),
-                      ending.ema ? absl::StrCat("ema ", ending.ema->offset(), "\n") : "", "finish ",
+                      ending.ema ? absl::StrCat("ema ", ending.ema->offset(), "\n") : "",
+                      ending.tables ? TablesOrder(ending.tables->offset) : "", "finish ",
                       ending.weights.offset(), " ", ending.weights.stamp, " ", is_main ? 1 : 0, " ",
                       ending.result.json());
 }
@@ -175,7 +182,8 @@ absl::Status Driver::Skip(const Ending& job) {
                       " has another model in a job that is done; every run of the program must "
                       "set up the same jobs");
   }
-  RETURN_IF_ERROR(TakeFirstWeights(job.layout).status());
+  Registered unused;
+  RETURN_IF_ERROR(TakeFirstWeights(job.layout, unused));
   return Exchange(FinishOrder(job, /*is_main=*/false) + "\n", kFirstPatience).status();
 }
 
@@ -195,27 +203,62 @@ absl::StatusOr<Registered> Driver::TryToRegister() {
                       "; every run of the program must set up the same job");
   }
   ASSIGN_OR_RETURN(layout_, Layout::Parse(plan.layout()));
-  ASSIGN_OR_RETURN(registered.first_weights, TakeFirstWeights(*layout_));
+  RETURN_IF_ERROR(TakeFirstWeights(*layout_, registered));
   Payload all;
   for (const Payload& chunk : registered.first_weights) all.Append(chunk);
   plan.set_init_sha256(Sha256(all));
   return registered;
 }
 
-absl::StatusOr<std::vector<Payload>> Driver::TakeFirstWeights(const Layout& layout) {
-  const int64_t size = layout.size();
+absl::Status Driver::TakeFirstWeights(const Layout& layout, Registered& registered) {
+  const int64_t size = layout.first_size();
   ASSIGN_OR_RETURN(const SharedFile::Region region, common_.file->Allocate(size));
   const Floats floats(region.floats.get(),
                       [file = common_.file, region, size](float*) { file->Discard(region, size); });
-  std::string line = absl::StrCat("place ", region.offset, " ", FloatBytes(size));
+  const int64_t bytes = FloatBytes(layout.size());
+  std::string lines = absl::StrCat(size > layout.size() ? TablesOrder(region.offset + bytes) : "",
+                                   "place ", region.offset, " ", bytes);
   for (const proto::Tensor& tensor : layout.proto().tensors())
-    absl::StrAppend(&line, " ", FloatBytes(tensor.offset()));
-  RETURN_IF_ERROR(Exchange(line + "\n", kFirstPatience).status());
-  return CutIntoChunks(layout, floats);
+    absl::StrAppend(&lines, " ", FloatBytes(tensor.offset()));
+  RETURN_IF_ERROR(Exchange(lines + "\n", kFirstPatience).status());
+  registered.first_weights = CutIntoChunks(layout, floats);
+  registered.first_floats = floats;
+  return absl::OkStatus();
 }
 
 std::string Driver::Reply(const proto::Request& request) {
-  return "reply " + JsonLine(ToJson(common_.graphs->Answer(number_, request)));
+  return "reply " + JsonLine(ToJson(request.has_rows() ? LookUp(request.rows().lookups())
+                                                       : common_.graphs->Answer(number_, request)));
+}
+
+proto::Reply Driver::LookUp(const Lookups& lookups) {
+  const absl::Status status = rows_ != nullptr && layout_
+                                  ? rows_->Answer(*layout_, *common_.file, lookups)
+                                  : InputError("rows are for slices, evaluations and hooks");
+  proto::Reply reply;
+  reply.set_error(Printable(status.message()));
+  reply.set_gone(rows_ != nullptr && rows_->is_gone());
+  return reply;
+}
+
+std::shared_ptr<RowsOfOrder> Driver::RowsFromServers(Version version, bool training) const {
+  if (common_.row_requests == nullptr) return nullptr;
+  return std::make_shared<RowsOfOrder>(
+      std::bind_front(&RowRequests::Ask, common_.row_requests, version, training));
+}
+
+absl::StatusOr<Driver::Done> Driver::OrderWithRows(const std::string& line, std::string_view what,
+                                                   std::shared_ptr<RowsOfOrder> rows) {
+  rows_ = std::move(rows);
+  const absl::Cleanup forget = [this] { rows_.reset(); };
+  absl::StatusOr<Done> done = Order(line, what);
+  if (rows_ == nullptr || !rows_->is_gone() || absl::IsCancelled(done.status())) return done;
+  return absl::DataLossError("its rows are gone");
+}
+
+std::shared_ptr<RowsOfOrder> Driver::TakeRows() {
+  const std::scoped_lock turn(turn_);
+  return std::exchange(latest_rows_, nullptr);
 }
 
 absl::StatusOr<proto::LaneMessage> Driver::Exchange(std::string_view lines, absl::Duration time) {
@@ -326,13 +369,26 @@ void Driver::Expect(const Batch& batch, bool for_evaluation) {
 
 absl::StatusOr<Totals> Driver::Compute(std::string_view order, const SliceTask& task,
                                        const LoopState& state, const SharedVector& weights,
-                                       int64_t target) {
+                                       int64_t target, std::shared_ptr<RowsOfOrder> rows) {
   const std::string lines = absl::StrCat(
       StateOrder(common_.first->state(), state), order, " ", weights.offset(), " ", weights.stamp,
       " ", target, " ", task.step, " ", schedule_->EpochOf(task.step), " ", SliceWords(task.batch));
-  ASSIGN_OR_RETURN(const Done done,
-                   Order(lines, absl::StrCat("slice ", task.slice, " of step ", task.step + 1)));
+  if (rows == nullptr) rows = RowsFromServers(task.step, /*training=*/true);
+  if (task.table_gradient != nullptr) {
+    latest_rows_ = rows;
+    *task.table_gradient = RowSet(layout_->embeddings().size());
+  }
+  const absl::StatusOr<Done> answer = OrderWithRows(
+      lines, absl::StrCat("slice ", task.slice, " of step ", task.step + 1), std::move(rows));
+  if (absl::IsDataLoss(answer.status())) return Uncounted(task.batch);
+  RETURN_IF_ERROR(answer.status());
+  const Done& done = *answer;
   ASSIGN_OR_RETURN(Totals totals, TotalsOf(done, task.batch.size));
+  if (task.table_gradient != nullptr && totals.weight > 0) {
+    absl::StatusOr<RowSet> sums = SumRowGradients(*layout_, *common_.file, done.row_gradients());
+    if (!sums.ok()) return BrokenProtocol(sums.status().message());
+    *task.table_gradient = *std::move(sums);
+  }
   if (done.has_changes()) {
     RETURN_IF_ERROR(CheckChanges(done.changes(), common_.first->plan().job()));
     totals.changes = std::make_shared<proto::Changes>(done.changes());
@@ -351,9 +407,11 @@ absl::StatusOr<Totals> Driver::Compute(std::string_view order, const SliceTask& 
 }
 
 absl::StatusOr<Totals> Driver::Train(const SliceTask& task, const LoopState& state,
-                                     const SharedVector& weights, SharedVector& gradient) {
+                                     const SharedVector& weights, SharedVector& gradient,
+                                     std::shared_ptr<RowsOfOrder> rows) {
   const std::scoped_lock turn(turn_);
-  ASSIGN_OR_RETURN(Totals totals, Compute("train", task, state, weights, gradient.offset()));
+  ASSIGN_OR_RETURN(Totals totals,
+                   Compute("train", task, state, weights, gradient.offset(), std::move(rows)));
   for (int index = 0; index < layout_->num_tensors(); ++index) {
     const proto::Tensor& tensor = layout_->tensor(index);
     if (tensor.frozen() || tensor.role() == proto::Tensor::DISCRETE) continue;
@@ -380,7 +438,10 @@ absl::StatusOr<Totals> Driver::Evaluate(const Batch& batch, const SharedVector& 
   const std::string line =
       absl::StrCat("evaluate ", weights.offset(), " ", weights.stamp, " ", SliceWords(batch));
   const std::scoped_lock turn(turn_);
-  ASSIGN_OR_RETURN(Done done, Order(line, "its evaluation"));
+  absl::StatusOr<Done> answer = OrderWithRows(
+      line, "its evaluation", RowsFromServers(Version(batch.version), /*training=*/false));
+  if (absl::IsDataLoss(answer.status())) return Uncounted(batch);
+  ASSIGN_OR_RETURN(Done done, std::move(answer));
   const proto::Plan& plan = common_.first->plan();
   const size_t bytes = done.outputs().size();
   const int64_t slices = CeilDiv(plan.eval_examples(), plan.job().batch().slice());
@@ -416,7 +477,8 @@ absl::StatusOr<proto::Decision> Driver::RunHooks(const HookCall& call, uint64_t 
   in_hooks_ = true;
   const absl::Cleanup leave = [this] { in_hooks_ = false; };
   ASSIGN_OR_RETURN(const Done done,
-                   Order(lines, absl::StrCat("its hooks of step ", request.version())));
+                   OrderWithRows(lines, absl::StrCat("its hooks of step ", request.version()),
+                                 RowsFromServers(Version(request.version()), /*training=*/false)));
   if (done.decision().ByteSizeLong() > kMaxChanges) {
     return InputError("the hooks' state and figures pass the limit of ", Bytes(kMaxChanges),
                       "; keep fewer");

@@ -17,6 +17,7 @@
 #include "proto/link.pb.h"
 #include "worker/attached/captured_graphs.h"
 #include "worker/attached/determinism_warnings.h"
+#include "worker/attached/lookups.h"
 #include "worker/attached/loop_states.h"
 #include "worker/attached/program_process.h"
 #include "worker/attached/shared_memory.h"
@@ -29,6 +30,7 @@ namespace tally::attached {
 struct Registered {
   proto::LaneMessage::Registration registration;  // Its plan is resolved, and has `init_sha256`.
   std::vector<Payload> first_weights;
+  Floats first_floats;  // Where those lie.
 };
 
 // The end of one of a program's jobs, as its lanes are told it.
@@ -38,6 +40,7 @@ struct Ending {
   proto::Result result;
   SharedVector weights;
   std::optional<SharedVector> ema;
+  std::optional<SharedFile::Region> tables;  // The rows of the bounded ones, end to end.
 };
 
 // Drives one lane of an attached program. It speaks the protocol of docs/lanes.md, and replaces the
@@ -57,6 +60,7 @@ class Driver {
     std::optional<proto::LaneMessage::Registration> first;
     DeterminismWarnings warnings;  // That have come up in slices.
     LoopStates states;
+    std::shared_ptr<RowRequests> row_requests;  // Of the present job, if it has embedding tables.
     UnknownFields unknown_fields;
     std::vector<Ending> earlier_jobs;  // A new process skips through these.
   };
@@ -80,8 +84,12 @@ class Driver {
                                SharedVector& gradient) {
     return Train(task, StateOf(task.step), weights, gradient);
   }
+  // Its `rows` are by default those of the task's step, from the servers.
   absl::StatusOr<Totals> Train(const SliceTask& task, const LoopState& state,
-                               const SharedVector& weights, SharedVector& gradient);
+                               const SharedVector& weights, SharedVector& gradient,
+                               std::shared_ptr<RowsOfOrder> rows = nullptr);
+  // What the latest slice that has been asked for a `table_gradient` has looked up; or null.
+  std::shared_ptr<RowsOfOrder> TakeRows();
   LoopState StateOf(Step step) const { return common_.states.Of(step); }
   // Has the job report `reproducible: false`, or fails if it requires otherwise.
   absl::Status Warn(std::string warning);
@@ -113,10 +121,16 @@ class Driver {
   // Waits for a registration, unless one has come, and resolves its plan.
   absl::StatusOr<proto::LaneMessage::Registration> TakeRegistration();
   absl::Status Skip(const Ending& job);
-  absl::StatusOr<std::vector<Payload>> TakeFirstWeights(const Layout& layout);
+  absl::Status TakeFirstWeights(const Layout& layout, Registered& registered);
   absl::StatusOr<bool> AwaitExitOrJob();
   // The line that replies to it.
   std::string Reply(const proto::Request& request);
+  proto::Reply LookUp(const Lookups& lookups);
+  // Null without embedding tables.
+  std::shared_ptr<RowsOfOrder> RowsFromServers(Version version, bool training) const;
+  // Order, for one during which the lane may look up `rows`. DataLoss if those are gone.
+  absl::StatusOr<Done> OrderWithRows(const std::string& line, std::string_view what,
+                                     std::shared_ptr<RowsOfOrder> rows);
   // Returns the next message that is no request. `time` is for each.
   absl::StatusOr<proto::LaneMessage> Exchange(std::string_view lines, absl::Duration time);
   absl::Status TakeWarnings(const proto::LaneMessage& message);
@@ -127,7 +141,7 @@ class Driver {
   // Gives a `train` or a `keep`.
   absl::StatusOr<Totals> Compute(std::string_view order, const SliceTask& task,
                                  const LoopState& state, const SharedVector& weights,
-                                 int64_t target);
+                                 int64_t target, std::shared_ptr<RowsOfOrder> rows = nullptr);
   absl::Duration TimeAllowed() const;
   void Replace(const absl::Status& cause);
 
@@ -146,6 +160,8 @@ class Driver {
   bool in_hooks_ = false;  // They may take far longer than a slice.
   int64_t last_sum_ = 0;
   Payload outputs_;
+  std::shared_ptr<RowsOfOrder> rows_;  // Of the order in hand.
+  std::shared_ptr<RowsOfOrder> latest_rows_;
   std::optional<proto::LaneMessage> next_job_;
 
   std::mutex mutex_;

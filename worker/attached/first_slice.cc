@@ -79,7 +79,8 @@ absl::StatusOr<FirstSlice> TryFirstSlice(Driver& driver, const Registered& regis
 
   first.probe.set_processor(registration.description() + "," + ProcessorModel());
   first.probe.set_on_gpu(registration.device() == Registration::GPU);
-  const std::vector<double> weights = Sketch(audits.layout, slice.weights.floats());
+  const std::vector<double> weights =
+      SketchFirstWeights(audits.layout, registered.first_floats.get());
   first.probe.mutable_weights()->Assign(weights.begin(), weights.end());
   // Sums in an order that varies still give a probe; noise of the program's own does not.
   proto::Probe twin = first.probe;

@@ -46,6 +46,29 @@ Op Tokens() {
           .onnx = AsGiven};
 }
 
+// Some of the batch's `rows`, which the worker has looked up in embedding tables, and to which it
+// takes their gradient back. The nodes before it have `offset` floats for each example.
+Op LookedUpRows() {
+  return {.name = "rows",
+          .attributes = {"shape", "offset"},
+          .infer = [](const GraphNode& node) -> absl::StatusOr<Signature> {
+            RETURN_IF_ERROR(CheckFloats(node, 0));
+            if (node.has_shapes() || !Range{0, kMaxValueSize}.Contains(node.Int("offset")))
+              return InputError("has no place in the batch");
+            return Signature{{{node.Ints("shape")}}};
+          },
+          .reference =
+              [](Call& call) {
+                const int64_t first = call.batch.size * call.node.Int("offset");
+                call.result.rows.resize(call.batch.rows.size());
+                return call.Each([&](int64_t i) {
+                  return call.result.rows[first + i] = call.tape.Make(call.batch.rows[first + i]);
+                });
+              },
+          .onnx = AsGiven,
+          .is_trained = true};
+}
+
 // True for a token, and false for padding.
 Op IsToken() {
   return {.name = "is_token",
@@ -188,7 +211,8 @@ Op Draw() {
 }  // namespace
 
 std::vector<Op> InputOps() {
-  return {Input(), Tokens(), IsToken(), Embedding(), Parameter(), ConstantData(), Draw()};
+  return {Input(),     Tokens(),    LookedUpRows(), IsToken(),
+          Embedding(), Parameter(), ConstantData(), Draw()};
 }
 
 }  // namespace tally

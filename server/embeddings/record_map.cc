@@ -1,0 +1,83 @@
+#include "server/embeddings/record_map.h"
+
+#include <algorithm>
+#include <bit>
+#include <cstring>
+
+#include "common/base/range.h"
+#include "common/numbers/floats.h"
+
+namespace tally {
+namespace {
+
+constexpr size_t kPageBytes = 32 << 10;
+constexpr size_t kCacheLine = 64;
+
+}  // namespace
+
+RecordMap::RecordMap(int64_t floats)
+    : record_bytes_(sizeof(Record) + FloatBytes(floats)),
+      page_shift_(std::bit_width(std::max<size_t>(kPageBytes / record_bytes_, 1)) - 1) {}
+
+int64_t RecordMap::bytes() const {
+  return static_cast<int64_t>(size_ * record_bytes_ + slots_.size() * sizeof(uint32_t));
+}
+
+Record& RecordMap::Insert(Key key) {
+  if (4 * (size_ + 1) > 3 * std::ssize(slots_)) Grow();
+  if (size_ >> page_shift_ == std::ssize(pages_))
+    pages_.push_back(std::make_unique_for_overwrite<std::byte[]>(record_bytes_ << page_shift_));
+  Record& record = (*this)[size_];
+  record.key = key;
+  Index(size_++);
+  return record;
+}
+
+void RecordMap::Index(int64_t place) {
+  const Key key = (*this)[place].key;
+  slots_[SlotOf(key)] =
+      (static_cast<uint32_t>(Hash(key)) & ~mask()) | static_cast<uint32_t>(place + 1);
+}
+
+void RecordMap::Grow() {
+  const size_t slots = std::max<size_t>(2 * slots_.size(), 2);
+  slots_ = std::vector<uint32_t>();  // The records have all that it takes to index them anew.
+  slots_.resize(slots);
+  home_shift_ = 64 - std::countr_zero(slots);
+  for (int64_t place = 0; place < size_; ++place) Index(place);
+}
+
+void RecordMap::Erase(Key key) {
+  Record* const record = Find(key);
+  if (record == nullptr) return;
+  uint32_t hole = SlotOf(key);
+  const int64_t place = (slots_[hole] & mask()) - 1;
+  // Entries that have passed this slot in their search move up, so that none is cut off.
+  for (uint32_t slot = (hole + 1) & mask(); slots_[slot] != 0; slot = (slot + 1) & mask()) {
+    const uint32_t home = HomeOf(Hash(RecordOf(slots_[slot]).key));
+    if (((slot - home) & mask()) < ((slot - hole) & mask())) continue;
+    slots_[hole] = slots_[slot];
+    hole = slot;
+  }
+  slots_[hole] = 0;
+  if (place < --size_) {
+    std::memcpy(record, &(*this)[size_], record_bytes_);
+    Index(place);
+  }
+  pages_.resize(CeilDiv(size_, 1 << page_shift_));
+}
+
+void RecordMap::PrefetchRecord(Key key) const {
+  if (slots_.empty()) return;
+  const uint64_t hash = Hash(key);
+  uint32_t slot = HomeOf(hash);
+  while (slots_[slot] != 0 && !MayBeOf(slots_[slot], hash)) slot = (slot + 1) & mask();
+  if (slots_[slot] == 0) return;
+  const auto* first = reinterpret_cast<const char*>(&RecordOf(slots_[slot]));
+  // The processor finds the rest of a long record by itself.
+  const size_t bytes = std::min(record_bytes_, 3 * kCacheLine);
+  for (size_t at = 0; at < bytes; at += kCacheLine) __builtin_prefetch(first + at);
+  __builtin_prefetch(first + bytes - 1);
+}
+
+}  // namespace tally
