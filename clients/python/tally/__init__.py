@@ -9,8 +9,10 @@ if job.is_main:
 """
 
 from tally._capture.save import save_model
+from tally._embeddings.module import Embedding
+from tally._embeddings.optimizer import RowWiseAdagrad
 from tally._errors import Error, UsageError
 from tally._job import Job
 from tally._random import seed
 
-__all__ = ["Error", "Job", "UsageError", "save_model", "seed"]
+__all__ = ["Embedding", "Error", "Job", "RowWiseAdagrad", "UsageError", "save_model", "seed"]

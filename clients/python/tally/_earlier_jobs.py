@@ -1,12 +1,16 @@
 """What a job must know of those before it: in this process, and in its folder."""
 
 import sys
+from contextlib import suppress
 from pathlib import Path
 from weakref import WeakKeyDictionary
 
 from torch import optim
 
 from tally._optimizer import Optimizers
+
+FORMAT = slice(12, 16)  # Within a manifest; see docs/checkpoints.md.
+FORMAT_OF_TABLES = 3
 
 _trained_in: WeakKeyDictionary[optim.Optimizer, Path | None] = WeakKeyDictionary()
 
@@ -43,11 +47,19 @@ def has_run_in_pytorch(folder: Path | None) -> bool:
     return has_run_without(folder, b"tally's engine, ")  # See CapturedFunction.amend.
 
 
+def has_run_without_tables(folder: Path | None) -> bool:
+    manifest = newest_manifest(folder)
+    return manifest is not None and int.from_bytes(manifest[FORMAT], "little") < FORMAT_OF_TABLES
+
+
 def has_run_without(folder: Path | None, text: bytes) -> bool:
+    manifest = newest_manifest(folder)
+    return manifest is not None and text not in manifest
+
+
+def newest_manifest(folder: Path | None) -> bytes | None:
     manifests = sorted(folder.glob("checkpoints/*.manifest")) if folder else []
     for manifest in reversed(manifests):
-        try:
-            return text not in manifest.read_bytes()
-        except OSError:  # A running job may just have removed it.
-            continue
-    return False
+        with suppress(OSError):  # A running job may just have removed it.
+            return manifest.read_bytes()
+    return None

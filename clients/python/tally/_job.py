@@ -19,6 +19,8 @@ from tally._capture.choice import CapturedFunction, EngineName, Setting
 from tally._capture.tracer import refuse_if_tracing
 from tally._data import Collate, Data, Slice
 from tally._determinism import Determinism
+from tally._embeddings import stored
+from tally._embeddings.tables import Table, find_tables
 from tally._errors import UsageError
 from tally._figures import LossFunction, figures_of
 from tally._hooks import Call, Figures, Hook, Hooks, Plateau, Score, as_numbers
@@ -66,6 +68,7 @@ class Job:
         start_from: "RUN" or "RUN@STEP", whose weights, optimizer state and step it goes on from.
         store_frozen: False leaves frozen parameters to the script, out of the run's files. By
             default that is done for LoRA adapters.
+        sparse_embeddings: False makes those with sparse=True travel whole, as other tensors do.
         keep_best: Ends with the weights that evaluate best by "loss", "accuracy", "min:NAME" or
             "max:NAME".
         patience: Ends the job after so many evaluations that are no better than the best.
@@ -104,6 +107,7 @@ class Job:
         ema: float | None = None,
         start_from: str | os.PathLike[str] | None = None,
         store_frozen: bool | None = None,
+        sparse_embeddings: bool = True,
         on_nonfinite: Literal["stop", "skip"] = "stop",
         reproducible: Literal["warn", "require"] = "warn",
         wire: Literal["fp32", "bf16"] = "fp32",
@@ -155,7 +159,7 @@ class Job:
         self._loaders, self._threads = num_workers, threads_per_slice
         self._deterministic = deterministic
         self._folder, self._parent = _arguments.Folder(out), _arguments.parse_parent(start_from)
-        self._store_frozen = store_frozen
+        self._store_frozen, self._sparse_embeddings = store_frozen, sparse_embeddings
 
         examples = self._data.size("train")
         steps_per_epoch = examples // global_batch if drop_last else -(-examples // global_batch)
@@ -365,10 +369,29 @@ class Job:
             optimizers,
             is_stale=self._fields["staleness"] > 0,
             store_frozen=store_frozen,
+            tables=self._find_tables(folder),
         )
         self._tensors = Tensors(self._model, self._layout)
         self._hooks.state.begin_job()
         self._state = "running"
+
+    def _find_tables(self, folder: Path | None) -> list[Table]:
+        obstacles = [
+            f"the job has {name}="
+            for name in ("staleness", "ema", "keep_best", "patience")
+            if self._fields.get(name)
+        ]
+        if not self._sparse_embeddings:
+            obstacles.append("the job has sparse_embeddings=False")
+        for run in (folder, self._parent and Path(self._parent["folder"])):
+            if run and _earlier_jobs.has_run_without_tables(run):
+                obstacles.append(f"the run in {run} has no embedding tables")
+        tables = find_tables(
+            self._model, self._optimizers, self._schedules, " and ".join(obstacles)
+        )
+        if self._parent is None and _earlier_jobs.newest_manifest(folder) is None:
+            stored.refuse_to_lose_rows(tables)
+        return tables
 
     def _check_plateaus(self) -> None:
         for plateau in self._plateaus:
@@ -408,7 +431,13 @@ class Job:
             if function is not None:
                 last_step = max(self.steps - 1, 0)
                 setting = Setting(
-                    self._model, self._layout, loop.modes, settings, variables, last_step
+                    self._model,
+                    self._layout,
+                    loop.lookups,
+                    loop.modes,
+                    settings,
+                    variables,
+                    last_step,
                 )
                 captured = CapturedFunction(function, setting, link, samples, self._sample_size)
                 if captured.choose(engine):
@@ -430,6 +459,9 @@ class Job:
         settings.finish(loop.state, self.result["steps"] // self._schedule_every)
         self._hooks.state.restore(loop.state)
         _earlier_jobs.note_trained(self._optimizers, None if _link.lane else self._folder.path)
+        if self._layout.tables:
+            folder = Path(self._after_the_loop("folder"))
+            stored.point_to_model(self._layout.tables, folder, self.result["digest"])
         self._folder.note_done()
         # Each lane has drawn for other slices, and what follows may set up another job.
         _random.reseed(int(self.result["digest"][:15], 16))
@@ -479,11 +511,12 @@ class Job:
         return self._loop
 
     def _registration(self) -> dict[str, Any]:
+        weights = [*self._layout.parameters, *(table.weight for table in self._layout.tables)]
         devices = {
             torch.cuda.get_device_name(each)
             if each.type == "cuda"
             else torch.backends.cpu.get_cpu_capability().lower()
-            for each in {parameter.device for parameter in self._layout.parameters}
+            for each in {parameter.device for parameter in weights}
         }
         program = {
             "groups": self._optimizers.describe(self._schedules),
@@ -494,7 +527,7 @@ class Job:
         return {
             "plan": {
                 "job": self._fields,
-                "layout": {"tensors": [entry.description for entry in self._layout.entries]},
+                "layout": self._layout.describe(),
                 "train_examples": self._data.size("train"),
                 "eval_examples": self._data.size("evaluate"),
                 "data_fingerprint": self._data.fingerprint() + self._layout.fingerprint,
@@ -504,7 +537,9 @@ class Job:
             },
             "description": f"PyTorch {torch.__version__}, {', '.join(sorted(devices))}",
             "loaders": self._loaders,
-            "device": "cpu" if self._tensors.device is None else "gpu",
+            "device": "cpu"
+            if self._tensors.device is None and all(each.is_cpu for each in weights)
+            else "gpu",
             "sums": self._tensors.device is not None,
             "state": True,
             "audits": True,

@@ -23,6 +23,10 @@ WRONG_INPUT = 2
 MFD_CLOEXEC = 1
 
 
+class RequestError(Error):
+    """The worker cannot do what is asked."""
+
+
 def number(value: float) -> float | str:
     """As JSON can carry it."""
     return value if math.isfinite(value) else json.dumps(value)
@@ -50,6 +54,13 @@ class Link:
             raise self._ended()
         order, _, rest = line.decode().partition(" ")
         return order, rest
+
+    def ask(self, **request: Any) -> dict[str, Any]:
+        self.send({"request": request})
+        reply: dict[str, Any] = json.loads(self.receive()[1])
+        if reply["error"]:
+            raise RequestError(reply["error"])
+        return reply
 
     def map(self, offset: int, size: int, *, private: bool = False) -> mmap.mmap:
         access = mmap.ACCESS_COPY if private else mmap.ACCESS_WRITE

@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Callable, Generator, Iterator, Mapping
-from contextlib import AbstractContextManager, ExitStack, nullcontext
+from contextlib import AbstractContextManager, ExitStack, nullcontext, suppress
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -19,11 +19,13 @@ from tally._capture.trial import updates_in
 from tally._changes import Changes, State
 from tally._data import Data, Slice
 from tally._determinism import Determinism
+from tally._embeddings.lookups import Lookups, RowsGone
 from tally._errors import UsageError, Warnings, some
 from tally._gradients import Gradients
 from tally._hooks import Figures, Hooks
 from tally._modes import Modes
 from tally._optimizer import Optimizers
+from tally._patches import replaced
 from tally._settings import Settings
 from tally._tensors import Tensors
 from tally._unsaved import UnsavedBuffers
@@ -91,6 +93,7 @@ class Loop:
         self._warn = Warnings()
         self.modes = self._modes = Modes(parts.model, self._warn)
         self._gradients = Gradients(parts.layout, parts.optimizers)
+        self.lookups = Lookups(parts.layout.tables, parts.optimizers, self._warn)
         self._unsaved = UnsavedBuffers(parts.layout.unsaved_buffers)
         batch = parts.job["batch"]
         self._threads = batch["threads_per_slice"]
@@ -112,6 +115,8 @@ class Loop:
         self._ema: dict[str, Any] = {}
         self._guards = ExitStack()
         self._gradients.watch(self._guards)
+        self.lookups.watch(self._guards)
+        self._tables_at: int | None = None  # For the next `place` or `finish`.
         self._tried: set[str] = set()  # What has changed before.
         self._metrics: set[str] = set()
 
@@ -123,6 +128,7 @@ class Loop:
         self._modes.restore()
 
     def obey(self, link: _link.Link) -> Iterator[Any]:
+        self.lookups.connect(link)
         while self.report is None:
             order, rest = link.receive()
             words = rest.split(maxsplit=WORDS_BEFORE_JSON.get(order, -1))
@@ -138,6 +144,8 @@ class Loop:
                     self._hooks.outputs.add(*words)
                 case "ema":
                     self._take_ema(int(words[0]))
+                case "tables":
+                    self._tables_at = int(words[0])
                 case "load":
                     self._parts.data.expect(Slice.parse(words[0], words[1:]))
                 case "add":
@@ -156,6 +164,9 @@ class Loop:
             self.state = {name: float(value) for name, value in json.loads(text).items()}
 
     def _obey_other(self, order: str, words: list[str], link: _link.Link) -> dict[str, Any]:
+        if self._tables_at is not None:
+            self.lookups.exchange_tables(self._tables_at, is_final=order == "finish")
+            self._tables_at = None
         match order:
             case "place":
                 at, size, *offsets = map(int, words)
@@ -219,7 +230,9 @@ class Loop:
         decision: dict[str, Any] = {}
 
         def run() -> None:
-            decision.update(self._hooks.run(self.step, json.loads(words[4])))
+            # The worker drops the answer, and no hook has gone on with the wrong rows.
+            with replaced(self.lookups, "in_hooks", True), suppress(RowsGone):
+                decision.update(self._hooks.run(self.step, json.loads(words[4])))
 
         if self._modes.has_own_switches:
             with self._tensors.switched(run, self._modes.restore):
@@ -227,7 +240,7 @@ class Loop:
         else:
             run()
             self._modes.restore()
-        self._tensors.check_untouched()
+        self._check_untouched()
         self._warn_of_changed_buffers("a hook")
         state = self._state_left()
         if state != before:
@@ -245,10 +258,15 @@ class Loop:
         self._tensors.begin_slice(weights, stamp, may_be_own=may_be_own)
         self._unsaved.begin_slice(self.state)
         self._gradients.clear()
+        self.lookups.begin_order(stamp)
         self._determinism.begin_slice()
         torch.clear_autocast_cache()  # It holds casts of the weights before.
         if torch.get_num_threads() != self._threads:
             torch.set_num_threads(self._threads)
+
+    def _check_untouched(self) -> None:
+        self._tensors.check_untouched()
+        self.lookups.check_untouched()
 
     def _take(self, wanted: Slice) -> Any:
         batch = self._parts.data.take(wanted)
@@ -265,12 +283,13 @@ class Loop:
             self._tensors.vectors.store(outcome.found, target)
         done = outcome.answer | {"absent": self._tensors.absent({*outcome.found, *outcome.written})}
         outcome.found.clear()
+        gradients = self.lookups.gradients  # The checks below run other slices.
         if outcome.unsaved:
             yield from self._carry_unsaved(order, outcome)
         if outcome.changes:
             yield from self._check_changes(order, outcome.changes)
             done |= outcome.changes.message()
-        return done
+        return done | self.lookups.answer(gradients)
 
     def _run_body(
         self, order: Order, unsaved: Mapping[str, Tensor] | None = None
@@ -286,7 +305,8 @@ class Loop:
         batch = self._take(order.wanted)
         self._examples = len(order.wanted.examples)
         self._modes.watch(self._examples)
-        yield self.paired(batch, order.step)
+        with replaced(self.lookups, "is_training", True):
+            yield self.paired(batch, order.step)
         self._modes.unwatch()
         outcome, self._outcome, self._examples = self._outcome, None, 0
         if outcome is None:
@@ -295,7 +315,7 @@ class Loop:
                 "to leave a batch out, give it weight=0"
             )
         self._modes.end_slice(order.step)
-        self._tensors.check_untouched()
+        self._check_untouched()
         if self._determinism.must_repeat:
             return (yield from self._run_body(order, unsaved))
         outcome.found = self._gradients.take() | self._tensors.changed_buffers(outcome.changes)
@@ -358,8 +378,10 @@ class Loop:
             raise UsageError("job.backward takes a tensor of one value: the mean loss")
         count = float(self._examples if weight is None else weight)
         self._modes.at_backward(self.step)
+        self.lookups.check_before_backward()
         with self._determinism.watch():
             self._gradients.backward(loss, count)
+        self.lookups.find_gradients()
         if self._determinism.must_repeat:
             self._gradients.zero()
         changes = Changes(settings=self._settings.by_hand())
@@ -444,7 +466,7 @@ class Loop:
         return self._answer(figures.pop("loss"), weight, figures) | more
 
     def _check_evaluation(self, before: State) -> None:
-        self._tensors.check_untouched()
+        self._check_untouched()
         if self._settings.state() != before:
             raise UsageError(
                 "the evaluate= function changes the optimizer or its scheduler, but it sees only "

@@ -8,6 +8,7 @@ from typing import Any
 from torch import optim
 from torch.optim.lr_scheduler import LRScheduler
 
+from tally._embeddings.optimizer import RowWiseAdagrad
 from tally._errors import UsageError
 
 # The classes of torch.optim that the servers have, each with its options that are fixed for a job.
@@ -25,7 +26,10 @@ OPTIONS = {
     "NAdam": ("momentum_decay", "decoupled_weight_decay"),
     "RAdam": ("decoupled_weight_decay",),
     "Rprop": ("etas", "step_sizes"),
+    "SparseAdam": (),
+    "RowWiseAdagrad": ("lr_decay", "initial_accumulator_value"),  # This one is tally's.
 }
+KINDS = {"SparseAdam": "sparse_adam", "RowWiseAdagrad": "rowwise_adagrad"}  # Others are lower case.
 # These, and the betas, may change from step to step.
 NUMBERS = ("lr", "weight_decay", "momentum", "eps", "alpha")
 
@@ -157,10 +161,10 @@ class Optimizers:
 
 def check_optimizer(optimizer: optim.Optimizer) -> None:
     name = type(optimizer).__name__
-    if name not in OPTIONS or type(optimizer) is not getattr(optim, name, None):
+    if name not in OPTIONS or type(optimizer) not in (getattr(optim, name, None), RowWiseAdagrad):
         raise UsageError(
             f"the servers have no optimizer {name} (of {type(optimizer).__module__}); use "
-            f"torch.optim's {', '.join(OPTIONS)}"
+            f"torch.optim's {', '.join(filter(vars(optim).get, OPTIONS))}, or tally.RowWiseAdagrad"
         )
     if any(state.get("step", 1) for state in optimizer.state.values() if state):
         raise UsageError(
@@ -174,7 +178,9 @@ def check_optimizer(optimizer: optim.Optimizer) -> None:
 def options_of(optimizer: optim.Optimizer, group: dict[str, Any]) -> dict[str, Any]:
     """A group's kind and fixed options, as an Optimizer of proto/job.proto."""
     name = type(optimizer).__name__
-    options = {"kind": name.lower()} | {key: plain(group.get(key)) for key in OPTIONS[name]}
+    options = {"kind": KINDS.get(name, name.lower())} | {
+        key: plain(group.get(key)) for key in OPTIONS[name]
+    }
     if "maximize" in optimizer.defaults:
         options["maximize"] = bool(group["maximize"])
     if name in {"Adam", "AdamW"}:

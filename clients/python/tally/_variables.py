@@ -21,6 +21,7 @@ class Variables:
         self._layout, self._optimizers = layout, optimizers
         self._hidden = [optimizers, *optimizers.each, *hidden, *layout.parameters]
         self._hidden += [buffer.tensor for buffer in layout.buffers]
+        self._hidden += [table.weight for table in layout.tables]
         self._remembered: dict[str, Seen] = {}
         self._has_compared = False
 

@@ -14,13 +14,14 @@ from torch import Tensor, nn
 from tally import _random
 from tally._capture import trial
 from tally._capture.batches import Parts, copy_of
-from tally._capture.engine import Engine, EngineError, Vectors, digest_of
+from tally._capture.engine import Engine, Vectors, digest_of
 from tally._capture.errors import Unsupported
 from tally._capture.python_state import PythonState
 from tally._capture.slices import FAILED_CHECKS, Captured, LossTracer, Summary
+from tally._embeddings.lookups import Lookups
 from tally._errors import Error, UsageError, some
 from tally._figures import LossFunction, figures_of
-from tally._link import Link
+from tally._link import Link, RequestError
 from tally._modes import Modes
 from tally._settings import Settings
 from tally._variables import Variables
@@ -50,6 +51,7 @@ class Setting:
 
     model: nn.Module
     layout: Layout
+    lookups: Lookups
     modes: Modes
     settings: Settings
     variables: Variables
@@ -72,8 +74,10 @@ class CapturedFunction:
     ) -> None:
         self._setting, self._layout = setting, setting.layout
         self._samples, self._examples = samples, examples
-        self._tracer = LossTracer(function, setting.model, setting.layout, self._around)
-        self._engine = Engine(link, setting.layout)
+        self._tracer = LossTracer(
+            function, setting.model, setting.layout, setting.lookups, self._around
+        )
+        self._engine = Engine(link, setting.layout, setting.lookups)
         self._job = next(_jobs)
         self._constants = digest_of(*(each.tensor for each in self._tracer.model.constants))
         self._modes_left: dict[nn.Module, bool] = {}  # By the latest call.
@@ -129,6 +133,7 @@ class CapturedFunction:
             summary = self._engine.define(key, tracer.capture(batch, examples, is_calm=True))
         outputs, vector = self._engine.compute_on_own(key, summary, parts)
         got = trial.in_engine(self._layout, summary, outputs, vector)
+        got |= trial.of_rows(self._layout, tracer.lookups.gradients)
         in_pytorch = partial(trial.in_pytorch, tracer, self._layout, batch, examples, calm=calm)
         trial.compare(got, in_pytorch, self._layout, is_bf16=summary.is_bf16)
         self.choice.description = self._engine.description
@@ -249,7 +254,7 @@ class CapturedFunction:
 def describe(error: Exception) -> str:
     if isinstance(error, Unsupported):
         return str(error)
-    if isinstance(error, EngineError):
+    if isinstance(error, RequestError):
         return f"tally's engine refuses its graph: {error}"
     place = traceback.extract_tb(error.__traceback__)[-1]
     text = str(error).partition("\n")[0]

@@ -14,8 +14,9 @@ from torch import Tensor
 
 from tally._capture.batches import Parts
 from tally._capture.graph import bytes_of
+from tally._capture.lookups import SliceLookups
 from tally._capture.slices import Captured, Summary
-from tally._errors import Error
+from tally._embeddings.lookups import Lookups
 from tally._link import Link
 from tally._vectors.layout import Entry, Layout, SharedVectors
 from tally._vectors.transfers import round_up
@@ -23,10 +24,6 @@ from tally._vectors.transfers import round_up
 TENSOR_ALIGNMENT = 256
 VECTOR_ALIGNMENT = 64 << 10
 MOST_SUMMARIES = 512
-
-
-class EngineError(Error):
-    """The worker cannot do what is asked."""
 
 
 class Vectors(NamedTuple):
@@ -45,27 +42,20 @@ def digest_of(*things: object) -> str:
 
 
 class Engine:
-    def __init__(self, link: Link, layout: Layout) -> None:
-        self._link, self._layout = link, layout
+    def __init__(self, link: Link, layout: Layout, lookups: Lookups) -> None:
+        self._link, self._layout, self._lookups = link, layout, lookups
         self._summaries: OrderedDict[str, Summary] = OrderedDict()
         self._room = torch.empty(0, dtype=torch.uint8)  # For a batch and the outputs.
         self._at = self._left_out = 0
         self.description, self.is_on_gpu = "", False  # Of what has computed last.
 
-    def ask(self, **request: Any) -> dict[str, Any]:
-        self._link.send({"request": request})
-        reply: dict[str, Any] = json.loads(self._link.receive()[1])
-        if reply["error"]:
-            raise EngineError(reply["error"])
-        return reply
-
     def recall(self, key: str) -> Any:
         """The note that a lane has left, or None."""
-        reply = self.ask(recall=key)
+        reply = self._link.ask(recall=key)
         return None if reply["unknown"] else json.loads(reply["note"])
 
     def leave_note(self, key: str, note: Any) -> None:
-        self.ask(define={"key": key, "note": json.dumps(note)})
+        self._link.ask(define={"key": key, "note": json.dumps(note)})
 
     def define(self, key: str, captured: Captured) -> Summary:
         definition = {
@@ -76,7 +66,7 @@ class Engine:
             "recompute": captured.recomputes,
             "stored_tensors": len(self._layout.entries),
         }
-        self.ask(define=definition)
+        self._link.ask(define=definition)
         return captured.summary
 
     def summary(self, key: str, capture: Callable[[], Captured]) -> Summary:
@@ -107,6 +97,7 @@ class Engine:
         outputs = self.compute(key, summary, parts, Vectors(at, 0, at + size), seed=0)
         assert outputs is not None
         found = outputs.clone(), [each.clone() for each in vectors.views(at + size)]
+        self._lookups.gradients = [each.cloned() for each in self._lookups.gradients]
         self._room = self._room[:0]  # The next reservation gives all this back.
         return found
 
@@ -116,18 +107,23 @@ class Engine:
         """Returns the outputs, until the next call; or nothing if the graph has been forgotten."""
         if (room := room_for(parts, summary)) > len(self._room):
             room = round_up(2 * room, VECTOR_ALIGNMENT)
-            self._take_room(self.ask(reserve={"bytes": room})["at"], room)
+            self._take_room(self._link.ask(reserve={"bytes": room})["at"], room)
         end = 0
         for element in (torch.int64, torch.float32):
             for tensor in parts.of_kind(floats=element == torch.float32):
                 start, end = end, end + tensor.numel() * element.itemsize
                 self._room[start:end].view(element).view(tensor.shape).copy_(tensor.detach())
+        tokens = self._room[: len(self._room) // 8 * 8].view(torch.int64)
+        start, end = end, end + 4 * summary.row_floats
+        rows = self._room[start:end].view(torch.float32)
+        lookups = SliceLookups(self._lookups, summary.lookups, tokens, rows)
         places = {"left_out": self._left_out, "batch": self._at, **vectors._asdict()}
-        reply = self.ask(compute={"key": key, "seed": seed, **places})
+        reply = self._link.ask(compute={"key": key, "seed": seed, **places})
         if reply["unknown"]:
             del self._summaries[key]
             return None
         self.description, self.is_on_gpu = reply["description"], reply["on_gpu"]
+        self._lookups.gradients = lookups.gradients()
         return self._room[end : end + 4 * summary.outputs].view(torch.float32)
 
     def _take_room(self, at: int, size: int) -> None:
@@ -139,8 +135,8 @@ class Engine:
         """Returns where they begin, and how far apart they are."""
         sizes = (round_up(entry.size, TENSOR_ALIGNMENT) for entry in entries)
         *offsets, end = accumulate(sizes, initial=0)
-        size = round_up(end, VECTOR_ALIGNMENT)
-        at = self.ask(reserve={"bytes": count * size + more, "shared_as": name})["at"]
+        size = round_up(max(end, 1), VECTOR_ALIGNMENT)
+        at = self._link.ask(reserve={"bytes": count * size + more, "shared_as": name})["at"]
         return at, SharedVectors(list(entries), offsets, partial(self._link.map, size=size)), size
 
 
@@ -150,6 +146,6 @@ def write_vector(vectors: SharedVectors, at: int) -> None:
 
 
 def room_for(parts: Parts, summary: Summary) -> int:
-    return 4 * summary.outputs + sum(
+    return 4 * (summary.outputs + summary.row_floats) + sum(
         each.numel() * (4 if each.is_floating_point() else 8) for each in parts.tensors
     )

@@ -15,6 +15,8 @@ MOST_VALUES = 2**31 - 1
 MOST_NODES = 200_000
 MOST_CONSTANT_BYTES = 64 << 20
 
+BATCH = ("input", "tokens", "rows")  # The ops that read it.
+
 # The types that the engine has, with their names in a graph.
 ELEMENTS = {torch.float32: "", torch.int64: "int64", torch.bool: "bool"}
 
@@ -45,13 +47,12 @@ class Node:
             self.element == torch.float32
             and self.attributes.get("function") != "detach"
             and (
-                any(each.needs_gradient for each in inputs)
+                self.op == "rows"
+                or any(each.needs_gradient for each in inputs)
                 or not graph.trained.isdisjoint(self.tensors.values())
             )
         )
-        self.follows_batch: bool = self.op in ("input", "tokens") or any(
-            each.follows_batch for each in inputs
-        )
+        self.follows_batch: bool = self.op in BATCH or any(each.follows_batch for each in inputs)
         # Whether it follows from constants alone.
         self.is_fixed: bool = self.op == "constant" or (
             bool(inputs)
@@ -66,7 +67,7 @@ class Node:
         message: dict[str, Any] = {"op": self.op, "inputs": [names[each] for each in self.inputs]}
         if self.op != "objective":
             message["outputs"] = [names[self]]
-        if self.op not in ("input", "tokens"):
+        if self.op not in BATCH:
             message["examples"] = self.examples
         if self.shapes:
             message["shapes"] = [

@@ -15,6 +15,7 @@ from tally._capture.memory import address_of
 from tally._capture.rules.patterns import number_in
 from tally._capture.tracer import Tracer
 from tally._capture.values import Value
+from tally._embeddings.watch import WatchedWeight
 from tally._vectors.layout import Buffer, Entry, bits
 
 Result = TypeVar("Result")
@@ -99,12 +100,12 @@ class TracedModel:
     @contextmanager
     def _weights_kept(self) -> Iterator[None]:
         """No op is called when a weight is given other `.data`, or is frozen or replaced."""
-        weights = dict(self._model.named_parameters())
+        weights = dense_parameters(self._model)
         before = {name: (each.data, each.requires_grad) for name, each in weights.items()}
         try:
             yield
         finally:
-            now, changed = dict(self._model.named_parameters()), []
+            now, changed = dense_parameters(self._model), []
             for name, (data, is_trained) in before.items():
                 own = weights[name]
                 if (now.get(name) is own, own.data_ptr(), own.requires_grad) != (
@@ -171,6 +172,11 @@ class TracedModel:
             }
             for entry in self._entries
         ]
+
+
+def dense_parameters(model: nn.Module) -> dict[str, nn.Parameter]:
+    named = model.named_parameters()
+    return {name: each for name, each in named if not isinstance(each, WatchedWeight)}
 
 
 def increment(name: str, value: Value, start: Value) -> int:

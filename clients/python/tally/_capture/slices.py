@@ -9,12 +9,16 @@ from typing import Any
 
 import torch
 
+from tally._arguments import given
 from tally._capture.batches import Parts, copy_of
 from tally._capture.graph import Node, element_of, in_order, messages_of, reached
+from tally._capture.lookups import Lookup, LookupTrace
 from tally._capture.model import TracedModel
 from tally._capture.tracer import Tracer
 from tally._capture.values import Value, concat, full, total
+from tally._embeddings.lookups import Lookups
 from tally._figures import LossFunction, figures_of
+from tally._patches import replaced
 from tally._vectors.layout import Layout
 
 # The graph's first outputs. Then come the metrics, and then the buffers' new values.
@@ -34,6 +38,11 @@ class Summary:
     updated: list[int]  # The buffers among the outputs.
     counters: list[int]
     increments: list[int]  # Of those.
+    lookups: list[Lookup]  # In the order of the graph's `rows`.
+
+    @property
+    def row_floats(self) -> int:
+        return sum(each["floats"] for each in self.lookups)
 
 
 @dataclass
@@ -51,14 +60,15 @@ class LossTracer:
         function: LossFunction,
         model: torch.nn.Module,
         layout: Layout,
+        lookups: Lookups,
         around: Callable[[int], AbstractContextManager[None]],
     ) -> None:
-        self.function, self.around = function, around
+        self.function, self.lookups, self.around = function, lookups, around
         self._places = {entry.name: place for place, entry in enumerate(layout.entries)}
         self.model = TracedModel(model, layout.entries + layout.left_out.entries, layout.buffers)
 
     def capture(self, batch: Any, examples: int, *, is_calm: bool = False) -> Captured:
-        graph, (names, figures), effects = self.model.trace(
+        graph, (names, figures, found), effects = self.model.trace(
             lambda tracer: self._run(tracer, copy_of(batch), examples), is_calm=is_calm
         )
         loss, weight, *metrics = (each.floats().reshape([1]) for each in figures)
@@ -68,19 +78,24 @@ class LossTracer:
         flat = [each.detach().reshape([-1]) for each in others]
         outputs = concat([loss * weight.detach(), *flat], 0).dense()
         objective = Node(graph, "objective", [outputs], 1, shapes=[(outputs.size, 1)])
+        tables = [table.describe() for table in self.lookups.tables]
         message = {
-            "layout": {"tensors": self.model.describe(graph)},
+            "layout": {"tensors": self.model.describe(graph)} | given(embeddings=tables or None),
             "nodes": messages_of(in_order([objective, *graph.batch_norms, *graph.inputs])),
         }
 
+        with_gradient = reached([outputs], by_gradient=True)
+        lookups = found.finish(with_gradient)
         present = {
-            name for node in reached([outputs], by_gradient=True) for name in node.tensors.values()
+            name for node in with_gradient for name in node.tensors.values()
         } & self.model.trained
         for node in graph.batch_norms:
             present |= {node.tensors["running_mean"], node.tensors["running_var"]}
         increments = {name: by for name, by in effects.increments.items() if by}
         summary = Summary(
-            digest=hashlib.sha256(json.dumps([message, names, increments]).encode()).hexdigest(),
+            digest=hashlib.sha256(
+                json.dumps([message, names, increments, lookups]).encode()
+            ).hexdigest(),
             outputs=outputs.size,
             draws=graph.draws > 0,
             is_bf16=graph.is_bf16,
@@ -91,18 +106,20 @@ class LossTracer:
             updated=[self._places[name] for name in effects.updates],
             counters=[self._places[name] for name in increments],
             increments=list(increments.values()),
+            lookups=lookups,
         )
         return Captured(summary, message, graph.recomputes)
 
     def _run(
         self, tracer: Tracer, batch: Any, examples: int
-    ) -> tuple[tuple[list[str], list[Value]], list[Value]]:
+    ) -> tuple[tuple[list[str], list[Value], LookupTrace], list[Value]]:
         bind_batch(tracer, Parts.of(batch))
-        with self.around(examples), tracer.tracing():
+        found = LookupTrace(tracer, self.lookups.tables)
+        with self.around(examples), replaced(self.lookups, "trace", found), tracer.tracing():
             loss, weight, metrics = figures_of(self.function, batch)
-        given = [loss, examples if weight is None else weight, *metrics.values()]
-        figures = [tracer.value_of(each) for each in given]
-        return (list(metrics), figures), figures
+        numbers = [loss, examples if weight is None else weight, *metrics.values()]
+        figures = [tracer.value_of(each) for each in numbers]
+        return (list(metrics), figures, found), figures
 
 
 def bind_batch(tracer: Tracer, parts: Parts) -> None:

@@ -14,6 +14,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from tally._capture.batches import copy_of
 from tally._capture.errors import Unsupported
 from tally._capture.slices import FIRST_METRIC, LOSS, LossTracer, Summary
+from tally._embeddings.traffic import Rows
+from tally._embeddings.watch import unwatched
 from tally._figures import figures_of
 from tally._vectors.layout import Layout
 
@@ -77,15 +79,24 @@ def in_pytorch(
         with tracer.around(examples):
             loss, weight, _ = figures_of(tracer.function, copy_of(batch))
         summed = loss.float().sum() * float(examples if weight is None else weight)
-        tensors = [entry.tensor for entry in trained]
-        gradients = (
-            torch.autograd.grad(summed, tensors, allow_unused=True) if loss.requires_grad else []
-        )
+        tensors = [entry.tensor for entry in trained] + [each.weight for each in layout.tables]
+        with unwatched():
+            gradients = (
+                torch.autograd.grad(summed, tensors, allow_unused=True)
+                if loss.requires_grad
+                else ()
+            )
         results = {
             f"the gradient of '{entry.name}'": each
             for entry, each in zip(trained, gradients, strict=False)
             if each is not None
         }
+        rows = [
+            tracer.lookups.rows_of(table, each)
+            for table, each in enumerate(gradients[len(trained) :])
+            if each is not None
+        ]
+        results |= of_rows(layout, rows + tracer.lookups.take_collected())
         for index, buffer in layout.saved_buffers.items():
             if layout.entries[index].role == "statistic":
                 results[f"the buffer '{buffer.name}'"] = buffer.value().clone()
@@ -104,6 +115,18 @@ def in_engine(layout: Layout, summary: Summary, outputs: Tensor, vector: list[Te
             results[f"the buffer '{entry.name}'"] = updates.get(index, own)
         elif entry.role == "parameter" and index in summary.present:
             results[f"the gradient of '{entry.name}'"] = vector[index]
+    return results
+
+
+def of_rows(layout: Layout, gradients: list[Rows]) -> Results:
+    """For each table, the sums for its ids in ascending order."""
+    results = {}
+    for table in {each.table for each in gradients}:
+        own = [each for each in gradients if each.table == table]
+        ids, places = torch.unique(torch.cat([each.ids.cpu() for each in own]), return_inverse=True)
+        values = torch.cat([each.values.cpu() for each in own])
+        sums = values.new_zeros(len(ids), values.shape[1]).index_add(0, places, values)
+        results[f"the gradient of '{layout.tables[table].name}'"] = sums
     return results
 
 
@@ -151,6 +174,8 @@ def compare(
     wanted = reference()
     for name in sorted(wanted.keys() ^ got.keys()):
         raise Unsupported(f"only {'PyTorch' if name in wanted else 'its graph'} has {name}")
+    for name in (name for name in wanted if got[name].numel() != wanted[name].numel()):
+        raise Unsupported(f"its graph has {name} for other rows than PyTorch")
     sizes = {name: size_of(each) for name, each in wanted.items()}
     largest = max((size for name, size in sizes.items() if "gradient" in name), default=0)
     is_on_gpu = any(each.is_cuda for each in layout.parameters)

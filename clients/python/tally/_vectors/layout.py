@@ -5,15 +5,18 @@ import hashlib
 import mmap
 import re
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor, nn
 
 from tally._errors import UsageError
 from tally._optimizer import Optimizers
+
+if TYPE_CHECKING:
+    from tally._embeddings.tables import Table
 
 # As safetensors names them.
 TYPES = {
@@ -104,7 +107,8 @@ class Contents:
 class Layout(Contents):
     """What the servers hold: parameters, and the buffers that a state dict has.
 
-    Frozen parameters may be `left_out`, so that each lane uses its script's own.
+    Frozen parameters may be `left_out`, so that each lane uses its script's own. Embedding
+    `tables` are no entries, since they are in no vector.
     """
 
     def __init__(
@@ -114,16 +118,18 @@ class Layout(Contents):
         *,
         is_stale: bool = False,
         store_frozen: bool | None = None,
+        tables: Sequence["Table"] = (),
     ) -> None:
-        self._is_stale = is_stale
-        found = list(parameters_of(model, optimizer))
+        self._is_stale, self.tables = is_stale, tables
+        names = {table.name for table in tables}
+        found = [entry for entry in parameters_of(model, optimizer) if entry.name not in names]
         stores_all = stores_frozen(model, found, choice=store_frozen)
         super().__init__([entry for entry in found if stores_all or not entry.frozen])
         self.left_out = Contents([entry for entry in found if entry.frozen and not stores_all])
         self.parameters = self.weights + self.left_out.weights  # So an entry's has its index.
         self.fingerprint = fingerprint_of(self.left_out.entries)  # To end that of the data.
         self.trained = [index for index, entry in enumerate(self.entries) if not entry.frozen]
-        if not self.trained:
+        if not self.trained and not tables:
             raise UsageError("the model has nothing to train; give the optimizer its parameters")
         buffers: dict[int, Buffer] = {}
         for prefix, module in model.named_modules():
@@ -139,6 +145,13 @@ class Layout(Contents):
         self.buffers = list(buffers.values())
         saved = {id(buffer) for buffer in self.saved_buffers.values()}
         self.unsaved_buffers = [buffer for buffer in self.buffers if id(buffer) not in saved]
+
+    def describe(self) -> dict[str, Any]:
+        """A Layout of proto/plan.proto."""
+        tensors = {"tensors": [entry.description for entry in self.entries]}
+        return tensors | (
+            {"embeddings": [each.describe() for each in self.tables]} if self.tables else {}
+        )
 
     def _save(self, buffer: Buffer) -> None:
         self.saved_buffers[len(self.entries)] = buffer

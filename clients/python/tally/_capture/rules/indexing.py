@@ -29,7 +29,9 @@ def embedding(
     table: Value, index: Value, padding: int = -1, by_frequency: bool = False, sparse: bool = False
 ) -> Value:
     if table.node.needs_gradient and (by_frequency or sparse):
-        raise Unsupported("an embedding has sparse=True or scale_grad_by_freq=True")
+        raise Unsupported(
+            "an embedding has scale_grad_by_freq=True, or sparse=True and travels whole"
+        )
     rows, features = table.shape
     check_range(index, rows)
     if name := table.tensor_name():

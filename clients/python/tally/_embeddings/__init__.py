@@ -1,0 +1,1 @@
+"""Embedding tables that stay on the servers, and travel by row; see docs/embeddings.md."""
