@@ -61,15 +61,10 @@ def describe_products() -> str:
     )
 
 
-def run_ddp(
-    run: Path,
-    layout: str,
-    device: str = "lo",
-    elsewhere: Sequence[str] = (),
-    *,
-    compiled: bool = False,
+def run_ranks(
+    module: str, *arguments: object, device: str = "lo", elsewhere: Sequence[str] = ()
 ) -> float:
-    """`elsewhere` goes before the second rank's command."""
+    """Runs a peer, which takes its rank and prints its rate. `elsewhere` goes before the second."""
     environment = os.environ | {"OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": device}
     ranks = [
         subprocess.Popen(
@@ -77,11 +72,8 @@ def run_ddp(
                 *(elsewhere if rank else ()),
                 sys.executable,
                 "-m",
-                "bench.ddp",
-                str(run),
-                str(rank),
-                layout,
-                *(["--compiled"] if compiled else []),
+                module,
+                *map(str, [rank, *arguments]),
             ],
             env=environment,
             stdout=subprocess.PIPE,
@@ -95,8 +87,20 @@ def run_ddp(
         for rank in ranks:
             rank.kill()
     if any(rank.returncode for rank in ranks):
-        sys.exit("the DDP peer failed")
+        sys.exit(f"the peer {module} failed")
     return float(outputs[0].split()[-1])
+
+
+def run_ddp(
+    run: Path,
+    layout: str,
+    device: str = "lo",
+    elsewhere: Sequence[str] = (),
+    *,
+    compiled: bool = False,
+) -> float:
+    flags = ["--compiled"] if compiled else []
+    return run_ranks("bench.ddp", run, layout, *flags, device=device, elsewhere=elsewhere)
 
 
 def measure(name: str, rounds: int, folder: Path) -> Rates:

@@ -14,8 +14,8 @@ RANKS = 2
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("run", type=Path)
     parser.add_argument("rank", type=int)
+    parser.add_argument("run", type=Path)
     parser.add_argument("layout", choices=peer.LAYOUTS)
     parser.add_argument("--compiled", action="store_true")
     arguments = parser.parse_args()
