@@ -152,8 +152,7 @@ absl::Status Examples::Load(Range positions, absl::FunctionRef<int64_t(int64_t)>
 
 absl::Status Examples::LoadIds(absl::Span<const int64_t> examples, Batch& batch) const {
   batch.ids = empty_ids_;
-  for (const int64_t example : examples)
-    RETURN_IF_ERROR(ids_->Read(example, absl::MakeSpan(batch.ids)));
+  RETURN_IF_ERROR(ids_->Read(examples, absl::MakeSpan(batch.ids)));
   for (IdLists& column : batch.ids) column.index.Assign(column.keys);
   return absl::OkStatus();
 }

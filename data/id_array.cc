@@ -1,7 +1,7 @@
 #include "data/id_array.h"
 
+#include <algorithm>
 #include <cstring>
-#include <string_view>
 
 namespace tally {
 namespace {
@@ -25,17 +25,36 @@ void IdArray::AppendRecord(const ExampleIds& ids, std::string& records) {
   }
 }
 
-absl::Status IdArray::Read(int64_t example, absl::Span<IdLists> columns) const {
+std::string_view IdArray::RecordOf(int64_t example) const {
   const std::string_view all = bytes_.bytes();
   uint64_t start = 0;
   std::memcpy(&start, all.end() - (examples_ - example) * sizeof start, sizeof start);
-  std::string_view record = all.substr(std::min(start, all.size()));
+  return all.substr(std::min(start, all.size()));
+}
+
+absl::Status IdArray::Read(absl::Span<const int64_t> examples, absl::Span<IdLists> columns) const {
+  // Shuffled records lie far apart, so each is fetched while those before it are read.
+  constexpr size_t kAhead = 4;
+  constexpr size_t kCacheLine = 64;
+  const size_t usual_bytes = columns.size() * (sizeof(uint32_t) + sizeof(Key));
+  std::vector<std::string_view> records(examples.size());
+  std::ranges::transform(examples, records.begin(), [&](int64_t each) { return RecordOf(each); });
   for (IdLists& column : columns) {
-    uint32_t count = 0;
-    bool is_whole = Take(record, count);
-    for (; is_whole && count > 0; --count) is_whole = Take(record, column.keys.emplace_back());
-    if (!is_whole) return ChangedInUse(bytes_.file().path());
-    column.ends.push_back(column.keys.size());
+    column.keys.reserve(examples.size());
+    column.ends.reserve(examples.size());
+  }
+  for (size_t i = 0; i < records.size(); ++i) {
+    for (size_t at = 0; i + kAhead < records.size() && at < usual_bytes + kCacheLine;
+         at += kCacheLine)
+      __builtin_prefetch(records[i + kAhead].data() + at);
+    std::string_view record = records[i];
+    for (IdLists& column : columns) {
+      uint32_t count = 0;
+      bool is_whole = Take(record, count);
+      for (; is_whole && count > 0; --count) is_whole = Take(record, column.keys.emplace_back());
+      if (!is_whole) return ChangedInUse(bytes_.file().path());
+      column.ends.push_back(column.keys.size());
+    }
   }
   return absl::OkStatus();
 }

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <string>
+#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -24,10 +25,13 @@ class IdArray {
   IdArray(Array bytes, int64_t examples) : bytes_(std::move(bytes)), examples_(examples) {}
 
   const Array& array() const { return bytes_; }
-  // Adds an example to each column's lists. It fails if the file has been written over.
-  absl::Status Read(int64_t example, absl::Span<IdLists> columns) const;
+  // Adds the examples to each column's lists. It fails if the file has been written over.
+  absl::Status Read(absl::Span<const int64_t> examples, absl::Span<IdLists> columns) const;
 
  private:
+  // With all that follows it.
+  std::string_view RecordOf(int64_t example) const;
+
   Array bytes_;
   int64_t examples_;
 };

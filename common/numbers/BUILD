@@ -38,6 +38,7 @@ unit(name = "floats")
 
 unit(
     name = "id_lists",
+    copts = ["-O3"],
     deps = [
         ":rows",
     ],
@@ -80,6 +81,7 @@ unit(name = "random")
 
 unit(
     name = "rows",
+    copts = ["-O3"],
     test_deps = [":random"],
     deps = [
         ":embedding_table",

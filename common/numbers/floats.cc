@@ -16,21 +16,16 @@ namespace tally {
 
 static_assert(std::endian::native == std::endian::little, "floats travel as they lie in memory");
 
-namespace {
-
-// Weights and gradients are swept whole in every step, and small pages would not fit the TLB.
 void PreferHugePages(void* start, size_t bytes) {
-  constexpr size_t kHugePage = 2 << 20;
   if (std::align(kHugePage, kHugePage, start, bytes) != nullptr) {
     madvise(start, bytes / kHugePage * kHugePage, MADV_HUGEPAGE);
   }
 }
 
-}  // namespace
-
 Floats AllocateFloats(int64_t size) {
   static constexpr std::align_val_t kAlignment{256};
   auto* fresh = new (kAlignment) float[size];
+  // Weights and gradients are swept whole in every step, and small pages would not fit the TLB.
   PreferHugePages(fresh, FloatBytes(size));
   std::fill_n(fresh, size, 0.0F);
   return {fresh, [](float* floats) { ::operator delete[](floats, kAlignment); }};

@@ -14,6 +14,10 @@ using Payload = absl::Cord;
 // An array aligned for vector code. Copies share it.
 using Floats = std::shared_ptr<float[]>;
 
+constexpr size_t kHugePage = 2 << 20;
+// For as much of the memory as can have them, before it is first written.
+void PreferHugePages(void* start, size_t bytes);
+
 // Zeroed.
 Floats AllocateFloats(int64_t size);
 // Zeroed floats that are only to be copied, and then dropped. glibc cannot fit an aligned block

@@ -21,9 +21,17 @@ unit(
 )
 
 unit(
+    name = "page_pool",
+    deps = [
+        "//common/numbers:floats",
+    ],
+)
+
+unit(
     name = "record_map",
     test_deps = ["//common/numbers:random"],
     deps = [
+        ":page_pool",
         "//common/base:ids",
         "//common/base:range",
         "//common/numbers:embedding_table",

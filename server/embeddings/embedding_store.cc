@@ -198,7 +198,8 @@ void EmbeddingStore::AddFirstRows(Range keys, const float* rows) {
 }
 
 void EmbeddingStore::Clear(int bucket) {
-  buckets_[bucket] = {RecordMap(table_->features() + state_floats_)};
+  buckets_[bucket].rows.Clear();
+  buckets_[bucket].counts.Clear();
 }
 
 }  // namespace tally

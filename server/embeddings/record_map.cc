@@ -6,11 +6,12 @@
 
 #include "common/base/range.h"
 #include "common/numbers/floats.h"
+#include "server/embeddings/page_pool.h"
 
 namespace tally {
 namespace {
 
-constexpr size_t kPageBytes = 32 << 10;
+constexpr size_t kPageBytes = 16 << 10;
 constexpr size_t kCacheLine = 64;
 
 }  // namespace
@@ -26,7 +27,7 @@ int64_t RecordMap::bytes() const {
 Record& RecordMap::Insert(Key key) {
   if (4 * (size_ + 1) > 3 * std::ssize(slots_)) Grow();
   if (size_ >> page_shift_ == std::ssize(pages_))
-    pages_.push_back(std::make_unique_for_overwrite<std::byte[]>(record_bytes_ << page_shift_));
+    pages_.push_back(TakePage(record_bytes_ << page_shift_));
   Record& record = (*this)[size_];
   record.key = key;
   Index(size_++);
@@ -42,6 +43,8 @@ void RecordMap::Index(int64_t place) {
 void RecordMap::Grow() {
   const size_t slots = std::max<size_t>(2 * slots_.size(), 2);
   slots_ = std::vector<uint32_t>();  // The records have all that it takes to index them anew.
+  slots_.reserve(slots);
+  PreferHugePages(slots_.data(), slots * sizeof(uint32_t));
   slots_.resize(slots);
   home_shift_ = 64 - std::countr_zero(slots);
   for (int64_t place = 0; place < size_; ++place) Index(place);
@@ -64,7 +67,18 @@ void RecordMap::Erase(Key key) {
     std::memcpy(record, &(*this)[size_], record_bytes_);
     Index(place);
   }
-  pages_.resize(CeilDiv(size_, 1 << page_shift_));
+  FreeSparePages();
+}
+
+void RecordMap::Clear() {
+  size_ = 0;
+  slots_ = std::vector<uint32_t>();
+  FreeSparePages();
+}
+
+void RecordMap::FreeSparePages() {
+  for (; std::ssize(pages_) > CeilDiv(size_, 1 << page_shift_); pages_.pop_back())
+    GivePageBack(pages_.back(), record_bytes_ << page_shift_);
 }
 
 void RecordMap::PrefetchRecord(Key key) const {

@@ -2,7 +2,6 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <memory>
 #include <vector>
 
 #include "common/base/ids.h"
@@ -33,6 +32,10 @@ struct [[gnu::packed, gnu::aligned(alignof(float))]] Record {
 class RecordMap {
  public:
   explicit RecordMap(int64_t floats);
+  RecordMap(RecordMap&&) = default;
+  ~RecordMap() { Clear(); }
+
+  void Clear();
 
   int64_t size() const { return size_; }
   size_t record_bytes() const { return record_bytes_; }
@@ -82,11 +85,12 @@ class RecordMap {
   }
   void Index(int64_t place);
   void Grow();
+  void FreeSparePages();
 
   size_t record_bytes_;
   int page_shift_;
   int64_t size_ = 0;
-  std::vector<std::unique_ptr<std::byte[]>> pages_;
+  std::vector<std::byte*> pages_;
   // Linear probing, at most three quarters full. An entry is its record's place plus 1; and in the
   // bits that this leaves free, some of its hash, which spares most looks at a wrong record.
   std::vector<uint32_t> slots_;

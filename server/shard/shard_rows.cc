@@ -12,7 +12,7 @@ namespace {
 
 constexpr int64_t kBuckets = EmbeddingTable::kBuckets;
 // Fewer would not pay for a task. The number of stripes changes no bit.
-constexpr int64_t kRowsForAStripe = 4096;
+constexpr int64_t kRowsForAStripe = 8192;
 constexpr int64_t kMostStripes = 8;
 
 }  // namespace
