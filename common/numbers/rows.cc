@@ -15,26 +15,44 @@ size_t FeaturesOf(const KeyedRows& rows) {
 
 using PlacedKey = std::pair<Key, uint32_t>;
 
-// Hashed keys spread evenly over their range, so one pass by their leading bits leaves little to
-// compare. That is several times as fast as comparing alone.
+// Two passes of a radix sort, by the leading bits in which the keys differ, leave next to nothing
+// to compare: those tell hashed keys apart, and are all the bits of most bounded tables' keys.
 void Sort(absl::Span<const Key> keys, std::vector<PlacedKey>& sorted) {
+  constexpr int kMostDigitBits = 12;
   sorted.resize(keys.size());
   if (keys.empty()) return;
   const auto [least, most] = std::ranges::minmax(keys);
   const auto above_least = [&](Key key) {
     return static_cast<uint64_t>(key) - static_cast<uint64_t>(least);
   };
-  const int shift = std::max(0, std::bit_width(above_least(most)) - std::bit_width(keys.size()));
-  thread_local std::vector<uint32_t> starts;
-  starts.assign((above_least(most) >> shift) + 1, 0);
-  for (const Key key : keys) ++starts[above_least(key) >> shift];
-  std::inclusive_scan(starts.begin(), starts.end(), starts.begin());
-  for (auto i = static_cast<uint32_t>(keys.size()); i-- > 0;)
-    sorted[--starts[above_least(keys[i]) >> shift]] = {keys[i], i};
-  starts.push_back(keys.size());
-  for (size_t bin = 0; bin + 1 < starts.size(); ++bin) {
-    if (starts[bin + 1] - starts[bin] > 1)
-      std::sort(sorted.begin() + starts[bin], sorted.begin() + starts[bin + 1]);
+  const int digit =
+      std::clamp(static_cast<int>(std::bit_width(keys.size())) - 1, 1, kMostDigitBits);
+  const int shift = std::max(0, static_cast<int>(std::bit_width(above_least(most))) - 2 * digit);
+  const auto leading = [&](Key key) { return above_least(key) >> shift; };
+  const uint64_t mask = (uint64_t{1} << digit) - 1;
+
+  thread_local std::vector<uint32_t> counts;
+  thread_local std::vector<PlacedKey> half_sorted;
+  counts.assign(2 << digit, 0);
+  half_sorted.resize(keys.size());
+  uint32_t* const low = counts.data();
+  uint32_t* const high = low + (1 << digit);
+  for (const Key key : keys) {
+    ++low[leading(key) & mask];
+    ++high[leading(key) >> digit];
+  }
+  for (uint32_t* starts : {low, high}) std::exclusive_scan(starts, starts + mask + 1, starts, 0U);
+  for (uint32_t i = 0; i < keys.size(); ++i)
+    half_sorted[low[leading(keys[i]) & mask]++] = {keys[i], i};
+  for (const PlacedKey& each : half_sorted) sorted[high[leading(each.first) >> digit]++] = each;
+
+  for (auto next = sorted.begin(); next != sorted.end();) {
+    const auto wrong = std::ranges::is_sorted_until(next, sorted.end(), {}, &PlacedKey::first);
+    if (wrong == sorted.end()) return;
+    const auto alike =
+        std::ranges::equal_range(next, sorted.end(), leading(wrong->first), {},
+                                 [&](const PlacedKey& each) { return leading(each.first); });
+    next = std::ranges::sort(alike);
   }
 }
 
@@ -85,12 +103,17 @@ KeyedRows operator+(const KeyedRows& left, const KeyedRows& right) {
 void KeyIndex::Assign(absl::Span<const Key> keys) {
   thread_local std::vector<PlacedKey> sorted;
   Sort(keys, sorted);
-  unique_.clear();
+  unique_.resize(keys.size());
   places_.resize(keys.size());
+  if (keys.empty()) return;
+  uint32_t last = 0;
+  Key before = sorted[0].first;
   for (const auto& [key, place] : sorted) {
-    if (unique_.empty() || unique_.back() != key) unique_.push_back(key);
-    places_[place] = unique_.size() - 1;
+    last += std::exchange(before, key) != key ? 1 : 0;  // A branch would be a guess.
+    unique_[last] = key;
+    places_[place] = last;
   }
+  unique_.resize(last + 1);
 }
 
 KeyedRows KeyIndex::EmptyGradient(const EmbeddingTable& table) const {

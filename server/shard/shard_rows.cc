@@ -12,7 +12,7 @@ namespace {
 
 constexpr int64_t kBuckets = EmbeddingTable::kBuckets;
 // Fewer would not pay for a task. The number of stripes changes no bit.
-constexpr int64_t kRowsForAStripe = 8192;
+constexpr int64_t kRowsForAStripe = 4096;
 constexpr int64_t kMostStripes = 8;
 
 }  // namespace
@@ -55,20 +55,47 @@ void ShardRows::Push(int64_t slice, Totals totals, RowSet gradient) {
   if (first_missing_ == std::ssize(slices_)) StartSumming();
 }
 
+Range ShardRows::Stripe::BucketsOf(size_t table) const {
+  const auto within = [&](int64_t bucket) {
+    return std::clamp<int64_t>(bucket - static_cast<int64_t>(table) * kBuckets, 0, kBuckets);
+  };
+  return {within(buckets.lo), within(buckets.hi)};
+}
+
+std::vector<ShardRows::Stripe> ShardRows::Cut(const RowSet& sample, int64_t count) const {
+  int64_t rows = 0;
+  for (const KeyedRows& table : sample) rows += std::ssize(table.keys);
+  std::vector<Stripe> stripes(rows == 0 ? 1 : count);
+  int table = 0;
+  int64_t passed = 0;
+  for (int64_t i = 1; i < std::ssize(stripes); ++i) {
+    const int64_t row = rows * i / count;
+    while (passed + std::ssize(sample[table].keys) <= row)
+      passed += std::ssize(sample[table++].keys);
+    stripes[i - 1].buckets.hi = stripes[i].buckets.lo =
+        table * kBuckets + stores_[table].table().BucketOf(sample[table].keys[row - passed]);
+  }
+  stripes.back().buckets.hi = std::ssize(stores_) * kBuckets;
+  return stripes;
+}
+
 void ShardRows::StartSumming() {
   const auto slices = std::make_shared<const std::vector<std::optional<Slice>>>(std::move(slices_));
   int64_t rows = 0;
+  std::vector<bool> has_gradient(stores_.size());
   for (const std::optional<Slice>& slice : *slices) {
-    for (const KeyedRows& table : slice->gradient) rows += std::ssize(table.keys);
+    for (size_t i = 0; i < stores_.size(); ++i) {
+      rows += std::ssize(slice->gradient[i].keys);
+      if (slice->gradient[i].has_gradient) has_gradient[i] = true;
+    }
   }
   const int64_t count = std::clamp<int64_t>(rows / kRowsForAStripe, 1, kMostStripes);
   const Sum sum{
       SumTree::Sum({0, std::ssize(*slices)}, [&](int64_t i) { return (*slices)[i]->totals; }),
-      std::make_shared<std::vector<Stripe>>(count)};
-  unfinished_stripes_ = static_cast<int>(count);
-  for (int64_t i = 0; i < count; ++i) {
-    Stripe& stripe = (*sum.stripes)[i];
-    stripe.buckets = {kBuckets * i / count, kBuckets * (i + 1) / count};
+      std::move(has_gradient),
+      std::make_shared<std::vector<Stripe>>(Cut(slices->front()->gradient, count))};
+  unfinished_stripes_ = static_cast<int>(sum.stripes->size());
+  for (Stripe& stripe : *sum.stripes) {
     tasks_.Start(
         "add rows",
         [this, slices, &stripe]() -> absl::StatusOr<bool> {
@@ -85,13 +112,16 @@ void ShardRows::StartSumming() {
 }
 
 void ShardRows::SumStripe(const std::vector<std::optional<Slice>>& slices, Stripe& stripe) const {
+  stripe.sum.resize(stores_.size());
   for (size_t index = 0; index < stores_.size(); ++index) {
+    const Range buckets = stripe.BucketsOf(index);
+    if (buckets.empty()) continue;
     const EmbeddingTable& table = stores_[index].table();
-    const Key first = table.KeysOf(static_cast<int>(stripe.buckets.lo)).first;
-    const Key last = table.KeysOf(static_cast<int>(stripe.buckets.hi - 1)).second;
-    stripe.sum.push_back(SumTree::Sum({0, std::ssize(slices)}, [&](int64_t slice) {
+    const Key first = table.KeysOf(static_cast<int>(buckets.lo)).first;
+    const Key last = table.KeysOf(static_cast<int>(buckets.hi - 1)).second;
+    stripe.sum[index] = SumTree::Sum({0, std::ssize(slices)}, [&](int64_t slice) {
       return RowsBetween(slices[slice]->gradient[index], first, last);
-    }));
+    });
   }
 }
 
@@ -122,7 +152,7 @@ void ShardRows::Apply(StepFactors factors, bool skip) {
   const OptimizerSettings& settings = plan_.optimizers[0];
   for (size_t index = 0; index < stores_.size(); ++index) {
     std::optional<RowRule>& rule = update_->rules.emplace_back();
-    if (skip || sum.totals.nonfinite || !sum.stripes->front().sum[index].has_gradient) continue;
+    if (skip || sum.totals.nonfinite || !sum.has_gradient[index]) continue;
     const proto::EmbeddingTable& table = stores_[index].table().proto();
     Hyperparameters now = settings.At(table.group(), factors.step, factors.rate, sum.totals);
     now.update = ++updates_[index];
@@ -143,7 +173,7 @@ void ShardRows::StartUpdating() {
         [this, update, &stripe]() -> absl::StatusOr<bool> {
           for (size_t i = 0; i < stores_.size(); ++i) {
             const std::optional<RowRule>& rule = update->rules[i];
-            stores_[i].Expire(stripe.buckets);
+            stores_[i].Expire(stripe.BucketsOf(i));
             stripe.updated.push_back(
                 rule ? stores_[i].Update(std::exchange(stripe.sum[i], {}), *rule)
                      : EmbeddingStore::Updated());

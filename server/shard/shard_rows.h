@@ -87,14 +87,18 @@ class ShardRows {
     Totals totals;
     RowSet gradient;
   };
-  // A long step is cut into ranges of buckets, each with tasks of its own.
+  // A long step is cut into stripes, each with tasks of its own.
   struct Stripe {
-    Range buckets;
+    // May be empty.
+    Range BucketsOf(size_t table) const;
+
+    Range buckets;  // Among all, table by table.
     RowSet sum;
     std::vector<EmbeddingStore::Updated> updated;  // By table.
   };
   struct Sum {
     Totals totals;
+    std::vector<bool> has_gradient;  // By table.
     std::shared_ptr<std::vector<Stripe>> stripes;
   };
   struct Update {
@@ -103,6 +107,8 @@ class ShardRows {
   };
 
   void StartSumming();
+  // Into so many stripes, with about as many of its rows in each.
+  std::vector<Stripe> Cut(const RowSet& sample, int64_t count) const;
   void SumStripe(const std::vector<std::optional<Slice>>& slices, Stripe& stripe) const;
   std::vector<double> Measure(const Sum& sum) const;
   void StartUpdating();

@@ -7,8 +7,11 @@ from typing import Any, Protocol
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
+from tally._embeddings.autograd import is_plain, is_transformed, looked_up, sparse_gradient
 from tally._embeddings.module import Embedding
+from tally._embeddings.prefetch import Prefetcher
 from tally._embeddings.tables import ONLY_FOR_ROWS, Table
 from tally._embeddings.traffic import Rows, Traffic
 from tally._embeddings.watch import unwatched, watched
@@ -17,7 +20,6 @@ from tally._gradients import ONLY_A_SLICE
 from tally._link import Link
 from tally._optimizer import Optimizers
 from tally._patches import replaced
-from tally._vectors.layout import bits
 
 
 class RowsGone(BaseException):
@@ -44,6 +46,7 @@ class Lookups:
         self.stamp = 0  # Of the weights in hand.
         self._traffic: Traffic | None = None
         self._bounded = {i: OwnCopy(self, i) for i, table in enumerate(tables) if table.rows}
+        self.prefetcher = Prefetcher(tables, self.fetch)
         self._collected: list[Rows] = []  # From tables without bounds, as backward runs.
         self.gradients: list[Rows] = []  # Of the latest slice.
         self._left: list[tuple[Table, Tensor]] = []  # What backward has left in each `.grad`.
@@ -95,18 +98,19 @@ class Lookups:
 
     def _look_up(self, table: int, ids: Tensor) -> Tensor:
         if self.trace is not None:
-            return self.trace.look_up(table, ids, torch.nn.functional.embedding, {})
-        weight, flat = self.tables[table].weight, ids.reshape(-1)
-        rows = self.fetch([(table, flat)])[0].to(weight.device, copy=True)
+            return self.trace.look_up(table, ids, F.embedding, {})
+        weight, rows = self.tables[table].weight, self.prefetcher.rows_of(table, ids)
+        assert rows is not None
 
-        def collect(gradient: Tensor) -> None:
-            self._collected.append(Rows(table, flat, gradient.clone()))
+        def collect(gradient: Tensor, own: Tensor) -> None:
+            values = gradient.reshape(-1, weight.shape[1]).clone()
+            self._collected.append(Rows(table, own.reshape(-1), values))
 
-        rows = Collecting.apply(weight, rows, collect)  # type: ignore[no-untyped-call]
-        return rows.view(*ids.shape, weight.shape[1])  # type: ignore[no-any-return]
+        return looked_up(weight, ids, rows, collect)
 
     def begin_order(self, stamp: int) -> None:
         self.stamp = stamp
+        self.prefetcher.begin_order()
         for copy in self._bounded.values():
             copy.forget_reads()
         self.clear()
@@ -131,8 +135,10 @@ class Lookups:
             for index in self._bounded:
                 table = self.tables[index]
                 if (gradient := table.weight.grad) is not None:
-                    self.gradients.append(self.rows_of(index, gradient))
-                    self._left.append((table, values_of(gradient).clone()))
+                    self.gradients.append(rows := self.rows_of(index, gradient))
+                    self._left.append(
+                        (table, rows.values if gradient.is_sparse else gradient.clone())
+                    )
 
     def take_collected(self) -> list[Rows]:
         collected, self._collected = self._collected, []
@@ -157,7 +163,7 @@ class Lookups:
                 copy.check_untouched()
             for table, before in self._left:
                 after = None if table.weight.grad is None else values_of(table.weight.grad)
-                if after is None or torch.equal(bits(after), bits(before)) or not after.any():
+                if after is None or have_same_bits(after, before) or not after.any():
                     continue
                 raise UsageError(
                     f"the gradient of '{table.name}' is changed after backward, {ONLY_A_SLICE}"
@@ -194,15 +200,19 @@ class OwnCopy:
     ) -> Tensor | None:
         if (trace := self._lookups.trace) is not None:
             return trace.look_up(self._index, ids, function, options)
-        if ids.is_nested or ids.dtype not in (torch.int64, torch.int32):
+        if ids.is_nested or ids.dtype not in (torch.int64, torch.int32) or is_transformed():
             self.before_reading()
-        elif self._lookups.is_connected and self._before is None:
-            # PyTorch is to refuse an id that is out of range, in its own words.
-            flat = ids.reshape(-1).clamp(0, len(self.rows) - 1).long()
-            (rows,) = self._lookups.fetch([(self._index, flat)])
-            self.rows.index_copy_(0, flat.to(self.rows.device), rows.to(self.rows.device))
-            if self._whole_at != self._lookups.stamp or self._lookups.is_training:
-                self._whole_at = None
+        if not self._lookups.is_connected or self._before is not None:
+            return None
+        rows = self._lookups.prefetcher.rows_of(self._index, ids)
+        if rows is None or ids.device != self.rows.device:
+            return None  # PyTorch is to refuse these ids, in its own words.
+        if function is F.embedding and is_plain(options):
+            gradient = partial(sparse_gradient, len(self.rows), options.get("padding_idx"))
+            return looked_up(self._table.weight, ids, rows, gradient)
+        self.rows.index_copy_(0, ids.reshape(-1).long(), rows.flatten(0, -2).to(self.rows.device))
+        if self._whole_at != self._lookups.stamp or self._lookups.is_training:
+            self._whole_at = None
         return None
 
     def before_reading(self) -> None:
@@ -226,7 +236,7 @@ class OwnCopy:
 
     def check_untouched(self) -> None:
         before, self._before = self._before, None
-        is_written = before is not None and not torch.equal(bits(before), bits(self.rows))
+        is_written = before is not None and not have_same_bits(before, self.rows)
         if is_written or self._take_mark() != self._mark:
             raise UsageError(
                 f"the loop changes, moves or freezes the weight '{self._table.name}', and only the "
@@ -241,20 +251,10 @@ class OwnCopy:
         return weight.data_ptr(), weight._version, weight.requires_grad
 
 
-class Collecting(torch.autograd.Function):
-    """Passes rows on, and gives their gradient to a function. The weight only stands for them."""
-
-    @staticmethod
-    def forward(context: Any, _: Tensor, rows: Tensor, collect: Callable[[Tensor], None]) -> Tensor:
-        context.collect = collect
-        context.mark_dirty(rows)
-        return rows
-
-    @staticmethod
-    def backward(context: Any, *gradients: Tensor) -> tuple[None, None, None]:
-        context.collect(gradients[0])
-        return None, None, None
-
-
 def values_of(gradient: Tensor) -> Tensor:
     return gradient._values() if gradient.is_sparse else gradient
+
+
+def have_same_bits(one: Tensor, other: Tensor) -> bool:
+    """Of float32s."""
+    return torch.equal(one.view(torch.int32), other.view(torch.int32))

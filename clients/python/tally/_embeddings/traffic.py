@@ -25,12 +25,22 @@ class Rows(NamedTuple):
         return Rows(self.table, self.ids.clone(), self.values.clone())
 
 
+class Places(NamedTuple):
+    """Where some lookups are in the shared file."""
+
+    shape: list[tuple[int, int]]  # Each one's table and count of ids.
+    lookups: list[dict[str, Any]]
+    ids: list[Tensor]
+    rows: list[Tensor]
+
+
 class Traffic:
     def __init__(self, link: Link, tables: Sequence[Table]) -> None:
         self._link, self._tables = link, tables
         self._features = [table.features for table in tables]
         self._at, self._room = 0, torch.empty(0, dtype=torch.uint8)
         self._ids, self._floats = self._room, self._room  # The same bytes.
+        self._places: Places | None = None  # The next lookups are often like the last.
         self.is_gone = False  # The latest rows were, and zeros have stood in for them.
 
     def fetch(self, wanted: Sequence[tuple[int, Tensor]]) -> list[Tensor]:
@@ -42,8 +52,7 @@ class Traffic:
     def hand_over(self, gradients: Sequence[Rows]) -> list[dict[str, Any]]:
         """Returns the `row_gradients` of a slice's answer."""
         lookups, rows = self._lay_out([(each.table, each.ids) for each in gradients])
-        for place, each in zip(rows, gradients, strict=True):
-            place.copy_(each.values)
+        torch._foreach_copy_(rows, [each.values for each in gradients])
         return lookups
 
     def bounded_tables(self, at: int) -> Iterator[tuple[Table, Tensor]]:
@@ -58,29 +67,33 @@ class Traffic:
     def _lay_out(
         self, wanted: Sequence[tuple[int, Tensor]]
     ) -> tuple[list[dict[str, Any]], list[Tensor]]:
+        shape = [(table, ids.numel()) for table, ids in wanted]
+        if self._places is None or self._places.shape != shape:
+            # They must stay writable after a lookup under torch.inference_mode.
+            with torch.inference_mode(False):
+                self._places = self._find_places(shape)
+        torch._foreach_copy_(self._places.ids, [ids for _, ids in wanted])
+        return self._places.lookups, self._places.rows
+
+    def _find_places(self, shape: list[tuple[int, int]]) -> Places:
         """All the ids come first, and then room for all the rows."""
-        counts = [len(ids) for _, ids in wanted]
-        sizes = [n * self._features[table] for n, (table, _) in zip(counts, wanted, strict=True)]
-        self._make_room(8 * sum(counts) + 4 * sum(sizes))
-        lookups, rows, first_id, first_float = [], [], 0, 2 * sum(counts)
-        for (table, ids), count, size in zip(wanted, counts, sizes, strict=True):
-            self._ids[first_id : first_id + count] = ids
-            rows.append(
-                self._floats[first_float : first_float + size].view(count, self._features[table])
-            )
-            places = {"ids": self._at + 8 * first_id, "rows": self._at + 4 * first_float}
-            lookups.append({"table": table, "count": count, **places})
-            first_id, first_float = first_id + count, first_float + size
-        return lookups, rows
+        count_of_all = sum(count for _, count in shape)
+        self._make_room(sum(count * (8 + 4 * self._features[table]) for table, count in shape))
+        places, first_id, first_float = Places(shape, [], [], []), 0, 2 * count_of_all
+        for table, count in shape:
+            features = self._features[table]
+            ids = self._ids[first_id : first_id + count]
+            rows = self._floats[first_float : first_float + count * features]
+            at = {"ids": self._at + 8 * first_id, "rows": self._at + 4 * first_float}
+            places.lookups.append({"table": table, "count": count, **at})
+            places.ids.append(ids)
+            places.rows.append(rows.view(count, features))
+            first_id, first_float = first_id + count, first_float + count * features
+        return places
 
     def _make_room(self, size: int) -> None:
         if size >= len(self._room):
             size = round_up(size + size // 4 + 1, PAGE)
             self._at = self._link.ask(reserve={"bytes": size, "purpose": "rows"})["at"]
-            # It must stay writable after a lookup under torch.inference_mode.
-            with torch.inference_mode(False):
-                self._room = torch.frombuffer(self._link.map(self._at, size), dtype=torch.uint8)
-                self._ids, self._floats = (
-                    self._room.view(torch.int64),
-                    self._room.view(torch.float32),
-                )
+            self._room = torch.frombuffer(self._link.map(self._at, size), dtype=torch.uint8)
+            self._ids, self._floats = self._room.view(torch.int64), self._room.view(torch.float32)
