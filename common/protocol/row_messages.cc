@@ -12,8 +12,8 @@
 namespace tally {
 namespace {
 
-// Of the rows in one message. With their keys, that is well within what a link takes.
-constexpr int64_t kMostFloats = int64_t{1} << 21;
+// Of the rows in one message. A server reads those of several messages side by side.
+constexpr int64_t kMostFloats = int64_t{1} << 17;
 
 template <typename T>
 void Append(const T* values, size_t count, std::string& to) {

@@ -37,7 +37,7 @@ TEST(RowShare, TheServersPiecesMakeUpTheGradient) {
   const RowSet rows = Gradient(tables, 70);
   for (const int servers : {1, 3}) {
     const auto shares = RowShare::ByServer(tables, rows, servers);
-    EXPECT_EQ(shares[0].size() > 1, servers == 1);
+    EXPECT_GT(shares[0].size(), 1);
     RowSet all(tables.size());
     for (int shard = 0; shard < servers; ++shard) {
       RowSet own;
@@ -58,6 +58,7 @@ TEST(RowShare, TheServersPiecesMakeUpTheGradient) {
 TEST(RowDecoder, RefusesKeysThatAreCutShortRepeatedOrAnotherServers) {
   const std::vector<EmbeddingTable> tables = Tables();
   RowSet rows = Gradient(tables, 5);
+  rows[1] = RowsBetween(rows[1], 0, 0);
   const RowShare share = RowShare::ByServer(tables, rows, 1)[0][0];
   const Payload data = share.EncodeKeys(rows);
   const RowDecoder alone(tables, 0, 1);
@@ -65,10 +66,11 @@ TEST(RowDecoder, RefusesKeysThatAreCutShortRepeatedOrAnotherServers) {
   for (size_t size = 0; size < data.size(); ++size)
     EXPECT_FALSE(alone.Keys(data.Subcord(0, size)).ok()) << size;
   EXPECT_FALSE(RowDecoder(tables, 0, 2).Keys(data).ok());
-  for (const Key wrong : {3, 1000}) {
-    rows[1].keys.back() = wrong;
-    EXPECT_FALSE(alone.Keys(share.EncodeKeys(rows)).ok()) << wrong;
-  }
+  RowSet repeated = rows;
+  repeated[0].keys[4] = rows[0].keys[3];
+  EXPECT_FALSE(alone.Keys(share.EncodeKeys(repeated)).ok());
+  rows[1].keys[0] = 1000;
+  EXPECT_FALSE(alone.Keys(share.EncodeKeys(rows)).ok());
 }
 
 }  // namespace

@@ -1,6 +1,7 @@
 #include "server/embeddings/embedding_store.h"
 
 #include <algorithm>
+#include <array>
 #include <cstring>
 #include <optional>
 #include <string>
@@ -58,21 +59,33 @@ const float* EmbeddingStore::RowAt(Version version, const Record* record) const 
 }
 
 template <typename Visit>
-void EmbeddingStore::ForEachKey(absl::Span<const Key> keys, const Visit& visit) const {
+void EmbeddingStore::ForEachKey(absl::Span<const Key> keys, int64_t floats,
+                                const Visit& visit) const {
+  constexpr size_t kCacheLine = 64;
   constexpr size_t kAhead = 8;
-  const auto map_of = [&](size_t i) { return &buckets_[table_->BucketOf(keys[i])].rows; };
-  for (size_t i = 0; i < keys.size(); ++i) {
-    if (const size_t far = i + 2 * kAhead; far < keys.size()) map_of(far)->PrefetchSlot(keys[far]);
-    if (const size_t near = i + kAhead; near < keys.size())
-      map_of(near)->PrefetchRecord(keys[near]);
-    visit(i, map_of(i)->Find(keys[i]));
+  // The processor finds the rest of a long record by itself.
+  const size_t last = std::min<size_t>(sizeof(Record) + FloatBytes(floats), 3 * kCacheLine) - 1;
+  std::array<const RecordMap*, RecordMap::kMostAtOnce> maps;
+  std::array<Record*, RecordMap::kMostAtOnce> records;
+  for (size_t first = 0; first < keys.size(); first += maps.size()) {
+    const absl::Span<const Key> block = keys.subspan(first, maps.size());
+    for (size_t i = 0; i < block.size(); ++i) maps[i] = &buckets_[table_->BucketOf(block[i])].rows;
+    RecordMap::FindAll(maps.data(), block, records.data());
+    for (size_t i = 0; i < block.size() + kAhead; ++i) {
+      if (i < block.size() && records[i] != nullptr) {
+        const auto* bytes = reinterpret_cast<const char*>(records[i]);
+        for (size_t at = kCacheLine; at < last; at += kCacheLine) __builtin_prefetch(bytes + at);
+        __builtin_prefetch(bytes + last);
+      }
+      if (i >= kAhead) visit(first + i - kAhead, records[i - kAhead]);
+    }
   }
 }
 
 void EmbeddingStore::Read(Version version, bool training, absl::Span<const Key> keys,
                           float* rows) const {
   const int64_t features = table_->features();
-  ForEachKey(keys, [&](size_t i, const Record* record) {
+  ForEachKey(keys, features, [&](size_t i, const Record* record) {
     if (const float* row = RowAt(version, record)) {
       std::copy_n(row, features, rows + i * features);
     } else if (training) {
@@ -127,7 +140,7 @@ EmbeddingStore::Updated EmbeddingStore::Update(const KeyedRows& gradient, const 
   KeyedRows& before = updated.before;
   before.keys.reserve(gradient.keys.size());
   before.values.reserve(gradient.values.size());
-  ForEachKey(gradient.keys, [&](size_t i, Record* record) {
+  ForEachKey(gradient.keys, features + state_floats_, [&](size_t i, Record* record) {
     const Key key = gradient.keys[i];
     if (IsLive(record, version_)) {
       before.keys.push_back(key);

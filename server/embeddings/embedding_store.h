@@ -82,9 +82,9 @@ class EmbeddingStore {
   bool IsLive(const Record* record, Version version) const;
   // Null if the record's key had no row at that version.
   const float* RowAt(Version version, const Record* record) const;
-  // Calls `visit` with each key's place and record, which may be null.
+  // Calls `visit` with each key's place and record, which may be null. It is to use so many floats.
   template <typename Visit>
-  void ForEachKey(absl::Span<const Key> keys, const Visit& visit) const;
+  void ForEachKey(absl::Span<const Key> keys, int64_t floats, const Visit& visit) const;
   // Counts the key's occurrences in this step, and returns whether they earn it a row.
   bool Admit(Bucket& bucket, Key key, int64_t occurrences) const;
 

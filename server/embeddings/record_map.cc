@@ -1,6 +1,7 @@
 #include "server/embeddings/record_map.h"
 
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <cstring>
 
@@ -12,7 +13,6 @@ namespace tally {
 namespace {
 
 constexpr size_t kPageBytes = 16 << 10;
-constexpr size_t kCacheLine = 64;
 
 }  // namespace
 
@@ -81,17 +81,25 @@ void RecordMap::FreeSparePages() {
     GivePageBack(pages_.back(), record_bytes_ << page_shift_);
 }
 
-void RecordMap::PrefetchRecord(Key key) const {
-  if (slots_.empty()) return;
-  const uint64_t hash = Hash(key);
-  uint32_t slot = HomeOf(hash);
-  while (slots_[slot] != 0 && !MayBeOf(slots_[slot], hash)) slot = (slot + 1) & mask();
-  if (slots_[slot] == 0) return;
-  const auto* first = reinterpret_cast<const char*>(&RecordOf(slots_[slot]));
-  // The processor finds the rest of a long record by itself.
-  const size_t bytes = std::min(record_bytes_, 3 * kCacheLine);
-  for (size_t at = 0; at < bytes; at += kCacheLine) __builtin_prefetch(first + at);
-  __builtin_prefetch(first + bytes - 1);
+// A key misses the TLB and the cache three times: for its slot, its page and its record. Misses
+// overlap only within a short loop without a hard branch, so each kind has its own.
+void RecordMap::FindAll(const RecordMap* const* maps, absl::Span<const Key> keys,
+                        Record** records) {
+  std::array<uint32_t, kMostAtOnce> entries;
+  for (size_t i = 0; i < keys.size(); ++i)
+    entries[i] = maps[i]->slots_.empty() ? 0 : maps[i]->slots_[maps[i]->HomeOf(Hash(keys[i]))];
+  for (size_t i = 0; i < keys.size(); ++i) {
+    const RecordMap& map = *maps[i];
+    const uint64_t hash = Hash(keys[i]);
+    for (uint32_t slot = map.HomeOf(hash); entries[i] != 0 && !map.MayBeOf(entries[i], hash);)
+      entries[i] = map.slots_[++slot & map.mask()];
+  }
+  for (size_t i = 0; i < keys.size(); ++i)
+    records[i] = entries[i] == 0 ? nullptr : &maps[i]->RecordOf(entries[i]);
+  for (size_t i = 0; i < keys.size(); ++i) {
+    if (records[i] != nullptr && records[i]->key != keys[i]) [[unlikely]]
+      records[i] = maps[i]->Find(keys[i]);
+  }
 }
 
 }  // namespace tally

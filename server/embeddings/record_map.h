@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <vector>
 
+#include "absl/types/span.h"
 #include "common/base/ids.h"
 #include "common/numbers/embedding_table.h"
 
@@ -57,12 +58,10 @@ class RecordMap {
   // The last record takes its place. It does nothing if there is no such key.
   void Erase(Key key);
 
-  // A large map misses the cache twice for each key. Calling these two some keys ahead of Find, in
-  // this order, lets the misses overlap.
-  void PrefetchSlot(Key key) const {
-    if (!slots_.empty()) __builtin_prefetch(&slots_[HomeOf(Hash(key))]);
-  }
-  void PrefetchRecord(Key key) const;
+  // Finds each key in its own map, several times as fast as Find would in large ones. There must be
+  // at most kMostAtOnce.
+  static constexpr size_t kMostAtOnce = 256;
+  static void FindAll(const RecordMap* const* maps, absl::Span<const Key> keys, Record** records);
 
  private:
   static uint64_t Hash(Key key) {
