@@ -25,6 +25,7 @@ from bench.compare import (
     use_two_cores,
 )
 
+ATTEMPTS = 4
 PEERS = {"DDP": "ddp", "TorchRec": "torchrec"}
 PROGRAMS = {CAPTURED: "captured", ATTACHED: "loop"}
 
@@ -51,13 +52,23 @@ def write_job(folder: Path) -> Path:
     return folder / "job.yaml"
 
 
+def run_peer(kind: str, scratch: Path) -> float:
+    """A rank of TorchRec now and then dies of a segmentation fault."""
+    for attempt in range(ATTEMPTS):
+        try:
+            return run_ranks("bench.clicks_peer", kind, scratch / f"{kind}-{attempt}")
+        except ChildProcessError:
+            print(f"clicks: {kind} has crashed", file=sys.stderr)
+    sys.exit(f"{kind} has crashed {ATTEMPTS} times")
+
+
 def measure(job: Path, rates: Rates) -> None:
     """Adds one round."""
     with tempfile.TemporaryDirectory() as scratch:
         for setup, flags in SETUPS.items():
             rates[setup].append(train(Path(scratch, setup), job, *flags)["examples_per_second"])
         for peer, kind in PEERS.items():
-            rates[peer].append(run_ranks("bench.clicks_peer", kind, Path(scratch, kind)))
+            rates[peer].append(run_peer(kind, Path(scratch)))
         for setup, kind in PROGRAMS.items():
             program = ["--", sys.executable, "-m", "bench.clicks_model", kind]
             rates[setup].append(train(Path(scratch, setup), *program)["examples_per_second"])

@@ -87,7 +87,7 @@ def run_ranks(
         for rank in ranks:
             rank.kill()
     if any(rank.returncode for rank in ranks):
-        sys.exit(f"the peer {module} failed")
+        raise ChildProcessError(f"the peer {module} failed")
     return float(outputs[0].split()[-1])
 
 

@@ -43,6 +43,7 @@ class Predictor final : public QuerySink {
         slice_(model.job.batch().slice()),
         width_(model.graph.outputs()),
         empty_ids_(EmptyIdLists(model.job)),
+        unknown_ids_(empty_ids_.size()),
         // The engine scores what it runs, so it needs targets, though nobody reads the loss.
         batch_{.size = slice_,
                .inputs = std::vector<float>(slice_ * model.graph.input_floats()),
@@ -60,6 +61,8 @@ class Predictor final : public QuerySink {
       IdLists& lists = batch_.ids[column];
       lists.keys.insert(lists.keys.end(), ids[column].begin(), ids[column].end());
       lists.ends.push_back(lists.keys.size());
+      unknown_ids_[column] += std::ranges::count_if(
+          ids[column], [&](Key key) { return !loaded_.embeddings.Has(column, key); });
     }
   }
 
@@ -91,6 +94,8 @@ class Predictor final : public QuerySink {
   }
 
   int64_t count() const { return count_; }
+  // How many of a column's ids have had no row.
+  int64_t unknown_ids(int column) const { return unknown_ids_[column]; }
 
  private:
   static std::string Line(Cells cells, const Cells& more) {
@@ -105,6 +110,7 @@ class Predictor final : public QuerySink {
   int64_t slice_;
   int64_t width_;
   std::vector<IdLists> empty_ids_;
+  std::vector<int64_t> unknown_ids_;
   Batch batch_;
   std::vector<float> outputs_;
   std::vector<Cells> keys_;
@@ -153,6 +159,11 @@ Outcome Predict(const Flags& flags) {
                    ReadQueries(QueryFileOf(flags), model.job, model.preprocessing, predictor));
   RETURN_IF_ERROR(predictor.Flush());
   for (const std::string& note : notes) std::cerr << Printable(note) + "\n";
+  for (int column = 0; column < model.preprocessing.ids_size(); ++column) {
+    if (predictor.unknown_ids(column) == 0) continue;
+    std::cerr << "note: column " << Quoted(model.preprocessing.ids(column).name()) << " has "
+              << Count(predictor.unknown_ids(column), "id") << " without a row, taken as zeros\n";
+  }
   std::cerr << "predicted with " + Printable(model.Describe()) + "\n";
   if (!file) return 0;
   RETURN_IF_ERROR(file->Commit());

@@ -29,24 +29,28 @@ absl::StatusOr<StoredEmbeddings> StoredEmbeddings::Open(const Layout& layout,
   return embeddings;
 }
 
+const char* StoredEmbeddings::RowOf(size_t table, Key key) const {
+  const auto [keys, rows] = tensors_[table];
+  const auto key_at = [&](size_t place) {
+    Key stored = 0;
+    std::memcpy(&stored, &keys[place * sizeof stored], sizeof stored);
+    return stored;
+  };
+  const auto places = std::views::iota(size_t{0}, keys.size() / sizeof(Key));
+  const auto place = std::ranges::lower_bound(places, key, {}, key_at);
+  if (place == places.end() || key_at(*place) != key) return nullptr;
+  return &rows[*place * FloatBytes(tables_[table].features())];
+}
+
 void StoredEmbeddings::Pool(const Batch& batch, Batch& pooled) const {
   RowSet found = KeysOf(batch);
   for (size_t table = 0; table < tables_.size(); ++table) {
-    const auto [keys, rows] = tensors_[table];
-    const auto key_at = [&](size_t place) {
-      Key key = 0;
-      std::memcpy(&key, &keys[place * sizeof key], sizeof key);
-      return key;
-    };
-    const auto places = std::views::iota(size_t{0}, keys.size() / sizeof(Key));
     const int64_t features = tables_[table].features();
     KeyedRows& own = found[table];
     own.values.resize(own.keys.size() * features);
     for (size_t i = 0; i < own.keys.size(); ++i) {
-      const auto place = std::ranges::lower_bound(places, own.keys[i], {}, key_at);
-      if (place == places.end() || key_at(*place) != own.keys[i]) continue;
-      std::memcpy(&own.values[i * features], &rows[*place * FloatBytes(features)],
-                  FloatBytes(features));
+      if (const char* row = RowOf(table, own.keys[i]))
+        std::memcpy(&own.values[i * features], row, FloatBytes(features));
     }
   }
   PoolRows(tables_, batch, found, pooled);

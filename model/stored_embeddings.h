@@ -16,6 +16,7 @@ class StoredEmbeddings {
   // Keeps a view of the safetensors file.
   static absl::StatusOr<StoredEmbeddings> Open(const Layout& layout, std::string_view file);
 
+  bool Has(size_t table, Key key) const { return RowOf(table, key) != nullptr; }
   // As PoolRows does. An id without a row gives zeros.
   void Pool(const Batch& batch, Batch& pooled) const;
 
@@ -24,6 +25,9 @@ class StoredEmbeddings {
     std::string_view keys;  // They need not be aligned.
     std::string_view rows;
   };
+
+  // Null if there is none.
+  const char* RowOf(size_t table, Key key) const;
 
   std::vector<EmbeddingTable> tables_;
   std::vector<Tensors> tensors_;

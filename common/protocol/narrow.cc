@@ -116,6 +116,8 @@ void WidenGradient(const Payload& narrow, float* floats) {
 }
 
 int64_t NarrowWeightsBytes(const Layout& layout, ChunkId chunk) {
+  // That of a model with only embedding tables. No bytes at all would mean that it has stopped.
+  if (layout.chunk(chunk).segments.empty()) return sizeof(float);
   int64_t bytes = 0;
   for (const auto& [tensor, range] : layout.chunk(chunk).segments) {
     bytes += range.size() * (StaysExact(layout.tensor(tensor)) ? 4 : 2);

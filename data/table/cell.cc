@@ -118,6 +118,17 @@ std::optional<double> ParseNumber(std::string_view cell, char mark) {
 
 bool IsNumber(std::string_view cell) { return ParseNumber(cell, '.') || ParseNumber(cell, ','); }
 
+std::optional<std::string> DigitsOfWholeNumber(std::string_view cell) {
+  const char* sign = absl::ConsumePrefix(&cell, "-") ? "-" : "";
+  for (const char mark : {'.', ','}) {
+    std::string_view rest = cell;
+    const std::string whole = TakeWhole(rest, mark).value_or("");
+    const bool ends = rest.empty() || (rest[0] == mark && IsOneOf(rest.substr(1), {"0", "00"}));
+    if (!whole.empty() && ends) return sign + whole;
+  }
+  return std::nullopt;
+}
+
 std::string Composed(std::string_view cell) {
   // An accent, the letters that take it, and what they become.
   static constexpr std::array<std::array<std::string_view, 3>, 8> kAccents = {{

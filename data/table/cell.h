@@ -19,6 +19,9 @@ std::optional<double> ParseNumber(std::string_view cell, char mark);
 // With either mark.
 bool IsNumber(std::string_view cell);
 
+// The sign and digits of a whole number of any length, such as 1,234 or 1234.0, with either mark.
+std::optional<std::string> DigitsOfWholeNumber(std::string_view cell);
+
 // Joins the common Latin letters with the accents that some systems write after them.
 std::string Composed(std::string_view cell);
 

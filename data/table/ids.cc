@@ -1,23 +1,18 @@
 #include "data/table/ids.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_split.h"
-#include "absl/strings/strip.h"
 #include "common/base/errors.h"
 #include "common/base/text.h"
 #include "data/table/cell.h"
 
 namespace tally {
 namespace {
-
-bool IsWholeNumber(std::string_view text) {
-  absl::ConsumePrefix(&text, "-");
-  return !text.empty() && std::ranges::all_of(text, absl::ascii_isdigit);
-}
 
 bool IsEnclosed(std::string_view text, std::string_view ends) {
   return text.size() >= 2 && text.front() == ends.front() && text.back() == ends.back();
@@ -36,17 +31,17 @@ absl::StatusOr<std::string> Spelling(std::string_view id) {
     std::string dotted(id);
     std::ranges::replace(dotted, ',', '.');
     if (double number = 0; absl::SimpleAtod(dotted, &number)) {
-      if (id[sign - 1] == 'e' && IsWholeNumber(NumberText(number))) return NumberText(number);
+      if (const auto digits = DigitsOfWholeNumber(NumberText(number));
+          digits && id[sign - 1] == 'e' && number == std::floor(number)) {
+        return *digits;
+      }
       return InputError(Quoted(id),
                         " is an id that has been rounded as a number; save the column as text, "
                         "from data that still has every digit");
     }
   }
-  // pandas writes whole numbers so once their column has a blank.
-  for (const std::string_view decimals : {".0", ",0", ".00", ",00"}) {
-    std::string_view whole = id;
-    if (absl::ConsumeSuffix(&whole, decimals) && IsWholeNumber(whole)) return std::string(whole);
-  }
+  // pandas adds decimals once a column has a blank, and spreadsheets group digits.
+  if (const auto digits = DigitsOfWholeNumber(id)) return *digits;
   // Spreadsheets change the case of these two.
   for (const char* truth : {"true", "false"}) {
     if (absl::EqualsIgnoreCase(id, truth)) return truth;

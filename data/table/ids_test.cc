@@ -19,7 +19,8 @@ TEST(Ids, AKeyIsTheStartOfTheTextsSha256) {
 }
 
 TEST(Ids, AreTheSameHoweverAProgramHasSavedThem) {
-  for (const char* cell : {"100000.0", "100000,0", "100000.00", "1e+05"})
+  for (const char* cell :
+       {"100000.0", "100000,0", "100000.00", "1e+05", "100,000", "100.000", "100 000,00"})
     EXPECT_EQ(KeysIn(cell), KeysIn("100000")) << cell;
   EXPECT_EQ(KeysIn("TRUE"), KeysIn("true"));
   EXPECT_EQ(KeysIn("Zoe\u0308"), KeysIn("Zo\u00eb"));

@@ -12,6 +12,7 @@ from captures import Case, assert_moved_alike, train_captured, train_in_pytorch
 from safetensors.torch import load
 from torch import nn, optim
 from torch.nn import functional as F
+from torch.utils.checkpoint import checkpoint
 from torch.utils.data import TensorDataset
 
 SCRIPT = Path(__file__).parent / "programs/recommender.py"
@@ -89,6 +90,44 @@ def with_a_penalty(model, batch):
 @pytest.mark.parametrize("loss", [with_offsets, with_a_penalty])
 def test_what_cannot_be_captured_agrees_in_pytorch(notebook, loss):
     assert assert_agrees(case_of(Net(), loss), using(optim.SGD, 0.5), "auto")
+
+
+def in_odd_ways(model, batch):
+    ids, y = batch[0].clone(), batch[1]
+    rows = model.items(ids[:, 0].int()).mul_(2) + model.items(ids[:1, 0] * 0 + 7)
+    with torch.no_grad():
+        factor = model.items(ids[:, 1]).sigmoid()
+        ids[:, 2] += 5  # After its rows may have been fetched ahead.
+    with torch.inference_mode():
+        assert model.items(ids[:0]).shape == (0, 5, 3)
+    rows = rows * factor + checkpoint(model.items, ids[:, 2], use_reentrant=False)
+    rows = rows + F.embedding(ids[:, 3], model.items.weight, sparse=True, padding_idx=-48)
+    return F.cross_entropy(rows + model.tags(ids, None), y)
+
+
+def test_lookups_of_any_form_agree_with_pytorch(notebook):
+    assert assert_agrees(case_of(Net(), in_odd_ways), using(optim.SparseAdam, 0.05, eps=1e-5))
+
+
+def test_a_narrow_wire_leaves_rows_exact(notebook):
+    assert assert_agrees(case_of(Net()), using(optim.SGD, 0.5), wire="bf16")
+
+
+def test_an_id_out_of_range_gets_pytorchs_error(notebook):
+    case = case_of(Net(), lambda model, batch: classify(model, (batch[0] + 30, batch[1])))
+    with pytest.raises(IndexError, match="out of range"):
+        train_captured(case, using(optim.SGD, 1), 2, 12, "torch")
+
+
+def test_a_hook_sees_the_rows_of_its_step(notebook):
+    case, optimizer, seen = case_of(Net()), using(optim.SGD, 0.5), []
+    wanted = train_in_pytorch(case, optimizer, 2, 12)[0]
+    model = case.model
+    job = client.Job(model, optimizer(model), case.data, global_batch=12, steps=3, shuffle=False)
+    job.every(steps=2)(lambda: seen.append(copy.deepcopy(model.state_dict())))
+    for batch in job:
+        job.backward(classify(model, batch))
+    torch.testing.assert_close(seen, [wanted.state_dict()])
 
 
 def test_under_momentum_or_with_an_average_they_stay_dense(notebook, capsys):

@@ -180,8 +180,14 @@ def test_predictions_take_new_ids_as_zeros_from_a_model_or_a_checkpoint(tally, c
     x = torch.tensor([[float(row["x"])] for row in rows])
     wanted = layers(weights, torch.zeros(4, 4), pooled(weights, "tags", rows), x)
     assert tally.logits("run", "new.csv") == pytest.approx(wanted.numpy(), abs=1e-5)
+    assert "column 'user' has 4 ids without a row" in tally.run("predict", "run", "new.csv")
     assert tally.export("run") == (STEPS, tally.model("run"))
     assert "ONNX" in tally.run("export", "run", "model.onnx", code=2)
+
+
+def test_the_example_learns_more_than_the_mean(tally, cache):
+    tally.run("train", tally.examples / "ratings.yaml", "--out", "run")
+    assert tally.result("run")["eval"]["loss"] < 0.5
 
 
 def test_admission_and_expiry_count_examples_and_steps(tally, cache):

@@ -64,6 +64,16 @@ def test_a_run_of_format_2_opens_and_trains_on(tally):
         assert_as_released(tally.model(out), "frozen")
 
 
+def test_a_run_of_format_3_opens_and_trains_on(tally):
+    shutil.copytree(SAMPLES / "embeddings_format3", tally.folder / "run")
+    assert tally.export("run")[1] == tally.model("run")
+    further = ["train", SAMPLES / "embeddings.yaml", "--set", "steps=9"]
+    tally.run(*further, "--out", "child", "--from", "run")
+    assert "resuming from the checkpoint of step 5" in tally.run(*further, "--out", "run")
+    for out in ["run", "child"]:
+        assert_as_released(tally.model(out), "embeddings")
+
+
 def test_a_new_run_starts_from_one_of_format_1(tally):
     flags = ["--out", "run", "--from", SAMPLES / "table_run", "--set", "epochs=3"]
     tally.run("train", SAMPLES / "table.yaml", *flags)

@@ -14,7 +14,7 @@ from tally._embeddings.module import Embedding
 from tally._embeddings.prefetch import Prefetcher
 from tally._embeddings.tables import ONLY_FOR_ROWS, Table
 from tally._embeddings.traffic import Rows, Traffic
-from tally._embeddings.watch import unwatched, watched
+from tally._embeddings.watch import not_compiled, unwatched, watched
 from tally._errors import UsageError, Warnings
 from tally._gradients import ONLY_A_SLICE
 from tally._link import Link
@@ -96,6 +96,7 @@ class Lookups:
             ids.cpu()[:, None] % 1009 + torch.arange(self.tables[table].features)
         )
 
+    @not_compiled
     def _look_up(self, table: int, ids: Tensor) -> Tensor:
         if self.trace is not None:
             return self.trace.look_up(table, ids, F.embedding, {})
@@ -210,7 +211,9 @@ class OwnCopy:
         if function is F.embedding and is_plain(options):
             gradient = partial(sparse_gradient, len(self.rows), options.get("padding_idx"))
             return looked_up(self._table.weight, ids, rows, gradient)
-        self.rows.index_copy_(0, ids.reshape(-1).long(), rows.flatten(0, -2).to(self.rows.device))
+        self.rows.index_copy_(
+            0, ids.reshape(-1).long(), rows.view(-1, rows.shape[-1]).to(ids.device)
+        )
         if self._whole_at != self._lookups.stamp or self._lookups.is_training:
             self._whole_at = None
         return None

@@ -6,10 +6,14 @@ from typing import Any, Protocol
 
 import torch
 from torch import Tensor, nn
+from torch._compile import _disable_dynamo
+from torch._guards import CompileContext
 from torch.nn import functional as F
 from torch.utils._pytree import tree_leaves
 
 LOOKUPS: tuple[Callable[..., Tensor], ...] = (F.embedding, F.embedding_bag)
+# Unlike torch.compiler.disable, it does not import the compiler at once.
+not_compiled = _disable_dynamo
 # The attributes that show a tensor's numbers, and the methods that do not.
 VIEWS = {"data", "T", "mT", "H", "mH", "real"}
 BLIND = {
@@ -37,21 +41,23 @@ class WatchedWeight(nn.Parameter):
     def __torch_function__(
         cls, func: Any, _: Any, args: Sequence[Any] = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
-        kwargs = kwargs or {}
-        with unwatched():
-            if func in LOOKUPS and len(args) == 2 and id(args[1]) in _watchers:
-                if (
-                    result := _watchers[id(args[1])].before_lookup(func, args[0], kwargs)
-                ) is not None:
-                    return result
-            elif may_read(func):
-                for each in tree_leaves((args, kwargs)):
-                    if watcher := _watchers.get(id(each)):
-                        watcher.before_reading()
-            return func(*args, **kwargs)
+        return call_watched(func, args, kwargs or {})
 
     def __deepcopy__(self, memo: dict[int, Any]) -> nn.Parameter:
         return memo.setdefault(id(self), nn.Parameter(self.data.clone()))  # type: ignore[no-any-return]
+
+
+@not_compiled
+def call_watched(func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    with unwatched():
+        if func in LOOKUPS and len(args) == 2 and id(args[1]) in _watchers:
+            if (result := _watchers[id(args[1])].before_lookup(func, args[0], kwargs)) is not None:
+                return result
+        elif may_read(func) and CompileContext.try_get() is None:  # The compiler only inspects it.
+            for each in tree_leaves((args, kwargs)):
+                if watcher := _watchers.get(id(each)):
+                    watcher.before_reading()
+        return func(*args, **kwargs)
 
 
 def may_read(func: Any) -> bool:
