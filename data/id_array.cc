@@ -10,7 +10,7 @@ namespace {
 template <typename Number>
 bool Take(std::string_view& bytes, Number& number) {
   if (bytes.size() < sizeof number) return false;
-  std::memcpy(&number, bytes.data(), sizeof number);
+  bytes.copy(reinterpret_cast<char*>(&number), sizeof number);
   bytes.remove_prefix(sizeof number);
   return true;
 }

@@ -9,6 +9,7 @@
 namespace tally {
 
 const Batch& BatchForEngine(const Layout& layout, const Batch& batch, const RowSet* rows) {
+  // NOLINTNEXTLINE(bugprone-return-const-ref-from-parameter): a batch outlives its task.
   if (rows == nullptr) return batch;
   thread_local Batch pooled;
   PoolRows(layout.embeddings(), batch, *rows, pooled);

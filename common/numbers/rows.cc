@@ -25,9 +25,8 @@ void Sort(absl::Span<const Key> keys, std::vector<PlacedKey>& sorted) {
   const auto above_least = [&](Key key) {
     return static_cast<uint64_t>(key) - static_cast<uint64_t>(least);
   };
-  const int digit =
-      std::clamp(static_cast<int>(std::bit_width(keys.size())) - 1, 1, kMostDigitBits);
-  const int shift = std::max(0, static_cast<int>(std::bit_width(above_least(most))) - 2 * digit);
+  const int digit = std::clamp(std::bit_width(keys.size()) - 1, 1, kMostDigitBits);
+  const int shift = std::max(0, std::bit_width(above_least(most)) - 2 * digit);
   const auto leading = [&](Key key) { return above_least(key) >> shift; };
   const uint64_t mask = (uint64_t{1} << digit) - 1;
 

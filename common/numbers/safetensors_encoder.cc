@@ -100,21 +100,21 @@ SafetensorsEncoder::SafetensorsEncoder(Layout layout, absl::Span<const int64_t> 
   file_bytes_ += std::ssize(header_);
 }
 
-void SafetensorsEncoder::AddPages(int index, bool keys, absl::Span<const int64_t> rows) {
-  const EmbeddingTable& table = layout_.embeddings()[index];
+void SafetensorsEncoder::AddPages(int table, bool keys, absl::Span<const int64_t> rows) {
+  const EmbeddingTable& embedding = layout_.embeddings()[table];
   for (int bucket = 0; bucket < EmbeddingTable::kBuckets; ++bucket) {
     if (rows[bucket] == 0) continue;
-    const int64_t bytes = rows[bucket] * FloatBytes(keys ? 2 : table.features());
+    const int64_t bytes = rows[bucket] * FloatBytes(keys ? 2 : embedding.features());
     // A bucket's keys are spread evenly over its range.
     const int64_t pages = CeilDiv(bytes, kPieceBytes);
-    const auto [first, last] = table.KeysOf(bucket);
+    const auto [first, last] = embedding.KeysOf(bucket);
     const int64_t span = last - first + 1;
     const int64_t each = CeilDiv(span, pages);
     for (int64_t from = 0; from < span; from += each) {
       if (pieces_.back().pages.empty() || pieces_.back().page_bytes + bytes / pages > kPieceBytes)
         pieces_.emplace_back();
       pieces_.back().pages.push_back(
-          {index, first + from, first + (std::min(from + each, span) - 1), keys});
+          {table, first + from, first + (std::min(from + each, span) - 1), keys});
       pieces_.back().page_bytes += bytes / pages;
     }
   }

@@ -188,14 +188,14 @@ void EmbeddingStore::VisitRecords(int bucket, Kind kind, Version since,
   }
 }
 
-bool EmbeddingStore::Restore(int index, Kind kind, const Record& record) {
+bool EmbeddingStore::Restore(int bucket, Kind kind, const Record& record) {
   const Key key = record.key;
-  if (!table_->Has(key) || table_->BucketOf(key) != index || record.version() > version_)
+  if (!table_->Has(key) || table_->BucketOf(key) != bucket || record.version() > version_)
     return false;
   if (!IsLive(&record, version_)) return true;  // Nor is any earlier one.
-  Bucket& bucket = buckets_[index];
-  bucket.counts.Erase(key);
-  RecordMap& records = kind == Kind::kRow ? bucket.rows : bucket.counts;
+  Bucket& own = buckets_[bucket];
+  own.counts.Erase(key);
+  RecordMap& records = kind == Kind::kRow ? own.rows : own.counts;
   Record* const earlier = records.Find(key);
   std::memcpy(earlier != nullptr ? earlier : &records.Insert(key), &record, records.record_bytes());
   return true;

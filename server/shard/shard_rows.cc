@@ -190,6 +190,7 @@ void ShardRows::FinishUpdating(std::vector<Stripe>& stripes) {
   absl::Status finite;
   for (size_t index = 0; index < stores_.size(); ++index) {
     std::vector<EmbeddingStore::Updated> updates;
+    updates.reserve(stripes.size());
     for (Stripe& stripe : stripes) updates.push_back(std::move(stripe.updated[index]));
     if (!std::ranges::all_of(updates, &EmbeddingStore::Updated::is_finite)) {
       finite.Update(absl::AbortedError(absl::StrCat(
