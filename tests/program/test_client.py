@@ -325,7 +325,7 @@ class Subclass(optim.Adam):
     ("make", "refusal"),
     [
         (optim.LBFGS, "no optimizer LBFGS"),
-        (optim.SparseAdam, "no optimizer SparseAdam"),
+        (optim.SparseAdam, "SparseAdam does not support dense gradients"),
         (Subclass, "no optimizer Subclass"),
         (stepped, "has taken steps"),
         (lambda own: optim.SGD([*own, nn.Parameter(torch.ones(1))]), "that the model lacks"),
