@@ -48,7 +48,7 @@ def assert_predicts_alike(tally, source, *flags):
 
 def examples():
     """Those that take arrays or images. The others have tests of their own."""
-    return sorted({path.stem for path in EXAMPLES.glob("*.yaml")} - {"table", "gpt"})
+    return sorted({path.stem for path in EXAMPLES.glob("*.yaml")} - {"table", "ratings", "gpt"})
 
 
 @pytest.mark.parametrize("name", examples())
