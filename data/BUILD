@@ -74,14 +74,6 @@ unit(
 )
 
 unit(
-    name = "id_array",
-    deps = [
-        ":array",
-        "//common/numbers:id_lists",
-    ],
-)
-
-unit(
     name = "mixer",
     test_deps = ["//tests/support:jobs"],
     deps = [
@@ -127,7 +119,7 @@ unit(
     name = "source",
     deps = [
         ":array",
-        ":id_array",
+        "//data/table:id_array",
         "//proto:preprocessing",
     ],
 )
@@ -248,7 +240,6 @@ unit(
     name = "queries",
     deps = [
         ":array_file",
-        ":id_array",
         ":image_folder",
         ":inputs",
         "//common/base:errors",
@@ -257,6 +248,7 @@ unit(
         "//data/files:cache",
         "//data/image:image_file",
         "//data/table:encoder",
+        "//data/table:id_array",
         "//data/tokens:prompts",
         "//job:data_rules",
         "//job:preset_rules",

@@ -8,7 +8,7 @@
 #include "absl/types/span.h"
 #include "common/base/files.h"
 #include "common/numbers/layout.h"
-#include "data/id_array.h"
+#include "data/table/id_array.h"
 #include "proto/job.pb.h"
 #include "proto/preprocessing.pb.h"
 

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "data/array.h"
-#include "data/id_array.h"
+#include "data/table/id_array.h"
 #include "proto/preprocessing.pb.h"
 
 namespace tally {

@@ -6,6 +6,14 @@ package(default_visibility = [
 ])
 
 unit(
+    name = "id_array",
+    deps = [
+        "//common/numbers:id_lists",
+        "//data:array",
+    ],
+)
+
+unit(
     name = "ids",
     deps = [
         ":cell",
@@ -105,11 +113,11 @@ unit(
     name = "encoder",
     deps = [
         ":cell",
+        ":id_array",
         ":ids",
         ":survey",
         ":table",
         "//common/base:errors",
-        "//data:id_array",
         "//proto:preprocessing",
     ],
 )

@@ -13,7 +13,7 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
-#include "data/id_array.h"
+#include "data/table/id_array.h"
 #include "data/table/survey.h"
 #include "data/table/table.h"
 #include "proto/preprocessing.pb.h"

@@ -1,4 +1,4 @@
-#include "data/id_array.h"
+#include "data/table/id_array.h"
 
 #include <algorithm>
 #include <cstring>
