@@ -2,9 +2,24 @@ load("//tools/bazel:rules.bzl", "library", "text", "unit")
 
 cc_binary(
     name = "tally",
+    data = [
+        ":libtally_parquet.so",
+        ":libtally_s3.so",
+    ],
     visibility = ["//visibility:public"],
     deps = [":main"],
 )
+
+# The program loads these on demand, from its own folder.
+[cc_binary(
+    name = "libtally_%s.so" % name,
+    linkshared = True,
+    visibility = ["//visibility:public"],
+    deps = [library],
+) for name, library in {
+    "parquet": "//data/table:parquet_reader",
+    "s3": "//common/storage:s3",
+}.items()]
 
 # Apart, so that tests can link the program with a stand-in for the GPU.
 library(
@@ -13,6 +28,8 @@ library(
         "completion.cc",
         "completion.h",
         "main.cc",
+        "options.cc",
+        "options.h",
         "usage.cc",
         "usage.h",
     ],
@@ -20,12 +37,14 @@ library(
     deps = [
         ":commands",
         ":console",
+        ":flags",
         ":output",
         "//cluster/launch:interrupts",
         "//cluster/launch:launcher",
         "//common/base:errors",
         "//common/base:host_limits",
         "//common/base:release",
+        "//common/storage:buckets",
         "@deps//:cli11",
     ],
     alwayslink = True,
@@ -66,6 +85,7 @@ library(
         "//cluster/grpc:tls",
         "//cluster/launch:daemons",
         "//cluster/launch:launcher",
+        "//cluster/launch:node_servers",
         "//cluster/launch:prepare",
         "//cluster/launch:rendezvous",
         "//cluster/launch:verify",
@@ -76,11 +96,15 @@ library(
         "//common/numbers:sum_tree",
         "//common/protocol:plan",
         "//common/protocol:schedule",
+        "//common/storage:buckets",
+        "//common/storage:location",
         "//cpu:backend",
         "//data:evaluation_set",
         "//data:queries",
+        "//data/files:bucket_copy",
         "//data/table:csv",
         "//job:data_rules",
+        "//job:embedding_rules",
         "//job:job_file",
         "//job:preset_rules",
         "//model:builder",
@@ -106,6 +130,7 @@ unit(
         "//cluster/grpc:grpc_client",
         "//cluster/launch:rendezvous",
         "//common/base:errors",
+        "//server/leases:lease_files",
         "//server/store:run_folder",
         "//server/store:stage_folders",
     ],
@@ -121,6 +146,7 @@ unit(
         "//common/base:ids",
         "//common/base:json",
         "//common/protocol:plan",
+        "//common/storage:buckets",
         "//data/files:mapped_file",
         "//job:sweep",
         "//server/results:run_history",
@@ -139,6 +165,7 @@ unit(
         ":run_weights",
         "//common/base:errors",
         "//data:queries",
+        "//data/files:bucket_copy",
         "//data/table:encoder",
         "//job:data_rules",
         "//job:job_file",
@@ -205,6 +232,7 @@ unit(
         "//cluster/launch:launcher",
         "//common/base:errors",
         "//common/base:host_limits",
+        "//common/storage:location",
         "//worker/attached:attached_program",
     ],
 )

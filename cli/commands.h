@@ -13,6 +13,7 @@ using Outcome = absl::StatusOr<int>;
 Outcome Train(const Flags& flags);
 Outcome Serve(const Flags& flags);
 Outcome Work(const Flags& flags);
+Outcome RunNode(const Flags& flags);
 Outcome ShowStatus(const Flags& flags);
 Outcome Export(const Flags& flags);
 Outcome Stop(const Flags& flags);

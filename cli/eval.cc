@@ -16,7 +16,9 @@
 #include "common/base/host_limits.h"
 #include "common/numbers/sum_tree.h"
 #include "common/protocol/schedule.h"
+#include "common/storage/buckets.h"
 #include "data/evaluation_set.h"
+#include "data/files/bucket_copy.h"
 #include "model/metrics.h"
 #include "server/store/checkpoint_files.h"
 
@@ -27,7 +29,8 @@ using Notes = std::vector<std::string>;
 
 // Empty if the run has no checkpoint that tells.
 std::string DataDigestOf(const Path& folder) {
-  const absl::StatusOr<FoundCheckpoints> found = CheckpointFiles(FileSystem::Real(), folder).Find();
+  const absl::StatusOr<FoundCheckpoints> found =
+      CheckpointFiles(FileSystemOf(folder), folder).Find();
   return found.ok() && !found->manifests.empty() ? found->manifests.back().plan().data_digest()
                                                  : "";
 }
@@ -35,8 +38,9 @@ std::string DataDigestOf(const Path& folder) {
 absl::StatusOr<EvaluationSet> OpenSet(const Flags& flags, const TrainedModel& model) {
   const int64_t outputs = model.graph.outputs();
   if (!flags.file.empty()) {
-    return EvaluationSet::Open(QueryFileOf(flags), flags.targets, model.job, model.preprocessing,
-                               outputs);
+    ASSIGN_OR_RETURN(const QueryFile file, QueryFileOf(flags));
+    ASSIGN_OR_RETURN(const Path targets, LocalCopy(flags.targets));
+    return EvaluationSet::Open(file, targets, model.job, model.preprocessing, outputs);
   }
   return EvaluationSet::OfJob(model.job, model.preprocessing, outputs,
                               DataDigestOf(model.weights.folder));

@@ -8,20 +8,20 @@
 #include "cli/run_weights.h"
 #include "cli/trained_model.h"
 #include "common/base/errors.h"
+#include "common/storage/location.h"
 #include "model/onnx.h"
 
 namespace tally {
 namespace {
 
 absl::StatusOr<WeightsOrigin> WriteOnnx(const Flags& flags, const PendingFile& file) {
-  if (!IsFolder(flags.target))
+  if (!IsFolder(flags.target) && !IsInBucket(flags.target))
     return InputError("ONNX needs the job as well as its weights; give the run's --out folder");
   ASSIGN_OR_RETURN(const TrainedModel model, TrainedModel::Open(flags));
   if (model.graph.layout.has_embeddings()) {
     return InputError(
         "ONNX would have to hold this model's embedding tables whole; export it as .safetensors, "
-        "or "
-        "use 'tally predict'");
+        "or use 'tally predict'");
   }
   ASSIGN_OR_RETURN(const Pretrained weights,
                    FindPretrained(model.graph, model.weights.file.bytes()));

@@ -40,6 +40,8 @@ struct Flags {
   int shard = 0;
   std::vector<std::string> cluster;
   std::string listen;
+  std::string advertise;
+  absl::Duration lease = absl::Seconds(5);
   int min_workers = 1;
   int64_t spare_mib = 512;
   std::optional<int64_t> embedding_mib;

@@ -22,6 +22,7 @@
 #include "cluster/launch/interrupts.h"
 #include "cluster/launch/launcher.h"
 #include "common/base/errors.h"
+#include "common/storage/buckets.h"
 
 namespace tally {
 namespace {
@@ -31,10 +32,14 @@ constexpr int kWrongInput = 2;
 
 using Words = std::vector<std::string>;
 
+bool MayHaveProgram(const Words& words) {
+  return !words.empty() && (words[0] == "train" || words[0] == "worker" || words[0] == "node");
+}
+
 // Takes an attached program off the end.
 void TakeProgram(Words& words, Flags& flags) {
   const auto dashes = std::ranges::find(words, "--");
-  if (dashes == words.end() || (words[0] != "train" && words[0] != "worker")) return;
+  if (dashes == words.end() || !MayHaveProgram(words)) return;
   // There, "--" only ends the flags.
   if (dashes + 2 == words.end() &&
       (words.back().ends_with(".yaml") || words.back().ends_with(".yml")))
@@ -44,7 +49,7 @@ void TakeProgram(Words& words, Flags& flags) {
 }
 
 absl::Status CheckForStrayScript(const Words& words) {
-  if (words.empty() || (words[0] != "train" && words[0] != "worker")) return absl::OkStatus();
+  if (!MayHaveProgram(words)) return absl::OkStatus();
   for (size_t i = 1; i < words.size(); ++i) {
     const std::string& word = words[i];
     // After a flag, it may be the flag's value.
@@ -85,6 +90,16 @@ absl::Status Parse(CLI::App& app, Words words, Flags& flags) {
   return absl::OkStatus();
 }
 
+// Further on, a bucket that cannot be read would pass for an empty one.
+absl::Status CheckBuckets(const std::string& command, const Flags& flags) {
+  const bool waits = command == "node" || command == "server" || command == "worker";
+  for (const std::string& folder : {flags.out, flags.target, flags.from}) {
+    const absl::Status status = CheckBucket(folder);
+    if (!waits || !absl::IsUnavailable(status)) RETURN_IF_ERROR(status);
+  }
+  return absl::OkStatus();
+}
+
 Outcome Run(const Words& words, Flags& flags) {
   CLI::App app("", "tally");
   DescribeCommands(app, flags);
@@ -107,9 +122,12 @@ Outcome Run(const Words& words, Flags& flags) {
     return InputError(error.what(), "; see tally ",
                       chosen.empty() ? "" : chosen[0]->get_name() + " ", "--help");
   }
-  if (!app.get_subcommands().empty()) return RunCommand(app, flags);
-  std::cerr << app.help();
-  return kWrongInput;
+  if (app.get_subcommands().empty()) {
+    std::cerr << app.help();
+    return kWrongInput;
+  }
+  RETURN_IF_ERROR(CheckBuckets(words[0], flags));
+  return RunCommand(app, flags);
 }
 
 void SetUpProcess() {

@@ -141,6 +141,7 @@ absl::Status Print(std::string_view text) {
 Outcome Predict(const Flags& flags) {
   ASSIGN_OR_RETURN(TrainedModel model, TrainedModel::Open(flags));
   if (model.graph.scores_positions()) model.graph = PredictNextToken(model.graph);
+  ASSIGN_OR_RETURN(const QueryFile input, QueryFileOf(flags));
   std::optional<PendingFile> file;
   if (!flags.out.empty()) {
     ASSIGN_OR_RETURN(PendingFile created, CreateTable(flags, model.weights.folder));
@@ -156,7 +157,7 @@ Outcome Predict(const Flags& flags) {
       [&](std::string_view text) { return file ? file->Write(text) : Print(text); });
 
   ASSIGN_OR_RETURN(const std::vector<std::string> notes,
-                   ReadQueries(QueryFileOf(flags), model.job, model.preprocessing, predictor));
+                   ReadQueries(input, model.job, model.preprocessing, predictor));
   RETURN_IF_ERROR(predictor.Flush());
   for (const std::string& note : notes) std::cerr << Printable(note) + "\n";
   for (int column = 0; column < model.preprocessing.ids_size(); ++column) {

@@ -2,7 +2,6 @@
 
 #include <unistd.h>
 
-#include <filesystem>
 #include <string>
 #include <utility>
 #include <vector>
@@ -10,6 +9,7 @@
 #include "absl/strings/str_cat.h"
 #include "cluster/launch/interrupts.h"
 #include "common/base/errors.h"
+#include "common/storage/location.h"
 
 namespace tally {
 
@@ -21,7 +21,7 @@ absl::StatusOr<std::unique_ptr<attached::AttachedProgram>> StartProgram(const Fl
       flags.target.empty() || flags.is_launched ? OutFolder(flags) : Path(flags.target);
   attached::AttachedProgram::Options options{
       .command = flags.program,
-      .out = std::filesystem::absolute(folder).string(),
+      .out = Absolute(folder).string(),
       .capacity = {flags.device.Cores(), flags.device.lanes},
       .make_backend = [device = flags.device] { return BackendForProgram(device); },
       .shown = flags.show_output == "main"

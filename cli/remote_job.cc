@@ -15,6 +15,11 @@ absl::StatusOr<Remote> RemoteAt(const std::string& address, const Flags& flags) 
   return Remote{parsed.text(), std::move(credentials)};
 }
 
+void WarnOfSilence(const absl::Status& cause) {
+  const std::string_view message = cause.message();
+  std::cerr << "warning: " + Printable(message.substr(0, message.find("; "))) + "\n";
+}
+
 void PointToLastStage(const Path& folder) {
   const Path last = StageFolders::LastIn(folder);
   if (last == folder || RunFolder::ReadAddress(folder)) return;

@@ -10,6 +10,7 @@
 #include "cluster/grpc/grpc_client.h"
 #include "cluster/launch/rendezvous.h"
 #include "common/base/errors.h"
+#include "server/leases/lease_files.h"
 #include "server/store/run_folder.h"
 
 // Reaches the job that `Flags::target` names.
@@ -19,6 +20,8 @@ absl::StatusOr<Remote> RemoteAt(const std::string& address, const Flags& flags);
 
 // The folder of a program that has ended speaks for its first job alone. This says so.
 void PointToLastStage(const Path& folder);
+
+void WarnOfSilence(const absl::Status& cause);
 
 // Asks the job's server if it runs, and otherwise reads its folder.
 template <typename Ask, typename Read>
@@ -34,6 +37,11 @@ auto AskOrRead(const Flags& flags, const Ask& ask, const Read& read) -> decltype
   if (answer.ok() || !is_folder) return answer;
   // The job may have ended in between.
   if (RunFolder::ReadOutcome(flags.target).ok()) return read();
+  // Unlike a lock, a lease outlasts its holder.
+  if (absl::IsUnavailable(answer.status()) && LeaseFiles::AreUsedIn(flags.target)) {
+    WarnOfSilence(answer.status());
+    return read();
+  }
   if (!absl::StrContains(answer.status().message(), *address) && remote.ok()) return answer;
   return Prefixed(absl::StrCat("by ", RunFolder::AddressPath(flags.target).string(), " and ",
                                RunFolder::TokenPath(flags.target).string()),

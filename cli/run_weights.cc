@@ -12,6 +12,7 @@
 #include "common/base/errors.h"
 #include "common/base/json.h"
 #include "common/protocol/plan.h"
+#include "common/storage/buckets.h"
 #include "job/sweep.h"
 #include "server/results/run_history.h"
 #include "server/store/checkpoint_model.h"
@@ -51,7 +52,7 @@ absl::StatusOr<MappedFile> MapAverage(const Path& folder, const proto::JobStatus
   if (status.ema_digest().empty())
     return InputError("this run keeps no averaged weights; train it with 'ema'");
   const Path path = folder / RunStore::kEmaModel;
-  ASSIGN_OR_RETURN(MappedFile file, MappedFile::Open(path));
+  ASSIGN_OR_RETURN(MappedFile file, MapStored(path));
   if (file.Sha256() == status.ema_digest()) return file;
   return absl::DataLossError(
       absl::StrCat(path.string(), " has changed since it was trained; restore it, or delete ",
@@ -71,14 +72,15 @@ absl::StatusOr<MappedWeights> MapModel(const Flags& flags, const proto::JobStatu
 
 // People copy a finished run without its status or its checkpoints. Its result tells of the model.
 bool HasOnlyAModel(const Flags& flags) {
-  const auto found = CheckpointFiles(FileSystem::Real(), flags.target).Find();
+  const auto found = CheckpointFiles(FileSystemOf(flags.target), flags.target).Find();
   return !flags.ema && flags.variant.empty() && found.ok() && found->manifests.empty() &&
-         Exists(RunFolder::ModelPath(flags.target));
+         IsThere(RunFolder::ModelPath(flags.target));
 }
 
 absl::StatusOr<MappedWeights> MapByResult(const Path& folder) {
   ASSIGN_OR_RETURN(MappedFile file, MapStoredModel(folder));
-  ASSIGN_OR_RETURN(const std::string text, ReadFile(folder / RunStore::kResult));
+  ASSIGN_OR_RETURN(const std::string text,
+                   FileSystemOf(folder).ReadAll(folder / RunStore::kResult));
   proto::JobStatus result;
   RETURN_IF_ERROR(FromJson(text, result));
   const Version version(result.has_eval() ? result.eval().step() : result.steps());
@@ -88,7 +90,7 @@ absl::StatusOr<MappedWeights> MapByResult(const Path& folder) {
 // Without a variant, of the one that led a sweep at the checkpoint.
 absl::StatusOr<WeightsOrigin> CopyCheckpoint(const Flags& flags, IfNewestIsLost if_lost,
                                              const PendingFile& file) {
-  const CheckpointFiles files(FileSystem::Real(), flags.target);
+  const CheckpointFiles files(FileSystemOf(flags.target), flags.target);
   ASSIGN_OR_RETURN(const FoundCheckpoints found, files.Find());
   if (absl::Status newest = CheckNewestCheckpoint(flags.target, found); !newest.ok()) {
     if (if_lost == IfNewestIsLost::kFail) return newest;

@@ -21,11 +21,14 @@
 #include "cluster/grpc/grpc_server.h"
 #include "cluster/launch/daemons.h"
 #include "cluster/launch/launcher.h"
+#include "cluster/launch/node_servers.h"
 #include "common/base/errors.h"
 #include "common/base/host_limits.h"
+#include "common/storage/buckets.h"
 #include "server/results/evaluation.h"
 #include "server/store/parent_run.h"
 #include "server/store/run_folder.h"
+#include "server/store/stage_folders.h"
 
 namespace tally {
 namespace {
@@ -83,7 +86,7 @@ Outcome Summarize(const Path& out, Console& console) {
                              " skipped for NaN or infinity"));
   }
   if (status.has_step_time()) console.Log(StepTimeLine(status.step_time()));
-  if (const Path report = out / RunStore::kReport; Exists(report)) {
+  if (const Path report = out / RunStore::kReport; IsThere(report)) {
     console.Log("report: " + report.string());
   }
   if (!status.ema_digest().empty())
@@ -103,6 +106,7 @@ Outcome TakeLeave(Console& console) {
 
 LocalCluster ClusterFor(const Flags& flags, const std::vector<DeviceRequest>& shares) {
   LocalCluster cluster{std::max(flags.servers, 1), OutFolder(flags), flags.command_line};
+  cluster.has_token = !flags.token_file.empty();
   for (const DeviceRequest& share : shares) cluster.worker_arguments.push_back(share.AsFlags());
   return cluster;
 }
@@ -114,7 +118,7 @@ absl::StatusOr<TrainOptions> PrepareAlone(const Flags& flags, Console& console) 
   TrainOptions options{OutFolder(flags), CheckpointOptions(flags), EmbeddingBytes(flags)};
   ASSIGN_OR_RETURN(options.parent, ParentOf(flags));
   ASSIGN_OR_RETURN(options.credentials, CredentialsOf(flags));
-  options.credentials.DrawTokenFor(options.out);
+  RETURN_IF_ERROR(options.credentials.DrawTokenFor(options.out));
   RETURN_IF_ERROR(console.ServePage(flags.http, options.out, options.credentials));
   return options;
 }
@@ -155,11 +159,11 @@ absl::Status WorkThroughJobs(attached::AttachedProgram& program, const WorkerOpt
   return goes_on.status();
 }
 
-absl::StatusOr<ServerOptions> ServerOptionsOf(const Flags& flags) {
+// Those that a node has too.
+absl::StatusOr<ServerOptions> CommonServerOptions(const Flags& flags) {
   ServerOptions options{
       .shard = flags.shard,
       .out = OutFolder(flags),
-
       .patience = flags.patience,
       .spare_bytes = flags.spare_mib << 20,
       .embedding_bytes = EmbeddingBytes(flags),
@@ -169,6 +173,12 @@ absl::StatusOr<ServerOptions> ServerOptionsOf(const Flags& flags) {
       .stage_patience = flags.is_launched ? absl::InfiniteDuration() : flags.patience,
       .address_pipe = flags.address_pipe};
   ASSIGN_OR_RETURN(options.parent, ParentOf(flags));
+  ASSIGN_OR_RETURN(options.credentials, CredentialsOf(flags));
+  return options;
+}
+
+absl::StatusOr<ServerOptions> ServerOptionsOf(const Flags& flags) {
+  ASSIGN_OR_RETURN(ServerOptions options, CommonServerOptions(flags));
   for (const std::string& text : flags.cluster) {
     ASSIGN_OR_RETURN(options.cluster.emplace_back(), Address::Parse(text));
     if (options.cluster.back().port != 0 && std::ranges::count(flags.cluster, text) > 1) {
@@ -186,10 +196,29 @@ absl::StatusOr<ServerOptions> ServerOptionsOf(const Flags& flags) {
     return InputError(
         "--cluster needs the real port of server 0, or else --out the folder of server 0");
   }
-  ASSIGN_OR_RETURN(options.credentials, CredentialsOf(flags));
   // On a free port, it is found through its folder, and so a token costs its peers nothing.
   if (flags.shard == 0 && options.cluster[0].port == 0)
-    options.credentials.DrawTokenFor(options.out);
+    RETURN_IF_ERROR(options.credentials.DrawTokenFor(options.out));
+  return options;
+}
+
+absl::StatusOr<NodeOptions> NodeOptionsOf(const Flags& flags) {
+  if (flags.job.empty() == flags.program.empty())
+    return InputError("give either a JOB file, or '-- PROGRAM'; see tally node --help");
+  if (flags.job.empty() && !flags.assignments.empty())
+    return InputError("an attached program sets up its own job; remove --set");
+  if (flags.lease < absl::Milliseconds(500) || flags.lease > absl::Hours(1))
+    return InputError("--lease must be from 0.5s to 1h");
+  NodeOptions options{.servers = std::max(flags.servers, 1), .lease = flags.lease};
+  ASSIGN_OR_RETURN(options.server, CommonServerOptions(flags));
+  options.server.linger = absl::ZeroDuration();  // Latecomers learn of the end from the lease.
+  ASSIGN_OR_RETURN(options.listen,
+                   Address::Parse(flags.listen.empty() ? "127.0.0.1:0" : flags.listen));
+  if (options.listen.host == "localhost") options.listen.host = "127.0.0.1";
+  if (!flags.advertise.empty()) {
+    absl::StatusOr<Address> address = Address::Parse(flags.advertise + ":0");
+    ASSIGN_OR_RETURN(options.advertise, address.ok() ? address : Address::Parse(flags.advertise));
+  }
   return options;
 }
 
@@ -263,6 +292,34 @@ Outcome Work(const Flags& flags) {
     RETURN_IF_ERROR(WorkThroughJobs(*program, options, flags, console));
   }
   return TakeLeave(console);
+}
+
+Outcome RunNode(const Flags& flags) {
+  ASSIGN_OR_RETURN(NodeOptions options, NodeOptionsOf(flags));
+  const Path out = options.server.out;
+  std::optional<JobFile> job;
+  if (!flags.job.empty()) {
+    ASSIGN_OR_RETURN(job, JobFile::Load(flags.job, flags.assignments));
+  }
+  ASSIGN_OR_RETURN(const auto probes, ListenForProbes(flags));
+  Console console(flags, "node", /*with_bar=*/job.has_value());
+  RETURN_IF_ERROR(Prepare(console, flags, /*fresh=*/false));
+  // The worker is made ready first, so that a node which cannot work takes no shard.
+  std::optional<Device> device;
+  std::unique_ptr<attached::AttachedProgram> program;
+  if (job) {
+    ASSIGN_OR_RETURN(device, ChooseDevice(flags.device));
+    console.Log(device->choice);
+  } else {
+    ASSIGN_OR_RETURN(program, StartProgram(flags, console));
+  }
+  ASSIGN_OR_RETURN(const auto node, NodeServers::Start(job, std::move(options), console));
+  const WorkerOptions worker = node->worker_options();
+  RETURN_IF_ERROR(console.ServePage(flags.http, out, worker.credentials));
+  RETURN_IF_ERROR(node->Finish(job ? RunWorker(worker, *device, console)
+                                   : WorkThroughJobs(*program, worker, flags, console)));
+  const Path folder = job ? out : StageFolders::LastIn(out);
+  return IsDone(RunFolder::ReadOutcome(folder)) ? Summarize(folder, console) : TakeLeave(console);
 }
 
 }  // namespace tally

@@ -7,6 +7,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "common/base/errors.h"
+#include "data/files/bucket_copy.h"
 #include "data/table/encoder.h"
 #include "job/data_rules.h"
 #include "job/job_file.h"
@@ -92,8 +93,9 @@ std::string TrainedModel::Describe() const {
                                                              : "");
 }
 
-QueryFile QueryFileOf(const Flags& flags) {
-  QueryFile file{flags.file, flags.array};
+absl::StatusOr<QueryFile> QueryFileOf(const Flags& flags) {
+  QueryFile file{.array = flags.array};
+  ASSIGN_OR_RETURN(file.path, LocalCopy(flags.file));
   if (!flags.decimal.empty())
     file.table.set_decimal(flags.decimal == "comma" ? proto::Data::COMMA : proto::Data::POINT);
   if (flags.header) file.table.set_header(*flags.header);

@@ -42,6 +42,6 @@ struct TrainedModel {
   MappedWeights weights;
 };
 
-QueryFile QueryFileOf(const Flags& flags);
+absl::StatusOr<QueryFile> QueryFileOf(const Flags& flags);
 
 }  // namespace tally

@@ -249,6 +249,7 @@ unit(
         "//data/image:image_file",
         "//data/table:encoder",
         "//data/table:id_array",
+        "//data/table:table_file",
         "//data/tokens:prompts",
         "//job:data_rules",
         "//job:preset_rules",

@@ -7,7 +7,6 @@
 
 #include "absl/strings/str_cat.h"
 #include "common/base/errors.h"
-#include "common/numbers/floats.h"
 #include "data/files/cache.h"
 
 namespace tally {
@@ -55,51 +54,54 @@ std::optional<Source> Open(const Path& name, const MappedFile& file) {
 
 }  // namespace
 
+absl::Status Converter::Deferred::Add(std::string_view bytes) {
+  size_ += std::ssize(bytes);
+  unwritten_.append(bytes);
+  if (unwritten_.size() < kBlock) return absl::OkStatus();
+  if (!file_) {
+    ASSIGN_OR_RETURN(PendingFile file, PendingFile::Create(target_.draft_path(), Readers::kOwner));
+    file_.emplace(std::move(file));
+  }
+  return file_->Write(std::exchange(unwritten_, {}));
+}
+
+absl::Status Converter::Deferred::WriteToTarget() const {
+  if (file_) {
+    ASSIGN_OR_RETURN(const MappedFile written, MappedFile::Open(file_->draft_path()));
+    RETURN_IF_ERROR(target_.Write(written.bytes()));
+  }
+  return target_.Write(unwritten_);
+}
+
 absl::Status Converter::Add(std::string_view inputs, float target) {
-  targets_.push_back(target);
+  return Add(inputs, absl::MakeConstSpan(&target, 1));
+}
+
+absl::Status Converter::Add(std::string_view inputs, absl::Span<const float> targets) {
+  if (targets.size() > 1) summary_.mutable_target_shape()->Resize(1, std::ssize(targets));
+  summary_.set_examples(summary_.examples() + 1);
+  RETURN_IF_ERROR(targets_.Add(
+      {reinterpret_cast<const char*>(targets.data()), targets.size() * sizeof(float)}));
   unwritten_.append(inputs);
   if (unwritten_.size() < kBlock) return absl::OkStatus();
   return file_.Write(std::exchange(unwritten_, {}));
 }
 
-absl::Status Converter::Add(std::string_view inputs, absl::Span<const float> targets) {
-  if (targets.size() > 1) summary_.mutable_target_shape()->Resize(1, std::ssize(targets));
-  targets_.insert(targets_.end(), targets.begin(), targets.end() - 1);
-  return Add(inputs, targets.back());
-}
-
 absl::Status Converter::AddIds(const ExampleIds& ids) {
-  id_starts_.push_back(summary_.id_bytes() + std::ssize(unwritten_ids_));
-  IdArray::AppendRecord(ids, unwritten_ids_);
-  return unwritten_ids_.size() < kBlock ? absl::OkStatus() : SetIdsAside();
-}
-
-absl::Status Converter::SetIdsAside() {
-  if (!ids_file_) {
-    ASSIGN_OR_RETURN(PendingFile file,
-                     PendingFile::Create(file_.draft_path().string() + ".ids", Readers::kOwner));
-    ids_file_.emplace(std::move(file));
-  }
-  summary_.set_id_bytes(summary_.id_bytes() + std::ssize(unwritten_ids_));
-  return ids_file_->Write(std::exchange(unwritten_ids_, {}));
-}
-
-absl::Status Converter::AppendIds() {
-  unwritten_ids_.append(reinterpret_cast<const char*>(id_starts_.data()),
-                        id_starts_.size() * sizeof(int64_t));
-  RETURN_IF_ERROR(SetIdsAside());
-  ASSIGN_OR_RETURN(const MappedFile ids, MappedFile::Open(ids_file_->draft_path()));
-  RETURN_IF_ERROR(file_.Write(std::exchange(unwritten_, {})));
-  return file_.Write(ids.bytes());
+  const int64_t start = ids_.size();
+  RETURN_IF_ERROR(id_starts_.Add({reinterpret_cast<const char*>(&start), sizeof start}));
+  record_.clear();
+  IdArray::AppendRecord(ids, record_);
+  return ids_.Add(record_);
 }
 
 void Converter::Note(std::string_view note) { summary_.add_notes(Printable(note)); }
 
 absl::Status Converter::Finish() {
-  summary_.set_examples(std::ssize(targets_) / Elements(summary_.target_shape()));
-  unwritten_.append(reinterpret_cast<const char*>(targets_.data()),
-                    FloatBytes(std::ssize(targets_)));
-  if (!id_starts_.empty()) RETURN_IF_ERROR(AppendIds());
+  RETURN_IF_ERROR(file_.Write(std::exchange(unwritten_, {})));
+  for (const Deferred* part : {&targets_, &ids_, &id_starts_})
+    RETURN_IF_ERROR(part->WriteToTarget());
+  summary_.set_id_bytes(ids_.size() + id_starts_.size());
   const uint64_t length = summary_.ByteSizeLong();
   summary_.AppendToString(&unwritten_);
   unwritten_.append(reinterpret_cast<const char*>(&length), sizeof length);

@@ -1,9 +1,9 @@
 #pragma once
 
+#include <cstdint>
 #include <optional>
 #include <string>
 #include <string_view>
-#include <vector>
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
@@ -34,17 +34,30 @@ class Converter {
   absl::Status Finish();
 
  private:
-  absl::Status SetIdsAside();
-  absl::Status AppendIds();
+  // Bytes that go after the inputs. They may be more than memory holds, so they wait in a file.
+  class Deferred {
+   public:
+    // Keeps a reference to `target`.
+    explicit Deferred(const PendingFile& target) : target_(target) {}
+
+    int64_t size() const { return size_; }
+    absl::Status Add(std::string_view bytes);
+    absl::Status WriteToTarget() const;
+
+   private:
+    const PendingFile& target_;
+    std::optional<PendingFile> file_;
+    std::string unwritten_;
+    int64_t size_ = 0;
+  };
 
   const PendingFile& file_;
   std::string unwritten_;
-  std::vector<float> targets_;
   proto::Conversion summary_;
-  // Ids may be more than memory holds, so they wait in a file of their own.
-  std::optional<PendingFile> ids_file_;
-  std::string unwritten_ids_;
-  std::vector<int64_t> id_starts_;
+  Deferred targets_{file_};
+  Deferred ids_{file_};
+  Deferred id_starts_{file_};
+  std::string record_;  // Of one example's ids.
 };
 
 // Maps what `convert` makes, which it does only once for each `key`. So the key must hold all that

@@ -14,6 +14,7 @@
 #include "data/image_folder.h"
 #include "data/inputs.h"
 #include "data/table/encoder.h"
+#include "data/table/table_file.h"
 #include "data/tokens/prompts.h"
 #include "job/data_rules.h"
 #include "job/preset_rules.h"
@@ -123,17 +124,20 @@ void NoteOtherScale(bool has_bytes, const proto::Preprocessing& preprocessing, N
 absl::StatusOr<Notes> ReadQueries(const QueryFile& file, const proto::Job& job,
                                   const proto::Preprocessing& preprocessing, QuerySink& sink) {
   if (IsLanguageModel(job.model())) return ReadPrompts(file, job, sink);
-  MappedFile mapped;
-  if (!IsFolder(file.path) || IsOfATable(preprocessing)) {
-    ASSIGN_OR_RETURN(mapped, MapUnpacked(file.path));
-  }
+  Notes notes;
   if (IsOfATable(preprocessing)) {
-    absl::StatusOr<Notes> notes = ReadRows(mapped.bytes(), file.table, job, preprocessing, sink);
-    if (!notes.ok()) return Prefixed(file.path.string(), notes.status());
+    ASSIGN_OR_RETURN(const TableFile table, TableFile::Open(file.path));
+    RETURN_IF_ERROR(table.Read(job.data().train(), [&](std::string_view bytes) -> absl::Status {
+      ASSIGN_OR_RETURN(notes, ReadRows(bytes, file.table, job, preprocessing, sink));
+      return absl::OkStatus();
+    }));
     return notes;
   }
 
-  Notes notes;
+  MappedFile mapped;
+  if (!IsFolder(file.path)) {
+    ASSIGN_OR_RETURN(mapped, MapUnpacked(file.path));
+  }
   bool has_bytes = true;
   if (IsFolder(file.path) || IsImageFile(mapped.bytes())) {
     ASSIGN_OR_RETURN(notes, ReadImages(file.path, job, sink));

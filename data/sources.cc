@@ -48,12 +48,13 @@ absl::StatusOr<Source> OpenConverted(const Split& split, const proto::Job& job,
   }
   if (!split.images().empty()) {
     const Shape shape(job.model().input().begin(), job.model().input().end());
-    if (preprocessing == nullptr) return OpenImageFolder(split.images(), shape);
+    ASSIGN_OR_RETURN(const Path folder, Fetch(split.images()));
+    if (preprocessing == nullptr) return OpenImageFolder(folder, shape);
     if (preprocessing->classes().empty()) {
       return InputError(
           "the training data has no names for its classes; give both splits in one form");
     }
-    return OpenImageFolder(split.images(), shape,
+    return OpenImageFolder(folder, shape,
                            {preprocessing->classes().begin(), preprocessing->classes().end()});
   }
   return OpenBatches(split, /*training=*/preprocessing == nullptr);

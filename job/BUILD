@@ -35,6 +35,7 @@ unit(
         ":checker",
         ":preset_rules",
         "//common/base:text",
+        "//common/storage:location",
         "//proto:job",
     ],
 )
@@ -126,6 +127,7 @@ unit(
         "//common/base:json",
         "//common/base:sha256",
         "//common/base:text",
+        "//common/storage:location",
         "//proto:graph",
         "//proto:job",
         "@deps//:json",

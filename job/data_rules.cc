@@ -8,6 +8,7 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_split.h"
 #include "common/base/text.h"
+#include "common/storage/location.h"
 #include "job/preset_rules.h"
 
 namespace tally {
@@ -302,13 +303,13 @@ void CheckLocation(std::string_view location, std::string_view key, const Checke
 }
 
 absl::Status MakeAbsolute(const std::filesystem::path& folder, std::string& location) {
-  if (location.empty() || IsUrl(location)) return absl::OkStatus();
+  if (location.empty() || IsUrl(location) || IsInBucket(location)) return absl::OkStatus();
   return SetLocation(WithoutLinks(folder / location), location);
 }
 
 absl::Status MakeAbsolute(const std::filesystem::path& folder, proto::Model& model) {
   std::string& location = *model.mutable_init_from();
-  if (location.empty() || IsUrl(location)) return absl::OkStatus();
+  if (location.empty() || IsUrl(location) || IsInBucket(location)) return absl::OkStatus();
   const std::filesystem::path path = folder / location;
   return SetLocation(WithoutLinks(path.parent_path()) / path.filename(), location);
 }

@@ -11,6 +11,7 @@
 #include "common/base/json.h"
 #include "common/base/sha256.h"
 #include "common/base/text.h"
+#include "common/storage/location.h"
 #include "google/protobuf/io/coded_stream.h"
 #include "google/protobuf/io/zero_copy_stream_impl_lite.h"
 #include "job/data_rules.h"
@@ -121,7 +122,8 @@ absl::StatusOr<proto::Graph> DecodeGraph(std::string_view text) {
 
 absl::Status ResolveModelFile(const std::filesystem::path& folder, proto::Model& model) {
   if (model.file().empty()) return absl::OkStatus();
-  if (IsUrl(model.file())) return FieldError("model.file", "cannot be a URL; download the file");
+  if (IsUrl(model.file()) || IsInBucket(model.file()))
+    return FieldError("model.file", "cannot be a URL; download the file");
   RETURN_IF_ERROR(MakeAbsolute(folder, *model.mutable_file()));
   if (model.graph().empty()) {
     const absl::StatusOr<proto::Graph> graph = ReadModelFile(model.file());

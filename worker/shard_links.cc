@@ -25,7 +25,7 @@ std::vector<Uplink*> ShardLinks::Dial(absl::Span<const std::string> addresses,
   const int servers = static_cast<int>(addresses.size());
   for (int i = 0; i < layout_.Owners(servers); ++i) {
     shards_.push_back(
-        {Uplink(out_, absl::StrCat("server ", i), {Peer::Role::kShard, addresses[i]}, patience),
+        {Uplink(out_, absl::StrCat("server ", i), {Peer::Role::kShard, addresses[i], i}, patience),
          layout_.ChunksOf(i, servers)});
   }
   std::vector<Uplink*> links(shards_.size());

@@ -10,8 +10,11 @@
 #include "absl/strings/strip.h"
 #include "common/base/errors.h"
 #include "common/base/sha256.h"
+#include "common/storage/buckets.h"
+#include "common/storage/location.h"
 #include "openssl/crypto.h"
 #include "openssl/rand.h"
+#include "server/leases/lease_files.h"
 #include "server/store/run_folder.h"
 
 namespace tally {
@@ -30,23 +33,32 @@ absl::Status Credentials::CheckExposure(const Address& address) const {
 
 absl::Status Credentials::TakeTokenFrom(const Path& folder) {
   const Path path = RunFolder::TokenPath(folder);
-  if (!token.empty() || !Exists(path)) return absl::OkStatus();
+  if (!token.empty() || !IsThere(path)) return absl::OkStatus();
   ASSIGN_OR_RETURN(token, ReadToken(path));
   return absl::OkStatus();
 }
 
-void Credentials::DrawTokenFor(const Path& folder) {
+absl::Status Credentials::DrawTokenFor(const Path& folder) {
   if (!IsPublic(RunFolder::TokenPath(folder))) TakeTokenFrom(folder).IgnoreError();
-  if (!token.empty()) return;
+  if (!token.empty()) return absl::OkStatus();
   std::array<char, 32> random{};
   CHECK_EQ(RAND_bytes(reinterpret_cast<unsigned char*>(random.data()), random.size()), 1);
   token = absl::BytesToHexString({random.data(), random.size()});
+  if (!LeaseFiles::AreUsedIn(folder)) return absl::OkStatus();
+  const Path path = RunFolder::TokenPath(folder);
+  ASSIGN_OR_RETURN(const std::shared_ptr<ObjectStore> store, OpenStore(folder));
+  const absl::Status stored =
+      Retry(BackOffBriefly, [&] { return store->Create(path, token + "\n"); });
+  if (!absl::IsAlreadyExists(stored)) return stored;
+  ASSIGN_OR_RETURN(token, ReadToken(path));
+  return absl::OkStatus();
 }
 
 absl::StatusOr<std::string> ReadToken(const Path& path) {
   static constexpr std::string_view kRemedy =
       "; make a token with: (umask 077; openssl rand -hex 32 > FILE)";
-  const absl::StatusOr<std::string> text = ReadFile(path);
+  const absl::StatusOr<std::string> text =
+      IsInBucket(path) ? FileSystemOf(path).ReadAll(path) : ReadFile(path);
   if (!text.ok()) return InputError(text.status().message(), Exists(path) ? "" : kRemedy);
   const std::string_view token =
       absl::StripAsciiWhitespace(absl::StripPrefix(*text, "\xEF\xBB\xBF"));

@@ -23,9 +23,10 @@ struct Credentials {
 
   // Both leave a token that is there alone. The first takes that of the job in `folder`, if it has
   // one. The second is for that job's server 0: it keeps the token from before a restart, so that
-  // workers can come back, and otherwise draws one.
+  // workers can come back, and otherwise draws one. Where there are leases, it stores that
+  // itself, and of several processes that do so at once, all end with the same.
   absl::Status TakeTokenFrom(const Path& folder);
-  void DrawTokenFor(const Path& folder);
+  absl::Status DrawTokenFor(const Path& folder);
 };
 
 absl::StatusOr<std::string> ReadToken(const Path& path);

@@ -73,11 +73,6 @@ void Refuse(const Port& port, const std::string& reason) {
   port.Deliver(std::move(refusal));
 }
 
-class NoConnection final : public Connection {
-  void Send(Message /*message*/) override {}
-  void Close() override {}
-};
-
 class LinkCall final : public FrameStream<grpc::ClientBidiReactor<proto::Frame, proto::Frame>> {
  public:
   // Keeps a reference to `credentials`.
@@ -87,10 +82,11 @@ class LinkCall final : public FrameStream<grpc::ClientBidiReactor<proto::Frame, 
     ShowToken(credentials, context_);
   }
 
-  void Open(proto::Cluster::Stub& stub, Peer::Role role, Port port) {
-    if (role == Peer::Role::kCoordinator) {
+  void Open(proto::Cluster::Stub& stub, const Peer& peer, Port port) {
+    if (peer.role == Peer::Role::kCoordinator) {
       stub.async()->LinkToCoordinator(&context_, this);
     } else {
+      context_.AddMetadata(kShardKey, absl::StrCat(peer.shard));
       stub.async()->LinkToShard(&context_, this);
     }
     AddHold();  // Writes start outside the reactions, until EndWrites.
@@ -160,7 +156,7 @@ class Dialer final : public GrpcDialer {
     calls_[call.get()] = {call, channel};
     const auto spent = std::exchange(spent_, {});
     lock.unlock();
-    call->Open(*proto::Cluster::NewStub(channel), peer.role, port);
+    call->Open(*proto::Cluster::NewStub(channel), peer, port);
     return call;
   }
 

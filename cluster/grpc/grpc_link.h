@@ -18,6 +18,9 @@ namespace tally {
 // Chunks are far smaller. This leaves room for the layout of a model with very many tensors.
 inline constexpr int kMaxMessageBytes = 64 << 20;
 
+// The metadata by which a call names the shard that it wants.
+inline constexpr const char* kShardKey = "tally-shard";
+
 // A silent peer is pinged this often, and is taken for dead after the timeout.
 inline constexpr int kKeepaliveMs = 10'000;
 inline constexpr int kKeepaliveTimeoutMs = 20'000;

@@ -1,12 +1,14 @@
 #include "cluster/grpc/grpc_server.h"
 
 #include <atomic>
+#include <charconv>
 #include <chrono>
 #include <mutex>
 #include <optional>
 #include <utility>
 #include <vector>
 
+#include "absl/strings/str_cat.h"
 #include "cluster/grpc/connection_limits.h"
 #include "cluster/grpc/grpc_link.h"
 #include "cluster/grpc/grpc_security.h"
@@ -107,21 +109,26 @@ class Router {
 
   void Set(GrpcServer::Routes routes) {
     const std::scoped_lock lock(mutex_);
-    routes_ = routes;
+    routes_ = std::move(routes);
   }
 
   // Has `open` start the call on the route's runner, or refuses it.
   template <typename Reactor, typename Open>
-  Reactor* Dispatch(Route route, const Open& open) {
+  Reactor* Dispatch(Route route, const Open& open, int shard = 0) {
     std::unique_lock lock(mutex_);
-    const std::optional<GrpcServer::Routes> routes = routes_;
+    std::optional<GrpcServer::Routes> routes = routes_;
     lock.unlock();
     if (!routes) {
       return new RefusedCall<Reactor>({grpc::StatusCode::UNAVAILABLE, "the server is starting"});
     }
+    if (routes->shards) routes->shard = (*routes->shards)[shard];
     if (Runner* runner = (*routes).*route) {
       if (!runner->IsSwamped()) return open(*runner);
       return new RefusedCall<Reactor>({grpc::StatusCode::UNAVAILABLE, "the server is too busy"});
+    }
+    if (routes->shards) {
+      return new RefusedCall<Reactor>(
+          {grpc::StatusCode::UNAVAILABLE, absl::StrCat("this node does not hold shard ", shard)});
     }
     return new RefusedCall<Reactor>(
         {grpc::StatusCode::FAILED_PRECONDITION,
@@ -182,8 +189,12 @@ class ClusterService final : public proto::Cluster::CallbackService {
   BidiReactor* LinkToCoordinator(grpc::CallbackServerContext* /*context*/) override {
     return router_.Dispatch<BidiReactor>(&GrpcServer::Routes::coordinator, LinkCall::Open);
   }
-  BidiReactor* LinkToShard(grpc::CallbackServerContext* /*context*/) override {
-    return router_.Dispatch<BidiReactor>(&GrpcServer::Routes::shard, LinkCall::Open);
+  BidiReactor* LinkToShard(grpc::CallbackServerContext* context) override {
+    const auto& metadata = context->client_metadata();
+    int shard = 0;
+    if (const auto named = metadata.find(kShardKey); named != metadata.end())
+      std::from_chars(named->second.begin(), named->second.end(), shard);
+    return router_.Dispatch<BidiReactor>(&GrpcServer::Routes::shard, LinkCall::Open, shard);
   }
 
  private:
@@ -260,7 +271,7 @@ class Server final : public GrpcServer {
 
   bool listening() const { return server_ != nullptr; }
   int port() const override { return port_; }
-  void Serve(Routes routes) override { router_.Set(routes); }
+  void Serve(Routes routes) override { router_.Set(std::move(routes)); }
 
  private:
   Router router_;

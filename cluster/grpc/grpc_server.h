@@ -1,6 +1,8 @@
 #pragma once
 
+#include <map>
 #include <memory>
+#include <optional>
 
 #include "absl/status/statusor.h"
 #include "cluster/grpc/credentials.h"
@@ -18,6 +20,8 @@ class GrpcServer {
     Runner* clients = nullptr;      // The coordinator, for Status, Export and Stop.
     Runner* coordinator = nullptr;  // The same, for workers and shards.
     Runner* shard = nullptr;
+    // A node has this in place of `shard`. What it lacks, it may offer later.
+    std::optional<std::map<int, Runner*>> shards;
   };
 
   // Port 0 takes any free port. Calls are refused as unavailable until Serve.
@@ -28,6 +32,7 @@ class GrpcServer {
   virtual ~GrpcServer() = default;
 
   virtual int port() const = 0;
+  // It may be called again.
   virtual void Serve(Routes routes) = 0;
 };
 

@@ -1,14 +1,18 @@
 #include "cluster/host/address.h"
 
 #include <arpa/inet.h>
+#include <ifaddrs.h>
+#include <net/if.h>
 #include <netdb.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
 #include <cerrno>
 #include <memory>
 #include <system_error>
+#include <vector>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
@@ -64,6 +68,29 @@ bool Address::IsNumeric() const {
   in6_addr parsed{};
   return inet_pton(AF_INET, host.c_str(), &parsed) == 1 ||
          inet_pton(AF_INET6, host.c_str(), &parsed) == 1;
+}
+
+std::string HostName() {
+  std::array<char, 256> name{};
+  gethostname(name.data(), name.size() - 1);
+  return Printable(name.data());
+}
+
+std::string OwnHost() {
+  ifaddrs* first = nullptr;
+  if (getifaddrs(&first) != 0) return HostName();
+  const std::unique_ptr<ifaddrs, decltype(&freeifaddrs)> owner(first, freeifaddrs);
+  std::vector<std::string> found;
+  for (const ifaddrs* each = first; each != nullptr; each = each->ifa_next) {
+    if (each->ifa_addr == nullptr || each->ifa_addr->sa_family != AF_INET ||
+        (each->ifa_flags & (IFF_RUNNING | IFF_LOOPBACK)) != IFF_RUNNING) {
+      continue;
+    }
+    std::array<char, INET_ADDRSTRLEN> text{};
+    found.emplace_back(inet_ntop(AF_INET, &reinterpret_cast<sockaddr_in*>(each->ifa_addr)->sin_addr,
+                                 text.data(), text.size()));
+  }
+  return found.size() == 1 ? found[0] : HostName();
 }
 
 absl::Status CannotListen(const Address& address) {

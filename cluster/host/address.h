@@ -20,6 +20,11 @@ struct Address {
   bool IsNumeric() const;
 };
 
+std::string HostName();
+// How other hosts most likely reach this one: at its IPv4 address if it has just one, and otherwise
+// by its name.
+std::string OwnHost();
+
 // The error for a server that could not listen there, with the cause that the system gives.
 absl::Status CannotListen(const Address& address);
 

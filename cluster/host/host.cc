@@ -30,6 +30,7 @@ void Port::WhenThereIsRoom(std::function<void()> resume) const {
 
 void Runner::Start() {
   std::unique_lock lock(mutex_);
+  started_ = true;
   events_.push_front({Started{}});
   Drain(std::move(lock));
 }
@@ -75,11 +76,13 @@ void Runner::Drain(std::unique_lock<std::mutex> lock) {
     lock.lock();
   }
   busy_ = false;
+  if (disconnected_) idle_.notify_all();
 }
 
 // A machine hears nothing more from a link that it has closed, but for one LinkDown.
 bool Runner::IsStale(const Event& event) {
   if (const auto* down = std::get_if<LinkDown>(&event)) return connections_.erase(down->link) == 0;
+  if (const auto* up = std::get_if<LinkUp>(&event)) return !connections_.contains(up->link);
   const auto* received = std::get_if<Received>(&event);
   if (received == nullptr) return false;
   const auto found = connections_.find(received->link);
@@ -153,6 +156,15 @@ void Runner::Disconnect() {
   }
 }
 
+void Runner::Retire() {
+  std::unique_lock lock(mutex_);
+  idle_.wait(lock, [&] { return !busy_ || !started_; });
+  auto events = std::exchange(events_, {});
+  lock.unlock();
+  events.clear();
+  machine_.reset();
+}
+
 std::shared_ptr<Connection> Runner::Find(LinkId link) {
   const std::scoped_lock lock(mutex_);
   const auto found = connections_.find(link);
@@ -189,6 +201,11 @@ void Host::Stop() {
   for (Runner& runner : runners_) runner.Disconnect();
   for (ThreadPool* pool : {&compute_, &loaders_, &disk_}) pool->Stop();
   clock_ = {};
+}
+
+void Host::Retire() {
+  Stop();
+  for (Runner& runner : runners_) runner.Retire();
 }
 
 absl::Time Host::Now() {

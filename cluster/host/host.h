@@ -30,6 +30,12 @@ class Connection {
   virtual void Close() = 0;
 };
 
+// That of a link which could not be dialled.
+class NoConnection final : public Connection {
+  void Send(Message /*message*/) override {}
+  void Close() override {}
+};
+
 class Host;
 class Runner;
 
@@ -75,6 +81,8 @@ class Runner {
 
   // Ends all links, and refuses new ones.
   void Disconnect();
+  // After that, and once no task runs: frees the machine.
+  void Retire();
 
  private:
   struct Waiting {
@@ -91,14 +99,16 @@ class Runner {
   void Keep(LinkId link, std::shared_ptr<Connection> connection);
 
   Host& host_;
-  const std::unique_ptr<Machine> machine_;
+  std::unique_ptr<Machine> machine_;
   const OnFinish on_finish_;
 
   std::mutex mutex_;
   std::deque<Waiting> events_;
   size_t bytes_ = 0;                           // Of those.
   std::vector<std::function<void()>> paused_;  // Links that wait for room.
+  bool started_ = false;
   bool busy_ = true;
+  std::condition_variable idle_;
   bool disconnected_ = false;
   std::map<LinkId, std::shared_ptr<Connection>> connections_;  // Null once closed.
   LinkId last_accepted_;
@@ -125,6 +135,8 @@ class Host {
 
   // Waits for running tasks, starts no more, and closes all links. Ports stay safe to call.
   void Stop();
+  // The same, and frees the machines, for a host that is kept only for the sake of its ports.
+  void Retire();
 
  private:
   friend class Runner;

@@ -14,6 +14,7 @@ unit(
         ":prepare",
         ":process",
         ":rendezvous",
+        ":servers",
         "//cluster/grpc:credentials",
         "//cluster/host:address",
         "//cluster/host:reporter",
@@ -79,6 +80,10 @@ unit(
         "//cluster/host:reporter",
         "//common/base:errors",
         "//common/base:files",
+        "//common/base:sha256",
+        "//common/storage:buckets",
+        "//common/storage:location",
+        "//data/files:cache",
         "//server/store:checkpoint_files",
         "//server/store:run_folder",
         "//server/store:run_store",
@@ -124,6 +129,7 @@ unit(
         "//cluster/grpc:credentials",
         "//cluster/host:reporter",
         "//common/base:errors",
+        "//common/storage:location",
         "//server/store:run_folder",
         "//server/store:run_store",
     ],
@@ -142,6 +148,9 @@ unit(
         "//common/base:sha256",
         "//common/protocol:plan",
         "//common/protocol:wire",
+        "//common/storage:buckets",
+        "//common/storage:location",
+        "//data/files:bucket_copy",
         "//data/files:mapped_file",
         "//server/store:checkpoint_model",
         "//server/store:frozen_files",
@@ -149,5 +158,61 @@ unit(
         "//server/store:run_folder",
         "//server/store:stored_run",
         "//worker:workload",
+    ],
+)
+
+unit(
+    name = "servers",
+    deps = [
+        ":leased_run",
+        ":prepare",
+        ":process",
+        "//cluster/host:address",
+        "//cluster/page",
+        "//common/base:errors",
+        "//common/base:host_limits",
+        "//job:job_file",
+        "//server/coordinator",
+        "//server/coordinator:checkpoints",
+        "//server/coordinator:registrar",
+        "//server/shard",
+        "//server/store:stage_folders",
+    ],
+)
+
+unit(
+    name = "leased_run",
+    deps = [
+        ":interrupts",
+        "//cluster/host",
+        "//cluster/host:address",
+        "//cluster/host:reporter",
+        "//common/base:errors",
+        "//common/base:file_system",
+        "//common/storage:location",
+        "//common/storage:store_file_system",
+        "//server/leases:lease_keeper",
+        "//server/store:run_folder",
+    ],
+)
+
+unit(
+    name = "node_servers",
+    deps = [
+        ":daemons",
+        ":interrupts",
+        ":leased_run",
+        ":node_routes",
+        ":servers",
+        "//common/base:errors",
+    ],
+)
+
+unit(
+    name = "node_routes",
+    deps = [
+        "//cluster/grpc:grpc_client",
+        "//cluster/grpc:grpc_server",
+        "//cluster/host",
     ],
 )

@@ -3,18 +3,14 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <array>
-#include <cstdio>
 #include <limits>
 #include <memory>
-#include <random>
 #include <utility>
 
 #include "absl/cleanup/cleanup.h"
 #include "cluster/launch/prepare.h"
 #include "cluster/launch/process.h"
 #include "cluster/launch/rendezvous.h"
-#include "cluster/page/page.h"
 #include "common/base/errors.h"
 #include "common/base/host_limits.h"
 #include "server/coordinator/coordinator.h"
@@ -31,16 +27,7 @@ namespace {
 
 constexpr std::chrono::microseconds kSpin{300};
 
-uint32_t Entropy() {
-  std::random_device device;
-  return std::uniform_int_distribution<uint32_t>(1, 1U << 31)(device);
-}
-
-std::string WorkerName() {
-  std::array<char, 256> host{};
-  gethostname(host.data(), host.size() - 1);
-  return Printable(absl::StrCat(host.data(), " pid ", getpid()));
-}
+std::string WorkerName() { return absl::StrCat(HostName(), " pid ", getpid()); }
 
 // What a process needs to run a worker.
 struct WorkerSetup {
@@ -76,38 +63,6 @@ absl::Status RunWith(const WorkerSetup& worker, Worker::Options options, Process
   return process.Run();
 }
 
-absl::StatusOr<PreparedJob> Prepare(const JobFile& file, const std::optional<proto::Parent>& parent,
-                                    int servers = 1) {
-  absl::StatusOr<PreparedJob> job = PrepareJob(file.job(), servers);
-  if (!job.ok()) return file.Locate(job.status());
-  if (parent) *job->plan.message.mutable_parent() = *parent;
-  return job;
-}
-
-// Gives an attached program's first job the parent of --from.
-absl::Status SetParent(const std::optional<proto::Parent>& parent, int stage, proto::Plan& plan) {
-  if (!parent || stage > 0) return absl::OkStatus();
-  if (plan.has_parent()) return InputError("this program has start_from=; remove that, or --from");
-  *plan.mutable_parent() = *parent;
-  return absl::OkStatus();
-}
-
-absl::StatusOr<OpenJob> BeginJob(PreparedJob job, int stage, StageFolders& folders,
-                                 Reporter& reporter) {
-  ASSIGN_OR_RETURN(RunFolder* const folder, folders.Get(stage));
-  ASSIGN_OR_RETURN(FoundCheckpoints checkpoints, folder->Begin(job, Entropy()));
-  if (stage > 0) {
-    reporter.Log(absl::StrCat("the program goes on to its job ", stage + 1, ", in ",
-                              folder->store().folder().string()));
-  }
-  for (const std::string& line : DescribeJob(job)) reporter.Log(line);
-  if (!job.plan.workers_bring_model && !checkpoints.manifests.empty() &&
-      checkpoints.manifests.back().plan().data_digest().empty()) {
-    reporter.Log(std::string(kOnlySampled));
-  }
-  return OpenJob{std::move(job), std::move(checkpoints), stage, &folder->store()};
-}
-
 // Idle threads look out for work if no other thread needs their cores.
 WorkerSetup SetupForOneProcess(const Device& device) {
   WorkerSetup worker = SetupFor(device);
@@ -116,37 +71,16 @@ WorkerSetup SetupForOneProcess(const Device& device) {
   return worker;
 }
 
-// A run that was killed, or that never began, has no outcome and gets no report.
-std::optional<proto::JobStatus> WriteReport(const RunStore& store, HeldFolder& disk,
-                                            Reporter& reporter) {
-  absl::StatusOr<proto::JobStatus> outcome = store.ReadOutcome();
-  if (!outcome.ok()) return std::nullopt;
-  const absl::Status written = disk.WriteFile(
-      store.folder() / RunStore::kReport,
-      Payload(PageHtml(store.folder(), *outcome, /*is_live=*/false)), Readers::kAnyone);
-  if (!written.ok()) reporter.Log(absl::StrCat("warning: ", written.message()));
-  return *std::move(outcome);
-}
-
-void LeaveReports(RunFolder& folder, Reporter& reporter) {
-  const std::optional<proto::JobStatus> outcome =
-      WriteReport(folder.store(), folder.disk(), reporter);
-  if (!outcome) return;
-  reporter.Progress(*outcome);
-  for (const proto::VariantStatus& variant : outcome->variants()) {
-    WriteReport(folder.store().Variant(variant.name()), folder.disk(), reporter);
-  }
-}
-
 // `files` are those of the first stage.
 absl::Status RunAlone(OpenJob open, const CheckpointFiles& files, const TrainOptions& options,
                       const WorkerSetup& worker, std::unique_ptr<GrpcServer> server,
-                      Reporter& reporter) {
+                      const LeasedRun* run, Reporter& reporter) {
   const std::string address = Address{"127.0.0.1", server ? server->port() : 0}.text();
   Process process(worker.threads, {std::move(server)}, reporter);
   process.AddCoordinator(std::make_unique<Coordinator>(
       std::move(open),
-      Coordinator::Options{.run = {.entropy = Entropy(), .checkpoints = options.checkpoints}}));
+      Coordinator::Options{.run = {.entropy = Entropy(), .checkpoints = options.checkpoints},
+                           .store_trouble = TroubleOf(run)}));
   // A push within the process copies nothing, so there is always room for it.
   process.AddShard(std::make_unique<Shard>(
       Shard::Options{.coordinator = Peer::kThisProcess,
@@ -164,14 +98,16 @@ absl::StatusOr<Path> TrainAlone(PreparedJob job, int stage, const TrainOptions& 
                                 const WorkerSetup& worker, Reporter& reporter) {
   ASSIGN_OR_RETURN(std::unique_ptr<GrpcServer> server,
                    GrpcServer::Listen({"127.0.0.1", 0}, options.credentials));
-  ASSIGN_OR_RETURN(StageFolders folders, StageFolders::Open(options.out));
+  const std::string address = Address{"127.0.0.1", server->port()}.text();
+  ASSIGN_OR_RETURN(OwnFolders own,
+                   OwnFolders::Open(options.out, address, options.patience, reporter));
+  StageFolders& folders = own.folders;
   ASSIGN_OR_RETURN(OpenJob open, BeginJob(std::move(job), stage, folders, reporter));
-  RETURN_IF_ERROR(
-      folders.Announce(Address{"127.0.0.1", server->port()}.text(), options.credentials.token));
+  RETURN_IF_ERROR(folders.Announce(address, options.credentials.token));
   const absl::Cleanup report = [&] { LeaveReports(folders.last(), reporter); };
   RETURN_IF_ERROR(RunAlone(std::move(open), folders.first().store().checkpoints(), options, worker,
-                           std::move(server), reporter));
-  return folders.last().disk().Whereabouts();
+                           std::move(server), own.run.get(), reporter));
+  return folders.last().Whereabouts();
 }
 
 // A name in --cluster may resolve to loopback on its own host, or not yet at all, so a server with
@@ -186,7 +122,6 @@ Address ListenAddress(const ServerOptions& options) {
 struct Listener {
   std::unique_ptr<GrpcServer> server;
   Shard::Options shard;
-  Address address;  // As others reach it.
 };
 
 absl::Status CheckExposure(const ServerOptions& options) {
@@ -207,27 +142,22 @@ absl::StatusOr<Listener> Listen(const ServerOptions& options, const Credentials&
   const auto servers = static_cast<int>(options.cluster.size());
   reporter.Log(absl::StrCat("server ", options.shard, " of ", servers, " listens on ",
                             Address{local.host, server->port()}.text()));
-  if (!credentials.tls && credentials.token.empty()) {
-    reporter.Log(absl::StrCat(
-        "warning: ", local.IsLoopback() ? "any user of this host" : "whoever reaches it",
-        " can join, read or stop the job; add --token-file FILE or --tls DIR"));
-  }
-  const bool is_first = options.shard == 0;
-  return Listener{std::move(server),
-                  {.index = options.shard,
-                   .servers = servers,
-                   .coordinator = coordinator,
-                   .address = address.text(),
-                   .patience = is_first ? absl::InfiniteDuration() : options.patience,
-                   .spare_bytes = options.spare_bytes,
-                   .peak_memory = PeakMemory,
-                   .embedding_bytes = options.embedding_bytes},
-                  address};
+  WarnIfOpen(local, credentials, reporter);
+  return Listener{std::move(server), ShardOptions(options, servers, address.text(), coordinator)};
+}
+
+// Nothing if the job is done.
+absl::StatusOr<std::optional<Process::Network>> NetworkOf(const WorkerOptions& options,
+                                                          absl::Duration patience,
+                                                          Reporter& reporter) {
+  if (options.node != nullptr)
+    return Process::Network{.credentials = options.credentials, .node = options.node};
+  return FindFirstServer(options.join, options.credentials, patience, reporter);
 }
 
 absl::Status Join(const WorkerOptions& options, const WorkerSetup& worker, Reporter& reporter) {
   ASSIGN_OR_RETURN(std::optional<Process::Network> network,
-                   FindFirstServer(options.join, options.credentials, options.patience, reporter));
+                   NetworkOf(options, options.patience, reporter));
   if (!network) return absl::OkStatus();
   Process process(worker.threads, *std::move(network), reporter);
   return RunWith(worker, {.coordinator = options.join, .patience = options.patience}, process);
@@ -272,7 +202,7 @@ absl::Status ReplayInProcess(PreparedJob job, FoundCheckpoints checkpoints, RunS
   return RunAlone(
       {std::move(job), std::move(checkpoints), /*stage=*/0, &store}, store.checkpoints(),
       {.checkpoints = {.every = absl::InfiniteDuration()}, .embedding_bytes = UsableMemory()},
-      worker, nullptr, reporter);
+      worker, /*server=*/nullptr, /*run=*/nullptr, reporter);
 }
 
 absl::StatusOr<Path> RunFirstServer(const std::optional<JobFile>& job, const ServerOptions& options,
@@ -295,39 +225,11 @@ absl::StatusOr<Path> RunFirstServer(const std::optional<JobFile>& job, const Ser
   if (job) {
     ASSIGN_OR_RETURN(prepared, Prepare(*job, options.parent, listener.shard.servers));
   }
-  ASSIGN_OR_RETURN(StageFolders folders, StageFolders::Open(options.out));
-  RunStore& store = folders.first().store();
-  const Coordinator::Options settings{
-      {Entropy(), listener.shard.servers, options.min_workers, options.checkpoints},
-      options.patience,
-      options.linger,
-      options.stage_patience};
-  std::unique_ptr<Coordinator> coordinator;
-  if (prepared) {
-    ASSIGN_OR_RETURN(OpenJob open, BeginJob(*std::exchange(prepared, std::nullopt), /*stage=*/0,
-                                            folders, reporter));
-    coordinator = std::make_unique<Coordinator>(std::move(open), settings);
-  } else {
-    reporter.Log("without a JOB file, this server waits for a worker's program to register one");
-    const auto open = [&](proto::Plan plan, int stage) -> absl::StatusOr<OpenJob> {
-      RETURN_IF_ERROR(SetParent(options.parent, stage, plan));
-      ASSIGN_OR_RETURN(PreparedJob registered, PrepareFromPlan(std::move(plan)));
-      return BeginJob(std::move(registered), stage, folders, reporter);
-    };
-    coordinator = std::make_unique<Coordinator>(open, settings, store);
-  }
-  RETURN_IF_ERROR(folders.Announce(listener.address.text(), options.credentials.token));
-  if (options.address_pipe >= 0) {
-    dprintf(options.address_pipe, "%s", listener.address.text().c_str());
-  }
-  const absl::Cleanup report = [&] {
-    for (const auto& [stage, folder] : folders.all()) LeaveReports(*folder, reporter);
-  };
-  Process process({.compute_threads = UsableCores()}, {std::move(listener.server)}, reporter);
-  process.AddCoordinator(std::move(coordinator));
-  process.AddShard(std::make_unique<Shard>(listener.shard, store.checkpoints()));
-  RETURN_IF_ERROR(process.Run());
-  return folders.last().disk().Whereabouts();
+  ASSIGN_OR_RETURN(OwnFolders own, OwnFolders::Open(options.out, listener.shard.address,
+                                                    options.patience, reporter));
+  RETURN_IF_ERROR(Coordinate(std::move(prepared), options, listener.shard, own.folders,
+                             {std::move(listener.server)}, own.run.get(), reporter));
+  return own.folders.last().Whereabouts();
 }
 
 absl::Status RunOtherServer(const ServerOptions& options, Reporter& reporter) {
@@ -339,10 +241,9 @@ absl::Status RunOtherServer(const ServerOptions& options, Reporter& reporter) {
   if (!network) return absl::OkStatus();
   ASSIGN_OR_RETURN(Listener listener, Listen(options, network->credentials, target, reporter));
   network->server = std::move(listener.server);
-  HeldFolder disk(options.out);
-  Process process({.compute_threads = UsableCores()}, *std::move(network), reporter);
-  process.AddShard(std::make_unique<Shard>(listener.shard, CheckpointFiles(disk, options.out)));
-  return process.Run();
+  ASSIGN_OR_RETURN(const std::unique_ptr<FileSystem> files,
+                   FilesWithoutLease(options.out, options.patience));
+  return ServeShard(listener.shard, *files, options.out, *std::move(network), reporter);
 }
 
 absl::Status RunWorker(const WorkerOptions& options, const Device& device, Reporter& reporter) {
@@ -355,7 +256,7 @@ absl::Status RunWorker(const WorkerOptions& options, attached::AttachedProgram& 
 }
 
 void ReportProgramEnded(const WorkerOptions& options, Reporter& reporter) {
-  auto network = FindFirstServer(options.join, options.credentials, absl::ZeroDuration(), reporter);
+  auto network = NetworkOf(options, absl::ZeroDuration(), reporter);
   if (!network.ok() || !*network) return;
   Process process({}, **std::move(network), reporter);
   process.AddWorker(std::make_unique<ProgramEnded>(options.join));

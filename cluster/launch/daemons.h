@@ -3,14 +3,14 @@
 #include <cstdint>
 #include <optional>
 #include <string>
-#include <vector>
 
 #include "absl/status/status.h"
 #include "absl/time/time.h"
 #include "cluster/grpc/credentials.h"
-#include "cluster/host/address.h"
 #include "cluster/host/reporter.h"
 #include "cluster/launch/device.h"
+#include "cluster/launch/process.h"
+#include "cluster/launch/servers.h"
 #include "common/base/files.h"
 #include "job/job_file.h"
 #include "job/prepared_job.h"
@@ -22,29 +22,11 @@
 // is over, with how it ended: as Cancelled if it was stopped or interrupted.
 namespace tally {
 
-struct ServerOptions {
-  int shard = 0;
-  Path out;
-  std::vector<Address> cluster;  // If the first has port 0, `out` tells the others where it is.
-  std::optional<Address> listen;
-  Credentials credentials;
-  absl::Duration patience;
-  int64_t spare_bytes = 0;
-  int64_t embedding_bytes = 0;
-
-  // Of server 0 alone. See Coordinator::Options.
-  int min_workers = 1;
-  Checkpoints::Options checkpoints;
-  absl::Duration linger;
-  absl::Duration stage_patience;
-  std::optional<proto::Parent> parent;  // Of --from.
-  int address_pipe = -1;  // Gets its address once it has its folder; for the local launcher.
-};
-
 struct WorkerOptions {
   std::string join;  // An address, or a run's folder.
   Credentials credentials;
   absl::Duration patience;
+  NodePart* node = nullptr;  // If it runs within one.
 };
 
 struct TrainOptions {
@@ -52,7 +34,8 @@ struct TrainOptions {
   Checkpoints::Options checkpoints;
   int64_t embedding_bytes = 0;
   Credentials credentials;
-  std::optional<proto::Parent> parent;  // Of --from.
+  std::optional<proto::Parent> parent;          // Of --from.
+  absl::Duration patience = absl::Minutes(10);  // With a store.
 };
 
 // Whether `job` was done in `out`. Reads its data, and refuses the job if that has changed since.

@@ -20,6 +20,10 @@
 #include "cluster/launch/children.h"
 #include "cluster/launch/interrupts.h"
 #include "common/base/errors.h"
+#include "common/base/sha256.h"
+#include "common/storage/buckets.h"
+#include "common/storage/location.h"
+#include "data/files/cache.h"
 #include "server/store/checkpoint_files.h"
 #include "server/store/run_folder.h"
 #include "server/store/run_store.h"
@@ -51,8 +55,8 @@ std::string LastMessage(std::string_view log) {
 
 class Launcher {
  public:
-  Launcher(const LocalCluster& cluster, Reporter& reporter)
-      : cluster_(cluster), reporter_(reporter), folder_(cluster.out) {}
+  Launcher(const LocalCluster& cluster, Path logs, Reporter& reporter)
+      : cluster_(cluster), logs_(std::move(logs)), reporter_(reporter), folder_(cluster.out) {}
 
   absl::StatusOr<int> Run() {
     // The address in the folder will not do: it may be that of another job.
@@ -60,7 +64,7 @@ class Launcher {
     if (pipe2(pipe.data(), O_NONBLOCK) != 0) return FileError("open", "a pipe");
     const absl::Cleanup close_pipe = [&] { std::ranges::for_each(pipe, close); };
     daemons_[kFirstServer] = {
-        ServerArguments(0, "127.0.0.1:0", absl::StrCat("--address-pipe=", pipe[1]))};
+        ServerArguments(0, "127.0.0.1:0", {absl::StrCat("--address-pipe=", pipe[1])})};
 
     for (; !exit_code_; absl::SleepFor(kPollEvery)) {
       if (CaughtInterrupt()) Stop(absl::OkStatus());
@@ -114,25 +118,28 @@ class Launcher {
     return 0;
   }
 
-  Path LogOf(const std::string& name) const { return cluster_.out / "logs" / (name + ".log"); }
+  Path LogOf(const std::string& name) const { return logs_ / (name + ".log"); }
 
-  Arguments ServerArguments(int shard, const std::string& first_address,
-                            const std::string& more) const {
+  Arguments ServerArguments(int shard, const std::string& first_address, Arguments more) const {
     Arguments addresses(cluster_.servers, "127.0.0.1:0");
     addresses[0] = first_address;
-    return {"server", "--shard", absl::StrCat(shard), "--cluster", absl::StrJoin(addresses, ","),
-            more};
+    more.insert(more.begin(), {"server", "--shard", absl::StrCat(shard), "--cluster",
+                               absl::StrJoin(addresses, ",")});
+    return more;
   }
 
   void PlanDaemons(const std::string& address) {
-    has_folder_ = folder_.MakeFolder(cluster_.out).ok();
-    const std::string token = "--token-file=" + RunFolder::TokenPath(cluster_.out).string();
+    has_folder_ = !IsInBucket(cluster_.out) && folder_.MakeFolder(cluster_.out).ok();
+    Arguments token;
+    if (!cluster_.has_token)
+      token.push_back("--token-file=" + RunFolder::TokenPath(cluster_.out).string());
     daemons_[kFirstServer].arguments = ServerArguments(0, address, token);
     for (int shard = 1; shard < cluster_.servers; ++shard)
       daemons_[absl::StrCat("server-", shard)] = {ServerArguments(shard, address, token)};
     int number = 0;
     for (Arguments worker : cluster_.worker_arguments) {
-      worker.insert(worker.begin(), {"worker", "--join", address, token});
+      worker.insert(worker.begin(), token.begin(), token.end());
+      worker.insert(worker.begin(), {"worker", "--join", address});
       daemons_[absl::StrCat("worker-", ++number)] = {std::move(worker)};
     }
   }
@@ -165,7 +172,7 @@ class Launcher {
     arguments.emplace_back(kLauncherFlag);
     arguments.insert(arguments.end(), cluster_.command_line.begin(), cluster_.command_line.end());
     if (name == kFirstServer) return children_.Spawn(name, arguments, nullptr);
-    RETURN_IF_ERROR(MakeFolder(cluster_.out / "logs"));
+    RETURN_IF_ERROR(MakeFolder(logs_));
     ASSIGN_OR_RETURN(const File log,
                      File::Open(LogOf(name), O_WRONLY | O_CREAT | (is_first ? O_TRUNC : O_APPEND)));
     return children_.Spawn(name, arguments, &log);
@@ -208,7 +215,7 @@ class Launcher {
   }
 
   static int64_t NewestCheckpoint(const Path& folder) {
-    const auto found = CheckpointFiles(FileSystem::Real(), folder).Find();
+    const auto found = CheckpointFiles(FileSystemOf(folder), folder).Find();
     return found.ok() && !found->manifests.empty() ? found->manifests.back().id().version() : 0;
   }
 
@@ -219,6 +226,7 @@ class Launcher {
   }
 
   const LocalCluster& cluster_;
+  const Path logs_;
   Reporter& reporter_;
   HeldFolder folder_;
   bool has_folder_ = false;  // Server 0 has made it.
@@ -238,7 +246,11 @@ class Launcher {
 
 absl::StatusOr<int> RunLocalCluster(const LocalCluster& cluster, Reporter& reporter) {
   CatchInterrupts();
-  return Launcher(cluster, reporter).Run();
+  Path logs = cluster.out / "logs";
+  if (IsInBucket(cluster.out)) {
+    ASSIGN_OR_RETURN(logs, CacheFolder(Path("logs") / Sha256(cluster.out.native()).substr(0, 16)));
+  }
+  return Launcher(cluster, logs, reporter).Run();
 }
 
 }  // namespace tally

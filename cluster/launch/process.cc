@@ -26,24 +26,25 @@ class StatusWatcher final : public Connection {
 Process::Process(Host::Options options, Network network, Reporter& reporter)
     : reporter_(reporter),
       resolve_(std::move(network.resolve)),
-      host_(Connect(std::move(options))),
+      node_(network.node),
+      host_(std::make_shared<Host>(Connect(std::move(options)))),
       server_(std::move(network.server)),
       dialer_(GrpcDialer::Create(std::move(network.credentials))) {}
 
 void Process::AddCoordinator(std::unique_ptr<Machine> machine) {
   coordinator_ =
-      &host_.Add(std::move(machine), [this](const absl::Status& status) { Finish(status); });
+      &host_->Add(std::move(machine), [this](const absl::Status& status) { Finish(status); });
 }
 
 void Process::AddShard(std::unique_ptr<Machine> machine) {
-  shard_ = &host_.Add(std::move(machine), [this](const absl::Status& status) {
+  shard_ = &host_->Add(std::move(machine), [this](const absl::Status& status) {
     // Beside a worker, the shard is the only one, and nothing would start it again.
     if (coordinator_ == nullptr || (worker_ != nullptr && !status.ok())) Finish(status);
   });
 }
 
 void Process::AddWorker(std::unique_ptr<Machine> machine) {
-  worker_ = &host_.Add(std::move(machine), [this](const absl::Status& status) {
+  worker_ = &host_->Add(std::move(machine), [this](const absl::Status& status) {
     if (coordinator_ == nullptr || !status.ok()) Finish(status);
   });
 }
@@ -55,13 +56,16 @@ absl::Status Process::Run() {
     server_->Serve(
         {coordinator_, is_closed ? nullptr : coordinator_, is_closed ? nullptr : shard_});
   }
+  if (node_ != nullptr) node_->Attach(host_, coordinator_, shard_);
   Runner* to_interrupt = nullptr;
   for (Runner* runner : {coordinator_, shard_, worker_}) {
     if (runner != nullptr) runner->Start();
     if (to_interrupt == nullptr) to_interrupt = runner;
   }
   for (int64_t poll = 1; !finished_.WaitForNotificationWithTimeout(kPollEvery); ++poll) {
-    if (to_interrupt != nullptr && CaughtInterrupt()) {
+    if (const auto ending = node_ != nullptr ? node_->Ending() : std::nullopt) Finish(*ending);
+    if (to_interrupt != nullptr &&
+        (node_ != nullptr ? node_->IsInterrupted() : CaughtInterrupt().has_value())) {
       std::exchange(to_interrupt, nullptr)->Post(Interrupted{});
     }
     if (coordinator_ != nullptr && poll % kPollsPerProgress == 0) {
@@ -79,7 +83,8 @@ Host::Options Process::Connect(Host::Options options) {
   if (Trace* trace = reporter_.trace()) options.trace = std::bind_front(&Trace::Add, trace);
   options.dial = [this](const Peer& peer, Port port) {
     if (peer.address != Peer::kThisProcess) {
-      return dialer_->Dial({peer.role, resolve_(peer.address)}, port);
+      if (node_ != nullptr) return node_->Dial(peer, port, *dialer_);
+      return dialer_->Dial({peer.role, resolve_(peer.address), peer.shard}, port);
     }
     return (peer.role == Peer::Role::kCoordinator ? coordinator_ : shard_)->DialLocally(port);
   };

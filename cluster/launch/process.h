@@ -3,6 +3,7 @@
 #include <functional>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <string>
 
 #include "absl/status/status.h"
@@ -14,6 +15,19 @@
 
 namespace tally {
 
+// What a node does for each Process within it: for its worker, and for each of its servers.
+class NodePart {
+ public:
+  virtual ~NodePart() = default;
+  virtual std::shared_ptr<Connection> Dial(const Peer& peer, Port port, GrpcDialer& dialer) = 0;
+  // Just before the machines start. The runners may be null. The node keeps the host, since its
+  // other parts will have ports that lead there.
+  virtual void Attach(std::shared_ptr<Host> host, Runner* coordinator, Runner* shard) = 0;
+  // These two are polled. The first stands in for signals, and the second ends the Process at once.
+  virtual bool IsInterrupted() = 0;
+  virtual std::optional<absl::Status> Ending() = 0;
+};
+
 // One process's machines, their host, and its ends of the network.
 class Process {
  public:
@@ -24,12 +38,13 @@ class Process {
     std::unique_ptr<GrpcServer> server;  // May be null.
     Credentials credentials;             // For dialling.
     Resolver resolve = std::identity();
+    NodePart* node = nullptr;  // In place of `server` and `resolve`.
   };
 
   // Fills in the `dial` and `log` of `options`.
   Process(Host::Options options, Network network, Reporter& reporter);
   // Links close first, so that the network's ends have nothing to wait for.
-  ~Process() { host_.Stop(); }
+  ~Process() { node_ != nullptr ? host_->Retire() : host_->Stop(); }
 
   // Its end is the end of the process.
   void AddCoordinator(std::unique_ptr<Machine> machine);
@@ -47,11 +62,12 @@ class Process {
 
   Reporter& reporter_;
   const Resolver resolve_;
+  NodePart* const node_;
   std::once_flag finish_once_;
   absl::Notification finished_;
   absl::Status outcome_;
 
-  Host host_;
+  const std::shared_ptr<Host> host_;
   Runner* coordinator_ = nullptr;
   Runner* shard_ = nullptr;
   Runner* worker_ = nullptr;

@@ -7,6 +7,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
 #include "common/base/errors.h"
+#include "common/storage/location.h"
 #include "server/store/run_folder.h"
 #include "server/store/run_store.h"
 
@@ -44,7 +45,7 @@ Process::Resolver FollowFolder(const std::string& folder, std::string first_addr
 }  // namespace
 
 bool NamesFolder(const std::string& text) {
-  return IsFolder(text) || !absl::StrContains(text, ':') ||
+  return IsFolder(text) || IsInBucket(text) || !absl::StrContains(text, ':') ||
          (absl::StrContains(text, '/') && !absl::StrContains(text, "://"));
 }
 

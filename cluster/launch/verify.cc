@@ -15,6 +15,9 @@
 #include "common/base/sha256.h"
 #include "common/protocol/plan.h"
 #include "common/protocol/wire.h"
+#include "common/storage/buckets.h"
+#include "common/storage/location.h"
+#include "data/files/bucket_copy.h"
 #include "data/files/mapped_file.h"
 #include "server/store/checkpoint_model.h"
 #include "server/store/frozen_files.h"
@@ -64,6 +67,10 @@ absl::Status LinkPieces(const proto::Manifest& manifest, const CheckpointFiles& 
   }
   for (const Path& name : names) {
     const Path link = to.folder() / name;
+    if (IsInBucket(from.folder())) {
+      RETURN_IF_ERROR(CopyFromBucket(from.folder() / name, link));
+      continue;
+    }
     std::error_code error;
     std::filesystem::create_symlink(std::filesystem::absolute(from.folder() / name), link, error);
     if (error) return FileError("write", link);
@@ -130,8 +137,8 @@ absl::Status CheckModelFile(const Path& folder, Version end, const std::string& 
   if (absl::IsDataLoss(outcome.status())) return outcome.status();
   if (!IsDone(outcome)) return absl::OkStatus();
   const Path path = RunFolder::ModelPath(folder);
-  if (Version(outcome->step()) != end || !Exists(path)) return absl::OkStatus();
-  ASSIGN_OR_RETURN(const MappedFile model, MappedFile::Open(path));
+  if (Version(outcome->step()) != end || !IsThere(path)) return absl::OkStatus();
+  ASSIGN_OR_RETURN(const MappedFile model, MapStored(path));
   if (model.Sha256() == digest) return absl::OkStatus();
   return absl::DataLossError(absl::StrCat("the checkpoints agree, but ", path.string(),
                                           " is not the model that they hold"));
@@ -146,7 +153,7 @@ std::string EarlierSteps(Version first_replayable) {
 
 absl::StatusOr<Verified> VerifyRun(const Path& folder, absl::Span<const std::string> assignments,
                                    const Device& device, Reporter& reporter) {
-  const CheckpointFiles files(FileSystem::Real(), folder);
+  const CheckpointFiles files(FileSystemOf(folder), folder);
   ASSIGN_OR_RETURN(const FoundCheckpoints found, files.Find());
   if (!found.damage.empty()) return absl::DataLossError(found.damage.back());
   RETURN_IF_ERROR(CheckNewestCheckpoint(folder, found));

@@ -30,6 +30,7 @@ unit(
         ":sources",
         "//common/base:files",
         "//common/base:json",
+        "//common/storage:location",
         "//proto:status",
         "@deps//:json",
     ],

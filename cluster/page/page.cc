@@ -5,6 +5,7 @@
 
 #include "absl/strings/str_replace.h"
 #include "common/base/json.h"
+#include "common/storage/location.h"
 #include "nlohmann/json.hpp"
 
 namespace tally {
@@ -20,13 +21,7 @@ constexpr std::string_view kScript =
 #include "cluster/page/page.js.inc"
     ;
 
-std::string NameOf(const Path& folder) {
-  return (std::filesystem::absolute(folder) / "")
-      .lexically_normal()
-      .parent_path()
-      .filename()
-      .string();
-}
+std::string NameOf(const Path& folder) { return Normalized(folder).filename().string(); }
 
 }  // namespace
 

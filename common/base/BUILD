@@ -4,6 +4,7 @@ package(default_visibility = [
     "//:above_common",
     "//common/numbers:__pkg__",
     "//common/protocol:__pkg__",
+    "//common/storage:__pkg__",
 ])
 
 unit(
@@ -61,4 +62,9 @@ unit(
 unit(
     name = "text",
     deps = ["@deps//:protobuf"],
+)
+
+unit(
+    name = "library",
+    deps = [":files"],
 )

@@ -34,16 +34,17 @@ class FileSystem {
   // Fills all of `bytes`, or fails.
   virtual absl::Status Read(const Path& file, int64_t offset, absl::Span<char> bytes) = 0;
 
-  absl::StatusOr<std::string> ReadAll(const Path& file);
+  virtual absl::StatusOr<std::string> ReadAll(const Path& file);
+  bool Has(const Path& file) { return Size(file).ok(); }
 
   // Replaces a file that has one writer. Whenever the power fails, it is the old one or the new
   // one; after success, the new one.
   absl::Status Publish(const Path& file, const absl::Cord& bytes);
   // Publish in steps, for a file that comes in pieces. Begin with DiscardDraft, since a crash may
   // have left one. A step that fails discards the draft.
-  void DiscardDraft(const Path& file);
-  absl::Status AppendToDraft(const Path& file, const absl::Cord& bytes);
-  absl::Status PublishDraft(const Path& file);
+  virtual void DiscardDraft(const Path& file);
+  virtual absl::Status AppendToDraft(const Path& file, const absl::Cord& bytes);
+  virtual absl::Status PublishDraft(const Path& file);
 };
 
 }  // namespace tally

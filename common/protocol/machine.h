@@ -29,6 +29,7 @@ struct Peer {
 
   Role role;
   std::string address;
+  int shard = 0;  // A node may hold several at one address.
 };
 
 // A task does the slow work that a machine must not, on any thread, touching nothing that the

@@ -31,12 +31,14 @@ unit(
 unit(
     name = "download",
     deps = [
+        ":bucket_copy",
         ":cache",
         ":progress",
         "//common/base:errors",
         "//common/base:files",
         "//common/base:release",
         "//common/base:sha256",
+        "//common/storage:location",
         "//job:data_rules",
         "@deps//:curl",
     ],
@@ -54,4 +56,18 @@ unit(
 unit(
     name = "progress",
     deps = ["//common/base:text"],
+)
+
+unit(
+    name = "bucket_copy",
+    deps = [
+        ":cache",
+        ":digest",
+        ":progress",
+        "//common/base:errors",
+        "//common/base:files",
+        "//common/base:sha256",
+        "//common/storage:buckets",
+        "//common/storage:location",
+    ],
 )

@@ -57,22 +57,6 @@ void RemoveDrafts(const Path& path) {
 
 Path LockOf(const Path& path) { return path.string() + ".lock"; }
 
-// Has `make` write the file unless it `is_whole`.
-absl::Status Provide(const Path& path, absl::FunctionRef<bool()> is_whole, MakeFile make) {
-  if (Exists(path)) {
-    if (is_whole()) return absl::OkStatus();
-    std::cerr << "warning: " + Printable(path.string()) + " is damaged, and is made again\n";
-  }
-  ASSIGN_OR_RETURN(const File lock, File::Open(LockOf(path), O_RDWR | O_CREAT));
-  if (Lock(lock)) RemoveDrafts(path);
-  if (is_whole()) return absl::OkStatus();
-  ASSIGN_OR_RETURN(PendingFile file, PendingFile::Create(path));
-  absl::Status made = make(file);
-  // Whoever waits for the lock has the same wrong input, and makes nothing of it either.
-  if (absl::IsInvalidArgument(made) && !Exists(path)) unlink(lock.path().c_str());
-  return made.ok() ? file.Commit() : made;
-}
-
 // A file of the cache ends in this. It covers the name, so that no file can stand in for another.
 std::string ChecksumOf(const Path& path, std::string_view contents) {
   return Sha256(path.filename().string() + Digest(contents));
@@ -120,6 +104,21 @@ absl::StatusOr<Path> CacheFolder(const Path& name) {
         absl::StrCat(made.message(), "; set TALLY_CACHE to a folder that you may write"));
   }
   return folder;
+}
+
+absl::Status Provide(const Path& path, absl::FunctionRef<bool()> is_whole, MakeFile make) {
+  if (Exists(path)) {
+    if (is_whole()) return absl::OkStatus();
+    std::cerr << "warning: " + Printable(path.string()) + " is damaged, and is made again\n";
+  }
+  ASSIGN_OR_RETURN(const File lock, File::Open(LockOf(path), O_RDWR | O_CREAT));
+  if (Lock(lock)) RemoveDrafts(path);
+  if (is_whole()) return absl::OkStatus();
+  ASSIGN_OR_RETURN(PendingFile file, PendingFile::Create(path));
+  absl::Status made = make(file);
+  // Whoever waits for the lock has the same wrong input, and makes nothing of it either.
+  if (absl::IsInvalidArgument(made) && !Exists(path)) unlink(lock.path().c_str());
+  return made.ok() ? file.Commit() : made;
 }
 
 absl::StatusOr<MappedFile> Cached(const Path& folder, std::string_view key, MakeFile make) {

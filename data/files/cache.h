@@ -18,8 +18,12 @@ absl::StatusOr<Path> CacheFolder(const Path& name);
 
 using MakeFile = absl::FunctionRef<absl::Status(const PendingFile&)>;
 
+// Has `make` write a file of the cache unless it `is_whole`. Of processes that ask at once, one
+// does so while the others wait.
+absl::Status Provide(const Path& path, absl::FunctionRef<bool()> is_whole, MakeFile make);
+
 // Maps what a folder of the cache has under `key`, after checking all of it. If that is missing or
-// damaged, `make` writes it; of processes that ask at once, one does so while the others wait.
+// damaged, `make` writes it.
 absl::StatusOr<MappedFile> Cached(const Path& folder, std::string_view key, MakeFile make);
 
 // The same for a download, which is named by its checksum. `download` must check that.

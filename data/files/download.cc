@@ -1,7 +1,6 @@
 #include "data/files/download.h"
 
 #include <array>
-#include <cstdlib>
 #include <iostream>
 #include <memory>
 #include <optional>
@@ -11,7 +10,9 @@
 #include "common/base/errors.h"
 #include "common/base/release.h"
 #include "common/base/sha256.h"
+#include "common/storage/location.h"
 #include "curl/curl.h"
+#include "data/files/bucket_copy.h"
 #include "data/files/cache.h"
 #include "data/files/progress.h"
 #include "job/data_rules.h"
@@ -38,17 +39,6 @@ size_t Receive(char* bytes, size_t /*one*/, size_t count, void* context) {
   if (sink.progress) sink.progress->Show(sink.received += static_cast<int64_t>(count));
   sink.status = sink.file.Write(std::string_view(bytes, count));
   return sink.status.ok() ? count : CURL_WRITEFUNC_ERROR;
-}
-
-// libcurl's own default is a file in the toolchain, which a host with only a package lacks.
-const char* TrustedAuthorities() {
-  const char* asked = std::getenv("SSL_CERT_FILE");
-  if (asked != nullptr && *asked != '\0') return asked;
-  for (const char* path : {"/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt",
-                           "/etc/ssl/ca-bundle.pem", "/etc/ssl/cert.pem"}) {
-    if (Exists(path)) return path;
-  }
-  return nullptr;
 }
 
 bool MayPass(CURLcode code, CURL* curl) {
@@ -99,7 +89,7 @@ absl::Status Download(const std::string& url, int64_t max_bytes, const PendingFi
 }
 
 absl::StatusOr<Path> Fetch(const std::string& location) {
-  if (!IsUrl(location)) return location;
+  if (!IsUrl(location)) return LocalCopy(location);
   ASSIGN_OR_RETURN(const CheckedUrl wanted, ParseUrl(location));
   ASSIGN_OR_RETURN(const Path folder, CacheFolder("downloads"));
   return CachedDownload(wanted.sha256, [&](const PendingFile& file) -> absl::Status {

@@ -12,7 +12,8 @@ namespace tally {
 // again a few times if the failure may pass. Gives up on a body that passes `max_bytes`.
 absl::Status Download(const std::string& url, int64_t max_bytes, const PendingFile& target);
 
-// The path of a file that a job names. A URL is downloaded into the cache, once, and checked.
+// The path of a file that a job names. What is at a URL or in a bucket is downloaded into the
+// cache, once, and checked.
 absl::StatusOr<Path> Fetch(const std::string& location);
 
 }  // namespace tally

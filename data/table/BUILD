@@ -91,6 +91,7 @@ library(
     deps = [
         ":csv",
         ":header",
+        ":table_file",
         ":text",
         ":workbook",
         "//common/base:errors",
@@ -148,6 +149,7 @@ unit(
     deps = [
         ":encoder",
         ":fit",
+        ":table_file",
         "//common/base:errors",
         "//common/base:files",
         "//common/base:sha256",
@@ -155,6 +157,39 @@ unit(
         "//data:source",
         "//data/files:cache",
         "//job:embedding_rules",
+        "//proto:job",
+    ],
+)
+
+library(
+    name = "parquet_reader_interface",
+    hdrs = ["parquet_reader.h"],
+    deps = ["//common/base:files"],
+)
+
+library(
+    name = "parquet_reader",
+    srcs = ["parquet_reader.cc"],
+    deps = [
+        ":parquet_reader_interface",
+        "//common/base:errors",
+        "@deps//:json",
+        "@deps//:parquet",
+    ],
+    alwayslink = True,
+)
+
+unit(
+    name = "table_file",
+    deps = [
+        ":header",
+        ":parquet_reader_interface",
+        "//common/base:errors",
+        "//common/base:library",
+        "//common/base:sha256",
+        "//data/files:cache",
+        "//data/files:digest",
+        "//data/files:mapped_file",
         "//proto:job",
     ],
 )

@@ -10,9 +10,9 @@
 #include "common/base/errors.h"
 #include "common/base/sha256.h"
 #include "data/conversion.h"
-#include "data/files/cache.h"
 #include "data/table/encoder.h"
 #include "data/table/fit.h"
+#include "data/table/table_file.h"
 #include "job/embedding_rules.h"
 
 namespace tally {
@@ -33,14 +33,13 @@ absl::Status WriteRows(const Table& table, const proto::Preprocessing& preproces
 }
 
 absl::StatusOr<Source> ConvertTable(
-    const Path& path, std::string_view settings,
+    const Path& path, const proto::Job& job, std::string_view settings,
     absl::FunctionRef<absl::Status(std::string_view, Converter&)> convert) {
-  ASSIGN_OR_RETURN(const MappedFile file, MapUnpacked(path));
-  return Convert(path, absl::StrCat("table ", Sha256(file.bytes()), settings),
-                 [&](Converter& converter) {
-                   RETURN_IF_ERROR(Prefixed(path.string(), convert(file.bytes(), converter)));
-                   return file.CheckUnchanged();
-                 });
+  ASSIGN_OR_RETURN(const TableFile file, TableFile::Open(path));
+  return Convert(path, absl::StrCat("table ", file.Digest(), settings), [&](Converter& converter) {
+    return file.Read(job.data().train(),
+                     [&](std::string_view bytes) { return convert(bytes, converter); });
+  });
 }
 
 }  // namespace
@@ -54,7 +53,7 @@ absl::StatusOr<Source> OpenTrainingTable(const Path& path, const proto::Job& job
     const proto::Embeddings own = EmbeddingsOf(job, column);
     absl::StrAppend(&settings, " ", own.pooling(), " ", Sha256(own.separator()));
   }
-  return ConvertTable(path, settings,
+  return ConvertTable(path, job, settings,
                       [&](std::string_view file, Converter& converter) -> absl::Status {
                         ASSIGN_OR_RETURN(const Table table, Table::Parse(file, split));
                         ASSIGN_OR_RETURN(const FittedTable fitted, FitTable(table, job));
@@ -75,7 +74,7 @@ absl::StatusOr<Source> OpenEvaluationTable(const Path& path, const proto::Job& j
   const std::string settings = absl::StrCat(" evaluation ", Sha256(splits.SerializeAsString()),
                                             preprocessing.SerializeAsString());
   return ConvertTable(
-      path, settings, [&](std::string_view file, Converter& converter) -> absl::Status {
+      path, job, settings, [&](std::string_view file, Converter& converter) -> absl::Status {
         ASSIGN_OR_RETURN(const Table table,
                          Table::ParseAnother(file, splits.eval(), splits.train(), preprocessing));
         converter.Note("the table has " + table.Describe());

@@ -22,10 +22,9 @@ absl::StatusOr<Text> TextOf(std::string_view file, const Split& split, const Spl
   for (const TableFormat& format : kTableFormats) {
     if (format.recognizes(file)) return format.read(file, split, training);
   }
-  if (file.starts_with("\xd0\xcf\x11\xe0") || file.starts_with("PAR1\x15")) {
+  if (file.starts_with("\xd0\xcf\x11\xe0")) {
     return InputError(
-        "this is an .xls workbook, one with a password, or a Parquet file; save the table as CSV "
-        "or .xlsx");
+        "this is an .xls workbook, or one with a password; save the table as CSV or .xlsx");
   }
   if (!split.sheet().empty())
     return InputError("this is no workbook, so it has no sheet to choose");

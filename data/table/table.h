@@ -17,8 +17,8 @@
 
 namespace tally {
 
-// The columns and the rows of a CSV file or a workbook, as people save them. It keeps a view of
-// the file.
+// The columns and the rows of a CSV file, a workbook or a Parquet table, as people save them. It
+// keeps a view of the file.
 class Table {
  public:
   // A training table. Finds the delimiter and any header, and checks that the rows fit.

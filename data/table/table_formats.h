@@ -4,6 +4,7 @@
 #include <string_view>
 
 #include "absl/status/statusor.h"
+#include "data/table/table_file.h"
 #include "data/table/text.h"
 #include "data/table/workbook.h"
 #include "proto/job.pb.h"
@@ -26,9 +27,21 @@ inline absl::StatusOr<Text> ReadXlsx(std::string_view file, const proto::Data::S
   return ReadWorkbook(file, split.sheet(), training.sheet());
 }
 
+inline bool IsParquetAsText(std::string_view file) {
+  return file.starts_with(TableFile::kParquetAsText);
+}
+inline absl::StatusOr<Text> ReadParquetAsText(std::string_view file,
+                                              const proto::Data::Split& /*split*/,
+                                              const proto::Data::Split& /*training*/) {
+  return Text{.utf8 = file.substr(TableFile::kParquetAsText.size()),
+              .origin = "the Parquet format",
+              .is_sheet = true};
+}
+
 // A file that none recognises is read as CSV.
 inline constexpr std::array kTableFormats = {
     TableFormat{IsXlsx, ReadXlsx},
+    TableFormat{IsParquetAsText, ReadParquetAsText},
 };
 
 }  // namespace tally

@@ -67,6 +67,8 @@ void Coordinator::CheckPatience() {
 }
 
 std::string Coordinator::WaitingFor() const {
+  if (const std::string trouble = options_.store_trouble(); !trouble.empty())
+    return absl::StrCat("the store (", trouble, ")");
   return run_ ? run_->WaitingFor() : "a worker whose program registers the job";
 }
 

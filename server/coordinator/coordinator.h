@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <memory>
 #include <optional>
@@ -30,6 +31,8 @@ class Coordinator final : public Machine {
     absl::Duration linger;
     // How long it waits to hear whether a program has another job.
     absl::Duration stage_patience = absl::InfiniteDuration();
+    // For the status: why the run's store cannot be reached, or nothing if it can.
+    std::function<std::string()> store_trouble = [] { return ""; };
   };
 
   // Resumes from the newest of its checkpoints, if there is any.

@@ -36,10 +36,11 @@ absl::Status ShardSet::OnHello(LinkId link, const proto::Hello& hello) {
   Member& member = shards_[index];
   // Only one process has had this shard's Setup, and it may notice a broken link before this side.
   const bool is_holder = hello.generation() != 0 && hello.generation() == generation_ && !broken_;
-  if (!member.link || is_holder) {
+  const int64_t lease = hello.shard().lease();
+  if (lease > member.lease || (lease == member.lease && (!member.link || is_holder))) {
     Assign(member, link, hello);
-  } else if (member.claim) {
-    out_.Close(link);  // It will dial again.
+  } else if (lease < member.lease || member.claim) {
+    out_.Close(link);  // It will dial again, unless it finds its lease gone.
   } else {
     member.claim = {link, hello, member.liveness.Ping(out_, *member.link)};
   }
@@ -50,6 +51,9 @@ void ShardSet::Assign(Member& member, LinkId link, const proto::Hello& hello) {
   if (member.link) out_.Close(*member.link);
   member.link = link;
   member.address = Printable(hello.shard().address());
+  if (hello.shard().lease() > member.lease && member.claim)
+    out_.Close(std::exchange(member.claim, std::nullopt)->link);
+  member.lease = hello.shard().lease();
   member.liveness.Revive(out_.now());
   member.leaving = false;
   if (!IsOwner(member)) return;

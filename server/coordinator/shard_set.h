@@ -39,7 +39,7 @@ class ShardSet {
 
   std::optional<int> IndexOf(LinkId link) const;
   // A second claimant of a shard waits while the holder is asked. If that answers, the claimant is
-  // refused; if it falls silent, the claimant takes its place.
+  // refused; if it falls silent, the claimant takes its place. Between nodes, their leases decide.
   absl::Status OnHello(LinkId link, const proto::Hello& hello);
   void OnPong(int shard, const proto::Pong& pong);
   void Remove(LinkId link);
@@ -119,6 +119,7 @@ class ShardSet {
   struct Member {
     std::vector<ChunkId> chunks;
     std::string address;
+    int64_t lease = 0;
     std::optional<LinkId> link;
     absl::Time absent_since;
     Liveness liveness;

@@ -46,6 +46,7 @@ void Shard::OnLinkUp(LinkId link) {
   hello.mutable_shard()->set_index(options_.index);
   hello.mutable_shard()->set_servers(options_.servers);
   hello.mutable_shard()->set_address(options_.address);
+  hello.mutable_shard()->set_lease(options_.lease);
   if (!service_) return;
   hello.set_generation(generation_);
   ReportLoaded(absl::OkStatus());

@@ -37,6 +37,7 @@ class Shard final : public Machine, private ShardState::Observer {
     MakeShardMemory make_memory = HostShardMemory;
     // Once its embedding tables take more, the job stops at a checkpoint.
     int64_t embedding_bytes = std::numeric_limits<int64_t>::max();
+    int64_t lease = 0;  // See Hello in proto/link.proto.
   };
 
   Shard(Options options, CheckpointFiles files)

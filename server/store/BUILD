@@ -70,6 +70,7 @@ unit(
     deps = [
         "//common/base:errors",
         "//common/base:file_system",
+        "//common/storage:retry",
     ],
 )
 
@@ -115,6 +116,8 @@ unit(
         "//common/base:files",
         "//common/base:json",
         "//common/protocol:plan",
+        "//common/storage:buckets",
+        "//common/storage:location",
         "//proto:checkpoint",
         "@deps//:json",
     ],
@@ -157,8 +160,10 @@ unit(
         ":run_store",
         "//common/base:errors",
         "//common/base:files",
+        "//common/storage:buckets",
         "//job:prepared_job",
         "//job:preset_rules",
+        "//server/leases:lease_files",
     ],
 )
 
@@ -174,6 +179,7 @@ unit(
         "//common/base:sha256",
         "//common/numbers:floats",
         "//common/numbers:totals",
+        "//common/storage:location",
         "//job:hf_config",
         "//job:preset_rules",
         "//job:yaml_proto",
@@ -194,6 +200,8 @@ unit(
         "//common/base:errors",
         "//common/base:files",
         "//common/base:json",
+        "//common/storage:buckets",
+        "//data/files:bucket_copy",
         "//data/files:mapped_file",
         "//job:job_file",
         "//job:prepared_job",
@@ -231,5 +239,6 @@ unit(
         ":run_folder",
         "//common/base:errors",
         "//common/base:files",
+        "//common/storage:buckets",
     ],
 )

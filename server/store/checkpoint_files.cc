@@ -265,7 +265,7 @@ absl::StatusOr<int64_t> CheckpointFiles::MendFrozen(
   int64_t mended = 0;
   for (const proto::StoredChunk& stored : manifest.chunks()) {
     // Without its piece, it is on another server's disk.
-    if (stored.file().empty() || !disk_->Size(PiecePath(id, stored.shard())).ok() ||
+    if (stored.file().empty() || !disk_->Has(PiecePath(id, stored.shard())) ||
         ReadChunk(id, stored).ok()) {
       continue;
     }

@@ -9,6 +9,7 @@
 
 #include "absl/strings/str_replace.h"
 #include "common/base/errors.h"
+#include "common/storage/retry.h"
 
 namespace tally {
 namespace {
@@ -24,13 +25,6 @@ bool IsGone(const File& file, const File& folder) {
     return errno == ENOENT || errno == ESTALE;
   }
   return named.st_ino != held.st_ino;
-}
-
-absl::Status StatusOf(const absl::Status& status) { return status; }
-
-template <typename Value>
-absl::Status StatusOf(const absl::StatusOr<Value>& result) {
-  return result.status();
 }
 
 }  // namespace
@@ -60,7 +54,7 @@ auto HeldFolder::At(const Path& path, const Operation& operation) -> decltype(op
   ASSIGN_OR_RETURN(const Path anchor, Anchor());
   auto result = operation(anchor / path.lexically_relative(name_));
   if (result.ok()) return result;
-  const absl::Status error = StatusOf(result);
+  const absl::Status& error = StatusOf(result);
   return absl::Status(
       error.code(),
       absl::StrReplaceAll(error.message(), {{(anchor / "").string(), (name_ / "").string()}}));

@@ -24,7 +24,7 @@ uint32_t Checksum(uint32_t run, std::string_view bytes) {
 
 absl::StatusOr<std::vector<proto::Decision>> Journal::Read() {
   std::vector<proto::Decision> decisions;
-  if (!disk_.Size(path_).ok()) return decisions;
+  if (!disk_.Has(path_)) return decisions;
   ASSIGN_OR_RETURN(const std::string file, disk_.ReadAll(path_));
   for (std::string_view rest = file; rest.size() >= sizeof(RecordHeader);) {
     RecordHeader header{};

@@ -10,6 +10,8 @@
 #include "absl/strings/str_join.h"
 #include "common/base/errors.h"
 #include "common/base/json.h"
+#include "common/storage/buckets.h"
+#include "common/storage/location.h"
 #include "nlohmann/json.hpp"
 #include "server/store/checksummed.h"
 #include "server/store/inheritance.h"
@@ -31,13 +33,13 @@ absl::Status CannotStart(const proto::Parent& parent, const absl::Status& cause)
 }
 
 bool HoldsRun(const Path& folder, uint32_t run) {
-  const auto found = CheckpointFiles(FileSystem::Real(), folder).Find();
+  const auto found = CheckpointFiles(FileSystemOf(folder), folder).Find();
   return found.ok() && !found->manifests.empty() && found->manifests.back().id().run() == run;
 }
 
 absl::StatusOr<proto::Manifest> FindCheckpoint(const proto::Parent& parent) {
   ASSIGN_OR_RETURN(FoundCheckpoints found,
-                   CheckpointFiles(FileSystem::Real(), parent.folder()).Find());
+                   CheckpointFiles(FileSystemOf(parent.folder()), parent.folder()).Find());
   if (found.manifests.empty()) {
     return InputError(found.damage.empty() ? "it has no checkpoint" : found.damage.back(),
                       "; give the --out of a run's server 0, or to take only weights, load its "
@@ -62,7 +64,8 @@ absl::StatusOr<std::vector<std::string>> Copy(const proto::Manifest& parent, con
                                               const proto::CheckpointId& id,
                                               const CheckpointFiles& to, bool& is_readable) {
   ASSIGN_OR_RETURN(Inheritance inheritance, Inheritance::Decide(parent, plan));
-  const CheckpointFiles from(FileSystem::Real(), plan.message.parent().folder());
+  const CheckpointFiles from(FileSystemOf(plan.message.parent().folder()),
+                             plan.message.parent().folder());
   const auto read = [&](ChunkId chunk) {
     auto state = from.ReadChunk(parent.id(), parent.chunks(static_cast<int>(chunk.value())));
     is_readable = state.ok();
@@ -107,8 +110,7 @@ absl::StatusOr<proto::Parent> ParseParent(std::string_view text) {
     }
   }
   if (text.empty()) return InputError("--from takes RUN or RUN@STEP; give the run's folder");
-  const Path folder = std::filesystem::absolute(text).lexically_normal();
-  parent.set_folder((folder.has_filename() ? folder : folder.parent_path()).string());
+  parent.set_folder(Normalized(text).string());
   return parent;
 }
 
@@ -129,7 +131,8 @@ std::optional<std::string> WhyNotFromParent(const proto::Plan& began, const prot
 
 absl::Status CheckParentIsElsewhere(const proto::Plan& plan, const Path& own_folder) {
   std::error_code ignored;
-  if (!std::filesystem::equivalent(plan.parent().folder(), own_folder, ignored))
+  const std::string& parent = plan.parent().folder();
+  if (parent != Normalized(own_folder) && !std::filesystem::equivalent(parent, own_folder, ignored))
     return absl::OkStatus();
   return CannotStart(plan.parent(),
                      InputError("it is this run's own folder; choose another --out"));
@@ -180,7 +183,7 @@ absl::Status SaveParent(const proto::Plan& began, RunStore& store) {
 proto::Plan ReadParent(const Path& folder) {
   proto::Plan plan;
   const std::optional<Json> object =
-      ParseChecksummedJson(ReadFile(folder / RunStore::kParent).value_or(""));
+      ParseChecksummedJson(FileSystemOf(folder).ReadAll(folder / RunStore::kParent).value_or(""));
   if (object && !FromJson(JsonLine(*object), *plan.mutable_parent()).ok()) plan.clear_parent();
   return plan;
 }

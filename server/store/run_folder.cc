@@ -3,6 +3,8 @@
 #include <fcntl.h>
 #include <unistd.h>
 
+#include <algorithm>
+#include <array>
 #include <cerrno>
 #include <utility>
 #include <vector>
@@ -10,7 +12,9 @@
 #include "absl/strings/ascii.h"
 #include "absl/time/clock.h"
 #include "common/base/errors.h"
+#include "common/storage/buckets.h"
 #include "job/preset_rules.h"
+#include "server/leases/lease_files.h"
 #include "server/store/inheritance.h"
 #include "server/store/parent_run.h"
 #include "server/store/resume_check.h"
@@ -20,6 +24,11 @@ namespace {
 
 constexpr std::string_view kAddress = "address";
 constexpr std::string_view kToken = "token";
+constexpr std::array kOutputs = {
+    RunStore::kJob,     RunStore::kPreprocessing, kAddress,          kToken,
+    RunStore::kReport,  RunStore::kMetrics,       RunStore::kResult, RunStore::kStatus,
+    RunStore::kModel,   RunStore::kEmaModel,      RunStore::kParent, RunStore::kRanking,
+    RunStore::kVariants};
 
 // The kernel drops the lock with its process, so a folder is never left locked.
 struct flock WholeFile() { return {.l_type = F_WRLCK, .l_whence = SEEK_SET}; }
@@ -44,38 +53,62 @@ bool Lock(const File& file) {
 }
 
 // A copy of a run's folder may lack its hidden lock.
-bool IsFromARun(const Path& folder) {
-  if (Exists(folder / RunStore::kLock)) return true;
-  const auto found = CheckpointFiles(FileSystem::Real(), folder).Find();
+bool IsFromARun(FileSystem& disk, const Path& folder) {
+  if (disk.Has(folder / RunStore::kLock)) return true;
+  const auto found = CheckpointFiles(disk, folder).Find();
   return found.ok() && found->last_number > 0;
+}
+
+absl::Status Unusable(const absl::Status& error) {
+  return InputError(error.message(), "; choose another --out");
+}
+
+absl::Status InUse(const Path& folder) {
+  return Unusable(InputError("another tally is running in ", folder.string()));
+}
+
+absl::Status CheckOverwritesNothing(FileSystem& disk, const Path& folder) {
+  // A run marks its folder before it writes any of these.
+  const auto names = disk.List(folder).value_or(std::vector<std::string>());
+  const auto found = std::ranges::find_first_of(kOutputs, names);
+  if (found == kOutputs.end() || IsFromARun(disk, folder)) return absl::OkStatus();
+  return Unusable(
+      InputError((folder / *found).string(), " is not from a run, and would be written over"));
 }
 
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<RunFolder>> RunFolder::Open(const Path& path) {
-  const auto unusable = [](const absl::Status& error) {
-    return InputError(error.message(), "; choose another --out");
-  };
   std::unique_ptr<RunFolder> folder(new RunFolder(path));
-  HeldFolder& disk = folder->disk_;
-  if (const absl::Status made = disk.MakeFolder(path); !made.ok()) return unusable(made);
-  if (!IsFromARun(path)) {
-    for (const std::string_view name :
-         {RunStore::kJob, RunStore::kPreprocessing, kAddress, kToken, RunStore::kReport,
-          RunStore::kMetrics, RunStore::kResult, RunStore::kStatus, RunStore::kModel,
-          RunStore::kEmaModel, RunStore::kParent, RunStore::kRanking, RunStore::kVariants}) {
-      if (!Exists(path / name)) continue;
-      return unusable(
-          InputError((path / name).string(), " is not from a run, and would be written over"));
-    }
-  }
+  HeldFolder& disk = *folder->held_;
+  if (const absl::Status made = disk.MakeFolder(path); !made.ok()) return Unusable(made);
+  RETURN_IF_ERROR(CheckOverwritesNothing(FileSystem::Real(), path));
   absl::StatusOr<File> file = disk.Open(path / RunStore::kLock, O_RDWR | O_CREAT);
-  if (!file.ok()) return unusable(file.status());
-  if (!Lock(*file)) return unusable(InputError("another tally is running in ", path.string()));
+  if (!file.ok()) return Unusable(file.status());
+  // A node may have come in this very moment.
+  if (!Lock(*file) || LeaseFiles::AreUsedIn(path)) return InUse(path);
   disk.RelyOn(*std::move(file));
   folder->is_locked_ = true;
   disk.Remove(path / kAddress);
   return folder;
+}
+
+absl::StatusOr<std::unique_ptr<RunFolder>> RunFolder::OpenLeased(FileSystem& disk,
+                                                                 const Path& path) {
+  RETURN_IF_ERROR(CheckUsable(disk, path));
+  const Path mark = path / RunStore::kLock;
+  if (!disk.Has(mark)) RETURN_IF_ERROR(disk.Publish(mark, {}));
+  return std::unique_ptr<RunFolder>(new RunFolder(disk, path));
+}
+
+absl::Status RunFolder::CheckUsable(FileSystem& disk, const Path& folder) {
+  return IsLocked(folder) ? InUse(folder) : CheckOverwritesNothing(disk, folder);
+}
+
+bool RunFolder::IsOfARun(std::string_view name) {
+  return std::ranges::count(kOutputs, name) > 0 || name == RunStore::kLock ||
+         name == RunStore::kConfig || name == "checkpoints" || name.starts_with("stage-") ||
+         name.starts_with("events.out.tfevents.");
 }
 
 RunFolder::~RunFolder() {
@@ -102,7 +135,7 @@ absl::Status RunFolder::CheckResumes(const Path& folder, const proto::Manifest& 
 absl::StatusOr<FoundCheckpoints> RunFolder::Begin(PreparedJob& job, uint32_t new_run) {
   RETURN_IF_ERROR(CheckParentIsElsewhere(job.plan.message, path()));
   ASSIGN_OR_RETURN(FoundCheckpoints found, store_.FindCheckpoints());
-  const auto holds = [&](std::string_view name) { return disk_.Size(path() / name).ok(); };
+  const auto holds = [&](std::string_view name) { return disk_.Has(path() / name); };
   const bool is_from_a_run =
       !found.manifests.empty() || holds(RunStore::kPreprocessing) || holds(RunStore::kJob);
   if (IsTransformer(job.plan.job().model()) && holds(RunStore::kConfig) && !is_from_a_run) {
@@ -118,7 +151,7 @@ absl::StatusOr<FoundCheckpoints> RunFolder::Begin(PreparedJob& job, uint32_t new
     is_new = !resumes.ok();
     if (is_new && (newest.id().version() > newest.plan().parent().step() ||
                    (newest.plan().has_parent() && !has_parent) || !found.damage.empty() ||
-                   disk_.Size(ModelPath(path())).ok())) {
+                   disk_.Has(ModelPath(path())))) {
       return resumes;
     }
   }
@@ -149,18 +182,23 @@ absl::StatusOr<FoundCheckpoints> RunFolder::Begin(PreparedJob& job, uint32_t new
 }
 
 absl::Status RunFolder::Announce(const std::string& address, const std::string& token) {
+  if (is_leased()) return absl::OkStatus();
   // Whoever finds the address finds its token.
   if (token.empty()) {
     disk_.Remove(TokenPath(path()));
   } else {
-    RETURN_IF_ERROR(disk_.WriteFile(TokenPath(path()), Payload(token + "\n"), Readers::kOwner));
+    RETURN_IF_ERROR(held_->WriteFile(TokenPath(path()), Payload(token + "\n"), Readers::kOwner));
   }
-  return disk_.WriteFile(path() / kAddress, Payload(address + "\n"), Readers::kOwner);
+  return held_->WriteFile(path() / kAddress, Payload(address + "\n"), Readers::kOwner);
 }
 
-Path RunFolder::TokenPath(const Path& folder) { return folder / kToken; }
+Path RunFolder::TokenPath(const Path& folder) {
+  return (LeaseFiles::AreUsedIn(folder) ? folder / LeaseFiles::kFolder : folder) / kToken;
+}
 
-Path RunFolder::AddressPath(const Path& folder) { return folder / kAddress; }
+Path RunFolder::AddressPath(const Path& folder) {
+  return folder / (LeaseFiles::AreUsedIn(folder) ? LeaseFiles::kFolder : kAddress);
+}
 
 absl::Status RunFolder::CheckOwner(const Path& folder) {
   const Path path = folder / kAddress;
@@ -170,19 +208,27 @@ absl::Status RunFolder::CheckOwner(const Path& folder) {
 }
 
 std::optional<std::string> RunFolder::ReadAddress(const Path& folder) {
+  if (LeaseFiles::AreUsedIn(folder)) return LeaseFiles::ReadAddress(folder);
   const absl::StatusOr<std::string> text = ReadFile(folder / kAddress);
   if (!text.ok() || !IsLocked(folder)) return std::nullopt;
   return std::string(absl::StripAsciiWhitespace(*text));
 }
 
 absl::StatusOr<proto::JobStatus> RunFolder::ReadOutcome(const Path& folder) {
-  if (!IsFromARun(folder)) {
+  FileSystem& disk = FileSystemOf(folder);
+  if (!IsFromARun(disk, folder)) {
+    RETURN_IF_ERROR(CheckBucket(folder));
     return InputError(
         folder.string(),
         " is not a run's folder; give the --out of a job, or HOST:PORT of its server 0");
   }
-  absl::StatusOr<proto::JobStatus> outcome = RunStore(FileSystem::Real(), folder).ReadOutcome();
+  absl::StatusOr<proto::JobStatus> outcome = RunStore(disk, folder).ReadOutcome();
   if (!absl::IsNotFound(outcome.status())) return outcome;
+  if (LeaseFiles::AreUsedIn(folder)) {
+    return absl::UnavailableError(absl::StrCat(
+        "the job in ", folder.string(),
+        " has not ended, and no process answers for it; if none is left, start one to resume it"));
+  }
   if (IsLocked(folder)) {
     return absl::UnavailableError(absl::StrCat("the job in ", folder.string(), " is starting, or ",
                                                (folder / kAddress).string(),

@@ -25,6 +25,9 @@ class RunFolder {
  public:
   // Creates and locks the folder. Refuses one that is in use.
   static absl::StatusOr<std::unique_ptr<RunFolder>> Open(const Path& path);
+  // The same for a process that holds the lease of shard 0, with a `disk` that checks it. Keeps a
+  // reference to that.
+  static absl::StatusOr<std::unique_ptr<RunFolder>> OpenLeased(FileSystem& disk, const Path& path);
   ~RunFolder();
 
   // Records the job. Returns the checkpoints that it goes on from,
@@ -32,10 +35,19 @@ class RunFolder {
   // A new job with a parent gets its first checkpoint here, as `new_run`, and notes on that.
   absl::StatusOr<FoundCheckpoints> Begin(PreparedJob& job, uint32_t new_run);
   // Records where its server listens, and the token if there is one, for the owner's eyes alone.
+  // With a lease, it has nothing to add.
   absl::Status Announce(const std::string& address, const std::string& token);
 
   RunStore& store() { return store_; }
-  HeldFolder& disk() { return disk_; }
+  FileSystem& disk() { return disk_; }
+  bool is_leased() const { return held_ == nullptr; }
+  // Its name, or its new one if it has been moved.
+  Path Whereabouts() const { return is_leased() ? path() : held_->Whereabouts(); }
+
+  // Refuses a folder that is locked, or in which a run would write over what is no run's.
+  static absl::Status CheckUsable(FileSystem& disk, const Path& folder);
+  // Whether a run may write a file or folder of that name, at the top of its own.
+  static bool IsOfARun(std::string_view name);
 
   // Turns a job away from a folder that holds `what`.
   static absl::Status Refusal(const Path& folder, std::string_view what);
@@ -55,11 +67,14 @@ class RunFolder {
   static absl::StatusOr<proto::JobStatus> ReadOutcome(const Path& folder);
 
  private:
-  explicit RunFolder(const Path& path) : disk_(path), store_(disk_, path) {}
+  explicit RunFolder(const Path& path)
+      : held_(std::make_unique<HeldFolder>(path)), disk_(*held_), store_(disk_, path) {}
+  RunFolder(FileSystem& disk, const Path& path) : disk_(disk), store_(disk_, path) {}
 
   const Path& path() const { return store_.folder(); }
 
-  HeldFolder disk_;
+  std::unique_ptr<HeldFolder> held_;
+  FileSystem& disk_;
   RunStore store_;
   bool is_locked_ = false;
 };

@@ -11,6 +11,7 @@
 #include "common/base/errors.h"
 #include "common/base/json.h"
 #include "common/base/sha256.h"
+#include "common/storage/location.h"
 #include "job/hf_config.h"
 #include "job/preset_rules.h"
 #include "job/yaml_proto.h"
@@ -41,7 +42,7 @@ Json ResultOf(const proto::JobStatus& status) {
 }
 
 absl::StatusOr<Json> ReadStatusFile(FileSystem& disk, const Path& path) {
-  if (!disk.Size(path).ok()) return absl::NotFoundError("the job has not ended");
+  if (!disk.Has(path)) return absl::NotFoundError("the job has not ended");
   ASSIGN_OR_RETURN(const std::string text, disk.ReadAll(path));
   if (std::optional<Json> object = ParseChecksummedJson(text)) return *std::move(object);
   return DamagedFile(path);
@@ -59,7 +60,7 @@ std::string ResultAndHistory(const proto::JobStatus& status, const Payload& metr
     history.push_back(Json::parse(line, nullptr, /*allow_exceptions=*/false));
   const Json all = {{"result", ResultOf(status)},
                     {"history", std::move(history)},
-                    {"folder", std::filesystem::absolute(folder).string()}};
+                    {"folder", Absolute(folder).string()}};
   return all.dump(-1, ' ', /*ensure_ascii=*/true, Json::error_handler_t::replace);
 }
 

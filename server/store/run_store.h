@@ -104,7 +104,7 @@ class RunStore {
 
  private:
   void RemoveMetrics();
-  bool Has(std::string_view name) const { return disk_.Size(folder_ / name).ok(); }
+  bool Has(std::string_view name) const { return disk_.Has(folder_ / name); }
 
   FileSystem& disk_;
   Path folder_;

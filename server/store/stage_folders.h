@@ -13,8 +13,8 @@ namespace tally {
 // within the first.
 class StageFolders {
  public:
-  // Opens the first.
-  static absl::StatusOr<StageFolders> Open(const Path& out);
+  // Opens the first. For `leased`, see RunFolder::OpenLeased.
+  static absl::StatusOr<StageFolders> Open(const Path& out, FileSystem* leased = nullptr);
   // Of those that are there, whoever has made them.
   static Path LastIn(const Path& out);
 

@@ -8,6 +8,8 @@
 #include "absl/strings/str_join.h"
 #include "common/base/errors.h"
 #include "common/base/json.h"
+#include "common/storage/buckets.h"
+#include "data/files/bucket_copy.h"
 #include "nlohmann/json.hpp"
 #include "server/store/checksummed.h"
 #include "server/store/parent_run.h"
@@ -17,7 +19,7 @@ namespace tally {
 namespace {
 
 absl::StatusOr<std::string> ReadText(const Path& path) {
-  absl::StatusOr<std::string> text = FileSystem::Real().ReadAll(path);
+  absl::StatusOr<std::string> text = FileSystemOf(path).ReadAll(path);
   if (text.ok()) return text;
   return absl::DataLossError(
       absl::StrCat(text.status().message(), "; restore it, or run the job again to rewrite it"));
@@ -30,13 +32,13 @@ absl::StatusOr<Json> ReadJson(const Path& path) {
 }
 
 RunStore::Checksums ChecksumsIn(const Path& folder) {
-  return RunStore(FileSystem::Real(), folder).ReadChecksums().value_or(RunStore::Checksums());
+  return RunStore(FileSystemOf(folder), folder).ReadChecksums().value_or(RunStore::Checksums());
 }
 
 // A variant's folder is also a run's own, which may have been trained further since.
 std::vector<std::string> FindDamageInVariant(const Path& folder) {
   const absl::StatusOr<proto::JobStatus> outcome =
-      RunStore(FileSystem::Real(), folder).ReadOutcome();
+      RunStore(FileSystemOf(folder), folder).ReadOutcome();
   if (!outcome.ok()) {
     return {absl::StrCat((folder / RunStore::kStatus).string(),
                          absl::IsNotFound(outcome.status()) ? " is missing" : " is damaged")};
@@ -46,19 +48,25 @@ std::vector<std::string> FindDamageInVariant(const Path& folder) {
 
 }  // namespace
 
+absl::StatusOr<MappedFile> MapStored(const Path& file) {
+  ASSIGN_OR_RETURN(const Path local, LocalCopy(file));
+  return MappedFile::Open(local);
+}
+
 absl::StatusOr<JobFile> ReadStoredJob(const Path& folder,
                                       absl::Span<const std::string> assignments) {
   const Path path = folder / RunStore::kJob;
   ASSIGN_OR_RETURN(const std::string text, ReadText(path));
   if (!YamlIsIntact(text)) return DamagedFile(path);
-  return JobFile::Load(path, assignments);
+  ASSIGN_OR_RETURN(const Path local, LocalCopy(path));
+  return JobFile::Load(local, assignments);
 }
 
 absl::StatusOr<proto::Preprocessing> ReadStoredPreprocessing(const Path& folder) {
   const Path path = folder / RunStore::kPreprocessing;
   proto::Preprocessing preprocessing;
   // Every run that gives its job a checksum has written this file first.
-  if (!Exists(path) && !YamlHasChecksum(ReadFile(folder / RunStore::kJob).value_or("")))
+  if (!IsThere(path) && !YamlHasChecksum(ReadText(folder / RunStore::kJob).value_or("")))
     return preprocessing;
   ASSIGN_OR_RETURN(const Json object, ReadJson(path));
   if (!FromJson(JsonLine(object), preprocessing).ok()) return DamagedFile(path);
@@ -67,7 +75,7 @@ absl::StatusOr<proto::Preprocessing> ReadStoredPreprocessing(const Path& folder)
 
 absl::StatusOr<MappedFile> MapStoredModel(const Path& folder) {
   const Path path = RunFolder::ModelPath(folder);
-  ASSIGN_OR_RETURN(MappedFile model, MappedFile::Open(path));
+  ASSIGN_OR_RETURN(MappedFile model, MapStored(path));
   // While a job is taken further, only its earlier result tells of the model.
   const Path record =
       folder / (IsDone(RunFolder::ReadOutcome(folder)) ? RunStore::kStatus : RunStore::kResult);
@@ -82,20 +90,20 @@ std::vector<std::string> FindDamage(const Path& folder) {
   std::vector<std::string> damage;
   for (const auto& [name, sha256] : ChecksumsIn(folder).files) {
     const Path path = folder / name;
-    const absl::StatusOr<MappedFile> file = MappedFile::Open(path);
+    const absl::StatusOr<MappedFile> file = MapStored(path);
     if (file.ok() && file->Sha256() == sha256) continue;
-    damage.push_back(absl::StrCat(path.string(), Exists(path) ? " has changed" : " is missing"));
+    damage.push_back(absl::StrCat(path.string(), IsThere(path) ? " has changed" : " is missing"));
   }
   return damage;
 }
 
 std::vector<std::string> MissingManifests(const Path& folder) {
-  const Path checkpoints = CheckpointFiles(FileSystem::Real(), folder).folder();
+  const Path checkpoints = CheckpointFiles(FileSystemOf(folder), folder).folder();
   std::set<std::string> missing;
   for (const std::string& name :
-       FileSystem::Real().List(checkpoints).value_or(std::vector<std::string>())) {
+       FileSystemOf(folder).List(checkpoints).value_or(std::vector<std::string>())) {
     const Path manifest = (checkpoints / name).replace_extension(".manifest");
-    if (Path(name).extension().string().starts_with(".shard") && !Exists(manifest))
+    if (Path(name).extension().string().starts_with(".shard") && !IsThere(manifest))
       missing.insert(manifest.string() + " is missing");
   }
   return {missing.begin(), missing.end()};
@@ -118,7 +126,7 @@ absl::Status CheckNewestCheckpoint(const Path& folder, const FoundCheckpoints& f
 absl::StatusOr<bool> HoldsFinished(const Path& folder, const proto::Job& job) {
   const absl::StatusOr<proto::JobStatus> outcome = RunFolder::ReadOutcome(folder);
   if (absl::IsDataLoss(outcome.status())) return outcome.status();
-  if (!IsDone(outcome) || !Exists(RunFolder::ModelPath(folder))) return false;
+  if (!IsDone(outcome) || !IsThere(RunFolder::ModelPath(folder))) return false;
   const absl::StatusOr<JobFile> before = ReadStoredJob(folder);
   if (absl::IsInvalidArgument(before.status())) return false;  // It may be a program's.
   RETURN_IF_ERROR(before.status());
@@ -130,7 +138,7 @@ absl::StatusOr<bool> HoldsFinished(const Path& folder, const proto::Job& job) {
 
 absl::StatusOr<std::vector<std::string>> CheckFinished(const Path& folder, const PreparedJob& job) {
   RETURN_IF_ERROR(CheckParentIsElsewhere(job.plan.message, folder));
-  ASSIGN_OR_RETURN(FoundCheckpoints found, CheckpointFiles(FileSystem::Real(), folder).Find());
+  ASSIGN_OR_RETURN(FoundCheckpoints found, CheckpointFiles(FileSystemOf(folder), folder).Find());
   if (!found.manifests.empty()) {
     RETURN_IF_ERROR(RunFolder::CheckResumes(folder, found.manifests.back(), job.plan));
   } else if (const auto other = WhyNotFromParent(ReadParent(folder), job.plan.message)) {

@@ -15,6 +15,9 @@
 // Reads back what a run has left in its folder, and checks it. Errors name the file.
 namespace tally {
 
+// One in a bucket goes through the cache.
+absl::StatusOr<MappedFile> MapStored(const Path& file);
+
 absl::StatusOr<JobFile> ReadStoredJob(const Path& folder,
                                       absl::Span<const std::string> assignments = {});
 // Empty if the run has not recorded any.

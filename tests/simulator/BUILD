@@ -182,3 +182,47 @@ gtest(
         ":toy_backend",
     ],
 )
+
+unit(
+    name = "bucket",
+    deps = ["//common/storage:object_store"],
+)
+
+unit(
+    name = "node_run",
+    deps = [
+        ":bucket",
+        ":fault_run",
+        ":simulated_node",
+        "//common/base:errors",
+    ],
+)
+
+gtest(
+    name = "nodes_test",
+    deps = [
+        ":node_run",
+        ":seeds",
+        ":toy_backend",
+    ],
+)
+
+unit(
+    name = "simulated_node",
+    deps = [
+        ":cluster",
+        ":store_client",
+        "//common/storage:store_file_system",
+        "//server/leases:lease_keeper",
+        "//server/shard",
+        "//server/store:run_folder",
+    ],
+)
+
+unit(
+    name = "store_client",
+    deps = [
+        ":world",
+        "//common/storage:object_store",
+    ],
+)

@@ -22,7 +22,6 @@
 namespace tally::simulator {
 namespace {
 
-constexpr const char* kFirstServer = "server 0";
 constexpr absl::Duration kLinger = absl::Seconds(2);
 
 class Client final : public Machine {
@@ -31,7 +30,7 @@ class Client final : public Machine {
       : request_(std::move(request)), answer_(answer) {}
 
  private:
-  void OnStarted() override { out().Dial({Peer::Role::kCoordinator, kFirstServer}); }
+  void OnStarted() override { out().Dial({Peer::Role::kCoordinator, Cluster::kFirstServer}); }
   void OnTick() override {}
   void OnLinkUp(LinkId link) override { out().Send(link) = request_; }
   void OnLinkDown(LinkId /*link*/, const std::string& /*reason*/) override {
@@ -295,7 +294,7 @@ Outputs Cluster::ReadOutputs() {
 
 std::optional<proto::JobStatus> Cluster::Outcome() {
   absl::StatusOr<proto::JobStatus> outcome =
-      RunStore(disk(0), kOut).Stage(static_cast<int>(options_.later_stages.size())).ReadOutcome();
+      RunStore(outputs(), kOut).Stage(static_cast<int>(options_.later_stages.size())).ReadOutcome();
   return outcome.ok() ? std::optional(*std::move(outcome)) : std::nullopt;
 }
 

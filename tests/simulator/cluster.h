@@ -47,6 +47,7 @@ class Cluster {
  public:
   using Process = World::Process;
   static constexpr const char* kOut = "run";
+  static constexpr const char* kFirstServer = "server 0";
   static constexpr Version kHooksStopAt{28};
 
   struct Options {
@@ -57,6 +58,7 @@ class Cluster {
     absl::Duration patience = absl::Hours(24);
     absl::Duration stage_patience = absl::InfiniteDuration();
     absl::Span<const PreparedJob> later_stages;  // Of a program.
+    FileSystem* store = nullptr;  // Where the outputs are, if not on the disk of server 0.
   };
   // What a client has been told.
   struct Answer {
@@ -77,6 +79,8 @@ class Cluster {
   // A server that cannot open its folder has ended on return.
   Process& StartServer(int shard);
   void StartServers();
+  // For a server that is put together elsewhere. The process has ended if that fails.
+  void AddCoordinator(Process& process, RunStore& store);
   // A program's worker is a new process in each stage.
   Process& StartWorker(int lanes = 1, const Backend* backend = nullptr, int stage = 0);
   const Answer& Ask(const proto::Header& request);
@@ -101,14 +105,14 @@ class Cluster {
 
   // What server 0's folder holds.
   std::string Read(std::string_view name) {
-    return disk(0).ReadAll(kOut / Path(name)).value_or("");
+    return outputs().ReadAll(kOut / Path(name)).value_or("");
   }
   Outputs ReadOutputs();
   std::optional<proto::JobStatus> Outcome();
   bool Done();
 
  private:
-  void AddCoordinator(Process& process, RunStore& store);
+  FileSystem& outputs() { return options_.store != nullptr ? *options_.store : disk(0); }
   Worker::Attachment Attach(const Process& process, const Backend& backend, int lanes, int stage);
   void GoOn(const Backend& backend, int lanes, int stage);
   std::string FreeAddress(int shard) const;

@@ -1,12 +1,9 @@
 // TALLY_SEEDS=7 replays one schedule and prints its log; TALLY_SEEDS=1-200000 runs a range.
 
 #include <algorithm>
-#include <iostream>
-#include <map>
 #include <string>
 #include <vector>
 
-#include "absl/strings/match.h"
 #include "cpu/backend.h"
 #include "tests/simulator/fault_run.h"
 #include "tests/simulator/seeds.h"
@@ -16,26 +13,9 @@
 namespace tally::simulator {
 namespace {
 
-// Runs a job through the faults of each seed. Some run must log each of `sights`, or the faults
-// have become too mild.
 void RunSeeds(int usual_count, const std::function<FaultRun(int)>& run_for,
               const std::vector<std::string>& sights) {
-  const Seeds seeds("schedules_test", usual_count);
-  const int first = seeds.first();
-  const int last = seeds.last();
-  std::map<std::string, int> seen;
-  for (int seed = first; seed <= last; ++seed) {
-    const std::string& replay_hint = seeds.Begin(seed);
-    FaultRun run = run_for(seed);
-    const absl::Status result = run.Run();
-    if (first == last || !result.ok()) std::cout << run.log();
-    ASSERT_TRUE(result.ok()) << result.message() << replay_hint;
-    for (const std::string& sight : sights) seen[sight] += absl::StrContains(run.log(), sight);
-  }
-  for (const auto& [sight, count] : seen) {
-    std::cout << count << " schedules with: " << sight << "\n";
-    EXPECT_TRUE(count > 0 || last - first + 1 < usual_count) << sight;
-  }
+  Seeds("schedules_test", usual_count).ExpectAllPass(run_for, sights);
 }
 
 TEST(FaultRun, EveryScheduleEndsWithTheUndisturbedBytes) {

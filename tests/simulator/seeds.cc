@@ -27,7 +27,7 @@ void PrintHintAndCrash(int signal) {
 }  // namespace
 
 Seeds::Seeds(std::string program, int usual_count)
-    : program_(std::move(program)), last_(usual_count) {
+    : program_(std::move(program)), usual_count_(usual_count), last_(usual_count) {
   for (const int signal : {SIGABRT, SIGSEGV, SIGFPE}) std::signal(signal, PrintHintAndCrash);
   const char* chosen = std::getenv("TALLY_SEEDS");
   if (chosen == nullptr) return;

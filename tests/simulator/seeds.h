@@ -1,6 +1,13 @@
 #pragma once
 
+#include <iostream>
+#include <map>
 #include <string>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/strings/match.h"
+#include "gtest/gtest.h"
 
 namespace tally::simulator {
 
@@ -16,8 +23,28 @@ class Seeds {
   // Returns the command that replays this seed, and has a crash print it too.
   const std::string& Begin(int seed) const;
 
+  // Runs what `run_for` gives for each seed. Some run must log each of `sights`, or the faults have
+  // become too mild.
+  template <typename RunFor>
+  void ExpectAllPass(const RunFor& run_for, const std::vector<std::string>& sights) const {
+    std::map<std::string, int> seen;
+    for (int seed = first_; seed <= last_; ++seed) {
+      const std::string& replay_hint = Begin(seed);
+      auto run = run_for(seed);
+      const absl::Status result = run.Run();
+      if (first_ == last_ || !result.ok()) std::cout << run.log();
+      ASSERT_TRUE(result.ok()) << result.message() << replay_hint;
+      for (const std::string& sight : sights) seen[sight] += absl::StrContains(run.log(), sight);
+    }
+    for (const auto& [sight, count] : seen) {
+      std::cout << count << " schedules with: " << sight << "\n";
+      EXPECT_TRUE(count > 0 || last_ - first_ + 1 < usual_count_) << sight;
+    }
+  }
+
  private:
   std::string program_;
+  int usual_count_;
   int first_ = 1;
   int last_;
 };

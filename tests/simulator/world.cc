@@ -19,6 +19,19 @@ Payload Receive(const Payload& data) {
   return Share(copy, 0, size);
 }
 
+absl::Time ByClockOf(const World::Process& process, absl::Time time) {
+  const absl::Duration since = time - absl::UnixEpoch();
+  return time + process.clock_offset + since * (process.clock_rate - 1);
+}
+
+// No earlier than its clock shows that time.
+absl::Time WhenClockShows(const World::Process& process, absl::Time shown) {
+  const absl::Time time = shown - process.clock_offset;
+  if (process.clock_rate == 1) return time;
+  return absl::UnixEpoch() + (time - absl::UnixEpoch()) / process.clock_rate +
+         absl::Microseconds(1);
+}
+
 }  // namespace
 
 void World::Log(std::string_view name, std::string_view line) {
@@ -63,7 +76,7 @@ bool World::Step() {
 void World::Deliver(Part& part, Event event) {
   if (part.process->outcome) return;
   const Metering metering(part.process->meter);
-  for (Action& action : part.machine->Handle(std::move(event), now_)) {
+  for (Action& action : part.machine->Handle(std::move(event), ByClockOf(*part.process, now_))) {
     if (!part.finished) Perform(part, std::move(action));
   }
 }
@@ -90,7 +103,8 @@ void World::Perform(Part& part, Action action) {
                  },
                  [&](StartTask& start) { RunTask(part, std::move(start)); },
                  [&](WakeAt wake) {
-                   OnProcess(process, wake.time, [this, &part] { Deliver(part, Tick{}); });
+                   OnProcess(process, WhenClockShows(process, wake.time),
+                             [this, &part] { Deliver(part, Tick{}); });
                  },
                  [&](const tally::Log& log) { Log(process.name, log.line); },
                  [&](const tally::Finish& finish) { Finish(part, finish.status); },
@@ -113,11 +127,41 @@ void World::RunTask(Part& part, StartTask start) {
     absl::Time& core = *std::ranges::min_element(process.costs->cores);
     end = cost == process.costs->tasks.end() ? now_ : core = std::max(now_, core) + cost->second;
   }
-  OnProcess(process, end, [this, &part, is_disk, task = std::move(start.task)]() mutable {
+  auto run = [this, &part, is_disk, task = std::move(start.task)]() mutable {
     const Metering metering(part.process->meter);
     Continuation continuation = std::exchange(task, nullptr)();
     if (is_disk) part.process->after_disk_task();
     Deliver(part, TaskDone{std::move(continuation)});
+  };
+  if (!is_disk) return OnProcess(process, end, std::move(run));
+  OnProcess(process, end, [this, &process, run = std::move(run)]() mutable {
+    process.behind_blocked_disk.emplace_back(std::move(run));
+    RunBehindBlockedDisk(process);
+  });
+}
+
+void World::RunBehindBlockedDisk(Process& process) {
+  auto& waiting = process.behind_blocked_disk;
+  while (!process.disk_is_blocked && !waiting.empty() && !process.outcome) {
+    auto run = std::move(waiting.front());
+    waiting.pop_front();
+    std::move(run)();
+  }
+}
+
+void World::Block(Process& process, absl::Duration time) {
+  process.disk_is_blocked = true;
+  for (absl::Time until = now_ + time; now_ < until && !process.outcome;
+       until = process.frozen_until) {
+    At(until, [] {});
+    while (now_ < until && !process.outcome) Step();
+  }
+  process.disk_is_blocked = false;
+}
+
+void World::Post(Process& process, std::function<void()> action) {
+  OnProcess(process, now_, [this, &process, action = std::move(action)] {
+    Deliver(process.parts.front(), TaskDone{action});
   });
 }
 
@@ -126,6 +170,7 @@ void World::Finish(Part& part, const absl::Status& status) {
   if (&part == &process.parts.front()) {
     Log(process.name, "exits: " + status.ToString());
     process.outcome = status;
+    if (process.after_exit) After(absl::ZeroDuration(), process.after_exit);
   }
   for (Part& each : process.parts) {
     if (&each != &part && !process.outcome) continue;
@@ -209,10 +254,10 @@ absl::Time World::ReachableAt(const Process& a, const Process& b) const {
 void World::Connect(Part& caller, const Dial& dial) {
   Process& from = *caller.process;
   const bool is_local = dial.peer.address == Peer::kThisProcess;
+  const std::string address = resolve ? resolve(from, dial.peer.address) : dial.peer.address;
   Part* callee = nullptr;
   for (Process& process : processes_) {
-    if (process.outcome || (is_local ? &process != &from : process.name != dial.peer.address))
-      continue;
+    if (process.outcome || (is_local ? &process != &from : process.name != address)) continue;
     for (Part& part : process.parts) {
       if (part.role == dial.peer.role && !part.finished) callee = &part;
     }

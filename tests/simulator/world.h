@@ -54,6 +54,11 @@ class World {
     std::optional<Costs> costs;  // In place of `compute_time`.
     // Runs after each of its disk tasks, before the machine hears of it.
     std::function<void()> after_disk_task = [] {};
+    // Runs soon after it has exited, but not if it is killed.
+    std::function<void()> after_exit;
+    // Its clock is ahead by so much at the start, and runs so many times too fast.
+    absl::Duration clock_offset;
+    double clock_rate = 1;
 
     std::deque<Part> parts;  // The process ends with the first.
     std::optional<absl::Status> outcome;
@@ -61,6 +66,8 @@ class World {
     absl::Time frozen_until = absl::InfinitePast();
     bool lanes_hang = false;  // Its compute tasks never end, but it still answers.
     absl::Time disk_free_at = absl::InfinitePast();
+    bool disk_is_blocked = false;
+    std::deque<absl::AnyInvocable<void() &&>> behind_blocked_disk;
     int64_t loads = 0;  // Tasks that have read and augmented a slice.
 
     void Add(std::unique_ptr<Machine> machine, std::optional<Peer::Role> role = std::nullopt) {
@@ -84,6 +91,12 @@ class World {
   // Makes the next thing happen. False if nothing is left to.
   bool Step();
 
+  // For a disk task that waits. Makes all else happen until the time has passed and the process is
+  // not frozen, or has ended. A task that waits meanwhile must end before this one goes on.
+  void Block(Process& process, absl::Duration time);
+  // Runs `action` in the turn of the process's first machine.
+  void Post(Process& process, std::function<void()> action);
+
   void Interrupt(Process& process);
   // If `silently`, as when its host vanishes, its peers notice only when their keepalive runs out.
   void Kill(Process& process, bool silently = false);
@@ -93,6 +106,8 @@ class World {
   void BreakALink();
   // One message in so many arrives twice; 0 for none.
   void SetRepeats(int64_t one_in) { repeat_one_in_ = one_in; }
+  // If set, it gives the name of the process that an address stands for.
+  std::function<std::string(const Process& caller, const std::string& address)> resolve;
   // It may change any message that leaves a process.
   std::function<void(const Process& sender, Message&)> tamper;
 
@@ -111,6 +126,7 @@ class World {
   void Deliver(Part& part, Event event);
   void Perform(Part& part, Action action);
   void RunTask(Part& part, StartTask start);
+  void RunBehindBlockedDisk(Process& process);
   void Finish(Part& part, const absl::Status& status);
 
   void Connect(Part& caller, const Dial& dial);

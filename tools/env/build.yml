@@ -28,3 +28,6 @@ dependencies:
   - libzip=1
   - cpp-httplib=0.43
   - prometheus-cpp=1.3
+  # Only in the library that is loaded for S3 and Parquet. Arrow's build brings the AWS SDK.
+  - libarrow=24
+  - libparquet=24

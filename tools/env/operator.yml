@@ -7,3 +7,4 @@ dependencies:
   - kubernetes-helm=4
   - docker-compose=5
   - bubblewrap=0
+  - seaweedfs=4

@@ -11,6 +11,8 @@ dependencies:
   - onnxruntime=1
   - lightning=2
   - openpyxl=3
+  - pandas
+  - pyarrow
   - xlsxwriter=3
   - scikit-learn=1.9
   - pillow=12
