@@ -39,6 +39,7 @@ auto AskOrRead(const Flags& flags, const Ask& ask, const Read& read) -> decltype
   if (RunFolder::ReadOutcome(flags.target).ok()) return read();
   // Unlike a lock, a lease outlasts its holder.
   if (absl::IsUnavailable(answer.status()) && LeaseFiles::AreUsedIn(flags.target)) {
+    if (RunFolder::ReadAddress(flags.target) != address) return AskOrRead(flags, ask, read);
     WarnOfSilence(answer.status());
     return read();
   }

@@ -212,12 +212,12 @@ absl::StatusOr<NodeOptions> NodeOptionsOf(const Flags& flags) {
   NodeOptions options{.servers = std::max(flags.servers, 1), .lease = flags.lease};
   ASSIGN_OR_RETURN(options.server, CommonServerOptions(flags));
   options.server.linger = absl::ZeroDuration();  // Latecomers learn of the end from the lease.
-  ASSIGN_OR_RETURN(options.listen,
-                   Address::Parse(flags.listen.empty() ? "127.0.0.1:0" : flags.listen));
-  if (options.listen.host == "localhost") options.listen.host = "127.0.0.1";
+  if (!flags.listen.empty()) {
+    ASSIGN_OR_RETURN(options.server.listen, Address::Parse(flags.listen));
+  }
   if (!flags.advertise.empty()) {
-    absl::StatusOr<Address> address = Address::Parse(flags.advertise + ":0");
-    ASSIGN_OR_RETURN(options.advertise, address.ok() ? address : Address::Parse(flags.advertise));
+    const absl::StatusOr<Address> host = Address::Parse(flags.advertise + ":0");
+    ASSIGN_OR_RETURN(options.advertise, host.ok() ? host : Address::Parse(flags.advertise));
   }
   return options;
 }

@@ -48,7 +48,7 @@ void DescribeNode(CLI::App& command, Flags& flags) {
            "How many shards the nodes share among them (default 1)");
   AddServerFlags(command, flags);
   AddName(command, "--listen", flags.listen, "HOST:PORT",
-          "Where to listen (default: a free port of loopback, which no other host reaches)");
+          "Where to listen (default: as advertised, or else on a free port of loopback)");
   AddName(command, "--advertise", flags.advertise, "HOST[:PORT]",
           "Where the other nodes reach this one (default: where it listens)");
   AddDuration(command, "--lease", flags.lease,

@@ -110,13 +110,8 @@ absl::StatusOr<Path> TrainAlone(PreparedJob job, int stage, const TrainOptions& 
   return folders.last().Whereabouts();
 }
 
-// A name in --cluster may resolve to loopback on its own host, or not yet at all, so a server with
-// a name listens on every interface.
-Address ListenAddress(const ServerOptions& options) {
-  Address address = options.listen.value_or(options.cluster[options.shard]);
-  if (address.host == "localhost") address.host = "127.0.0.1";
-  if (!options.listen && !address.IsNumeric()) address.host = "0.0.0.0";
-  return address;
+Address LocalAddress(const ServerOptions& options) {
+  return ListenAddress(options.cluster[options.shard], options.listen);
 }
 
 struct Listener {
@@ -128,13 +123,13 @@ absl::Status CheckExposure(const ServerOptions& options) {
   for (const Address& address : options.cluster) {
     RETURN_IF_ERROR(options.credentials.CheckExposure(address));
   }
-  return options.credentials.CheckExposure(ListenAddress(options));
+  return options.credentials.CheckExposure(LocalAddress(options));
 }
 
 // `coordinator` is what the shard is to dial.
 absl::StatusOr<Listener> Listen(const ServerOptions& options, const Credentials& credentials,
                                 const std::string& coordinator, Reporter& reporter) {
-  const Address local = ListenAddress(options);
+  const Address local = LocalAddress(options);
   ASSIGN_OR_RETURN(std::unique_ptr<GrpcServer> server, GrpcServer::Listen(local, credentials));
 
   Address address = options.cluster[options.shard];

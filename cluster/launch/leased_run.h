@@ -44,6 +44,9 @@ class LeasedRun final : private LeaseKeeper::Observer {
                                                     const std::function<void()>& on_lost,
                                                     const std::function<bool()>& is_abandoned);
 
+  // Asks the store once.
+  bool HasLost(const ShardLease& lease) const { return absl::IsNotFound(leases_.Check(lease)); }
+
   // See LeaseKeeper.
   void Release(const ShardLease& lease, ShardLease::State state);
   void TakeNoMore();

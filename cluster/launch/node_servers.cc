@@ -15,7 +15,8 @@ namespace {
 using State = ShardLease::State;
 
 Address AdvertisedAddress(const NodeOptions& options) {
-  Address address = options.advertise.value_or(options.listen);
+  Address address =
+      options.advertise.value_or(options.server.listen.value_or(Address{"127.0.0.1"}));
   if (address.host == "0.0.0.0" || address.host == "::") address.host = OwnHost();
   return address;
 }
@@ -29,8 +30,9 @@ absl::StatusOr<std::unique_ptr<NodeServers>> NodeServers::Start(const std::optio
   const NodeOptions& options = node->options_;
   ServerOptions& server = node->options_.server;
   Address address = AdvertisedAddress(options);
-  RETURN_IF_ERROR(server.credentials.CheckExposure(options.listen));
+  Address local = ListenAddress(address, server.listen);
   RETURN_IF_ERROR(server.credentials.CheckExposure(address));
+  RETURN_IF_ERROR(server.credentials.CheckExposure(local));
   // Now, so that it can take over at once, and takes no shard if it lacks the data.
   if (job) {
     ASSIGN_OR_RETURN(node->prepared_, Prepare(*job, server.parent, options.servers));
@@ -40,11 +42,11 @@ absl::StatusOr<std::unique_ptr<NodeServers>> NodeServers::Start(const std::optio
       node->run_,
       LeasedRun::Open({server.out, options.servers, options.lease, server.patience}, reporter));
   // On a free port, it is found through the store, and so a token costs its peers nothing.
-  RETURN_IF_ERROR(options.listen.port == 0 ? server.credentials.DrawTokenFor(server.out)
-                                           : server.credentials.TakeTokenFrom(server.out));
+  RETURN_IF_ERROR(local.port == 0 ? server.credentials.DrawTokenFor(server.out)
+                                  : server.credentials.TakeTokenFrom(server.out));
   ASSIGN_OR_RETURN(std::unique_ptr<GrpcServer> listener,
-                   GrpcServer::Listen(options.listen, server.credentials));
-  const Address local{options.listen.host, listener->port()};
+                   GrpcServer::Listen(local, server.credentials));
+  local.port = listener->port();
   if (address.port == 0) address.port = local.port;
   reporter.Log(absl::StrCat("this node listens on ", local.text(),
                             local.text() == address.text() ? "" : ", as " + address.text()));
@@ -146,6 +148,8 @@ void NodeServers::OnServed(Part& part, const absl::Status& status) {
     if (shard == 0) run_->Release(*part.lease, is_cancelled ? State::kStopped : State::kDone);
     return;
   }
+  // A coordinator that wakes late finds the run changed.
+  if (run_->HasLost(*part.lease)) return Lose(part);
   worker_.End(status);
   const std::scoped_lock lock(mutex_);
   failure_.Update(status);

@@ -20,7 +20,6 @@ namespace tally {
 struct NodeOptions {
   ServerOptions server;  // Without `shard` and `cluster`.
   int servers = 1;
-  Address listen;
   std::optional<Address> advertise;
   absl::Duration lease;
 };

@@ -89,6 +89,15 @@ std::function<std::string()> TroubleOf(const LeasedRun* run) {
   return [run] { return run != nullptr ? run->trouble() : ""; };
 }
 
+// A name may resolve to loopback on its own host, or not yet at all, so a server with a name
+// listens on every interface.
+Address ListenAddress(const Address& advertised, const std::optional<Address>& listen) {
+  Address address = listen.value_or(advertised);
+  if (address.host == "localhost") address.host = "127.0.0.1";
+  if (!listen && !address.IsNumeric()) address.host = "0.0.0.0";
+  return address;
+}
+
 void WarnIfOpen(const Address& local, const Credentials& credentials, Reporter& reporter) {
   if (credentials.tls || !credentials.token.empty()) return;
   reporter.Log(

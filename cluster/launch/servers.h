@@ -65,6 +65,8 @@ void LeaveReports(RunFolder& folder, Reporter& reporter);
 // For Coordinator::Options. `run` may be null.
 std::function<std::string()> TroubleOf(const LeasedRun* run);
 
+// For a server that others reach at `advertised`, and that may have been told where to `listen`.
+Address ListenAddress(const Address& advertised, const std::optional<Address>& listen);
 void WarnIfOpen(const Address& local, const Credentials& credentials, Reporter& reporter);
 // Others reach it at `address`, and it reaches any other's coordinator at `coordinator`.
 Shard::Options ShardOptions(const ServerOptions& options, int servers, const std::string& address,

@@ -130,11 +130,11 @@ class TableFitter {
     RETURN_IF_ERROR(table_.ForEachRow("measuring the table", [&](const Row& row) {
       if (!keeps(row)) return absl::OkStatus();
       for (IdColumn& ids : ids_) ids.detector.See(row.cells[ids.place]);
-      const bool trains = !held_out[example++];
+      const bool trains = held_out.empty() || !held_out[example++];
       if (trains || targets[0].is_categorical()) RETURN_IF_ERROR(Show(row, targets));
       return trains ? Show(row, inputs) : absl::OkStatus();
     }));
-    const int64_t rows = std::ranges::count(held_out, false);
+    const int64_t rows = survey.rows() - std::ranges::count(held_out, true);
     for (const ColumnFitter& input : inputs) RETURN_IF_ERROR(AddInput(input, rows));
     for (const IdColumn& ids : ids_) AddIds(ids);
     for (const ColumnFitter& target : targets) RETURN_IF_ERROR(AddTarget(target));
@@ -256,9 +256,10 @@ class TableFitter {
     return InputError("no column but the target is left to learn from (", table_.Describe(), ")");
   }
 
+  // By row; empty if none is.
   absl::StatusOr<std::vector<bool>> HeldOut(int64_t rows) const {
+    if (!job_.data().eval().has_fraction()) return std::vector<bool>();
     std::vector<bool> held_out(rows);
-    if (!job_.data().eval().has_fraction()) return held_out;
     ASSIGN_OR_RETURN(const auto parts, Selection::HoldOut(rows, job_.data().eval().fraction()));
     for (int64_t i = 0; i < parts.second.size(); ++i) held_out[parts.second[i]] = true;
     return held_out;

@@ -15,6 +15,8 @@
 #include "absl/strings/str_replace.h"
 #include "absl/strings/strip.h"
 #include "arrow/array.h"
+#include "arrow/buffer.h"
+#include "arrow/io/memory.h"
 #include "arrow/memory_pool.h"
 #include "arrow/record_batch.h"
 #include "arrow/scalar.h"
@@ -164,7 +166,7 @@ std::vector<std::string> ColumnsOf(const arrow::Schema& schema) {
   return names;
 }
 
-absl::StatusOr<std::unique_ptr<parquet::arrow::FileReader>> Open(const Path& file) {
+absl::StatusOr<std::unique_ptr<parquet::arrow::FileReader>> Open(const ParquetTable::Part& part) {
   // Otherwise a whole row group is read at once, and that may be the whole file.
   parquet::ReaderProperties properties(arrow::system_memory_pool());
   properties.enable_buffered_stream();
@@ -172,7 +174,11 @@ absl::StatusOr<std::unique_ptr<parquet::arrow::FileReader>> Open(const Path& fil
   parquet::ArrowReaderProperties arrow_properties;
   arrow_properties.set_pre_buffer(false);
   parquet::arrow::FileReaderBuilder builder;
-  RETURN_IF_ERROR(Check(builder.OpenFile(file, /*memory_map=*/false, properties)));
+  const auto mapped =
+      std::make_shared<arrow::io::BufferReader>(std::make_shared<arrow::Buffer>(part.bytes));
+  RETURN_IF_ERROR(Check(part.bytes.empty()
+                            ? builder.OpenFile(part.file, /*memory_map=*/false, properties)
+                            : builder.Open(mapped, properties)));
   return Check(
       builder.memory_pool(arrow::system_memory_pool())->properties(arrow_properties)->Build());
 }
@@ -182,7 +188,7 @@ class CsvWriter {
   CsvWriter(const ParquetTable& table, Write write) : table_(table), write_(write) {}
 
   absl::Status Add(const ParquetTable::Part& part) {
-    ASSIGN_OR_RETURN(const auto reader, Open(part.file));
+    ASSIGN_OR_RETURN(const auto reader, Open(part));
     std::shared_ptr<arrow::Schema> schema;
     RETURN_IF_ERROR(Check(reader->GetSchema(&schema)));
     RETURN_IF_ERROR(TakeColumns(*schema, part));

@@ -15,6 +15,7 @@ namespace tally {
 struct ParquetTable {
   struct Part {
     Path file;
+    std::string_view bytes;  // If it is mapped already.
     // The columns that its folders' names give, as in year=2024, with their values.
     std::vector<std::pair<std::string, std::string>> partition;
   };

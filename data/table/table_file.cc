@@ -91,10 +91,7 @@ absl::StatusOr<TableFile> TableFile::Open(const Path& path) {
   table.path_ = path;
   if (!IsFolder(path)) {
     ASSIGN_OR_RETURN(table.file_, MapUnpacked(path));
-    if (!IsParquet(table.file_.bytes())) return table;
-    if (table.file_.path() != path)
-      return InputError(path.string(), " is a Parquet file within a gzip file; unpack it");
-    table.parts_ = {path};
+    if (IsParquet(table.file_.bytes())) table.parts_ = {path};
     return table;
   }
   ASSIGN_OR_RETURN(const std::vector<Path> files, FilesIn(path));
@@ -129,6 +126,7 @@ absl::StatusOr<MappedFile> TableFile::WriteAsText(const proto::Data::Split& trai
   };
   ParquetTable table{.is_ignored = is_ignored};
   for (const Path& file : parts_) table.parts.push_back(PartAt(file, path_));
+  table.parts[0].bytes = file_.bytes();
 
   ASSIGN_OR_RETURN(void* const reader, FindInLibrary("libtally_parquet.so", "TallyReadParquet"));
   ASSIGN_OR_RETURN(const Path folder, CacheFolder("converted"));

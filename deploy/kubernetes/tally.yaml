@@ -134,7 +134,7 @@ spec:
           persistentVolumeClaim: {claimName: demo-tally-server-0}
 ---
 # Without `completions`, a Job replaces its pods until one exits with 0. A worker does that only
-# when the job is over.
+# when the job is over. With `out`, each is a node, and this is the only workload.
 apiVersion: batch/v1
 kind: Job
 metadata:

@@ -17,6 +17,8 @@ import numpy as np
 import pytest
 import yaml
 
+from tools.local_s3 import Store
+
 ROOT = Path(__file__).resolve().parents[2]
 PROGRAM = str(ROOT / "bazel-bin/cli/tally")
 TIMEOUT = 120
@@ -245,6 +247,22 @@ def cache(tmp_path, monkeypatch):
     """An empty one, so that what a test converts does not stay in the user's."""
     monkeypatch.setenv("TALLY_CACHE", str(tmp_path / "cache"))
     return tmp_path / "cache"
+
+
+@pytest.fixture(scope="session")
+def store(tmp_path_factory):
+    with Store(tmp_path_factory.mktemp("s3") / "store") as running:
+        yield running
+
+
+@pytest.fixture
+def bucket(store, cache, monkeypatch):
+    """A folder of the test's own in a real S3 server. `bucket / NAME` is a URL."""
+    from buckets import Folder  # Importing Arrow takes a while, and most tests do without.
+
+    for name, value in store.environment.items():
+        monkeypatch.setenv(name, value)
+    return Folder(store)
 
 
 @pytest.fixture

@@ -39,6 +39,7 @@ class Runtime:
         self.command = sandbox(Path(sys.prefix).parent)
         for source, target in [
             (tally.program, "/opt/tally/bin/tally"),
+            (Path(tally.program).with_name("libtally_s3.so"), "/opt/tally/lib/libtally_s3.so"),
             (client, "/opt/tally/python"),
             (self.hosts, "/etc/hosts"),
             (resolver, Path("/etc/resolv.conf").resolve()),

@@ -138,6 +138,9 @@ class Node:
             each["name"]: each.get("value") or fields[each["valueFrom"]["fieldRef"]["fieldPath"]]
             for each in container["env"]
         }
+        for source in container.get("envFrom", []):
+            data = self.api.get(f"secrets/{source['secretRef']['name']}")["data"]
+            environment |= {key: base64.b64decode(text).decode() for key, text in data.items()}
         command = [
             re.sub(r"\$\$|\$\((\w+)\)", lambda m: environment[m[1]] if m[1] else "$", word)
             for word in container["command"] + container["args"]

@@ -20,6 +20,10 @@ VARIANTS = {
     "default": QUICKSTART,
     "gpus": [*QUICKSTART, "--set", "workers.gpus=2,workers.spot=true"],
     "program": ["--set", "program={python,/job/train.py,--lr,3}", "--set", "files.train\\.py=pass"],
+    "nodes": [
+        *QUICKSTART,
+        *["--set", "out=s3://runs/a,credentials=keys,serviceAccount=trainer,metrics.enabled=true"],
+    ],
     "bare": [*QUICKSTART, "--set", "networkPolicy=false,tls.existingSecret=mine,workers.count=0"],
     "everything": [
         *QUICKSTART,
@@ -52,8 +56,8 @@ def apply(tally, manifests, code=0):
 
 def test_every_variant_passes_strict_validation_in_a_restricted_namespace(tally, api):
     for flags in VARIANTS.values():
-        assert "job.batch/demo-tally-workers" in apply(tally, render(tally, *flags))
-    for name in ["tally.yaml", "fetch.yaml"]:
+        assert re.search("job.batch/demo-tally-(workers|nodes)", apply(tally, render(tally, *flags)))
+    for name in ["tally.yaml", "fetch.yaml", "nodes.yaml"]:
         apply(tally, (DEPLOY / "kubernetes" / name).read_text())
 
     usual = render(tally, *QUICKSTART)
@@ -131,16 +135,16 @@ def test_wrong_values_are_refused_by_name(tally, operator):
 
 
 def test_the_plain_manifests_are_the_charts(tally, operator):
-    for name, arguments in [("tally.yaml", []), ("fetch.yaml", ["fetch"])]:
+    for name, arguments in [("tally", []), ("fetch", ["fetch"]), ("nodes", ["nodes"])]:
         rendered = tally.output(DEPLOY / "kubernetes/render.sh", *arguments)
-        assert rendered == (DEPLOY / "kubernetes" / name).read_text()
+        assert rendered == (DEPLOY / f"kubernetes/{name}.yaml").read_text()
 
 
-def install(tally, api, *flags):
+def install(tally, api, *flags, server_flag="--linger=5s"):
     """Returns a node for its pods."""
     # The page's port is the only one that is not at the pod's own address.
     page = tally.free_addresses(1)[0].split(":")[1]
-    settings = f"image=tally,ports.page={page},servers.flags={{--linger=5s}}"
+    settings = f"image=tally,ports.page={page},servers.flags={{{server_flag}}}"
     tally.output("helm", "install", "demo", CHART, "--set", settings, *flags)
     api.start_job_controller()
     return Node(tally, api)
@@ -248,3 +252,20 @@ def test_an_attached_program_runs_to_its_end_in_pods(tally, api):
     assert_every_pod_ends(api, node)
     tally.run("train", "--out", "alone", "--lanes", 1, "--", "python", program)
     assert tally.model("volumes/demo-tally-server-0/run") == tally.model("alone")
+
+
+def test_with_a_bucket_one_workload_without_volumes_trains_the_job(tally, api, bucket):
+    job = yaml.safe_load((tally.folder / "job.yaml").read_text())
+    for split in (job["data"]["train"], job["data"]["eval"]):
+        split |= {key: bucket.upload(tally.folder / name) for key, name in split.items()}
+    (tally.folder / "in_pods.yaml").write_text(yaml.safe_dump(job))
+    secret = {"metadata": {"name": "keys"}, "stringData": bucket.store.environment}
+    api.call("POST", "secrets", secret)
+    settings = f"out={bucket / 'run'},credentials=keys,servers.count=2"
+    flags = ["--set-file", "job=in_pods.yaml", "--set", settings]
+    node = install(tally, api, *flags, server_flag="--min-workers=2")
+    assert_every_pod_ends(api, node)
+    assert [each["metadata"]["name"] for each in api.get("jobs")["items"]] == ["demo-tally-nodes"]
+    assert not api.get("persistentvolumeclaims")["items"]
+    tally.train("alone")
+    assert bucket.read("run/model.safetensors") == tally.model("alone")

@@ -11,6 +11,7 @@ import tomllib
 import zipfile
 from pathlib import Path
 
+import pandas as pd
 import pytest
 import yaml
 from containers import sandbox
@@ -67,15 +68,22 @@ def new_venv(tally, *flags):
     return tally.folder / "venv/bin"
 
 
-def test_the_archive_runs_wherever_it_is_unpacked(tally, operator, dist):
+def test_the_archive_runs_wherever_it_is_unpacked(tally, operator, dist, bucket):
     with tarfile.open(dist / f"tally-{VERSION}-linux-x86_64.tar.gz") as archive:
         archive.extractall(tally.folder / "a place", filter="data")
     tree = tally.folder / "a place" / f"tally-{VERSION}"
     (tally.folder / "libstdc++.so.6").write_text("a cluster's own version")
     assert_trains(tally, tree / "bin", LD_LIBRARY_PATH=tally.folder)
     assert_trains_a_program(tally, tree / "bin", sys.executable, PYTHONPATH=tree / "python")
+    pd.read_csv(tally.examples / "data/flats.csv", sep=None, engine="python").to_parquet(
+        tally.folder / "t.parquet"
+    )
+    table = ["--set", f"data.train.table={bucket.upload(tally.folder / 't.parquet')}"]
+    shutil.copy(tally.examples / "table.yaml", tally.folder)
+    check = ["tally", "check", "table.yaml", *table]
+    assert "Parquet" in apart(tally, tree / "bin", *check, **bucket.store.environment)
 
-    for name in ["libgrpc", "libhwy", "openssl", "libstdcxx", "cpp-httplib", "nlohmann_json"]:
+    for name in ["libarrow", "aws-sdk-cpp", "libgrpc", "libhwy", "openssl", "libstdcxx", "cpp-httplib", "nlohmann_json"]:
         assert any((tree / "licenses" / name).iterdir())
     for file in [tree / "bin/tally", *(tree / "lib").iterdir()]:
         needs = re.findall(rb"GLIBC_2\.(\d+)", file.read_bytes())

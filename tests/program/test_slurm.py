@@ -24,14 +24,14 @@ def sbatch(tally):
         (programs / name).chmod(0o755)
     batches = []
 
-    def start(*arguments, nodes="127.0.0.1,127.0.0.2", servers=2):
+    def start(*arguments, nodes="127.0.0.1,127.0.0.2", servers=2, script="tally"):
         environment = os.environ | {
             "PATH": f"{programs}:{os.environ['PATH']}",
             "SLURM_JOB_ID": "7",
             "SLURM_JOB_NODELIST": nodes,
             "TALLY_SERVERS": str(servers),
         }
-        script = tally.examples.parent / "deploy/tally.sbatch"
+        script = tally.examples.parent / f"deploy/{script}.sbatch"
         batches.append(tally.spawn([script, *arguments], env=environment, start_new_session=True))
         return batches[-1]
 
@@ -74,3 +74,19 @@ def test_a_wrong_job_fails_the_batch_at_once(sbatch):
     assert batch.wait() == 2
     assert "absent.yaml" in batch.output
     assert sbatch("run").wait() == 2
+
+
+def test_nodes_that_share_only_a_bucket_are_requeued_onto_others(tally, sbatch, bucket):
+    tally.write_job(epochs=1_000_000)
+    batch = sbatch(bucket / "run", "job.yaml", "--servers=2", "--lanes=1", script="nodes")
+    batch.says("epoch")
+    batch.process.send_signal(signal.SIGUSR1)
+    batch.wait()
+    assert (tally.folder / "asked").read_text() == "requeue 7\n"
+    length = ["--set", f"steps={tally.status(bucket / 'run')['step'] + 50}"]
+    again = sbatch(bucket / "run", "job.yaml", *length, nodes="127.0.0.3", script="nodes")
+    assert again.wait() == 0, again.output
+    assert "resuming from" in again.output
+    tally.train("alone", *length)
+    assert bucket.read("run/model.safetensors") == tally.model("alone")
+    assert sbatch(bucket / "run", "absent.yaml", script="nodes").wait() == 2

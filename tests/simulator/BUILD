@@ -226,3 +226,14 @@ unit(
         "//common/storage:object_store",
     ],
 )
+
+gtest(
+    name = "store_file_system_test",
+    deps = [
+        ":bucket",
+        "//common/storage:folder_store",
+        "//common/storage:store_file_system",
+        "//server/leases:lease_files",
+        "//server/store:run_folder",
+    ],
+)

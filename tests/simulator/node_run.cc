@@ -64,9 +64,20 @@ absl::Status NodeRun::Run() {
     if (!outcome.ok() && !absl::IsCancelled(outcome)) return outcome;
   }
   if (absl::StrContains(log(), "malformed")) return absl::InternalError("a message was refused");
-  if (absl::StrContains(log(), "cannot load")) return absl::InternalError("a checkpoint is broken");
+  RETURN_IF_ERROR(CheckCheckpoints());
   if (!cluster_.Done()) return absl::InternalError("the status is lost");
   if (cluster_.ReadOutputs() != trial_.last) return absl::InternalError("the outputs differ");
+  return absl::OkStatus();
+}
+
+absl::Status NodeRun::CheckCheckpoints() {
+  const CheckpointFiles files(outputs_, Cluster::kOut);
+  ASSIGN_OR_RETURN(const FoundCheckpoints found, files.Find());
+  if (found.manifests.empty() || !found.damage.empty())
+    return absl::InternalError("a manifest is lost");
+  const proto::Manifest& newest = found.manifests.back();
+  for (const proto::StoredChunk& chunk : newest.chunks())
+    RETURN_IF_ERROR(files.ReadChunk(newest.id(), chunk).status());
   return absl::OkStatus();
 }
 

@@ -23,6 +23,7 @@ class NodeRun {
   const std::string& log() { return world_.log(); }
 
  private:
+  absl::Status CheckCheckpoints();
   std::string Resolve(const World::Process& caller, const std::string& address);
   void StartNode();
   void Mend();

@@ -10,6 +10,7 @@ from typing import Any
 
 ROOT = Path(__file__).resolve().parents[2]
 PROGRAM = ROOT / "bazel-bin/cli/tally"
+LOADED_ON_DEMAND = [PROGRAM.with_name(f"libtally_{name}.so") for name in ["parquet", "s3"]]
 
 # These are compiled into the program, so no library shows them.
 HEADER_ONLY = {"cli11", "cpp-httplib", "nlohmann_json"}
@@ -28,16 +29,18 @@ Package = dict[str, Any]
 
 def libraries(prefix: Path) -> list[Path]:
     """Those from the toolchain. The rest are the C library's, which every host has."""
-    listing = subprocess.run(["ldd", PROGRAM], capture_output=True, text=True, check=True).stdout
+    command = ["ldd", PROGRAM, *LOADED_ON_DEMAND]
+    listing = subprocess.check_output(list(map(str, command)), text=True)
     paths = [Path(line.partition(" => ")[2].rpartition(" (")[0]) for line in listing.splitlines()]
-    return [path for path in paths if path.resolve().is_relative_to(prefix)]
+    own = {path.name: path for path in paths if path.resolve().is_relative_to(prefix)}
+    return list(own.values())
 
 
 def install(source: Path, folder: Path, search_path: str, prefix: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     copy = Path(shutil.copyfile(source, folder / source.name))
     copy.chmod(0o755)
-    if source == PROGRAM or b".debug_info" in copy.read_bytes():
+    if source in [PROGRAM, *LOADED_ON_DEMAND] or b".debug_info" in copy.read_bytes():
         subprocess.run([prefix / "bin/x86_64-conda-linux-gnu-strip", copy], check=True)
     # As an RPATH, it comes before LD_LIBRARY_PATH, which clusters fill with other versions.
     patchelf = Path(sys.executable).with_name("patchelf")
@@ -78,7 +81,7 @@ def main() -> None:
 
     install(PROGRAM, tree / "bin", "$ORIGIN/../lib", prefix)
     needed = libraries(prefix)
-    for library in needed:
+    for library in [*needed, *LOADED_ON_DEMAND]:
         install(library, tree / "lib", "$ORIGIN", prefix)
 
     rows = ["library | version | licence | source", "---|---|---|---"]

@@ -57,14 +57,23 @@ def parse_ema(decay: float | None) -> dict[str, float] | None:
     return {"decay": decay}
 
 
+def url_of(path: Path) -> str | None:
+    """If it was s3://BUCKET/FOLDER, from which Path takes a slash."""
+    return "s3://" + "/".join(path.parts[1:]) if path.parts[:1] == ("s3:",) else None
+
+
+def location_of(path: Path) -> str:
+    return url_of(path) or str(path.absolute())
+
+
 def parse_parent(run: str | os.PathLike[str] | None) -> dict[str, Any] | None:
     """A Parent of proto/plan.proto."""
     if run is None:
         return None
     found = re.fullmatch(r"(.+)@(\d+)", os.fspath(run))
     if found is None or Path(run).is_dir():
-        return {"folder": str(Path(run).absolute())}
-    return {"folder": str(Path(found[1]).absolute()), "step": int(found[2])}
+        return {"folder": location_of(Path(run))}
+    return {"folder": location_of(Path(found[1])), "step": int(found[2])}
 
 
 class Folder:

@@ -15,6 +15,7 @@ from pathlib import Path
 from types import TracebackType
 from typing import Any
 
+from tally._arguments import url_of
 from tally._determinism import doubt_from
 from tally._errors import Error, UsageError
 
@@ -128,7 +129,7 @@ class OwnLink(Link):
         with theirs:
             inherited = (theirs.fileno(), self._memory)
             self._process = subprocess.Popen(
-                [program, "train", f"--out={out}", "--inherit={},{}".format(*inherited)],
+                [program, "train", f"--out={url_of(out) or out}", "--inherit={},{}".format(*inherited)],
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.PIPE,

@@ -6,6 +6,13 @@ imagePullSecrets: []
 # run (--set 'program={python,/job/train.py}').
 job: ""
 program: []
+# s3://BUCKET/FOLDER, for the run. With it, the workers are nodes that share the servers' shards
+# among them, and no volume is claimed. Of `servers`, only `count` and `flags` then apply.
+out: ""
+# For the bucket: a secret with variables such as AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY and
+# AWS_ENDPOINT_URL; or a service account that has a role.
+credentials: ""
+serviceAccount: ""
 # Small text files by name. They lie beside the job file in /job.
 files: {}
 # A volume that every pod gets at /data, such as {persistentVolumeClaim: {claimName: photos}}.

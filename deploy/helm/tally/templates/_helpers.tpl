@@ -32,6 +32,19 @@ app.kubernetes.io/instance: {{ .Release.Name | quote }}
 - --log-format={{ .Values.logFormat }}
 {{- end }}
 
+{{- define "tally.nodeFlags" -}}
+- {{ printf "--out=%s" .Values.out | replace "$" "$$" | quote }}
+- --servers={{ .Values.servers.count }}
+- --advertise=[$(POD_IP)]:{{ .Values.ports.grpc }}
+{{- if .Values.metrics.enabled }}
+- --http=[$(POD_IP)]:{{ .Values.ports.metrics }}
+{{- end }}
+{{- if .Values.job }}
+- /job/job.yaml
+{{- end }}
+{{- include "tally.words" .Values.servers.flags }}
+{{- end }}
+
 {{/* It ends with the rules, so that a Job can add one. */}}
 {{- define "tally.jobPolicy" -}}
 backoffLimit: {{ .Values.retries }}
@@ -50,6 +63,9 @@ podFailurePolicy:
 restartPolicy: Never
 automountServiceAccountToken: false
 enableServiceLinks: false
+{{- with .Values.serviceAccount }}
+serviceAccountName: {{ quote . }}
+{{- end }}
 securityContext:
   runAsNonRoot: true
   runAsUser: 65532
@@ -94,6 +110,10 @@ env:
   - {name: USER, value: tally}
   - {name: TALLY_CACHE, value: /tmp/tally}
   {{- with .Values.env }}{{ toYaml . | nindent 2 }}{{ end }}
+{{- with .Values.credentials }}
+envFrom:
+  - secretRef: {name: {{ quote . }}}
+{{- end }}
 readinessProbe:
   grpc: {port: {{ .Values.ports.health }}}
   timeoutSeconds: 5

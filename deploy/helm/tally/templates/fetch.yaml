@@ -1,4 +1,4 @@
-{{- if .Values.fetch }}
+{{- if and .Values.fetch (not .Values.out) }}
 apiVersion: v1
 kind: Pod
 metadata:

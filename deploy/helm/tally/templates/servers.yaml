@@ -1,3 +1,4 @@
+{{- if not .Values.out }}
 {{- $name := include "tally.name" . }}
 {{- $shards := until (int .Values.servers.count) }}
 {{- $cluster := list }}
@@ -89,4 +90,5 @@ spec:
         {{- include "tally.volumes" $ | nindent 8 }}
         - name: state
           persistentVolumeClaim: {claimName: {{ $name }}-server-{{ $shard }}}
+{{- end }}
 {{- end }}
