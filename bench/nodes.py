@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import yaml
-from pyarrow import parquet
+from pyarrow import fs, parquet
 
 from bench.cluster import wait_for
 from bench.compare import PROGRAM, SETUPS, ratio, train
@@ -23,7 +23,7 @@ from bench.workloads import WORKLOADS
 from tools.local_network import Network
 from tools.local_s3 import BUCKET, Store
 
-ROUNDS, STEPS = 5, 150
+ROUNDS, STEPS = 3, 80
 DEFAULT_INTERVAL = 30
 MIB = 1 << 20
 
@@ -118,6 +118,13 @@ def on_two_nodes(job: Path, out: str, *flags: str) -> Any:
     return status_of(out)
 
 
+def newest_checkpoint(store: Store, run: str) -> int:
+    """Its number."""
+    files = fs.S3FileSystem(endpoint_override=store.endpoint, scheme="http")
+    listed = files.get_file_info(fs.FileSelector(f"{BUCKET}/{run}/checkpoints"))
+    return max(int(each.base_name.partition("-")[0]) for each in listed)
+
+
 def speed(folder: Path) -> Rows:
     """A checkpoint's cost is too small to see at the default interval, so one run takes many."""
     job, length = WORKLOADS["resnet"].write(folder), f"--set=steps={STEPS}"
@@ -133,10 +140,11 @@ def speed(folder: Path) -> Rows:
             assert usual["digest"] == result["digest"]
             rates["nodes"].append(usual["examples_per_second"])
 
-            every_step = "--set=checkpoint_every={steps: 1}"
-            busy = on_two_nodes(job, f"s3://{BUCKET}/busy{number}", length, every_step)
-            batch = usual["examples"] / STEPS
-            costs.append(batch / busy["examples_per_second"] - batch / usual["examples_per_second"])
+            busy = on_two_nodes(job, f"s3://{BUCKET}/busy{number}", length, "--checkpoint-every=1s")
+            # The first and the last fall outside of training.
+            checkpoints = newest_checkpoint(store, f"busy{number}") - 2
+            seconds = [each["examples"] / each["examples_per_second"] for each in (usual, busy)]
+            costs.append((seconds[1] - seconds[0]) / checkpoints)
     nodes, daemons = (ratio(rates[name], rates["alone"]) for name in ["nodes", "daemons"])
     measured = f"{nodes} of one process's rate; a server and two workers {daemons}"
     is_met = median(rates["nodes"]) >= 0.75 * median(rates["alone"])

@@ -205,6 +205,8 @@ unit(
         ":node_routes",
         ":servers",
         "//common/base:errors",
+        "//common/base:sha256",
+        "//job:yaml_proto",
     ],
 )
 

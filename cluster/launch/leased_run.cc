@@ -84,6 +84,7 @@ void LeasedRun::StartKeeper(const std::string& address) {
                         .host = HostName(),
                         .address = address,
                         .servers = options_.servers,
+                        .job = options_.job,
                         .duration = options_.lease};
   Observer& observer = *this;
   auto keeper = std::make_unique<LeaseKeeper>(

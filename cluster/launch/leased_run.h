@@ -22,7 +22,9 @@ class LeasedRun final : private LeaseKeeper::Observer {
  public:
   struct Options {
     Path out;
-    int servers = 0;  // Of a node.
+    // Of a node. See ShardLease.
+    int servers = 0;
+    std::string job;
     absl::Duration lease = absl::Seconds(5);
     absl::Duration patience = absl::Minutes(10);
   };

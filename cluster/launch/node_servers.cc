@@ -8,6 +8,8 @@
 #include "cluster/launch/interrupts.h"
 #include "cluster/launch/servers.h"
 #include "common/base/errors.h"
+#include "common/base/sha256.h"
+#include "job/yaml_proto.h"
 
 namespace tally {
 namespace {
@@ -19,6 +21,11 @@ Address AdvertisedAddress(const NodeOptions& options) {
       options.advertise.value_or(options.server.listen.value_or(Address{"127.0.0.1"}));
   if (address.host == "0.0.0.0" || address.host == "::") address.host = OwnHost();
   return address;
+}
+
+// The coordinator compares programs itself.
+std::string HashOf(const std::optional<PreparedJob>& job) {
+  return job ? Sha256(PrintYaml(job->plan.job()) + RunStore::OriginOf(job->plan.message)) : "";
 }
 
 }  // namespace
@@ -38,12 +45,12 @@ absl::StatusOr<std::unique_ptr<NodeServers>> NodeServers::Start(const std::optio
     ASSIGN_OR_RETURN(node->prepared_, Prepare(*job, server.parent, options.servers));
   }
 
-  ASSIGN_OR_RETURN(
-      node->run_,
-      LeasedRun::Open({server.out, options.servers, options.lease, server.patience}, reporter));
+  ASSIGN_OR_RETURN(node->run_,
+                   LeasedRun::Open({server.out, options.servers, HashOf(node->prepared_),
+                                    options.lease, server.patience},
+                                   reporter));
   // On a free port, it is found through the store, and so a token costs its peers nothing.
-  RETURN_IF_ERROR(local.port == 0 ? server.credentials.DrawTokenFor(server.out)
-                                  : server.credentials.TakeTokenFrom(server.out));
+  if (local.port == 0) RETURN_IF_ERROR(server.credentials.DrawTokenFor(server.out));
   ASSIGN_OR_RETURN(std::unique_ptr<GrpcServer> listener,
                    GrpcServer::Listen(local, server.credentials));
   local.port = listener->port();

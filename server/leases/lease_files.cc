@@ -43,6 +43,7 @@ std::string TextOf(const ShardLease& lease) {
                    {"host", lease.host},
                    {"address", lease.address},
                    {"servers", lease.servers},
+                   {"job", lease.job},
                    {"milliseconds", absl::ToInt64Milliseconds(lease.duration)},
                    {"renewals", lease.renewals}});
 }
@@ -65,6 +66,7 @@ ShardLease Parse(int shard, int64_t number, const std::string& text) {
           .host = words("host"),
           .address = words("address"),
           .servers = static_cast<int>(count("servers")),
+          .job = words("job"),
           .duration = absl::Milliseconds(count("milliseconds")),
           .renewals = count("renewals")};
 }

@@ -34,6 +34,7 @@ struct ShardLease {
   std::string host;
   std::string address;
   int servers = 0;          // Or 0, if the holder is no node.
+  std::string job;          // A hash of a node's job file and its data.
   absl::Duration duration;  // It lapses unless it is renewed within this time.
   int64_t renewals = 0;
 

@@ -156,6 +156,11 @@ absl::Status LeaseKeeper::CheckFits(const ShardLease& first) const {
     return InputError("this node has --servers ", self.servers, ", but the job's nodes have ",
                       first.servers, "; give all the same");
   }
+  if (first.job != self.job) {
+    return InputError("the node on ", first.host,
+                      " runs another job there; give all nodes the same job file and --set, with "
+                      "the same data at the same paths, or choose another --out");
+  }
   if (first.host != self.host &&
       (options_.is_loopback(first.address) || options_.is_loopback(self.address))) {
     return InputError("this node listens on ", self.address, " and the one on ", first.host, " on ",

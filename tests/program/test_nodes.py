@@ -179,9 +179,9 @@ def test_shards_move_to_a_newcomer_and_from_a_node_that_is_told_to_exit_without_
     both = [address_of(first), address_of(second)]
     await_status(tally, "run", lambda s: holders(s) == both, "a shard on each")
 
-    assert "--servers 3, but the job's nodes have 2" in tally.run(
-        "node", "job.yaml", "--out", "run", "--servers", 3, code=2
-    )
+    join = ["node", "job.yaml", "--out", "run", "--lease", "0.5s", "--servers"]
+    assert "--servers 3, but the job's nodes have 2" in tally.run(*join, 3, code=2)
+    assert "runs another job" in tally.run(*join, 2, "--set", "seed=2", code=2)
     assert "another tally is running" in tally.run("train", "job.yaml", "--out", "run", code=2)
 
     first.process.terminate()
