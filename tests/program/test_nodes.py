@@ -14,7 +14,7 @@ import yaml
 from tools.local_network import Network
 from tools.local_s3 import BUCKET, Store
 
-AWKWARD = Path(__file__).parent / "programs/awkward.py"
+STAGES = Path(__file__).parent / "programs/two_stages.py"
 QUICK = ["--lanes", 1, "--lease", "1s", "--checkpoint-every", "0.2s"]
 
 
@@ -193,16 +193,25 @@ def test_shards_move_to_a_newcomer_and_from_a_node_that_is_told_to_exit_without_
     tally.assert_ends_as_one_process("run")
 
 
-def test_a_program_runs_on_nodes(tally, bucket, python):
-    def node(*program):
-        flags = ["--out", bucket / "run", "--servers", 2, "--min-workers", 2, *QUICK[:2]]
-        return tally.start("node", *flags, "--", *python, AWKWARD, *program)
+def test_a_program_of_several_jobs_outlives_the_node_that_began_it(tally, bucket, python):
+    program = ["--", *python, STAGES, "redraw=1"]
+    tally.run("train", "--out", "alone", "--lanes", 1, *program, "save=alone.saved")
 
-    nodes = [node("save=saved.json"), node("save=saved.json")]
-    assert [each.wait() for each in nodes] == [0, 0]
-    assert (tally.folder / "saved.json").exists()
-    tally.run("train", "--out", "alone", "--lanes", 1, "--", *python, AWKWARD)
-    assert bucket.read("run/model.safetensors") == tally.model("alone")
+    def node():
+        flags = ["--out", bucket / "run", "--servers", 2, *QUICK]
+        return tally.start("node", *flags, *program, "wait=all2", "save=nodes.saved")
+
+    first = node()
+    tally.eventually((tally.folder / "waiting").exists, "the last job")
+    first.process.kill()
+    (tally.folder / "go").touch()
+    others = [node(), node()]
+    assert [each.wait() for each in others] == [0, 0]
+    assert "rolled back" in others[0].output + others[1].output
+    for name in ["model.safetensors", "stage-2/model.safetensors", "stage-3/model.safetensors"]:
+        assert bucket.read(f"run/{name}") == (tally.folder / "alone" / name).read_bytes()
+    saved = [(tally.folder / f"{each}.saved").read_bytes() for each in ["nodes", "alone"]]
+    assert saved[0] == saved[1]
 
 
 def test_every_node_prints_the_result_and_one_that_comes_later_trains_nothing(tally, bucket):
