@@ -23,7 +23,7 @@ from bench.workloads import WORKLOADS
 from tools.local_network import Network
 from tools.local_s3 import BUCKET, Store
 
-ROUNDS, STEPS = 3, 80
+LOSSES, ROUNDS, STEPS = 5, 3, 80
 DEFAULT_INTERVAL = 30
 MIB = 1 << 20
 
@@ -87,7 +87,7 @@ def losses(folder: Path) -> Rows:
         try:
             for _ in range(3):
                 machines.add()
-            for _ in range(ROUNDS):
+            for _ in range(LOSSES):
                 for place, times in enumerate(seconds.values()):
                     holders = settle()
                     victims = [*holders, *(machines.nodes.keys() - holders)]
@@ -167,6 +167,7 @@ def private_peak(folder: Path, megabytes: int) -> tuple[float, float]:
         "loss": "mse",
         "data": {"train": {"table": "t.parquet", "target": columns[-1]}},
         "batch": {"global": 256},
+        "optimizer": {"kind": "adam"},
         "steps": 2000,
     }
     (folder / "job.yaml").write_text(yaml.safe_dump(job))

@@ -24,7 +24,7 @@ fuzz() {
 
   read -ra libraries < <(PKG_CONFIG_PATH=$prefix/lib/pkgconfig "$prefix/bin/pkg-config" --libs \
     absl_log libcrypto protobuf yaml-cpp libjpeg libpng zlib)
-  libraries+=(-lexpat -lhwy -licui18n -licuuc -lleptonica -ltiff -lwebpdemux -lwebp -lzip)
+  libraries+=(-ldl -lexpat -lhwy -licui18n -licuuc -lleptonica -ltiff -lwebpdemux -lwebp -lzip)
   "${clang[@]}" "${objects[@]}" "${libraries[@]}" -Wl,-rpath,"$prefix/lib" -o "$folder/$1.fuzzer"
   ASAN_OPTIONS=detect_container_overflow=0:allow_user_poisoning=0 TALLY_PARSER=$1 \
     "$folder/$1.fuzzer" "$folder/$1" -max_total_time="${2:-600}" -max_len=8192 -rss_limit_mb=4096 \
