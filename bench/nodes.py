@@ -161,7 +161,9 @@ def private_peak(folder: Path, megabytes: int) -> tuple[float, float]:
     schema = pa.schema([(name, pa.float64()) for name in columns])
     with parquet.ParquetWriter(folder / "t.parquet", schema, use_dictionary=False) as writer:
         while (folder / "t.parquet").stat().st_size < megabytes * 1e6:
-            writer.write_table(pa.table(list(random.normal(size=(len(columns), rows))), schema=schema))
+            writer.write_table(
+                pa.table(list(random.normal(size=(len(columns), rows))), schema=schema)
+            )
     job = {
         "model": {"layers": [{"linear": {"features": 1}}]},
         "loss": "mse",
@@ -186,7 +188,9 @@ def private_peak(folder: Path, megabytes: int) -> tuple[float, float]:
 def memory(folder: Path) -> Rows:
     (small, _), (large, seconds) = (private_peak(folder, size) for size in (200, 2000))
     measured = f"{small:.1f} MiB, then {large:.1f} MiB; the second is read in {seconds:.0f} s"
-    yield row("private memory for Parquet of 200 MB, then 2 GB", measured, "no more", large <= small)
+    yield row(
+        "private memory for Parquet of 200 MB, then 2 GB", measured, "no more", large <= small
+    )
 
 
 if __name__ == "__main__":

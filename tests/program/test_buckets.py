@@ -23,7 +23,9 @@ def test_every_command_takes_a_run_in_a_bucket(tally, bucket):
     assert "the job is done" in tally.run("stop", out)
     assert tally.export(out) == tally.export("local")
     tally.run("export", out, "model.onnx")
-    assert tally.predict(out, "eval_x.npy", "--ema") == tally.predict("local", "eval_x.npy", "--ema")
+    assert tally.predict(out, "eval_x.npy", "--ema") == tally.predict(
+        "local", "eval_x.npy", "--ema"
+    )
     assert tally.run("eval", out, "--json") == tally.run("eval", "local", "--json")
     assert "verified: steps 12 to 18" in tally.run("verify", out)
 
@@ -199,7 +201,9 @@ def test_a_store_that_is_down_fails_a_command_and_is_awaited_by_a_node(tally, mo
 
 def test_a_job_on_local_files_loads_neither_arrow_nor_the_sdk(tally, bucket):
     def loaded(out):
-        return tally.output("env", "LD_DEBUG=files", tally.program, "train", "job.yaml", "--out", out)
+        return tally.output(
+            "env", "LD_DEBUG=files", tally.program, "train", "job.yaml", "--out", out
+        )
 
     local, remote = loaded("run"), loaded(bucket / "run")
     assert "libaws" in remote

@@ -56,7 +56,9 @@ def apply(tally, manifests, code=0):
 
 def test_every_variant_passes_strict_validation_in_a_restricted_namespace(tally, api):
     for flags in VARIANTS.values():
-        assert re.search("job.batch/demo-tally-(workers|nodes)", apply(tally, render(tally, *flags)))
+        assert re.search(
+            "job.batch/demo-tally-(workers|nodes)", apply(tally, render(tally, *flags))
+        )
     for name in ["tally.yaml", "fetch.yaml", "nodes.yaml"]:
         apply(tally, (DEPLOY / "kubernetes" / name).read_text())
 

@@ -83,7 +83,16 @@ def test_the_archive_runs_wherever_it_is_unpacked(tally, operator, dist, bucket)
     check = ["tally", "check", "table.yaml", *table]
     assert "Parquet" in apart(tally, tree / "bin", *check, **bucket.store.environment)
 
-    for name in ["libarrow", "aws-sdk-cpp", "libgrpc", "libhwy", "openssl", "libstdcxx", "cpp-httplib", "nlohmann_json"]:
+    for name in [
+        "libarrow",
+        "aws-sdk-cpp",
+        "libgrpc",
+        "libhwy",
+        "openssl",
+        "libstdcxx",
+        "cpp-httplib",
+        "nlohmann_json",
+    ]:
         assert any((tree / "licenses" / name).iterdir())
     for file in [tree / "bin/tally", *(tree / "lib").iterdir()]:
         needs = re.findall(rb"GLIBC_2\.(\d+)", file.read_bytes())

@@ -57,7 +57,9 @@ def test_a_shuffled_table_gives_one_model_in_every_form_and_place(tally, bucket,
     (parts := tally.folder / "parts").mkdir()
     for number in range(12):  # As Dask and Spark leave them, with part.10 after part.9.
         part = frame[25 * number : 25 * (number + 1)]
-        (part[part.columns[::-1]] if number == 3 else part).to_parquet(parts / f"part.{number}.parquet")
+        (part[part.columns[::-1]] if number == 3 else part).to_parquet(
+            parts / f"part.{number}.parquet"
+        )
     for name in ["_SUCCESS", ".part.0.parquet.crc", "README"]:
         (parts / name).write_text("no table")
 

@@ -129,7 +129,12 @@ class OwnLink(Link):
         with theirs:
             inherited = (theirs.fileno(), self._memory)
             self._process = subprocess.Popen(
-                [program, "train", f"--out={url_of(out) or out}", "--inherit={},{}".format(*inherited)],
+                [
+                    program,
+                    "train",
+                    f"--out={url_of(out) or out}",
+                    "--inherit={},{}".format(*inherited),
+                ],
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.PIPE,
