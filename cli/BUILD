@@ -25,13 +25,13 @@ cc_binary(
 library(
     name = "main",
     srcs = [
-        "completion.cc",
-        "completion.h",
+        "arguments/completion.cc",
+        "arguments/completion.h",
+        "arguments/options.cc",
+        "arguments/options.h",
+        "arguments/usage.cc",
+        "arguments/usage.h",
         "main.cc",
-        "options.cc",
-        "options.h",
-        "usage.cc",
-        "usage.h",
     ],
     visibility = ["//tests:__subpackages__"],
     deps = [

@@ -13,7 +13,7 @@
 
 namespace tally {
 
-// The command line, as parsed. usage.cc explains each flag.
+// The command line, as parsed. arguments/usage.cc explains each flag.
 struct Flags {
   std::vector<std::string> command_line;  // As it was given, for the daemons of a local cluster.
 

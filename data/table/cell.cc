@@ -82,6 +82,17 @@ std::optional<int> TakeExponent(std::string_view& text) {
   return negative ? -exponent : exponent;
 }
 
+// Nearly every number of a large table is as plain as -12.5.
+std::optional<double> ParsePlainNumber(std::string_view cell) {
+  if (cell.empty() || !absl::ascii_isdigit(cell.back())) return std::nullopt;
+  double number = 0;
+  const auto [end, error] =
+      std::from_chars(cell.begin(), cell.end(), number, std::chars_format::fixed);
+  const bool is_plain = end == cell.end() && error == std::errc() &&
+                        std::abs(number) <= std::numeric_limits<float>::max();
+  return is_plain ? std::optional(number + 0.0) : std::nullopt;  // Without a sign for zero.
+}
+
 }  // namespace
 
 bool IsBlank(std::string_view cell) {
@@ -93,6 +104,7 @@ bool IsBlankNumber(std::string_view cell) {
 }
 
 std::optional<double> ParseNumber(std::string_view cell, char mark) {
+  if (const auto plain = mark == '.' ? ParsePlainNumber(cell) : std::nullopt) return plain;
   bool has_currency = TakeCurrency(cell);
   const bool is_bracketed = cell.starts_with('(') && cell.ends_with(')');
   if (is_bracketed) cell = cell.substr(1, cell.size() - 2);

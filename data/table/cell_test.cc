@@ -1,6 +1,9 @@
 #include "data/table/cell.h"
 
+#include <algorithm>
 #include <cmath>
+#include <optional>
+#include <string>
 
 #include "tests/support/testing.h"
 
@@ -26,6 +29,17 @@ TEST(Cell, WhatOnlyLooksLikeANumberIsNone) {
        {"", ".", "-", "1,5", "0,123", "1,2345", "1234,567", "1 2", "1.2.3", "2024-01-02", "0x10",
         "1e", "e5", "inf", "1e39", "5 kg", "--1", "(-1)", "$5%"}) {
     EXPECT_EQ(ParseNumber(text, '.'), std::nullopt) << text;
+  }
+}
+
+TEST(Cell, APlainNumberHasTheBitsThatItHasWithAComma) {
+  for (std::string text : {"0", "-0", "-0.0", ".5", "-.5", "007", "0.1", "-123456.78901234567891",
+                           "9007199254740993", "400000000000000000000000000000000000000"}) {
+    const std::optional<double> plain = ParseNumber(text, '.');
+    std::ranges::replace(text, '.', ',');
+    const std::optional<double> other = ParseNumber(text, ',');
+    EXPECT_EQ(plain, other) << text;
+    EXPECT_EQ(std::signbit(plain.value_or(0)), std::signbit(other.value_or(0))) << text;
   }
 }
 

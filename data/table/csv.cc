@@ -16,6 +16,8 @@
 namespace tally {
 
 std::string_view Trimmed(std::string_view text) {
+  if (text.empty() || (absl::ascii_isgraph(text.front()) && absl::ascii_isgraph(text.back())))
+    return text;
   for (size_t before = 0; std::exchange(before, text.size()) != text.size();) {
     text = absl::StripAsciiWhitespace(text);
     for (const std::string_view space : {"\u00a0", "\u202f", "\u200b", "\ufeff"}) {

@@ -21,8 +21,8 @@ void Survey::Column::See(int64_t line, const std::string& cell, bool has_point) 
   if (IsBlankNumber(cell)) return;
   const std::optional<double> with_point = ParseNumber(cell, '.');
   const bool has_mark = cell.find_first_of(".,") != std::string::npos;
-  std::optional<double> with_comma = has_mark ? ParseNumber(cell, ',') : with_point;
-  if (has_point && has_mark) with_comma.reset();
+  std::optional<double> with_comma = with_point;
+  if (has_mark) with_comma = has_point ? std::nullopt : ParseNumber(cell, ',');
   ++(with_point || with_comma ? numbers : words);
   if (with_point && with_point == with_comma) return;
   std::optional<Occurrence>& kind =

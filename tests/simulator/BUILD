@@ -1,6 +1,9 @@
 load("//tools/bazel:rules.bzl", "gtest", "unit")
 
-package(default_testonly = True)
+package(
+    default_testonly = True,
+    default_visibility = ["//tests/simulator:__subpackages__"],
+)
 
 unit(
     name = "meter",
@@ -180,60 +183,5 @@ gtest(
     deps = [
         ":cluster",
         ":toy_backend",
-    ],
-)
-
-unit(
-    name = "bucket",
-    deps = ["//common/storage:object_store"],
-)
-
-unit(
-    name = "node_run",
-    deps = [
-        ":bucket",
-        ":fault_run",
-        ":simulated_node",
-        "//common/base:errors",
-    ],
-)
-
-gtest(
-    name = "nodes_test",
-    deps = [
-        ":node_run",
-        ":seeds",
-        ":toy_backend",
-    ],
-)
-
-unit(
-    name = "simulated_node",
-    deps = [
-        ":cluster",
-        ":store_client",
-        "//common/storage:store_file_system",
-        "//server/leases:lease_keeper",
-        "//server/shard",
-        "//server/store:run_folder",
-    ],
-)
-
-unit(
-    name = "store_client",
-    deps = [
-        ":world",
-        "//common/storage:object_store",
-    ],
-)
-
-gtest(
-    name = "store_file_system_test",
-    deps = [
-        ":bucket",
-        "//common/storage:folder_store",
-        "//common/storage:store_file_system",
-        "//server/leases:lease_files",
-        "//server/store:run_folder",
     ],
 )

@@ -100,7 +100,7 @@ bool WasMisled(Cluster& cluster) {
 }
 
 TEST(Handlers, AJobOutlivesAWorkerWhoseMessagesAreDamaged) {
-  const Seeds seeds("handlers_test", 3000);
+  const Seeds seeds("//tests/simulator:handlers_test", 3000);
   int refusals = 0;
   for (int seed = seeds.first(); seed <= seeds.last(); ++seed) {
     const std::string& hint = seeds.Begin(seed);
@@ -116,7 +116,7 @@ TEST(Handlers, AJobOutlivesAWorkerWhoseMessagesAreDamaged) {
 }
 
 TEST(Handlers, NothingThatAServerSendsCrashesAPeer) {
-  const Seeds seeds("handlers_test", 3000);
+  const Seeds seeds("//tests/simulator:handlers_test", 3000);
   int refusals = 0;
   for (int seed = seeds.first(); seed <= seeds.last(); ++seed) {
     seeds.Begin(seed);

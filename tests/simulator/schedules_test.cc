@@ -15,7 +15,7 @@ namespace {
 
 void RunSeeds(int usual_count, const std::function<FaultRun(int)>& run_for,
               const std::vector<std::string>& sights) {
-  Seeds("schedules_test", usual_count).ExpectAllPass(run_for, sights);
+  Seeds("//tests/simulator:schedules_test", usual_count).ExpectAllPass(run_for, sights);
 }
 
 TEST(FaultRun, EveryScheduleEndsWithTheUndisturbedBytes) {

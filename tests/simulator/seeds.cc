@@ -38,7 +38,7 @@ Seeds::Seeds(std::string program, int usual_count)
 
 const std::string& Seeds::Begin(int seed) const {
   return replay_hint =
-             absl::StrCat("\nTo replay: ./dev bazel test //tests/simulator:", program_,
+             absl::StrCat("\nTo replay: ./dev bazel test ", program_,
                           " --test_env=TALLY_SEEDS=", seed, " --test_filter=*.",
                           ::testing::UnitTest::GetInstance()->current_test_info()->name(), "\n");
 }

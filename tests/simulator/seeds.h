@@ -14,7 +14,7 @@ namespace tally::simulator {
 // The seeds of a test: from 1, or those of TALLY_SEEDS, as in "7" or "1-200000".
 class Seeds {
  public:
-  // `program` is the test's target in this folder.
+  // `program` is the test's Bazel target.
   Seeds(std::string program, int usual_count);
 
   int first() const { return first_; }

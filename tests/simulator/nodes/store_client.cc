@@ -1,4 +1,4 @@
-#include "tests/simulator/store_client.h"
+#include "tests/simulator/nodes/store_client.h"
 
 namespace tally::simulator {
 

@@ -1,4 +1,4 @@
-#include "tests/simulator/simulated_node.h"
+#include "tests/simulator/nodes/simulated_node.h"
 
 #include <algorithm>
 #include <utility>

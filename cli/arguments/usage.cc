@@ -1,4 +1,4 @@
-#include "cli/usage.h"
+#include "cli/arguments/usage.h"
 
 #include <algorithm>
 #include <array>
@@ -7,7 +7,7 @@
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
-#include "cli/options.h"
+#include "cli/arguments/options.h"
 #include "common/base/host_limits.h"
 #include "common/base/release.h"
 

@@ -1,4 +1,4 @@
-#include "tests/simulator/bucket.h"
+#include "tests/simulator/nodes/bucket.h"
 
 #include <algorithm>
 #include <string_view>

@@ -2,7 +2,7 @@
 
 #include <array>
 
-#include "tests/simulator/node_run.h"
+#include "tests/simulator/nodes/node_run.h"
 #include "tests/simulator/seeds.h"
 #include "tests/simulator/toy_backend.h"
 #include "tests/support/testing.h"
@@ -13,7 +13,7 @@ namespace {
 TEST(NodeRun, EveryScheduleEndsWithTheUndisturbedBytes) {
   const ToyBackend toy;
   const Trial trial(toy, {"log_every=2"}, 31, 11);
-  Seeds("nodes_test", 1000)
+  Seeds("//tests/simulator/nodes:nodes_test", 1000)
       .ExpectAllPass([&](int seed) { return NodeRun(trial, seed); },
                      {"rolled back to", "resuming from", "has lost a lease",
                       "finds its lease gone as it writes", "is asked for a shard",
@@ -31,7 +31,7 @@ TEST(NodeRun, SoDoThoseOfRunsWithOtherKindsOfFile) {
   hooks.job = AsProgram(SmallJob({"steps=12"}), {.hook_every = 4});
   hooks.last = Undisturbed(hooks.job, toy);
   const std::array<const Trial*, 3> trials = {&frozen, &tables, &hooks};
-  Seeds("nodes_test", 450)
+  Seeds("//tests/simulator/nodes:nodes_test", 450)
       .ExpectAllPass([&](int seed) { return NodeRun(*trials[seed % 3], seed); },
                      {"rolled back to", "finds its lease gone as it writes", "as the main lane"});
 }

@@ -1,4 +1,4 @@
-#include "cli/completion.h"
+#include "cli/arguments/completion.h"
 
 #include <algorithm>
 #include <iostream>

@@ -1,4 +1,4 @@
-#include "cli/options.h"
+#include "cli/arguments/options.h"
 
 #include "absl/strings/numbers.h"
 

@@ -5,9 +5,9 @@
 #include <string>
 
 #include "absl/status/status.h"
-#include "tests/simulator/bucket.h"
 #include "tests/simulator/fault_run.h"
-#include "tests/simulator/simulated_node.h"
+#include "tests/simulator/nodes/bucket.h"
+#include "tests/simulator/nodes/simulated_node.h"
 
 namespace tally::simulator {
 

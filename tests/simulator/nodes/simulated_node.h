@@ -11,7 +11,7 @@
 #include "common/storage/store_file_system.h"
 #include "server/leases/lease_keeper.h"
 #include "tests/simulator/cluster.h"
-#include "tests/simulator/store_client.h"
+#include "tests/simulator/nodes/store_client.h"
 
 namespace tally::simulator {
 

@@ -1,4 +1,4 @@
-#include "tests/simulator/node_run.h"
+#include "tests/simulator/nodes/node_run.h"
 
 #include <algorithm>
 #include <vector>

@@ -6,7 +6,7 @@
 #include "common/storage/folder_store.h"
 #include "server/leases/lease_files.h"
 #include "server/store/run_folder.h"
-#include "tests/simulator/bucket.h"
+#include "tests/simulator/nodes/bucket.h"
 #include "tests/support/testing.h"
 
 namespace tally::simulator {
