@@ -47,8 +47,7 @@ absl::Status Credentials::DrawTokenFor(const Path& folder) {
   if (!LeaseFiles::AreUsedIn(folder)) return absl::OkStatus();
   const Path path = RunFolder::TokenPath(folder);
   ASSIGN_OR_RETURN(const std::shared_ptr<ObjectStore> store, OpenStore(folder));
-  const absl::Status stored =
-      Retry(BackOffBriefly, [&] { return store->Create(path, token + "\n"); });
+  absl::Status stored = Retry(BackOffBriefly, [&] { return store->Create(path, token + "\n"); });
   if (!absl::IsAlreadyExists(stored)) return stored;
   ASSIGN_OR_RETURN(token, ReadToken(path));
   return absl::OkStatus();

@@ -13,10 +13,10 @@ namespace tally {
 using Backoff =
     std::function<bool(const absl::Status& cause, absl::Duration paused, absl::Duration pause)>;
 
-inline const absl::Status& StatusOf(const absl::Status& status) { return status; }
+inline absl::Status StatusOf(const absl::Status& status) { return status; }
 
 template <typename Value>
-const absl::Status& StatusOf(const absl::StatusOr<Value>& result) {
+absl::Status StatusOf(const absl::StatusOr<Value>& result) {
   return result.status();
 }
 

@@ -87,7 +87,7 @@ struct Cells {
 
   template <typename Array>
   arrow::Status Visit(const Array& array) {
-    using Type = typename Array::TypeClass;
+    using Type = Array::TypeClass;
     if constexpr (std::is_same_v<Type, arrow::BooleanType>) {
       append = [&](int64_t row, std::string& out) { out += array.Value(row) ? "True" : "False"; };
     } else if constexpr (std::is_same_v<Type, arrow::HalfFloatType>) {

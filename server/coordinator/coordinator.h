@@ -37,11 +37,11 @@ class Coordinator final : public Machine {
 
   // Resumes from the newest of its checkpoints, if there is any.
   Coordinator(OpenJob job, Options options)
-      : job_(std::move(job)), options_(options), store_(*job_->store) {}
+      : job_(std::move(job)), options_(std::move(options)), store_(*job_->store) {}
   // Waits for an attached program to register the job. Keeps a reference to `store`, which is that
   // of the first stage.
   Coordinator(Registrar::Opener open, Options options, RunStore& store)
-      : open_(std::move(open)), options_(options), store_(store) {}
+      : open_(std::move(open)), options_(std::move(options)), store_(store) {}
 
  private:
   void OnStarted() override;

@@ -48,7 +48,7 @@ void LeaseKeeper::Advance() {
   }
   round_at_ = now() + period();
   out().WakeAt(round_at_);
-  Start(std::move(errand), /*is_round=*/true);
+  Start(errand, /*is_round=*/true);
 }
 
 absl::StatusOr<LeaseKeeper::Leases> LeaseKeeper::Run(const LeaseFiles& files,
@@ -71,7 +71,7 @@ absl::StatusOr<LeaseKeeper::Leases> LeaseKeeper::Run(const LeaseFiles& files,
   return leases;
 }
 
-void LeaseKeeper::Start(Errand errand, bool is_round) {
+void LeaseKeeper::Start(const Errand& errand, bool is_round) {
   busy_since_ = now();
   out().WakeAt(now() + kSlowRounds * period());
   out().Start(
@@ -98,8 +98,8 @@ void LeaseKeeper::OnRead(const Leases& leases, bool is_round) {
   WatchFirstServer();
   if (!is_round) return;
   ++rounds_;
-  Errand errand = takes_ ? Choose() : Errand();
-  if (!errand.take.empty() || errand.want) Start(std::move(errand), /*is_round=*/false);
+  const Errand errand = takes_ ? Choose() : Errand();
+  if (!errand.take.empty() || errand.want) Start(errand, /*is_round=*/false);
 }
 
 void LeaseKeeper::See(const LeaseFiles::Present& present, bool is_round) {

@@ -84,7 +84,7 @@ class LeaseKeeper final : public Machine {
   void Advance() override;
 
   static absl::StatusOr<Leases> Run(const LeaseFiles& files, const Errand& errand);
-  void Start(Errand errand, bool is_round);
+  void Start(const Errand& errand, bool is_round);
   void OnRead(const Leases& leases, bool is_round);
   void See(const LeaseFiles::Present& present, bool is_round);
   void WatchFirstServer();

@@ -54,7 +54,7 @@ auto HeldFolder::At(const Path& path, const Operation& operation) -> decltype(op
   ASSIGN_OR_RETURN(const Path anchor, Anchor());
   auto result = operation(anchor / path.lexically_relative(name_));
   if (result.ok()) return result;
-  const absl::Status& error = StatusOf(result);
+  const absl::Status error = StatusOf(result);
   return absl::Status(
       error.code(),
       absl::StrReplaceAll(error.message(), {{(anchor / "").string(), (name_ / "").string()}}));
