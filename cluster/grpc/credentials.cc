@@ -47,6 +47,9 @@ absl::Status Credentials::DrawTokenFor(const Path& folder) {
   if (!LeaseFiles::AreUsedIn(folder)) return absl::OkStatus();
   const Path path = RunFolder::TokenPath(folder);
   ASSIGN_OR_RETURN(const std::shared_ptr<ObjectStore> store, OpenStore(folder));
+  // As in a copy of a bucket's run.
+  if (const auto found = store->Stat(path); found.ok() && IsPublic(path))
+    store->Remove(path, found->version).IgnoreError();
   absl::Status stored = Retry(BackOffBriefly, [&] { return store->Create(path, token + "\n"); });
   if (!absl::IsAlreadyExists(stored)) return stored;
   ASSIGN_OR_RETURN(token, ReadToken(path));

@@ -29,8 +29,7 @@ class NodeServers final : private LeaseKeeper::Observer {
  public:
   // Without a job, it takes that of an attached program. Keeps references to `job` and `reporter`.
   static absl::StatusOr<std::unique_ptr<NodeServers>> Start(const std::optional<JobFile>& job,
-                                                            NodeOptions options,
-                                                            Reporter& reporter);
+                                                            NodeOptions given, Reporter& reporter);
   ~NodeServers() override;
 
   // For the worker that is to run within it.

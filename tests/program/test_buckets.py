@@ -39,8 +39,10 @@ def test_every_command_takes_a_run_in_a_bucket(tally, bucket):
     for name, data in bucket.contents("a run+1").items():
         (tally.folder / "copy" / name).parent.mkdir(parents=True, exist_ok=True)
         (tally.folder / "copy" / name).write_bytes(data)
+    (tally.folder / "copy/.leases/token").chmod(0o644)
     tally.train("copy", *further)
     assert tally.model("copy") == tally.model("local")
+    assert (tally.folder / "copy/.leases/token").stat().st_mode & 0o077 == 0
     assert not list(tally.folder.glob("s3:*"))
 
 
