@@ -37,7 +37,7 @@ TEST(Credentials, ARestartKeepsTheTokenUnlessOthersCouldReadIt) {
   const Path path = WriteTestFile("token", "earlier");
   const auto drawn = [] {
     Credentials credentials;
-    credentials.DrawTokenFor(TestFolder());
+    EXPECT_TRUE(credentials.DrawTokenFor(TestFolder()).ok());
     return credentials.token;
   };
   std::filesystem::permissions(path, perms::owner_all);
