@@ -84,6 +84,7 @@ unit(
         "//common/storage:buckets",
         "//common/storage:location",
         "//data/files:cache",
+        "//server/leases:lease_files",
         "//server/store:checkpoint_files",
         "//server/store:run_folder",
         "//server/store:run_store",

@@ -24,6 +24,7 @@
 #include "common/storage/buckets.h"
 #include "common/storage/location.h"
 #include "data/files/cache.h"
+#include "server/leases/lease_files.h"
 #include "server/store/checkpoint_files.h"
 #include "server/store/run_folder.h"
 #include "server/store/run_store.h"
@@ -131,7 +132,8 @@ class Launcher {
   void PlanDaemons(const std::string& address) {
     has_folder_ = !IsInBucket(cluster_.out) && folder_.MakeFolder(cluster_.out).ok();
     Arguments token;
-    if (!cluster_.has_token)
+    // Where there are leases, a token that the user has given is not stored.
+    if (!cluster_.has_token || !LeaseFiles::AreUsedIn(cluster_.out))
       token.push_back("--token-file=" + RunFolder::TokenPath(cluster_.out).string());
     daemons_[kFirstServer].arguments = ServerArguments(0, address, token);
     for (int shard = 1; shard < cluster_.servers; ++shard)

@@ -110,3 +110,9 @@ def test_a_second_cluster_on_a_folder_in_use_leaves_the_first_alone(tally):
     assert "another tally is running" in tally.run("train", "job.yaml", *CLUSTER, code=2)
     assert len(tally.status("run")["workers"]) == 2
     assert "listens" in (tally.folder / "run/logs/server-1.log").read_text()
+
+
+def test_a_token_that_can_be_read_only_once_reaches_every_daemon(tally):
+    command = '"$0" train job.yaml --out run --servers 2 --token-file <(echo secret)'
+    tally.output("bash", "-c", command, tally.program)
+    assert tally.result("run")["steps"] == 18
